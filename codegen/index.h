@@ -1,0 +1,39 @@
+// Arithmetic on s64 expressions in their normal form, and what is known about their ranges.
+#pragma once
+
+#include "codegen/expr.h"
+
+const struct expr *index_dim(struct expr_pool *pool, const struct dim *dim);
+const struct expr *index_constant(struct expr_pool *pool, int64_t value);
+const struct expr *index_add(struct expr_pool *pool, const struct expr *a, const struct expr *b);
+const struct expr *index_sub(struct expr_pool *pool, const struct expr *a, const struct expr *b);
+const struct expr *index_scale(struct expr_pool *pool, const struct expr *a, const struct dim *b);
+// base + a * stride
+const struct expr *index_step(struct expr_pool *pool, const struct expr *base, const struct expr *a,
+                              const struct dim *stride);
+const struct expr *index_quotient(struct expr_pool *pool, const struct expr *a,
+                                  const struct dim *divisor);
+const struct expr *index_remainder(struct expr_pool *pool, const struct expr *a,
+                                   const struct dim *divisor);
+
+// The dim that `index` is, or NULL if it has terms.
+const struct dim *index_as_dim(const struct expr *index);
+
+// Inclusive bounds that hold for every binding; NULL where none is known.
+struct range {
+    const struct dim *low, *high;
+};
+
+struct range index_range(struct context *context, const struct expr *index);
+bool index_is_nonnegative(struct context *context, const struct expr *index);
+bool index_is_multiple(const struct expr *index, int64_t factor);
+
+// How far `index` moves when `variable` grows by one, or NULL if that is not always the same.
+const struct dim *index_stride(struct context *context, const struct expr *index,
+                               const struct expr *variable);
+
+// A position in a row-major box from one for each of its axes, and back.
+const struct expr *index_flatten(struct expr_pool *pool, const struct expr *const *indices,
+                                 const struct dim *const *shape, int rank);
+void index_unflatten(struct expr_pool *pool, const struct expr *flat,
+                     const struct dim *const *shape, int rank, const struct expr **indices);

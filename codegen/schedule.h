@@ -1,0 +1,47 @@
+// A kernel plan to tile IR, with the memory that joins the kernels.
+//
+// Every dim here is over the graph's symbols and one more, numbered graph->symbols.count, which is
+// the run's thread count.
+#pragma once
+
+#include "codegen/target.h"
+#include "codegen/tile.h"
+#include "ir/plan.h"
+
+enum storage_kind {
+    STORAGE_INPUT,
+    STORAGE_OUTPUT,
+    STORAGE_CONSTANT,
+    STORAGE_TEMPORARY, // live from the first step that names it to the last
+    STORAGE_PREPARED,  // written by a preparing step, and kept from run to run
+};
+
+struct storage {
+    enum storage_kind kind;
+    int port;                // of an input or output
+    const struct dim *bytes; // of the other kinds
+    const void *data;        // of a constant
+};
+
+struct step {
+    const char *name; // such as "matmul"
+    struct tile_kernel *kernel;
+    LIST(int) arguments;              // a storage for each of the kernel's arguments
+    const struct dim *flops, *bytes;  // arithmetic, and the size of what it loads and stores
+    bool prepares;                    // reads only constant inputs, so need not run again
+};
+
+// An output that may be given the very memory and strides of an input.
+struct in_place {
+    int output, input;
+};
+
+struct schedule {
+    LIST(struct storage) storages;
+    LIST(struct step) steps;
+    LIST(struct in_place) in_place;
+};
+
+// With `pack_constants`, inputs marked constant are packed by preparing steps. NULL on an error.
+struct schedule *schedule_plan(const struct plan *plan, const struct target *target,
+                               bool pack_constants);

@@ -1,0 +1,37 @@
+// A CPU, as data. Schedules and the emitter learn about the machine from here alone.
+#pragma once
+
+#include "ir/context.h"
+
+enum architecture {
+    ARCHITECTURE_X86_64,
+    ARCHITECTURE_AARCH64,
+};
+
+enum target_trait {
+    TARGET_FMA = 1,
+    TARGET_F16_CONVERT = 2,
+    TARGET_BF16_DOT = 4, // sums pairs of bf16 products into f32
+    TARGET_INT8_DOT = 8, // sums fours of u8 times s8 products into s32
+    TARGET_MASKED_MEMORY = 16,
+};
+
+struct target {
+    const char *name;
+    enum architecture architecture;
+    const char *triple, *cpu, *features; // what LLVM emits for
+    unsigned traits;
+    int vector_bytes;
+    int vector_registers;
+    int tile_rows, tile_vectors; // the accumulators of an mma
+    int l1_bytes, l2_bytes;      // data caches of one core
+};
+
+// How many 32-bit elements a vector holds. Maps step by this many, whatever their types.
+static inline int target_lanes(const struct target *target) {
+    return target->vector_bytes / 4;
+}
+
+// The target of that name, or the host for NULL. With `to_run`, it keeps the named target's
+// vectors and tiles but uses only instructions that the host has. False on an error.
+bool target_find(struct context *context, const char *name, bool to_run, struct target *target);

@@ -1,0 +1,132 @@
+// The tile IR: what schedules build and the emitter reads.
+//
+// A kernel is a list of phases with a barrier after each. A phase is a number of independent tasks
+// that threads take in any order. A task is a tree of loops and conditions over three statements
+// that work on whole tiles: map, mma and transpose.
+#pragma once
+
+#include "codegen/expr.h"
+
+// `variable` takes each value from `begin` up to but excluding `begin + count`. The count may be 0.
+struct span {
+    const struct expr *variable, *begin, *count;
+};
+
+// buffer[index] = value, or combine(buffer[index], value), in the type of `value`.
+struct store {
+    const struct buffer *buffer;
+    const struct expr *index, *value;
+    const struct expr *guard; // NULL, or where it is false nothing is accessed
+    bool combines;
+    enum op combine;
+    // For a combining store whose index is the same in every column: the target is one vector's
+    // worth of elements from `index` on, and each value may go to any of them.
+    bool spreads;
+};
+
+// For each row in order, for each column: evaluate every store's operands, then store them.
+//
+// Columns are the vector axis. They are independent, except that combining stores may meet at an
+// element, and then do so in an order that is fixed but not specified. Nothing outside the spans
+// is accessed. A load of an element that the map stores to is at that store's own index.
+struct map {
+    struct span rows, columns;
+    LIST(struct store) stores;
+    int unroll; // a hint: vectors for each step of the column loop; 0 leaves it to the emitter
+};
+
+// Element [r, c] is at index + r * row_stride + c * column_stride.
+struct matrix {
+    const struct buffer *buffer;
+    const struct expr *index;
+    const struct dim *row_stride, *column_stride;
+};
+
+enum mma_kind {
+    MMA_F32,
+    MMA_F64,
+    MMA_S32,
+    MMA_S64,
+    MMA_BF16_PAIRS, // A and B are 32-bit words of two bf16 along the depth, and C is f32
+    MMA_INT8_FOURS, // A is words of four u8, B of four s8, and C is s32
+};
+
+// C = A B, or C += A B where `accumulate` is true, in register tiles of target->tile_rows rows by
+// target->tile_vectors vectors. The depth may be 0.
+//
+// A has any strides. The columns of B and C have unit stride, and are accessed in whole vectors, so
+// both have room for `columns` rounded up to one. B's columns come in panels as wide as a register
+// tile, `panel_stride` elements apart.
+struct mma {
+    enum mma_kind kind;
+    struct matrix a, b, c;
+    const struct dim *panel_stride;
+    const struct expr *rows, *columns, *depth;
+    const struct expr *accumulate;
+    // A hint: the whole extents that `rows` and `columns` are blocks of. Every block but the last
+    // is a whole number of register tiles, so constant extents tell which edge tiles can occur.
+    const struct dim *all_rows, *all_columns;
+};
+
+// to[c, r] = from[r, c] for r < rows and c < columns, on elements of 4 or 8 bytes. Both matrices
+// have columns of unit stride. Nothing else is accessed.
+struct transpose {
+    struct matrix from, to;
+    const struct expr *rows, *columns;
+    int element_bytes;
+};
+
+typedef LIST(struct statement *) statement_list;
+
+enum statement_kind {
+    STATEMENT_LOOP,
+    STATEMENT_IF,
+    STATEMENT_MAP,
+    STATEMENT_MMA,
+    STATEMENT_TRANSPOSE,
+};
+
+// A statement's expressions are evaluated each time it is reached, so a load sees earlier stores.
+struct statement {
+    enum statement_kind kind;
+    statement_list body, otherwise;
+    union {
+        struct span loop;
+        const struct expr *condition;
+        struct map map;
+        struct mma mma;
+        struct transpose transpose;
+    };
+};
+
+struct phase {
+    const struct dim *task_count;
+    const struct expr *task; // a variable
+    statement_list body;
+};
+
+struct tile_kernel {
+    struct expr_pool pool;
+    const struct expr *thread; // a variable: which of the run's threads this is
+    LIST(struct phase *) phases;
+    int argument_count;
+    const struct dim *shared_bytes, *local_bytes;
+    bool flushes_denormals; // the runner sets that mode around the kernel's tasks
+
+    // The dims in the phases' bodies that are not constant. The runner passes their values.
+    LIST(const struct dim *) scalars;
+    struct table scalar_slots;
+};
+
+// The generated function. `shared` and `local` are aligned to 64 bytes; arguments, only to their
+// elements. `thread` is below the run's thread count, and no two running tasks have the same.
+typedef void (*kernel_entry)(void *const *arguments, const int64_t *scalars, void *shared,
+                             void *local, int64_t phase, int64_t task, int64_t thread);
+
+// Fills in `scalars` once the phases are built.
+void tile_collect_scalars(struct tile_kernel *kernel);
+int tile_scalar_slot(const struct tile_kernel *kernel, const struct dim *dim);
+
+// The kernel's phases as text. It names no tensor and no symbol, and kernels with the same text
+// compile to the same code, so it is also the key of the object cache.
+const char *tile_text(struct context *context, const struct tile_kernel *kernel);

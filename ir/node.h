@@ -1,0 +1,42 @@
+// Reading nodes.
+#pragma once
+
+#include "ir/graph.h"
+
+static inline enum op_class node_class(const struct node *node) {
+    return op_table[node->op].op_class;
+}
+
+static inline const struct dim *node_dim(const struct node *node, int attribute) {
+    return node->attributes[attribute]->dim;
+}
+
+static inline int64_t node_integer(const struct node *node, int attribute) {
+    return node_dim(node, attribute)->constant;
+}
+
+// Item `i` of a list of axes.
+static inline int node_axis(const struct node *node, int attribute, int i) {
+    return (int)node->attributes[attribute]->items[i]->dim->constant;
+}
+
+axis_set node_axes(const struct node *node, int attribute);
+enum op reduce_op(const struct node *reduce);
+bool same_shape(const struct node *a, const struct node *b);
+const struct dim *node_elements(struct context *context, const struct node *node);
+
+// A contraction's axes as labels. Result axis i has label i, and summed labels follow those.
+struct contraction {
+    int label_count;
+    int labels[2][MAX_RANK]; // of each axis of each operand
+    axis_set in_operand[2];
+    axis_set summed;
+    const struct dim *extents[2 * MAX_RANK];
+};
+
+struct contraction contraction_of(const struct node *contract);
+
+// Such as "[B, 64]" and "f32[B, 64]".
+const char *shape_text(struct context *context, const struct graph *graph,
+                       const struct dim *const *shape, int rank);
+const char *type_text(struct context *context, const struct graph *graph, const struct node *node);

@@ -1,0 +1,107 @@
+#include "ir/op.h"
+
+#include <string.h>
+
+#define ELEMENTWISE(name, operands, accepts, traits)                                               \
+    {name, CLASS_ELEMENTWISE, operands, accepts, traits, "", {0}}
+
+#define ASSOCIATIVE (TRAIT_COMMUTATIVE | TRAIT_REDUCER)
+
+// clang-format off
+const struct op_info op_table[OP_COUNT] = {
+    // The graph's input at a position.
+    [OP_INPUT] = {"input", CLASS_LEAF, 0, FAMILY_ANY, 0, "itD", {"position", "dtype", "shape"}},
+    // `data` holds the elements as a dense row-major tensor does in memory.
+    [OP_CONSTANT] = {"constant", CLASS_LEAF, 0, FAMILY_ANY, 0, "tIs", {"dtype", "shape", "data"}},
+    // The s64 vector 0, 1, ..., size - 1.
+    [OP_IOTA] = {"iota", CLASS_LEAF, 0, FAMILY_ANY, 0, "d", {"size"}},
+    // A dim as an s64 scalar.
+    [OP_DIM] = {"dim", CLASS_LEAF, 0, FAMILY_ANY, 0, "d", {"value"}},
+
+    // Result axis i is operand axis order[i].
+    [OP_PERMUTE] = {"permute", CLASS_VIEW, 1, FAMILY_ANY, 0, "I", {"order"}},
+    // Keeps the row-major order of the elements.
+    [OP_RESHAPE] = {"reshape", CLASS_VIEW, 1, FAMILY_ANY, 0, "D", {"shape"}},
+    // Operand axis i, of the same extent or of 1, becomes result axis axes[i]; `axes` increases.
+    [OP_BROADCAST] = {"broadcast", CLASS_VIEW, 1, FAMILY_ANY, 0, "DI", {"shape", "axes"}},
+    // y[i] = x[start + i * step] for i < size. The step is not 0, and may be negative.
+    [OP_SLICE] = {"slice", CLASS_VIEW, 1, FAMILY_ANY, 0, "iddi", {"axis", "start", "size", "step"}},
+    // y[i] = x[i / times] for i < size, where x's extent is size / times rounded up.
+    [OP_REPEAT] = {"repeat", CLASS_VIEW, 1, FAMILY_ANY, 0, "idd", {"axis", "times", "size"}},
+    [OP_CONCAT] = {"concat", CLASS_VIEW, OP_VARIADIC, FAMILY_ANY, 0, "i", {"axis"}},
+    // The first operand. Asks for it to be computed by the kernel that computes the second.
+    [OP_BESIDE] = {"beside", CLASS_VIEW, 2, FAMILY_ANY, 0, "", {0}},
+
+    // gather(table, i0, i1, ...)[p] = table[i0[p], i1[p], ...], or 0 outside the table. There is
+    // one integer index for each axis of the table, and each has the result's shape.
+    [OP_GATHER] = {"gather", CLASS_GATHER, OP_VARIADIC, FAMILY_ANY, 0, "", {0}},
+    // scatter_add(updates, i0, i1, ...) is zeros of `shape`, with updates[p] added at
+    // [i0[p], i1[p], ...] wherever that is inside. The updates have an accumulator type.
+    [OP_SCATTER_ADD] = {"scatter_add", CLASS_SCATTER, OP_VARIADIC, FAMILY_NUMBER, 0, "D", {"shape"}},
+
+    // Operands have one shape and one type. Floats narrower than f32 are computed in f32 and
+    // rounded; integers wrap.
+    //
+    // To a float, cast rounds to nearest even and overflows to infinity (f8_e4m3: to NaN); f64 and
+    // integers reach a narrow float through f32, and fp8 is reached through f16. From a float to an
+    // integer it truncates and saturates, and NaN gives 0. Between integers it wraps. To bool it is
+    // x != 0.
+    [OP_CAST] = {"cast", CLASS_ELEMENTWISE, 1, FAMILY_ANY, 0, "t", {"dtype"}},
+    [OP_NEG] = ELEMENTWISE("neg", 1, FAMILY_NUMBER, 0),
+    [OP_ABS] = ELEMENTWISE("abs", 1, FAMILY_NUMBER, 0),
+    [OP_FLOOR] = ELEMENTWISE("floor", 1, FAMILY_FLOAT, 0),
+    // Ties go to even.
+    [OP_ROUND] = ELEMENTWISE("round", 1, FAMILY_FLOAT, 0),
+    [OP_SQRT] = ELEMENTWISE("sqrt", 1, FAMILY_FLOAT, 0),
+    [OP_EXP] = ELEMENTWISE("exp", 1, FAMILY_FLOAT, TRAIT_COSTLY),
+    [OP_LOG] = ELEMENTWISE("log", 1, FAMILY_FLOAT, TRAIT_COSTLY),
+    [OP_TANH] = ELEMENTWISE("tanh", 1, FAMILY_FLOAT, TRAIT_COSTLY),
+    [OP_ERF] = ELEMENTWISE("erf", 1, FAMILY_FLOAT, TRAIT_COSTLY),
+    [OP_SIN] = ELEMENTWISE("sin", 1, FAMILY_FLOAT, TRAIT_COSTLY),
+    [OP_COS] = ELEMENTWISE("cos", 1, FAMILY_FLOAT, TRAIT_COSTLY),
+    [OP_NOT] = ELEMENTWISE("not", 1, FAMILY_LOGIC, 0),
+    [OP_ADD] = ELEMENTWISE("add", 2, FAMILY_NUMBER, ASSOCIATIVE),
+    [OP_SUB] = ELEMENTWISE("sub", 2, FAMILY_NUMBER, 0),
+    [OP_MUL] = ELEMENTWISE("mul", 2, FAMILY_NUMBER, ASSOCIATIVE),
+    // Integer division rounds down, and gives 0 for a divisor of 0.
+    [OP_DIV] = ELEMENTWISE("div", 2, FAMILY_NUMBER, 0),
+    // As C's pow.
+    [OP_POW] = ELEMENTWISE("pow", 2, FAMILY_FLOAT, TRAIT_COSTLY),
+    // NaN if either operand is. Of two zeros, either may be given.
+    [OP_MIN] = ELEMENTWISE("min", 2, FAMILY_ANY, ASSOCIATIVE),
+    [OP_MAX] = ELEMENTWISE("max", 2, FAMILY_ANY, ASSOCIATIVE),
+    [OP_AND] = ELEMENTWISE("and", 2, FAMILY_LOGIC, TRAIT_COMMUTATIVE),
+    [OP_OR] = ELEMENTWISE("or", 2, FAMILY_LOGIC, TRAIT_COMMUTATIVE),
+    [OP_XOR] = ELEMENTWISE("xor", 2, FAMILY_LOGIC, TRAIT_COMMUTATIVE),
+    [OP_EQ] = ELEMENTWISE("eq", 2, FAMILY_ANY, TRAIT_COMMUTATIVE | TRAIT_PREDICATE),
+    [OP_NE] = ELEMENTWISE("ne", 2, FAMILY_ANY, TRAIT_COMMUTATIVE | TRAIT_PREDICATE),
+    [OP_LT] = ELEMENTWISE("lt", 2, FAMILY_ANY, TRAIT_PREDICATE),
+    [OP_LE] = ELEMENTWISE("le", 2, FAMILY_ANY, TRAIT_PREDICATE),
+    // a * b + c, rounded once where the CPU can.
+    [OP_FMA] = ELEMENTWISE("fma", 3, FAMILY_NUMBER, TRAIT_COMMUTATIVE),
+    // select(condition, a, b), with a bool condition.
+    [OP_SELECT] = ELEMENTWISE("select", 3, FAMILY_ANY, 0),
+    // philox(seed, offset, i), all s64, is the u32 word i % 4 of Philox4x32-10 with the key `seed`
+    // and the counter (offset, i - i % 4).
+    [OP_PHILOX] = ELEMENTWISE("philox", 3, FAMILY_SIGNED, TRAIT_COSTLY),
+
+    // Drops `axes`, which increases. `op` names a reducer, and the operand has an accumulator type.
+    // Over no elements it gives the reducer's identity.
+    [OP_REDUCE] = {"reduce", CLASS_REDUCE, 1, FAMILY_ANY, 0, "sI", {"op", "axes"}},
+    // An einsum of two operands, such as "mk,kn->mn". A label that the result lacks is in both
+    // operands. Their types may differ but share an accumulator, which is the result's type.
+    [OP_CONTRACT] = {"contract", CLASS_CONTRACT, 2, FAMILY_NUMBER, 0, "s", {"spec"}},
+    // A definition that has not been replaced by its body yet. `arguments` is a list.
+    [OP_CALL] = {"call", CLASS_CALL, OP_VARIADIC, FAMILY_ANY, 0, "s*tD", {"name", "arguments", "dtype", "shape"}},
+};
+// clang-format on
+
+bool op_from_name(const char *name, size_t length, enum op *op) {
+    for (int i = 0; i < OP_COUNT; i++) {
+        if (strlen(op_table[i].name) == length && memcmp(op_table[i].name, name, length) == 0) {
+            *op = (enum op)i;
+            return true;
+        }
+    }
+    return false;
+}

@@ -1,0 +1,98 @@
+// The primitives. Each is one row of the table in op.c, which also states what it means.
+#pragma once
+
+#include "ir/dtype.h"
+
+enum op {
+    OP_INPUT,
+    OP_CONSTANT,
+    OP_IOTA,
+    OP_DIM,
+
+    OP_PERMUTE,
+    OP_RESHAPE,
+    OP_BROADCAST,
+    OP_SLICE,
+    OP_REPEAT,
+    OP_CONCAT,
+    OP_BESIDE,
+
+    OP_GATHER,
+    OP_SCATTER_ADD,
+
+    OP_CAST,
+    OP_NEG,
+    OP_ABS,
+    OP_FLOOR,
+    OP_ROUND,
+    OP_SQRT,
+    OP_EXP,
+    OP_LOG,
+    OP_TANH,
+    OP_ERF,
+    OP_SIN,
+    OP_COS,
+    OP_NOT,
+    OP_ADD,
+    OP_SUB,
+    OP_MUL,
+    OP_DIV,
+    OP_POW,
+    OP_MIN,
+    OP_MAX,
+    OP_AND,
+    OP_OR,
+    OP_XOR,
+    OP_EQ,
+    OP_NE,
+    OP_LT,
+    OP_LE,
+    OP_FMA,
+    OP_SELECT,
+    OP_PHILOX,
+
+    OP_REDUCE,
+    OP_CONTRACT,
+    OP_CALL,
+    OP_COUNT,
+};
+
+enum op_class {
+    CLASS_LEAF,
+    CLASS_VIEW,
+    CLASS_GATHER,
+    CLASS_SCATTER,
+    CLASS_ELEMENTWISE,
+    CLASS_REDUCE,
+    CLASS_CONTRACT,
+    CLASS_CALL,
+};
+
+enum op_trait {
+    TRAIT_COMMUTATIVE = 1, // in its first two operands
+    TRAIT_PREDICATE = 2,   // gives bool
+    TRAIT_REDUCER = 4,     // reduce accepts it
+    TRAIT_COSTLY = 8,      // tens of instructions: worth storing rather than repeating
+};
+
+enum { OP_VARIADIC = -1, OP_MAX_ATTRIBUTES = 4 };
+
+struct op_info {
+    const char *name;
+    enum op_class op_class;
+    int operand_count;
+    enum family accepts;
+    unsigned traits;
+    // One letter for each attribute: i a constant integer, d a dim, t a dtype, s text, and in
+    // capitals a list of them.
+    const char *attribute_kinds;
+    const char *attribute_names[OP_MAX_ATTRIBUTES];
+};
+
+extern const struct op_info op_table[OP_COUNT];
+
+static inline bool op_has(enum op op, enum op_trait trait) {
+    return (op_table[op].traits & trait) != 0;
+}
+
+bool op_from_name(const char *name, size_t length, enum op *op);

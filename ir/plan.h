@@ -1,0 +1,60 @@
+// The kernel plan: which values each kernel computes and which of them reach memory. Grouping
+// writes it and the schedules read it.
+//
+// A kernel walks a space of axes. Its members are the values that it stores, and the reductions,
+// contractions and scatters that it computes. Any other value that it needs is loaded if some
+// earlier kernel stores it, and is otherwise computed where it is used.
+#pragma once
+
+#include "ir/node.h"
+
+enum kernel_kind {
+    KERNEL_ROWS,
+    KERNEL_MATMUL,
+    KERNEL_CHAIN,
+};
+
+enum member_role {
+    MEMBER_VALUE,    // elementwise work or a view
+    MEMBER_PRODUCT,  // a contraction whose result spans the space
+    MEMBER_ROW,      // a reduction over exactly the kernel's inner axes
+    MEMBER_SUM,      // any other reduction, or a scatter, of a value that spans the space
+    MEMBER_CONSUMER, // a contraction of a value that spans the space
+    MEMBER_SIDE,     // a sum of a product's operand over the contracted axes
+};
+
+enum { NO_AXIS = -1 };
+
+struct member {
+    struct node *node;
+    enum member_role role;
+    bool stored;
+    // The sum, consumer or side whose result this value is computed from, or else NULL. The axes
+    // of such a value are given as axes of that result, and not of the space.
+    const struct node *follows;
+    // The space axis of each axis of the node. For a row, a sum, a consumer or a side, it is of
+    // each axis of operand `operand`, and a side's are the labels of its product.
+    int8_t axes[MAX_RANK];
+    int operand;
+};
+
+struct kernel {
+    enum kernel_kind kind;
+    int rank;
+    const struct dim *shape[MAX_RANK];
+    axis_set inner;   // what rows are reduced over; a chain's keys
+    axis_set queries; // of a chain: the axes along which its key-side operands stay the same
+    LIST(struct member) members; // operands first
+};
+
+struct plan {
+    struct graph *graph;
+    LIST(struct kernel *) kernels; // in the order in which they run
+    LIST(const char *) notes;      // why something was not fused
+};
+
+const char *plan_text(struct context *context, const struct plan *plan);
+
+// The values that `kernel` computes, members or not, operands first.
+node_list kernel_nodes(struct context *context, const struct plan *plan,
+                       const struct kernel *kernel);
