@@ -1,0 +1,61 @@
+"""A JIT tensor compiler for CPUs: the binding of <gradfuse/jit.h>, and a torch.compile backend."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from ._library import version
+from .attention import AttentionLayer
+from .cache import Cache, CacheInfo
+from .errors import (
+    Error,
+    FileError,
+    InternalError,
+    InvalidError,
+    LimitError,
+    MismatchError,
+    OutOfMemoryError,
+    UnsupportedError,
+)
+from .evaluator import Evaluator
+from .graph import Graph, Value
+from .program import Call, Difference, KernelProfile, Port, Program, ProgramInfo
+from .rules import Rules
+from .tensor import Tensor, as_tensor
+
+if TYPE_CHECKING:
+    from .pytorch.report import Explanation
+
+__all__ = [
+    "AttentionLayer",
+    "Cache",
+    "CacheInfo",
+    "Call",
+    "Difference",
+    "Error",
+    "Evaluator",
+    "FileError",
+    "Graph",
+    "InternalError",
+    "InvalidError",
+    "KernelProfile",
+    "LimitError",
+    "MismatchError",
+    "OutOfMemoryError",
+    "Port",
+    "Program",
+    "ProgramInfo",
+    "Rules",
+    "Tensor",
+    "UnsupportedError",
+    "Value",
+    "as_tensor",
+    "explain",
+    "version",
+]
+
+
+def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Explanation":
+    """Tells what fuses in a PyTorch model on these arguments, and what falls back and why."""
+    from .pytorch import explain as explain_model  # noqa: PLC0415 - PyTorch is optional
+
+    return explain_model(model, args, kwargs)

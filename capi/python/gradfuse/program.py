@@ -1,0 +1,292 @@
+"""Compiling and running."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import _structs
+from ._library import Handle, choose, decode, encode, encode_names, jit
+from .cache import Cache
+from .errors import InvalidError
+from .tensor import DTYPES, Tensor, as_tensor, pack
+
+if TYPE_CHECKING:
+    from .graph import Graph
+
+ENGINES = ("jit", "eval", "reference")
+LOG_LEVELS = ("warning", "info", "debug")
+_ORIGINS = ("miss", "memory", "disk")
+_ROLES = ("data", "positive", "probability", "fill", "statistic", "index")
+_PHASES = ("lookup", "rewrite", "schedule", "emit", "load")
+
+Inputs = Sequence[Any] | Mapping[str, Any]
+ParallelFor = Callable[[int, Callable[[int], None]], None]
+
+
+def compile_options(
+    *,
+    engine: str = "jit",
+    cache: Cache | None = None,
+    target: str | None = None,
+    disable: str | Iterable[str] | None = None,
+    background: bool = False,
+    pack_constants: bool = False,
+    perf_map: bool = False,
+    log: Callable[[str, str], None] | None = None,
+    log_level: str = "warning",
+) -> _structs.CompileOptions:
+    """The fields of jit_compile_options. `log` receives a level and a message."""
+    options = _structs.CompileOptions(
+        engine=choose("engine", engine, ENGINES),
+        cache=cache and cache.handle._as_parameter_,
+        target=encode(target),
+        disable=encode_names(disable),
+        background=background,
+        pack_constants=pack_constants,
+        perf_map=perf_map,
+        log_level=choose("log level", log_level, LOG_LEVELS),
+    )
+    if log is not None:
+        options.log = _structs.LogFunction(
+            lambda level, message, _: log(LOG_LEVELS[level], decode(message))
+        )
+    return options
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output. None stands for a number that depends on an unbound symbol."""
+
+    name: str
+    dtype: str
+    shape: tuple[Any, ...]
+    strides: tuple[Any, ...]
+    role: str
+    constant: bool
+
+
+@dataclass(frozen=True)
+class ProgramInfo:
+    kernels: int
+    rewrites: dict[str, int]
+    origin: str
+    compile_ms: float
+    phase_ms: dict[str, float]
+
+
+@dataclass(frozen=True)
+class KernelProfile:
+    name: str
+    milliseconds: float
+    flops: float
+    bytes: float
+
+
+@dataclass(frozen=True)
+class Difference:
+    error: float
+    tolerance: float
+    element: int
+    expected: float
+    actual: float
+
+
+class Program:
+    """A compiled graph, which several threads may run at once."""
+
+    def __init__(self, graph: Graph, options: _structs.CompileOptions) -> None:
+        self.handle = Handle(jit.program_release)
+        self.graph = graph
+        self._options = options  # holds the log callback, which later compiles may call
+        jit.compile_graph(graph.handle, ctypes.byref(options), self.handle.receiver)
+        raw = self._query()
+        self.symbols = tuple(decode(name) for name in raw.symbol_names[: raw.symbol_count])
+        self.inputs = self._ports(jit.program_input, raw.input_count, None)
+        self.outputs = self._ports(jit.program_output, raw.output_count, None)
+
+    def _query(self) -> _structs.ProgramInfo:
+        raw = _structs.ProgramInfo()
+        jit.program_query(self.handle, ctypes.byref(raw))
+        return raw
+
+    def _ports(self, query: Any, count: int, symbols: Any) -> tuple[Port, ...]:
+        ports = []
+        for index in range(count):
+            raw = _structs.Port()
+            query(self.handle, index, symbols, ctypes.byref(raw))
+            shape, strides = (
+                tuple(None if n == _structs.UNBOUND else n for n in numbers[: raw.rank])
+                for numbers in (raw.shape, raw.strides)
+            )
+            name, dtype = decode(raw.name), DTYPES[raw.dtype]
+            ports.append(Port(name, dtype, shape, strides, _ROLES[raw.role], raw.constant))
+        return tuple(ports)
+
+    def symbol_values(self, dims: Mapping[str, int] | None) -> ctypes.Array[ctypes.c_int64]:
+        """The `symbols` array of the C API."""
+        values = (ctypes.c_int64 * len(self.symbols))(*[_structs.UNBOUND] * len(self.symbols))
+        for name, value in (dims or {}).items():
+            values[choose("dim", name, self.symbols)] = value
+        return values
+
+    def ports(self, dims: Mapping[str, int]) -> tuple[tuple[Port, ...], tuple[Port, ...]]:
+        """The inputs and outputs with `dims` bound."""
+        symbols = self.symbol_values(dims)
+        return (
+            self._ports(jit.program_input, len(self.inputs), symbols),
+            self._ports(jit.program_output, len(self.outputs), symbols),
+        )
+
+    def info(self) -> ProgramInfo:
+        raw = self._query()
+        rewrites = {
+            decode(raw.rewrite_names[i]): raw.rewrite_firings[i] for i in range(raw.rewrite_count)
+        }
+        phases = {phase: getattr(raw, phase + "_ms") for phase in _PHASES}
+        return ProgramInfo(raw.kernel_count, rewrites, _ORIGINS[raw.origin], raw.compile_ms, phases)
+
+    def ready(self) -> bool:
+        """Whether a compile in the background has ended."""
+        return bool(jit.program_ready(self.handle))
+
+    def wait(self) -> None:
+        jit.program_wait(self.handle)
+
+    def workspace_bytes(self, dims: Mapping[str, int] | None = None, threads: int = 0) -> int:
+        options = _structs.RunOptions(threads=threads, symbols=self.symbol_values(dims))
+        size = ctypes.c_size_t()
+        jit.program_workspace(self.handle, ctypes.byref(options), ctypes.byref(size))
+        return size.value
+
+    def bind(
+        self,
+        inputs: Inputs,
+        out: Inputs | None = None,
+        *,
+        dims: Mapping[str, int] | None = None,
+        threads: int = 0,
+        workspace: Any = None,
+        parallel_for: ParallelFor | None = None,
+    ) -> Call:
+        """Prepares a run on these tensors, given in order or by name. Allocates missing outputs."""
+        tensors = [
+            _input(port, item)
+            for port, item in zip(self.inputs, _in_order(self.inputs, inputs, "input"), strict=True)
+        ]
+        options = _structs.RunOptions(threads=threads, symbols=self.symbol_values(dims))
+        jit.program_bind(self.handle, pack(tensors), len(tensors), options.symbols)
+        results = _in_order(self.outputs, {} if out is None else out, "output")
+        if any(result is None for result in results):
+            ports = self.outputs
+            if self.symbols:
+                ports = self._ports(jit.program_output, len(ports), options.symbols)
+            results = [
+                _allocate(port) if result is None else result
+                for port, result in zip(ports, results, strict=True)
+            ]
+        if parallel_for is not None:
+            options.parallel_for = _structs.ParallelFor(
+                lambda count, work, state, _: parallel_for(count, lambda i: work(i, state))
+            )
+        return Call(self, tensors, results, options, workspace)
+
+    def run(self, inputs: Inputs, out: Inputs | None = None, **options: Any) -> dict[str, Any]:
+        """Runs once and returns the outputs by name. The options are those of bind()."""
+        return self.bind(inputs, out, **options)()
+
+    def __call__(self, *inputs: Any, out: Inputs | None = None, **options: Any) -> Any:
+        """Runs once and returns the only output, or else a tuple of them."""
+        results = tuple(self.run(inputs, out, **options).values())
+        return results[0] if len(results) == 1 else results
+
+
+class Call:
+    """A program with its tensors. Calling it is one call of jit_program_run(), and nothing more."""
+
+    def __init__(
+        self,
+        program: Program,
+        inputs: list[Tensor],
+        results: list[Any],
+        options: _structs.RunOptions,
+        workspace: Any,
+    ) -> None:
+        self.program = program
+        names = [port.name for port in program.outputs]
+        self.outputs = dict(zip(names, results, strict=True))
+        outputs = [_writable(f"output {name}", item) for name, item in self.outputs.items()]
+        if workspace is not None:
+            workspace = _writable("the workspace", workspace)
+            if workspace.dtype != "u8" or workspace.strides != (1,):
+                raise InvalidError("the workspace must be a dense vector of u8")
+            options.workspace, options.workspace_bytes = workspace.address, workspace.shape[0]
+        self._options = options
+        self._alive = (inputs, outputs, workspace)
+        self._tensors = (pack(inputs), len(inputs), pack(outputs), len(outputs))
+        self._arguments = (program.handle._as_parameter_, *self._tensors, ctypes.byref(options))
+
+    def __call__(self) -> dict[str, Any]:
+        jit.program_run(*self._arguments)
+        return self.outputs
+
+    def profile(self) -> list[KernelProfile]:
+        """Runs once, timing each kernel."""
+        self.program.wait()
+        entries = (_structs.KernelProfile * self.program.info().kernels)()
+        options = _structs.RunOptions.from_buffer_copy(self._options)
+        options.profile = entries
+        jit.program_run(self.program.handle, *self._tensors, ctypes.byref(options))
+        return [KernelProfile(decode(e.name), e.milliseconds, e.flops, e.bytes) for e in entries]
+
+    def check(self) -> dict[str, Difference]:
+        """Runs once, and raises MismatchError unless the reference interpreter agrees."""
+        self()
+        entries = (_structs.Difference * len(self.outputs))()
+        graph = self.program.graph.handle
+        jit.graph_check(graph, *self._tensors, ctypes.byref(self._options), entries)
+        return {
+            name: Difference(e.error, e.tolerance, e.element, e.expected, e.actual)
+            for name, e in zip(self.outputs, entries, strict=True)
+        }
+
+
+def _in_order(ports: Sequence[Port], given: Inputs, kind: str) -> list[Any]:
+    names = tuple(port.name for port in ports)
+    if isinstance(given, Mapping):
+        for name in given.keys() - set(names):
+            choose(kind, name, names)
+        return [given.get(name) for name in names]
+    items = list(given) if isinstance(given, list | tuple) else [given]
+    if len(items) != len(ports):
+        raise InvalidError(f"expected {len(ports)} {kind}s ({', '.join(names)}), not {len(items)}")
+    return items
+
+
+def _input(port: Port, item: Any) -> Tensor:
+    if item is None:
+        raise InvalidError(f"input {port.name} was not given")
+    try:
+        if type(item) in (bool, int, float):
+            return as_tensor(np.array(item)).astype(port.dtype)
+        return as_tensor(item)
+    except InvalidError as error:
+        raise InvalidError(f"input {port.name}: {error}") from None
+
+
+def _writable(place: str, item: Any) -> Tensor:
+    tensor = as_tensor(item)
+    if not tensor.writable:
+        raise InvalidError(f"{place} is read-only")
+    return tensor
+
+
+def _allocate(port: Port) -> Any:
+    if None in port.shape:
+        raise InvalidError(f"the shape of output {port.name} depends on a dim that no input fixes")
+    tensor = Tensor.empty(port.shape, port.dtype, port.strides)
+    return tensor.numpy() if tensor.in_numpy else tensor
