@@ -1,0 +1,28 @@
+// The normal form that grouping fuses best in.
+//
+//  - Reshapes are at the edges: after leaves, before outputs, and around what indexes an axis as a
+//    whole. Inside, values that meet have the same axes, and none has the constant extent 1.
+//  - An elementwise op has the smallest shape that its operands vary over. A chain of permutes and
+//    broadcasts is one broadcast of one permute.
+//  - A contraction's operands are not permutes, exact widening casts or needless broadcasts.
+//
+// Each pass takes a graph of primitives, runs in near-linear time, and gives the number of values
+// that it changed. An error is left in the graph's context.
+#pragma once
+
+#include "ir/graph.h"
+
+// Refines every axis into the factors that reshapes ask of it, so that the reshapes vanish. Exact.
+int split_axes(struct graph *graph);
+
+// Moves broadcasts after the work that does not need them, and composes views. Exact.
+int sink_broadcasts(struct graph *graph);
+
+// Takes views and widening casts of a contraction's operands into the contraction. Exact.
+int fold_operands(struct graph *graph);
+
+// Takes a sum into the sum or contraction that it is the only user of. Reassociates.
+int fold_sums(struct graph *graph);
+
+// The same through a rounding to bf16 or f16 between the two, which is dropped. Approximates.
+int fold_rounded_sums(struct graph *graph);
