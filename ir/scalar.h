@@ -23,3 +23,16 @@ union scalar scalar_apply(enum op op, enum dtype dtype, const union scalar *oper
 
 // What a reducer gives over no elements.
 union scalar scalar_identity(enum op reducer, enum dtype dtype);
+
+// The same on runs of `count` elements. A result may be one of the operands.
+void scalars_load(enum dtype dtype, const void *data, int64_t index, int64_t stride, int count,
+                  union scalar *values);
+void scalars_store(enum dtype dtype, void *data, int64_t index, int64_t stride, int count,
+                   const union scalar *values);
+void scalars_cast(enum dtype from, enum dtype to, int count, union scalar *values);
+void scalars_apply(enum op op, enum dtype dtype, int count, const union scalar *const *operands,
+                   union scalar *results);
+
+// The smallest positive normal value of a float type, and the largest finite one.
+double float_smallest(enum dtype dtype);
+double float_largest(enum dtype dtype);
