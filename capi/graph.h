@@ -1,0 +1,33 @@
+// What the handles for rules, graphs and values hold.
+#pragma once
+
+#include "capi/include/gradfuse/jit.h"
+#include "passes/pipeline.h"
+
+struct jit_rules {
+    const struct rule_set *set; // retained; each addition replaces it
+};
+
+struct jit_graph {
+    struct graph *graph;
+    const struct rule_set *rules; // retained
+    struct context storage;       // holds `graph`, unless that is lent to a host's pass
+};
+
+static inline struct node *node_of(const jit_value *value) {
+    return (struct node *)value;
+}
+
+static inline jit_value *value_of(struct node *node) {
+    return (jit_value *)node;
+}
+
+// The set of `rules`, or the built-in one for NULL. NULL on an error, which is left in `context`.
+const struct rule_set *rules_of(struct context *context, const jit_rules *rules);
+
+// A new handle for a copy of the live part of `source`. NULL on an error, left in `context`.
+jit_graph *graph_handle_copy(struct context *context, const struct graph *source);
+
+// Runs `work` on the handle's graph under a guard, and gives the status with its message set. After
+// a failure the graph has the ports, symbols and requirements that it had before.
+jit_status graph_edit(jit_graph *handle, void (*work)(struct graph *graph, void *data), void *data);

@@ -1,0 +1,128 @@
+// Definitions, gradients and rewrite rules, and calling them from C.
+//
+// A library never changes once it is linked, so threads may share it. It extends its parent.
+// Unless it says otherwise, a function here gives NULL, `none` or false on an error.
+#pragma once
+
+#include "ir/syntax.h"
+
+struct definition {
+    struct callee callee;
+    struct position position;
+    bool inline_only; // never stays a call
+    bool builtin;
+    block body;
+};
+
+// `grad result = call: body`. Each argument of `call` is a name, or a value that it must have.
+struct gradient {
+    struct position position;
+    const char *result;
+    struct expression *call;
+    block body;
+    sample_list samples;
+};
+
+enum accuracy {
+    ACCURACY_EXACT,
+    ACCURACY_REASSOC,
+    ACCURACY_APPROX,
+};
+
+extern const char *const accuracy_names[3];
+
+// The steps of the pipeline, in order. Rules may run in any but inline, expand and normalise.
+enum phase {
+    PHASE_INLINE,
+    PHASE_SIMPLIFY,
+    PHASE_LAYOUT,
+    PHASE_EXPAND,
+    PHASE_CANONICALISE,
+    PHASE_NORMALISE,
+    PHASE_RECOVER,
+    PHASE_FUSE,
+    PHASE_COUNT,
+};
+
+extern const char *const phase_names[PHASE_COUNT];
+
+// A name that a pattern binds. Each `_` and each attribute left out has a name of its own.
+struct variable {
+    const char *name;
+    const struct callee *callee; // where it first stands; NULL for a region and its arguments
+    int parameter;
+    bool in_list; // stands for one item of that parameter
+    bool region;
+    bool matched; // is also the name of a match, which gives its structure
+};
+
+struct rule {
+    const char *name;
+    struct position position;
+    enum accuracy accuracy;
+    unsigned phases; // a bit for each
+    // Matches, `when` guards and `let` bindings. The first is a match; a bare pattern is named "_".
+    block left;
+    // Binding the name of a match replaces that value. `=> value` binds the last root's name.
+    block right;
+    LIST(struct variable) variables;
+    sample_list samples;
+    bool global; // has several roots, or otherwise needs to see a value's users
+};
+
+struct library {
+    const struct library *parent;
+    LIST(struct definition *) definitions; // its own, without the parent's
+    LIST(struct gradient *) gradients;
+    LIST(struct rule *) rules;
+    struct table definition_names, rule_names;
+    uint64_t digest[2]; // of all its text and its parent's
+};
+
+struct library *library_create(struct context *context, const struct library *parent);
+// Adds the text of a .rules file. Files of one library may use each other's definitions.
+bool library_parse(struct context *context, struct library *library, const char *text, size_t size,
+                   const char *name);
+// Resolves and checks every name, once all files are in.
+bool library_link(struct context *context, struct library *library);
+// Makes the digest depend on `bytes` too.
+void library_mix(struct library *library, const void *bytes, size_t size);
+
+// These give NULL, and no error, for an unknown name. `library` may be NULL.
+const struct callee *library_callee(const struct library *library, const char *name);
+const struct rule *library_rule(const struct library *library, const char *name);
+
+struct argument {
+    const char *name; // NULL for one given by position
+    struct value value;
+};
+
+// Calls a definition, primitive or function of the graph's library. A definition that gives one
+// tensor gives an OP_CALL. Does nothing if the context has failed, so a NULL operand is harmless.
+struct value call_named(struct graph *graph, const char *name, const struct argument *arguments,
+                        int count);
+// The same where the result must be one tensor.
+struct node *call_tensor(struct graph *graph, const char *name, const struct argument *arguments,
+                         int count);
+
+// CALL(graph, "softmax", {NULL, value_tensor(x)}, {"axis", value_integer(context, -1)})
+#define CALL(graph, name, ...)                                                                     \
+    call_tensor(graph, name, (const struct argument[]){__VA_ARGS__},                               \
+                COUNT_OF(((const struct argument[]){__VA_ARGS__})))
+
+// The primitive or definition that `node` applies, and its argument for each parameter.
+const struct callee *node_callee(const struct graph *graph, const struct node *node);
+const struct value *node_arguments(struct context *context, const struct graph *graph,
+                                   const struct node *node);
+
+// The body of an OP_CALL, on its operands. With `deep`, the body's own calls are expanded too.
+struct node *expand_call(struct graph *graph, const struct node *call, bool deep);
+// Leaves only primitives in the graph.
+bool expand_calls(struct graph *graph);
+
+// The newest `grad` that fits `node`, or NULL with no error.
+const struct gradient *gradient_find(struct graph *graph, const struct node *node);
+// Sets gradients[i] to the share of operand i, or to NULL where it gets none. Each has its
+// operand's shape, and whatever dtype the rule gave it.
+bool gradient_apply(struct graph *graph, const struct gradient *gradient, struct node *node,
+                    struct node *incoming, struct node **gradients);

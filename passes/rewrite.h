@@ -1,0 +1,27 @@
+// Applying rewrite rules to a graph.
+#pragma once
+
+#include "passes/pipeline.h"
+
+typedef LIST(const struct rule *) rule_list;
+
+struct rewrite_options {
+    rule_list rules;     // tried in order
+    bool expand;         // replacements hold the bodies of definitions in place of calls
+    bool fold_constants; // counted under the name FOLD_CONSTANTS
+};
+
+#define FOLD_CONSTANTS "fold_constants"
+
+// Rewrites until no rule fires, and gives the number of firings. Rules that loop are an error.
+int rewrite_graph(struct graph *graph, const struct rewrite_options *options,
+                  struct pipeline_report *report);
+
+// Fires `rule` at the first place where it can, and nowhere else. If there is none, gives false
+// with no error, and sets `reason` to why the nearest miss failed.
+bool rewrite_once(struct graph *graph, const struct rule *rule, const char **reason);
+
+// Adds to `log` whether `rule` fires at the value named `value`, and why not. With NULL, it does so
+// for each value that the rule could start from. Tells whether there was any such value.
+bool explain_rule(struct graph *graph, const struct rule *rule, const char *value,
+                  struct text *log);
