@@ -10,8 +10,9 @@ struct jit_rules {
 
 struct jit_graph {
     struct graph *graph;
-    const struct rule_set *rules; // retained
-    struct context storage;       // holds `graph`, unless that is lent to a host's pass
+    const struct rule_set *rules;    // retained
+    struct context storage;          // holds `graph`, unless that is lent to a host's pass
+    _Atomic(struct graph_key *) key; // one heap block that compiling fills in; edits drop it
 };
 
 static inline struct node *node_of(const jit_value *value) {
