@@ -98,3 +98,4 @@ static inline const char *text_string(const struct text *text) {
 void *table_find(const struct table *table, const void *key, size_t size);
 // The key's value, to read or set. It is NULL for a new key, and its address never changes.
 void **table_slot(struct context *context, struct table *table, const void *key, size_t size);
+int table_count(const struct table *table);

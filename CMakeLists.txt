@@ -1,0 +1,80 @@
+cmake_minimum_required(VERSION 3.20)
+project(gradfuse VERSION 0.1.0 LANGUAGES C)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off)
+
+find_package(Threads REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS C)
+find_library(JANSSON_LIBRARY jansson REQUIRED)
+find_library(DNNL_LIBRARY dnnl REQUIRED)
+find_program(LLVM_CONFIG NAMES llvm-config-19 llvm-config-20 llvm-config-21 llvm-config-22 REQUIRED)
+execute_process(COMMAND ${LLVM_CONFIG} --includedir OUTPUT_VARIABLE llvm_includes
+                OUTPUT_STRIP_TRAILING_WHITESPACE)
+execute_process(COMMAND ${LLVM_CONFIG} --link-shared --libfiles OUTPUT_VARIABLE llvm_library
+                OUTPUT_STRIP_TRAILING_WHITESPACE)
+add_library(llvm INTERFACE)
+target_include_directories(llvm SYSTEM INTERFACE ${llvm_includes})
+target_link_libraries(llvm INTERFACE ${llvm_library})
+
+# A layer's headers are reached through a link of its own, so only its dependents can include them.
+function(add_layer name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.c)
+  list(FILTER sources EXCLUDE REGEX "/capi/(cli|python)/")
+  set(view ${PROJECT_BINARY_DIR}/layers/${name})
+  file(MAKE_DIRECTORY ${view})
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${name} ${view}/${name} SYMBOLIC)
+  file(TOUCH ${view}/empty.c)
+  add_library(${name} STATIC ${sources} ${view}/empty.c)
+  target_include_directories(${name} PUBLIC ${view})
+  target_link_libraries(${name} PUBLIC ${ARGN})
+endfunction()
+
+add_layer(ir ${JANSSON_LIBRARY} OpenMP::OpenMP_C Threads::Threads m)
+add_layer(passes ir)
+add_layer(codegen ir)
+add_layer(jit passes codegen ${DNNL_LIBRARY} ${CMAKE_DL_LIBS})
+add_layer(capi jit)
+target_link_libraries(codegen PRIVATE llvm)
+target_link_libraries(jit PRIVATE llvm)
+target_include_directories(capi PUBLIC capi/include)
+target_compile_definitions(capi PRIVATE GRADFUSE_VERSION="${PROJECT_VERSION}")
+
+file(GLOB rules CONFIGURE_DEPENDS passes/rules/*.rules)
+add_custom_command(
+  OUTPUT embedded.c
+  COMMAND ${CMAKE_COMMAND} -DFOLDER=${PROJECT_SOURCE_DIR}/passes/rules -DOUTPUT=embedded.c -P
+          ${PROJECT_SOURCE_DIR}/passes/embed.cmake
+  DEPENDS ${rules} passes/embed.cmake)
+target_sources(passes PRIVATE embedded.c)
+
+add_library(gradfuse SHARED $<TARGET_OBJECTS:capi>)
+target_link_libraries(gradfuse PRIVATE jit)
+target_include_directories(gradfuse PUBLIC capi/include)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS capi/cli/*.c)
+if(EXISTS ${PROJECT_SOURCE_DIR}/capi/cli/main.c)
+  add_executable(command ${cli_sources})
+  set_target_properties(command PROPERTIES OUTPUT_NAME gradfuse)
+  target_link_libraries(command PRIVATE gradfuse ${JANSSON_LIBRARY} m)
+endif()
+
+enable_testing()
+file(GLOB support_sources CONFIGURE_DEPENDS tests/support/*.c)
+add_library(support STATIC ${support_sources} ${PROJECT_BINARY_DIR}/layers/ir/empty.c)
+target_include_directories(support PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(support PUBLIC capi cmocka)
+file(GLOB_RECURSE tests CONFIGURE_DEPENDS tests/test_*.c)
+foreach(source IN LISTS tests)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE support)
+  add_test(NAME ${name} COMMAND ${name})
+endforeach()

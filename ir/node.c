@@ -1,0 +1,70 @@
+#include "ir/node.h"
+
+#include <string.h>
+
+static const char label_letters[] = "abcdefghijklmnopqrstuvwxyzABCDEF";
+
+axis_set node_axes(const struct node *node, int attribute) {
+    axis_set axes = 0;
+    for (int i = 0; i < (int)node->attributes[attribute]->count; i++)
+        axes |= axis_bit(node_axis(node, attribute, i));
+    return axes;
+}
+
+enum op reduce_op(const struct node *reduce) {
+    enum op op = OP_COUNT;
+    op_from_name(reduce->attributes[0]->text, reduce->attributes[0]->count, &op);
+    return op;
+}
+
+bool same_shape(const struct node *a, const struct node *b) {
+    if (a->rank != b->rank)
+        return false;
+    for (int i = 0; i < a->rank; i++)
+        if (a->shape[i] != b->shape[i])
+            return false;
+    return true;
+}
+
+const struct dim *node_elements(struct context *context, const struct node *node) {
+    return dim_product(context, node->shape, node->rank);
+}
+
+char label_letter(int label) {
+    return label_letters[label];
+}
+
+struct contraction contraction_of(const struct node *contract) {
+    struct contraction contraction = {.label_count = contract->rank};
+    const char *spec = contract->attributes[0]->text;
+    for (int side = 0; side < 2; side++, spec++) {
+        const struct node *operand = contract->operands[side];
+        for (int axis = 0; axis < operand->rank; axis++, spec++) {
+            int label = (int)(strchr(label_letters, *spec) - label_letters);
+            contraction.labels[side][axis] = label;
+            contraction.in_operand[side] |= axis_bit(label);
+            contraction.extents[label] = operand->shape[axis];
+            if (label >= contract->rank)
+                contraction.summed |= axis_bit(label);
+            if (label >= contraction.label_count)
+                contraction.label_count = label + 1;
+        }
+    }
+    return contraction;
+}
+
+const char *shape_text(struct context *context, const struct graph *graph,
+                       const struct dim *const *shape, int rank) {
+    struct text text = {0};
+    append(context, &text, "[");
+    for (int i = 0; i < rank; i++)
+        append(context, &text, "%s%s", i ? ", " : "",
+               dim_text(context, shape[i], graph->symbols.items));
+    append(context, &text, "]");
+    return text.bytes;
+}
+
+const char *type_text(struct context *context, const struct graph *graph, const struct node *node) {
+    return formatted(context, "%s%s", dtype_table[node->dtype].name,
+                     shape_text(context, graph, node->shape, node->rank));
+}

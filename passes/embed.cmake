@@ -1,0 +1,11 @@
+# Writes OUTPUT, a C file that defines embedded_rules from the .rules files in FOLDER.
+file(GLOB files "${FOLDER}/*.rules")
+set(source "#include \"passes/embedded.h\"\n\nconst struct embedded_file embedded_rules[] = {\n")
+foreach(file IN LISTS files)
+  get_filename_component(name "${file}" NAME)
+  file(SIZE "${file}" size)
+  file(READ "${file}" bytes HEX)
+  string(REGEX REPLACE "(..)" "\\\\x\\1" bytes "${bytes}")
+  string(APPEND source "    {\"${name}\", \"${bytes}\", ${size}},\n")
+endforeach()
+file(WRITE "${OUTPUT}" "${source}    {0},\n};\n")
