@@ -37,3 +37,7 @@ const struct expr *index_flatten(struct expr_pool *pool, const struct expr *cons
                                  const struct dim *const *shape, int rank);
 void index_unflatten(struct expr_pool *pool, const struct expr *flat,
                      const struct dim *const *shape, int rank, const struct expr **indices);
+
+// A primitive on s64 operands in the normal form, or NULL if it has none.
+const struct expr *index_fold(struct expr_pool *pool, enum op op,
+                              const struct expr *const *operands);

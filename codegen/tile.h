@@ -113,7 +113,8 @@ struct tile_kernel {
     const struct dim *shared_bytes, *local_bytes;
     bool flushes_denormals; // the runner sets that mode around the kernel's tasks
 
-    // The dims in the phases' bodies that are not constant. The runner passes their values.
+    // The dims in the phases' bodies that are not constant, but for the extents of variables and
+    // the hints of an mma. The runner passes their values.
     LIST(const struct dim *) scalars;
     struct table scalar_slots;
 };
@@ -122,6 +123,12 @@ struct tile_kernel {
 // elements. `thread` is below the run's thread count, and no two running tasks have the same.
 typedef void (*kernel_entry)(void *const *arguments, const int64_t *scalars, void *shared,
                              void *local, int64_t phase, int64_t task, int64_t thread);
+
+// The expressions that a statement itself holds, apart from those of its bodies.
+expr_list statement_exprs(struct context *context, const struct statement *statement);
+
+// Every statement of the kernel, each before its bodies.
+statement_list tile_statements(struct context *context, const struct tile_kernel *kernel);
 
 // Fills in `scalars` once the phases are built.
 void tile_collect_scalars(struct tile_kernel *kernel);

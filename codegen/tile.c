@@ -1,0 +1,119 @@
+#include "codegen/tile.h"
+
+static void add_span(struct context *context, expr_list *exprs, struct span span) {
+    PUSH(context, *exprs, span.begin);
+    PUSH(context, *exprs, span.count);
+}
+
+static void add_all(struct context *context, expr_list *exprs, const struct expr *const *items,
+                    int count) {
+    for (int i = 0; i < count; i++)
+        if (items[i])
+            PUSH(context, *exprs, items[i]);
+}
+
+expr_list statement_exprs(struct context *context, const struct statement *statement) {
+    expr_list exprs = {0};
+    switch (statement->kind) {
+    case STATEMENT_LOOP:
+        add_span(context, &exprs, statement->loop);
+        break;
+    case STATEMENT_IF:
+        PUSH(context, exprs, statement->condition);
+        break;
+    case STATEMENT_MAP:
+        add_span(context, &exprs, statement->map.rows);
+        add_span(context, &exprs, statement->map.columns);
+        for (int i = 0; i < statement->map.stores.count; i++) {
+            const struct store *store = &statement->map.stores.items[i];
+            const struct expr *items[] = {store->index, store->value, store->guard};
+            add_all(context, &exprs, items, COUNT_OF(items));
+        }
+        break;
+    case STATEMENT_MMA: {
+        const struct mma *mma = &statement->mma;
+        const struct expr *items[] = {mma->a.index, mma->b.index, mma->c.index,   mma->rows,
+                                      mma->columns, mma->depth,   mma->accumulate};
+        add_all(context, &exprs, items, COUNT_OF(items));
+        break;
+    }
+    case STATEMENT_TRANSPOSE: {
+        const struct transpose *move = &statement->transpose;
+        const struct expr *items[] = {move->from.index, move->to.index, move->rows, move->columns};
+        add_all(context, &exprs, items, COUNT_OF(items));
+        break;
+    }
+    }
+    return exprs;
+}
+
+static void gather_statements(struct context *context, statement_list body, statement_list *all) {
+    for (int i = 0; i < body.count; i++) {
+        PUSH(context, *all, body.items[i]);
+        gather_statements(context, body.items[i]->body, all);
+        gather_statements(context, body.items[i]->otherwise, all);
+    }
+}
+
+statement_list tile_statements(struct context *context, const struct tile_kernel *kernel) {
+    statement_list all = {0};
+    for (int i = 0; i < kernel->phases.count; i++)
+        gather_statements(context, kernel->phases.items[i]->body, &all);
+    return all;
+}
+
+static void collect_dim(struct tile_kernel *kernel, const struct dim *dim) {
+    struct context *context = kernel->pool.context;
+    if (!dim || dim_is_constant(dim))
+        return;
+    void **slot = table_slot(context, &kernel->scalar_slots, &dim, sizeof(struct dim *));
+    if (!*slot) {
+        *slot = duplicate(context, &kernel->scalars.count, sizeof(int));
+        PUSH(context, kernel->scalars, dim);
+    }
+}
+
+static void collect_matrix(struct tile_kernel *kernel, struct matrix matrix) {
+    collect_dim(kernel, matrix.buffer->offset);
+    collect_dim(kernel, matrix.row_stride);
+    collect_dim(kernel, matrix.column_stride);
+}
+
+static void collect_statement(struct tile_kernel *kernel, const struct statement *statement) {
+    if (statement->kind == STATEMENT_MAP) {
+        for (int i = 0; i < statement->map.stores.count; i++)
+            collect_dim(kernel, statement->map.stores.items[i].buffer->offset);
+    } else if (statement->kind == STATEMENT_MMA) {
+        collect_matrix(kernel, statement->mma.a);
+        collect_matrix(kernel, statement->mma.b);
+        collect_matrix(kernel, statement->mma.c);
+        collect_dim(kernel, statement->mma.panel_stride);
+    } else if (statement->kind == STATEMENT_TRANSPOSE) {
+        collect_matrix(kernel, statement->transpose.from);
+        collect_matrix(kernel, statement->transpose.to);
+    }
+}
+
+void tile_collect_scalars(struct tile_kernel *kernel) {
+    struct context *context = kernel->pool.context;
+    statement_list statements = tile_statements(context, kernel);
+    expr_list roots = {0};
+    for (int i = 0; i < statements.count; i++) {
+        expr_list own = statement_exprs(context, statements.items[i]);
+        add_all(context, &roots, own.items, own.count);
+        collect_statement(kernel, statements.items[i]);
+    }
+    expr_list exprs = exprs_below(context, roots.items, roots.count);
+    for (int i = 0; i < exprs.count; i++) {
+        const struct expr *expr = exprs.items[i];
+        if (expr->kind != EXPR_VARIABLE)
+            collect_dim(kernel, expr->buffer ? expr->buffer->offset : expr->dim);
+        for (int j = 0; expr->coefficients && j < expr->operand_count; j++)
+            collect_dim(kernel, expr->coefficients[j]);
+    }
+}
+
+int tile_scalar_slot(const struct tile_kernel *kernel, const struct dim *dim) {
+    const int *slot = table_find(&kernel->scalar_slots, &dim, sizeof(struct dim *));
+    return slot ? *slot : -1;
+}
