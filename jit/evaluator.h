@@ -7,17 +7,19 @@
 struct evaluator;
 struct tensor;
 
-// `graph` holds only primitives, and need not have been rewritten. It, `symbols` and `inputs`,
-// which the caller has bound and checked, are only read, and must outlive the evaluator. oneDNN
-// uses at most `threads` threads. All memory is in `context`.
+// `graph` need not have been rewritten. It, `symbols` and `inputs`, which the caller has bound and
+// checked, are only read, and must outlive the evaluator. Errors go to `context`. NULL on an error.
 struct evaluator *evaluator_create(struct context *context, const struct graph *graph,
                                    const int64_t *symbols, const struct tensor *inputs,
                                    int threads);
+// Frees the tensors, which are not in the context's arena. Call it after any failure too.
+void evaluator_release(struct evaluator *evaluator);
 
 // The value of any node of the graph, live or not. NULL on an error.
 const struct tensor *evaluator_value(struct evaluator *evaluator, const struct node *node);
 
-// Computes every output into `outputs`, which may be inputs too. False on an error.
+// Computes every output into `outputs`, which may be inputs too, and forgets each value on the way
+// after its last use. False on an error.
 bool evaluator_run(struct evaluator *evaluator, const struct tensor *outputs);
 
 // How many times oneDNN has been called.
