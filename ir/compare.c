@@ -39,8 +39,8 @@ static struct difference compare(const struct tensor *expected, const struct ten
             scale = isfinite(value) && fabs(value) > scale ? fabs(value) : scale;
             if (share > worst_share || (isinf(share) && gap > worst.error)) {
                 worst_share = share;
-                worst = (struct difference){gap, allowed, first + i, value,
-                                            real_of(dtype, found[i])};
+                worst =
+                    (struct difference){gap, allowed, first + i, value, real_of(dtype, found[i])};
             }
         }
     }

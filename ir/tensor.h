@@ -40,7 +40,9 @@ void tensor_read_reals(const struct tensor *tensor, int64_t first, int count, un
 // Between tensors with as many elements, in row-major order, converting as `cast` does.
 void tensor_copy(const struct tensor *from, const struct tensor *to, int threads);
 
-enum { RUN_LENGTH = 256 };
+enum {
+    RUN_LENGTH = 256
+};
 
 // Calls `work` on runs of `length` or fewer positions that cover [0, total), on up to `threads`.
 void for_each_run(int64_t total, int length, int threads,

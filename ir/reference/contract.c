@@ -3,7 +3,10 @@
 
 #include <string.h>
 
-enum { BLOCK = 64, PATCH = 4 };
+enum {
+    BLOCK = 64,
+    PATCH = 4
+};
 
 struct product {
     struct tensor left;   // as [batch, rows, depth]

@@ -6,7 +6,9 @@
 
 // A decision that flips is wrong by its whole step, where other errors seldom come near their
 // slack. This weight lets a sum take several flips.
-enum { FLIP_WEIGHT = 3 };
+enum {
+    FLIP_WEIGHT = 3
+};
 
 struct work {
     const struct node *node;
@@ -174,7 +176,8 @@ static void add_rounding(struct run *run, const union scalar *values) {
         } else if (!isfinite(value)) {
             run->spread[i].real = 0;
         } else {
-            double own = unit * (size > least ? size : least), limit = rounding_limit(run, i, value);
+            double own = unit * (size > least ? size : least),
+                   limit = rounding_limit(run, i, value);
             own += 4 * size < underflow ? 4 * size : underflow;
             own = own < limit ? own : limit;
             run->spread[i].real = sqrt(spread * spread + own * own);

@@ -88,7 +88,10 @@ static bool moved_slack(const struct interpreter *interpreter, const struct node
 }
 
 // The roots of sums of squares: of the terms, and of the errors that each factor brings.
-enum { NORM_TERMS, NORM_COUNT = 4 };
+enum {
+    NORM_TERMS,
+    NORM_COUNT = 4
+};
 
 struct sum_slack {
     const struct tensor *value, *slack;

@@ -142,7 +142,8 @@ static bool run_walk(struct walk *walk, struct tensor *outputs, struct tensor *s
         }
     }
     context_release(scratch);
-    return !failed(scratch) || fail(walk->caller->context, scratch->failure, "%s", scratch->message);
+    return !failed(scratch) ||
+           fail(walk->caller->context, scratch->failure, "%s", scratch->message);
 }
 
 bool walk_graph(const struct interpreter *interpreter, const struct tensor *inputs,
