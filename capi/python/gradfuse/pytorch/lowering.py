@@ -1,0 +1,163 @@
+"""Turns an ATen graph into a function that calls compiled programs, and PyTorch for the rest."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+import re
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node, Proxy
+from torch.fx.node import map_arg
+from torch.utils._sympy.interp import sympy_interp
+from torch.utils._sympy.reference import PythonReferenceAnalysis
+
+from ..errors import Error, InvalidError
+from ..graph import Graph
+from .dropout import draws_seed
+from .eager import Eager, Step, checked
+from .nodes import is_item, is_view, traced
+from .options import Options
+from .report import Fallback, Fused, GraphReport
+from .runner import Runner
+from .segments import Segment, segment_text, split
+from .text import symbols_in
+from .translate import Translator
+
+_numbers = itertools.count()
+
+
+def _place(node: Node) -> str:
+    frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
+    return ":".join(frames[-1]) if frames else ""
+
+
+class Lowering:
+    def __init__(self, module: GraphModule, options: Options, report: GraphReport) -> None:
+        self._translator = Translator(module)
+        self._options = options
+        self._report = report
+        self._host = torch.fx.Graph()
+        self._values: dict[Any, Any] = {}  # what a node or a dim is in the host graph
+
+    def function(self) -> Any:
+        """Takes a list of inputs and empties it, so that each is freed after its last use."""
+        module = self._translator.module
+        for node in module.graph.find_nodes(op="placeholder"):
+            self._values[node] = self._host.placeholder(node.name)
+        steps, graphs = self._accepted_steps()
+        for step in steps:
+            if isinstance(step, Segment):
+                self._add_segment(step, graphs.pop(0))
+            else:
+                self._add_fallback(step)
+        self._host.output(map_arg(module.graph.output_node().args[0], self._value))
+        self._host.set_codegen(torch.fx.graph._BoxedCodeGen())
+        host = GraphModule(module, self._host)
+
+        def run(inputs: list[Any]) -> Any:
+            return host.forward(inputs)
+
+        run._boxed_call = True  # type: ignore[attr-defined]
+        return run
+
+    def _accepted_steps(self) -> tuple[list[Segment | Node], list[Graph | Error]]:
+        """Splits the graph again for as long as the library refuses one op's text."""
+        while True:
+            steps, refused = split(self._translator), len(self._translator.reasons)
+            graphs = [self._parse(step) for step in steps if isinstance(step, Segment)]
+            if len(self._translator.reasons) == refused:
+                return steps, graphs
+
+    def _parse(self, segment: Segment) -> Graph | Error:
+        text, origins, _ = segment_text(segment, self._translator)
+        try:
+            return Graph.parse(text, self._options.rule_set(), "aten")
+        except Error as error:
+            place = re.match(r"aten:(\d+):(?:\d+:)? *(.*)", str(error))
+            if place and (node := origins[int(place[1]) - 1]):
+                self._translator.refuse(node, f"gradfuse refused it: {place[2]}")
+            return error
+
+    def _value(self, node: Node) -> Any:
+        """Views, sizes and constants are made in the host graph where they are first needed."""
+        if node not in self._values:
+            dim = self._translator.dim_of(node)
+            copied = self._host.node_copy(node, self._value) if dim is None else self._dim(dim)
+            self._values[node] = copied
+        return self._values[node]
+
+    def _dim(self, dim: Any) -> Any:
+        if isinstance(dim, int):
+            return dim
+        tracer = torch.fx.proxy.GraphAppendingTracer(self._host)
+        symbols = {
+            symbol: Proxy(self._symbol(name), tracer)
+            for name, (symbol, *_) in self._translator.symbols.items()
+            if symbol in dim.free_symbols
+        }
+        return sympy_interp(PythonReferenceAnalysis, symbols, dim).node
+
+    def _symbol(self, name: str) -> Any:
+        if name not in self._values:
+            _, source, method, axis = self._translator.symbols[name]
+            given = self._values[source]
+            self._values[name] = self._host.call_method(method, (given, axis)) if method else given
+        return self._values[name]
+
+    def _add_fallback(self, node: Node) -> None:
+        self._value(node)
+        results = torch.utils._pytree.tree_leaves(traced(node))
+        gives_tensor = any(isinstance(result, torch.Tensor) for result in results)
+        if gives_tensor and not is_item(node) and not draws_seed(node):
+            reason = self._translator.reasons[node]
+            self._report.fallbacks.append(Fallback(str(node.target), reason, _place(node)))
+
+    def _add_segment(self, segment: Segment, graph: Graph | Error) -> None:
+        text, _, guarded = segment_text(segment, self._translator)
+        name = f"{next(_numbers)}_{self._report.kind}"
+        if self._options.dump is not None:
+            Path(self._options.dump).mkdir(parents=True, exist_ok=True)
+            Path(self._options.dump, name + ".gf").write_text(text, encoding="utf-8")
+        symbols = tuple(symbols_in(text))
+        eager = Eager(segment, self._translator, symbols)
+        try:
+            step = self._compile(segment, graph, text, guarded)
+            step = checked(step, eager, name) if self._options.check else step
+        except Error as error:
+            self._give_up(segment, name, error)
+            step = eager
+
+        def program(symbols: tuple[int, ...], inputs: list[Any]) -> list[Any]:
+            return step(symbols, inputs)
+
+        arguments = (tuple(map(self._symbol, symbols)), list(map(self._value, segment.inputs)))
+        results = self._host.call_function(program, arguments)
+        for index, node in enumerate(segment.outputs):
+            self._values[node] = self._host.call_function(operator.getitem, (results, index))
+
+    def _compile(self, segment: Segment, graph: Graph | Error, text: str, guarded: list[Node]) -> Step:
+        if isinstance(graph, Error):
+            raise graph
+        options = self._options.for_compile()
+        program = graph.compile(**options)
+        ops = [str(node.target) for node in segment.nodes if not is_item(node)]
+        self._report.programs.append(Fused(ops, text, program, options))
+        errors = [f"{_place(node)}: index out of range in {node.target}" for node in guarded]
+        return Runner(program, errors)
+
+    def _give_up(self, segment: Segment, name: str, error: Error) -> None:
+        # With the user's own rules or names, the fault may be theirs to mend.
+        if isinstance(error, InvalidError) and (self._options.rules or self._options.disable):
+            raise error
+        if self._options.check:
+            raise error
+        warnings.warn(f"gradfuse leaves graph {name} to PyTorch: {error}", stacklevel=1)
+        self._report.fallbacks += [
+            Fallback(str(node.target), f"its program did not compile: {error}", "")
+            for node in segment.nodes
+            if not is_item(node) and not is_view(node)
+        ]

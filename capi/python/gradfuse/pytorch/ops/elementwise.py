@@ -1,0 +1,213 @@
+"""Elementwise ops, with PyTorch's type promotion made explicit."""
+
+import math
+from typing import Any
+
+import sympy
+import torch
+
+from ..text import (
+    DTYPES,
+    FLOATS,
+    UntranslatableError,
+    Value,
+    call,
+    cast,
+    convert,
+    working_type,
+)
+from .table import Result, Translation, translates
+
+_TRUNCATE = "select({0} < 0, ceil({0}), floor({0}))"
+_SIGMOID = "sigmoid({1})"
+
+# {0}, {1}, ... are the op's arguments in the type that it computes in.
+_FORMULAS = {
+    "abs": "abs({0})",
+    "neg": "-{0}",
+    "sign sgn": "select({0} > 0, full_like({0}, 1), select({0} < 0, full_like({0}, -1), 0))",
+    "mul.Tensor mul.Scalar": "{0} * {1}",
+    "div.Tensor div.Scalar": "{0} / {1}",
+    "minimum clamp_max clamp_max.Tensor": "min({0}, {1})",
+    "maximum clamp_min clamp_min.Tensor": "max({0}, {1})",
+    "reciprocal": "1 / {0}",
+    "sqrt": "sqrt({0})",
+    "rsqrt": "rsqrt({0})",
+    "exp": "exp({0})",
+    "exp2": "pow(2, {0})",
+    "log": "log({0})",
+    "log2": f"log({{0}}) / {math.log(2)}",
+    "log10": f"log({{0}}) / {math.log(10)}",
+    "sin": "sin({0})",
+    "cos": "cos({0})",
+    "tanh": "tanh({0})",
+    "erf": "erf({0})",
+    "relu": "relu({0})",
+    "sigmoid": "sigmoid({0})",
+    "silu": "silu({0})",
+    # These two keep their precision near 0.
+    "expm1": "select(abs({0}) < 1, 2 * tanh({0} / 2) / (1 - tanh({0} / 2)), exp({0}) - 1)",
+    "log1p": "select((1 + {0} == 1) | ({0} == inf), {0}, log(1 + {0}) * ({0} / (1 + {0} - 1)))",
+    "tanh_backward": "{0} * (1 - {1} * {1})",
+    "sigmoid_backward": "{0} * ((1 - {1}) * {1})",
+    "silu_backward": f"{{0}} * ({_SIGMOID} * (1 + {{1}} * (1 - {_SIGMOID})))",
+    "threshold_backward": "select({1} <= {2}, 0, {0})",
+}
+_ROUNDINGS = {"floor": "floor({0})", "ceil": "ceil({0})", "round": "round({0})", "trunc": _TRUNCATE}
+_COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_LOGIC = {"and": "{0} & {1}", "or": "{0} | {1}", "xor": "{0} ^ {1}", "not": "~{0}"}
+_POWERS = {0: "full_like({0}, 1)", 1: "{0}", 2: "{0} * {0}", 3: "{0} * {0} * {0}"}
+_FLOAT_POWERS = {0.5: "sqrt({0})", -0.5: "rsqrt({0})", -1: "1 / {0}", -2: "1 / ({0} * {0})"}
+
+
+def compute(out: Result, formula: str, *arguments: Any) -> str:
+    dtype = working_type(out.dtype)
+    return convert(formula.format(*(cast(item, dtype) for item in arguments)), dtype, out.dtype)
+
+
+def _arithmetic(formula: str) -> Translation:
+    return lambda out, *arguments: compute(out, formula, *arguments)
+
+
+def _rounding(formula: str) -> Translation:
+    return lambda out, x: compute(out, formula, x) if x.dtype in FLOATS else x.text
+
+
+def _logic(formula: str) -> Translation:
+    return lambda out, *arguments: formula.format(*(cast(item, out.dtype) for item in arguments))
+
+
+def _comparison(operator: str) -> Translation:
+    def translate(out: Result, *operands: Any) -> str:
+        dtype = DTYPES[torch.result_type(*map(_stand_in, operands))]
+        return f" {operator} ".join(cast(operand, dtype) for operand in operands)
+
+    return translate
+
+
+def _stand_in(operand: Any) -> Any:
+    """Something that promotes as `operand` does."""
+    if isinstance(operand, Value):
+        is_tensor = isinstance(operand.fake, torch.Tensor)
+        return operand.fake if is_tensor else operand.fake.node.pytype()
+    return 0 if isinstance(operand, sympy.Basic) else operand
+
+
+for _names, _formula in _FORMULAS.items():
+    translates(_names)(_arithmetic(_formula))
+for _name, _formula in _ROUNDINGS.items():
+    translates(_name)(_rounding(_formula))
+for _name, _operator in _COMPARISONS.items():
+    translates(f"{_name}.Tensor {_name}.Scalar")(_comparison(_operator))
+for _name, _formula in _LOGIC.items():
+    _bitwise = "bitwise_not" if _name == "not" else f"bitwise_{_name}.Tensor bitwise_{_name}.Scalar"
+    translates(f"logical_{_name} {_bitwise}")(_logic(_formula))
+
+
+@translates("_to_copy prims::convert_element_type clone lift_fresh_copy")
+def to_copy(out: Result, x: Value, *_: Any, **__: Any) -> str:
+    if x.dtype in FLOATS and out.dtype in ("s8", "u8"):  # PyTorch wraps where `cast` saturates
+        return call(out.dtype, cast(x, "s64"))
+    return cast(x, out.dtype)
+
+
+@translates("add.Tensor add.Scalar")
+def add(out: Result, a: Any, b: Any, alpha: Any = 1) -> str:
+    return compute(out, "{0} + {1}" if alpha == 1 else "{0} + {2} * {1}", a, b, alpha)
+
+
+@translates("sub.Tensor sub.Scalar")
+def subtract(out: Result, a: Any, b: Any, alpha: Any = 1) -> str:
+    return compute(out, "{0} - {1}" if alpha == 1 else "{0} - {2} * {1}", a, b, alpha)
+
+
+@translates("rsub.Tensor rsub.Scalar")
+def subtract_from(out: Result, a: Any, b: Any, alpha: Any = 1) -> str:
+    return subtract(out, b, a, alpha)
+
+
+def _integer_division(out: Result, formula: str, a: Any, b: Any) -> str:
+    if out.dtype in FLOATS:
+        raise UntranslatableError("gradfuse has no exact remainder of floats")
+    if isinstance(b, Value) or b == 0:
+        raise UntranslatableError("an integer division by 0 must raise")
+    return compute(out, formula, a, b)
+
+
+@translates("div.Tensor_mode div.Scalar_mode floor_divide")
+def divide(out: Result, a: Any, b: Any, *, rounding_mode: str | None = "floor") -> str:
+    if rounding_mode is None:
+        return compute(out, "{0} / {1}", a, b)
+    truncated = "select(({0} < 0) != ({1} < 0), -(abs({0}) // abs({1})), {0} // {1})"
+    return _integer_division(out, "{0} // {1}" if rounding_mode == "floor" else truncated, a, b)
+
+
+@translates("remainder.Scalar remainder.Tensor")
+def remainder(out: Result, a: Any, b: Any) -> str:
+    return _integer_division(out, "{0} % {1}", a, b)
+
+
+@translates("fmod.Scalar fmod.Tensor")
+def truncated_remainder(out: Result, a: Any, b: Any) -> str:
+    return _integer_division(out, "select({0} < 0, -(-{0} % abs({1})), {0} % abs({1}))", a, b)
+
+
+@translates("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar")
+def power(out: Result, base: Any, exponent: Any) -> str:
+    known = _POWERS | _FLOAT_POWERS if out.dtype in FLOATS else _POWERS
+    if isinstance(exponent, int | float) and exponent in known:
+        return compute(out, known[exponent], base)
+    if out.dtype not in FLOATS:
+        raise UntranslatableError("gradfuse has no general power of integers")
+    return compute(out, "pow({0}, {1})", base, exponent)
+
+
+@translates("clamp clamp.Tensor")
+def clamp(out: Result, x: Value, min: Any = None, max: Any = None) -> str:
+    formula = "{0}" if min is None else "max({0}, {1})"
+    formula = formula if max is None else f"min({formula}, {{2}})"
+    return compute(out, formula, x, min or 0, max or 0)
+
+
+@translates("where.self")
+def where(out: Result, condition: Value, a: Any, b: Any) -> str:
+    return call("select", cast(condition, "bool"), cast(a, out.dtype), cast(b, out.dtype))
+
+
+@translates("masked_fill.Scalar masked_fill.Tensor")
+def masked_fill(out: Result, x: Value, mask: Value, value: Any) -> str:
+    return where(out, mask, value, x)
+
+
+@translates("isnan")
+def is_nan(out: Result, x: Value) -> str:
+    return f"{x} != {x}"
+
+
+@translates("isinf")
+def is_infinite(out: Result, x: Value) -> str:
+    return f"abs({x}) == inf" if x.dtype in FLOATS else f"{x} != {x}"
+
+
+@translates("gelu")
+def gelu(out: Result, x: Value, *, approximate: str = "none") -> str:
+    return compute(out, "gelu({0})" if approximate == "none" else "gelu_tanh({0})", x)
+
+
+@translates("gelu_backward")
+def gelu_backward(out: Result, gradient: Value, x: Value, *, approximate: str = "none") -> str:
+    if approximate == "none":
+        density = f"exp(-0.5 * {{1}} * {{1}}) * {1 / math.sqrt(2 * math.pi)}"
+        slope = f"0.5 * (1 + erf({{1}} * {math.sqrt(0.5)})) + {{1}} * {density}"
+    else:
+        scale = math.sqrt(2 / math.pi)
+        tanh = f"tanh({scale} * ({{1}} + 0.044715 * {{1}} * {{1}} * {{1}}))"
+        inner = f"{scale} * (1 + {3 * 0.044715} * {{1}} * {{1}})"
+        slope = f"0.5 * (1 + {tanh}) + 0.5 * {{1}} * (1 - {tanh} * {tanh}) * ({inner})"
+    return compute(out, f"{{0}} * ({slope})", gradient, x)
+
+
+@translates("native_dropout_backward")
+def apply_mask(out: Result, x: Value, mask: Value, scale: float) -> str:
+    # A product, as in PyTorch, so that a NaN is not dropped.
+    return compute(out, f"{{0}} * select({cast(mask, 'bool')}, {{1}}, 0)", x, scale)

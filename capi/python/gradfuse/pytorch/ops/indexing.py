@@ -1,0 +1,164 @@
+"""Ops that read or write at positions that tensors give."""
+
+from typing import Any
+
+from ..text import Shape, UntranslatableError, Value, accumulator_type, call, cast, convert, spell
+from .table import Result, translates
+
+_NO_REDUCTION, _MEAN = 0, 1
+
+
+def _checked(out: Result, index: Value, extent: Any) -> str:
+    out.require_index(cast(index, "s64"), extent)
+    return cast(index, "s64")
+
+
+def _add_at(out: Result, updates: str, dtype: str, indices: list[str], base: Value | None) -> str:
+    wide = accumulator_type(out.dtype)
+    text = call("scatter_add", convert(updates, dtype, wide), indices, out.shape)
+    return convert(text if base is None else f"{cast(base, wide)} + {text}", wide, out.dtype)
+
+
+@translates("embedding")
+def embedding(out: Result, table: Value, index: Value, *_: Any) -> str:
+    return call("take", table, _checked(out, index, table.shape[0]), 0)
+
+
+@translates("embedding_dense_backward", cheap=False)
+def embedding_backward(
+    out: Result, gradient: Value, index: Value, count: Any, padding: Any, by_frequency: bool
+) -> str:
+    if by_frequency:
+        raise UntranslatableError("it scales gradients by frequency")
+    row = cast(index, "s64")
+    if padding != -1:  # what is added outside the table is dropped
+        row = call("select", f"{row} == {spell(padding)}", -1, row)
+    rows = call("broadcast", row, gradient.shape, range(index.rank))
+    columns = call("positions", gradient.shape, index.rank)
+    return _add_at(out, gradient.text, gradient.dtype, [rows, columns], None)
+
+
+@translates("index_select")
+def index_select(out: Result, x: Value, dim: int, index: Value) -> str:
+    if x.rank == 0:
+        raise UntranslatableError("it indexes a scalar")
+    return call("reshape", call("take", x, _checked(out, index, x.shape[dim]), dim), out.shape)
+
+
+def _along(out: Result, x: Value, dim: int, index: Value) -> list[str]:
+    """The indices of torch.gather and torch.scatter."""
+    if x.rank == 0 or index.rank != x.rank:
+        raise UntranslatableError("it indexes a scalar, or with one")
+    indices = [call("positions", index.shape, axis) for axis in range(x.rank)]
+    indices[dim] = _checked(out, index, x.shape[dim])
+    return indices
+
+
+@translates("gather")
+def gather(out: Result, x: Value, dim: int, index: Value, *, sparse_grad: bool = False) -> str:
+    return call("gather", x, _along(out, x, dim, index))
+
+
+@translates("scatter_add", cheap=False)
+def scatter_add(out: Result, x: Value, dim: int, index: Value, source: Value) -> str:
+    indices, updates = _along(out, x, dim, index), source.text
+    for axis, extent in enumerate(index.shape):
+        updates = call("slice", updates, axis, 0, extent)
+    return _add_at(out, updates, source.dtype, indices, x)
+
+
+@translates("scatter.value", cheap=False)
+def scatter_number(out: Result, x: Value, dim: int, index: Value, value: Any) -> str:
+    ones = call("broadcast", cast(1, "s32"), index.shape)
+    hits = call("scatter_add", ones, _along(out, x, dim, index), out.shape)
+    return call("select", f"{hits} > 0", cast(value, out.dtype), x)
+
+
+def _broadcast_shape(values: list[Value]) -> Shape:
+    rank = max(value.rank for value in values)
+    shapes = [[1] * (rank - value.rank) + value.shape for value in values]
+    return [next((e for e in extents if e != 1), 1) for extents in zip(*shapes, strict=True)]
+
+
+def _advanced(out: Result, x: Value, given: list[Value | None]) -> tuple[Shape, list[str]]:
+    """The shape that NumPy's advanced indexing picks, and an index of that shape for each axis."""
+    tensors = {axis: index for axis, index in enumerate(given) if index is not None}
+    if any(index.dtype in ("bool", "u8") for index in tensors.values()):
+        raise UntranslatableError("it indexes with a mask")
+    picked = _broadcast_shape(list(tensors.values()))
+    others = [axis for axis in range(x.rank) if axis not in tensors]
+    first = min(tensors) if max(tensors) - min(tensors) + 1 == len(tensors) else 0
+    shape = [x.shape[axis] for axis in others]
+    shape[first:first] = picked
+    indices = []
+    for axis, extent in enumerate(x.shape):
+        if axis in tensors:
+            index, end = cast(tensors[axis], "s64"), first + len(picked)
+            index = f"select({index} < 0, {index} + {spell(extent)}, {index})"
+            out.require_index(index, extent)
+            indices.append(call("broadcast", index, shape, range(end - tensors[axis].rank, end)))
+        else:
+            place = others.index(axis)
+            indices.append(call("positions", shape, place + (len(picked) if place >= first else 0)))
+    return shape, indices
+
+
+@translates("index.Tensor _unsafe_index.Tensor")
+def index(out: Result, x: Value, indices: list[Value | None]) -> str:
+    return call("gather", x, _advanced(out, x, indices)[1])
+
+
+@translates("index_put _unsafe_index_put", cheap=False)
+def index_put(
+    out: Result, x: Value, indices: list[Value | None], values: Value, accumulate: bool = False
+) -> str:
+    if not accumulate:
+        raise UntranslatableError("gradfuse scatters only by adding")
+    shape, places = _advanced(out, x, indices)
+    return _add_at(out, call("broadcast", values, shape), values.dtype, places, x)
+
+
+def _class_weights(target: Value, weight: Value | None, ignored: Any, dtype: str) -> str:
+    chosen = cast(1, dtype) if weight is None else call("take", cast(weight, dtype), target, 0)
+    return call("select", f"{cast(target, 's64')} == {spell(ignored)}", 0, chosen)
+
+
+def _is_target(x: Value, target: Value, ignored: Any) -> str:
+    # A comparison fuses with the softmax beside it, where a gather or a scatter would not.
+    column = call("unsqueeze", cast(target, "s64"), -1)
+    return f"({call('iota', x.shape[-1])} == {column}) & ({column} != {spell(ignored)})"
+
+
+@translates("nll_loss_forward", cheap=False)
+def likelihood_loss(
+    out: Result, x: Value, target: Value, weight: Value | None, reduction: int, ignored: Any
+) -> list[str]:
+    dtype, label = accumulator_type(out.dtype), cast(target, "s64")
+    out.require_index(f"select({label} == {spell(ignored)}, 0, {label})", x.shape[-1])
+    weights = _class_weights(target, weight, ignored, dtype)
+    picked = call("sum", call("select", _is_target(x, target, ignored), cast(x, dtype), 0), -1)
+    loss, total = f"-{picked} * {weights}", call("sum", weights)
+    if reduction == _NO_REDUCTION and x.rank > 1:
+        total = cast(0, dtype)
+    elif reduction == _MEAN:
+        loss = f"{call('sum', loss)} / {total}"
+    else:
+        loss = call("sum", loss)
+    return [convert(text, dtype, out.dtype) for text in (loss, total)]
+
+
+@translates("nll_loss_backward")
+def likelihood_loss_backward(
+    out: Result,
+    gradient: Value,
+    x: Value,
+    target: Value,
+    weight: Value | None,
+    reduction: int,
+    ignored: Any,
+    total: Value,
+) -> str:
+    dtype = accumulator_type(out.dtype)
+    scale = cast(gradient, dtype) + (f" / {cast(total, dtype)}" if reduction == _MEAN else "")
+    rows = call("unsqueeze", f"-({scale}) * {_class_weights(target, weight, ignored, dtype)}", -1)
+    return convert(call("select", _is_target(x, target, ignored), rows, 0), dtype, out.dtype)

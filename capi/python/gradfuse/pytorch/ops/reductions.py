@@ -1,0 +1,118 @@
+"""Reductions and matrix products."""
+
+import math
+from typing import Any
+
+from ..text import FLOATS, UntranslatableError, Value, accumulator_type, call, cast, convert
+from .table import Result, Translation, translates
+
+# A running sum is spelled as a masked sum, whose work grows with the square of its length.
+_LONGEST_INTEGER_SCAN = 8192
+_LONGEST_FLOAT_SCAN = 64
+
+
+def _axes(x: Value, dims: int | list[int] | None) -> list[int]:
+    dims = [dims] if isinstance(dims, int) else dims or list(range(x.rank))
+    return sorted(axis % x.rank for axis in dims) if x.rank else []
+
+
+def _count(x: Value, dims: int | list[int] | None) -> Any:
+    return math.prod(x.shape[axis] for axis in _axes(x, dims))
+
+
+def _reduce(op: str, text: str, x: Value, dims: int | list[int] | None) -> str:
+    return call("reduce", op, text, _axes(x, dims)) if x.rank else text
+
+
+def _finish(out: Result, text: str, dtype: str) -> str:
+    return call("reshape", convert(text, dtype, out.dtype), out.shape)
+
+
+def _reduction(op: str) -> Translation:
+    def translate(out: Result, x: Value, dim: Any = None, keepdim: bool = False, **_: Any) -> str:
+        dtype = accumulator_type(out.dtype)
+        operand = convert(cast(x, out.dtype), out.dtype, dtype)
+        return _finish(out, _reduce(op, operand, x, dim), dtype)
+
+    return translate
+
+
+translates("sum sum.dim_IntList", cheap=False)(_reduction("add"))
+translates("prod prod.dim_int", cheap=False)(_reduction("mul"))
+translates("amax max", cheap=False)(_reduction("max"))
+translates("amin min", cheap=False)(_reduction("min"))
+
+
+def _quantifier(name: str) -> Translation:
+    def translate(out: Result, x: Value, dim: Any = None, keepdim: bool = False) -> str:
+        axes = [] if dim == [] else _axes(x, dim)
+        return _finish(out, call(name, cast(x, "bool"), axes) if axes else cast(x, "bool"), "bool")
+
+    return translate
+
+
+translates("any any.dim any.dims", cheap=False)(_quantifier("any"))
+translates("all all.dim all.dims", cheap=False)(_quantifier("all"))
+
+
+def _mean(x: Value, dims: Any, dtype: str) -> str:
+    return f"{_reduce('add', cast(x, dtype), x, dims)} / {cast(_count(x, dims), dtype)}"
+
+
+@translates("mean mean.dim", cheap=False)
+def mean(out: Result, x: Value, dim: Any = None, keepdim: bool = False, **_: Any) -> str:
+    dtype = accumulator_type(out.dtype)
+    return _finish(out, _mean(x, dim, dtype), dtype)
+
+
+@translates("var_mean.correction", cheap=False)
+def variance_and_mean(
+    out: Result, x: Value, dim: Any = None, *, correction: Any = None, keepdim: bool = False
+) -> list[str]:
+    dtype, axes = accumulator_type(out.dtype), _axes(x, dim)
+    kept = [1 if axis in axes else extent for axis, extent in enumerate(x.shape)]
+    centred = f"{cast(x, dtype)} - {call('reshape', _mean(x, dim, dtype), kept)}"
+    correction = 1 if correction is None else correction
+    freedom = f"max({cast(_count(x, dim), dtype)} - {cast(correction, dtype)}, 0)"
+    squares = _reduce("add", call("square", centred), x, dim)
+    return [_finish(out, text, dtype) for text in (f"{squares} / {freedom}", _mean(x, dim, dtype))]
+
+
+@translates("var.correction", cheap=False)
+def variance(out: Result, *arguments: Any, **options: Any) -> str:
+    return variance_and_mean(out, *arguments, **options)[0]
+
+
+@translates("cumsum", cheap=False)
+def running_sum(out: Result, x: Value, dim: int, **_: Any) -> str:
+    if x.rank == 0:
+        return cast(x, out.dtype)
+    axis, dtype = dim % x.rank, accumulator_type(out.dtype)
+    length = x.fake.shape[axis]
+    length = length if isinstance(length, int) else length.node.hint
+    if length > (_LONGEST_FLOAT_SCAN if out.dtype in FLOATS else _LONGEST_INTEGER_SCAN):
+        raise UntranslatableError("PyTorch is faster at a long running sum")
+    square = [*x.shape[: axis + 1], *x.shape[axis:]]
+    earlier = f"{call('positions', square, axis + 1)} <= {call('positions', square, axis)}"
+    terms = call("select", earlier, call("unsqueeze", cast(x, dtype), axis), 0)
+    return convert(call("reduce", "add", terms, [axis + 1]), dtype, out.dtype)
+
+
+def _product(a: Value, b: Value) -> str:
+    if a.dtype not in FLOATS:
+        raise UntranslatableError("it multiplies matrices of integers")
+    return call("contract", '"mk,kn->mn"' if a.rank == 2 else '"bmk,bkn->bmn"', a, b)
+
+
+@translates("mm bmm", cheap=False)
+def matmul(out: Result, a: Value, b: Value) -> str:
+    return convert(_product(a, b), accumulator_type(a.dtype), out.dtype)
+
+
+@translates("addmm baddbmm", cheap=False)
+def matmul_add(out: Result, bias: Value, a: Value, b: Value, *, beta: Any = 1, alpha: Any = 1) -> str:
+    dtype = accumulator_type(a.dtype)
+    text = _product(a, b) + ("" if alpha == 1 else f" * {cast(alpha, dtype)}")
+    if beta != 0:  # or else even a NaN in the bias is ignored
+        text += f" + {cast(bias, dtype)}" + ("" if beta == 1 else f" * {cast(beta, dtype)}")
+    return convert(text, dtype, out.dtype)

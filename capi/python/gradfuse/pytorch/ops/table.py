@@ -1,0 +1,62 @@
+"""The table of translations from ATen ops to graph text.
+
+A translation takes the Result and then the op's arguments, with tensors as Values and symbolic
+sizes as dims. It returns an expression, or a list of them for an op with several results.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import torch
+
+from ..text import Dim, Shape, Value, call, spell
+
+Translation = Callable[..., str | list[str]]
+_Function = TypeVar("_Function", bound=Translation)
+
+TRANSLATIONS: dict[Any, Translation] = {}
+# The ops that cost little enough to be done again in the backward pass.
+CHEAP: set[Any] = set()
+
+
+@dataclass
+class Result:
+    """What an op must give, and the indices that must be in range for it to be right."""
+
+    values: list[Value]
+    checks: list[str] = field(default_factory=list)
+
+    @property
+    def dtype(self) -> str:
+        return self.values[0].dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.values[0].shape
+
+    def require_index(self, index: str, extent: Dim) -> None:
+        """PyTorch raises for an index outside its axis, where `gather` would give 0."""
+        self.checks.append(call("any", f"({index} < 0) | ({index} >= {spell(extent)})"))
+
+
+def _overload(name: str) -> Any:
+    namespace, _, name = name.rpartition("::")
+    base, _, overload = name.partition(".")
+    packet = getattr(getattr(torch.ops, namespace or "aten"), base)
+    return getattr(packet, overload or "default")
+
+
+def translates(names: str, *, cheap: bool = True) -> Callable[[_Function], _Function]:
+    """Registers a translation of the overloads in `names`, such as "add.Tensor prims::iota"."""
+
+    def register(function: _Function) -> _Function:
+        for overload in map(_overload, names.split()):
+            TRANSLATIONS[overload] = function
+            if cheap:
+                CHEAP.add(overload)
+        return function
+
+    return register

@@ -1,0 +1,215 @@
+"""Chooses what the forward pass saves and what the backward pass computes again.
+
+It is the cut of the joint graph with the fewest bytes. Elementwise work is free to repeat, and so
+are the products that give attention's scores, whose operands the backward pass needs in any case.
+So no cut ever passes through a score, a probability or a mask.
+"""
+
+from typing import Any
+
+import networkx as nx
+import torch
+from torch._functorch import partitioners
+from torch.fx import GraphModule, Node
+from torch.utils.checkpoint import CheckpointPolicy
+
+from .nodes import SYMBOLIC, aten, base, element_count, is_item, is_random, is_view, mutates, traced
+from .ops import CHEAP, TRANSLATIONS
+
+_BATCHED_PRODUCTS = (aten.bmm.default, aten.baddbmm.default)
+_PRODUCTS = (*_BATCHED_PRODUCTS, aten.mm.default, aten.addmm.default)
+_UNREAD_OPERANDS = {aten.nll_loss_backward: 1} | dict.fromkeys(
+    (aten.zeros_like, aten.ones_like, aten.full_like, aten.new_zeros, aten.new_ones, aten.new_full), 0
+)
+# A value is not recomputed from more saved tensors of its own size than this. Otherwise a residual
+# stream would be rebuilt from the first layer on.
+_MOST_SOURCES = 2
+_LAST_RESORT = 1000  # multiplies the cost of what should not be saved
+
+
+def partition(joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **options: Any) -> Any:
+    joint.graph.eliminate_dead_code()
+    if not all(map(_is_plain, joint.graph.nodes)):
+        return partitioners.min_cut_rematerialization_partition(
+            joint, inputs, num_fwd_outputs=num_fwd_outputs, **options
+        )
+    _forget_unread_operands(joint)
+    _merge_repeats(joint)
+    if partitioners.has_recomputable_ops(joint):
+        partitioners.cleanup_recompute_tags(joint, is_default_partition=False)
+    saved = _cheapest_cut(joint, options.get("static_lifetime_input_indices") or [])
+    forward, backward = partitioners._extract_fwd_bwd_modules(
+        joint,
+        [node for node in saved if not isinstance(traced(node), SYMBOLIC)],
+        [node for node in saved if isinstance(traced(node), SYMBOLIC)],
+        num_fwd_outputs=num_fwd_outputs,
+    )
+    # Recomputing as late as possible is what makes checkpointing save memory.
+    return forward, partitioners.reordering_to_mimic_autograd_engine(backward)
+
+
+def _is_plain(node: Node) -> bool:
+    """Whether `node` has no effect or state, which only PyTorch's partitioner can place."""
+    if node.op == "output":
+        return True
+    if mutates(node) or isinstance(node.target, torch._ops.HigherOrderOperator):
+        return False
+    if getattr(node.target, "namespace", None) == "_c10d_functional":
+        return False
+    return node.op == "call_function" or isinstance(traced(node), (torch.Tensor, *SYMBOLIC))
+
+
+def _forget_unread_operands(joint: GraphModule) -> None:
+    """Keeps a tensor from being saved for its shape alone."""
+    graph = joint.graph
+
+    def add(target: Any, arguments: Any, value: Any, **options: Any) -> Node:
+        node = graph.call_function(target, arguments, options)
+        node.meta["val"] = value
+        return node
+
+    def numbers(query: Any, operand: Node, values: Any) -> list[Any]:
+        return [
+            value if isinstance(value, int) else add(query, (operand, axis), value)
+            for axis, value in enumerate(values)
+        ]
+
+    for node in list(graph.nodes):
+        position = _UNREAD_OPERANDS.get(getattr(node.target, "overloadpacket", None))
+        if position is None or not _is_backward(node):
+            continue
+        operand = node.args[position]
+        like = traced(operand)
+        with graph.inserting_before(node):
+            shape = numbers(aten.sym_size.int, operand, like.shape)
+            strides = numbers(aten.sym_stride.int, operand, like.stride())
+            options = {"dtype": like.dtype, "device": like.device}
+            node.update_arg(position, add(aten.empty_strided.default, (shape, strides), like, **options))
+
+
+def _merge_repeats(joint: GraphModule) -> None:
+    """Lets the backward pass use forward values that it spells again."""
+    returned = {base(node) for node in joint.graph.output_node().all_input_nodes}
+    seen: dict[str, Node] = {}
+    for node in list(joint.graph.nodes):
+        if node.target not in TRANSLATIONS or base(node) in returned:
+            continue
+        first = seen.setdefault(f"{node.target}{node.args}{node.kwargs}", node)
+        same_region = first.meta.get("ac_graph_id") == node.meta.get("ac_graph_id")
+        if first is not node and (same_region or _is_backward(node)):
+            node.replace_all_uses_with(first)
+            joint.graph.erase_node(node)
+
+
+def _is_backward(node: Node) -> bool:
+    return bool(node.meta.get("partitioner_tag") in ("is_backward", "must_be_in_backward"))
+
+
+def _is_cheap(node: Node) -> bool:
+    return node.target in CHEAP or node.op == "get_attr" or is_view(node)
+
+
+def _feeding(forward: list[Node], goals: set[Node]) -> set[Node]:
+    """The values that reach one of `goals` by cheap ops that keep their size."""
+    found: set[Node] = set()
+    for node in reversed(forward):
+        passing = (user for user in node.users if user in found and _is_cheap(user))
+        if not goals.isdisjoint(node.users) or any(
+            element_count(user) * 2 > element_count(node) for user in passing
+        ):
+            found.add(node)
+    return found
+
+
+def _score_products(forward: list[Node], parameters: set[Node]) -> set[Node]:
+    """The products of two activations whose result goes on to another such product."""
+    weights = set(parameters)
+    for node in forward:
+        operands = [operand for operand in node.all_input_nodes if element_count(operand)]
+        if _is_cheap(node) and operands and weights.issuperset(operands):
+            weights.add(node)
+    products = {n for n in forward if n.target in _PRODUCTS and weights.isdisjoint(n.args[-2:])}
+    batched = {node for node in products if node.target in _BATCHED_PRODUCTS}
+    # Weights may come as plain inputs, so with no batch only a softmax tells attention from an MLP.
+    maxima = {node for node in forward if node.target is aten.amax.default}
+    candidates = batched & _feeding(forward, batched)
+    candidates |= products & _feeding(forward, products) & _feeding(forward, maxima)
+
+    scores: set[Node] = set()
+    derived: set[Node] = set()
+    for node in forward:
+        operands = [operand for operand in node.all_input_nodes if operand in derived]
+        if node in candidates and derived.isdisjoint(node.args[-2:]):
+            scores.add(node)
+            derived.add(node)
+        elif _is_cheap(node) and element_count(node) in map(element_count, operands):
+            derived.add(node)
+    return scores
+
+
+def _repeatable(forward: list[Node], parameters: set[Node]) -> set[Node]:
+    scores = _score_products(forward, parameters)
+    repeatable: set[Node] = set()
+    sources: dict[Node, set[Node]] = {}
+    for node in forward:
+        size = element_count(node)
+        inherited = {
+            source
+            for operand in node.all_input_nodes
+            for source in sources[operand]
+            if element_count(source) >= size
+        }
+        if node in scores:
+            inherited = set()
+        chosen = node in scores or (_is_cheap(node) and len(inherited) <= _MOST_SOURCES)
+        if partitioners.must_recompute(node):
+            chosen = node.op == "call_function" and not is_random(node)
+        if chosen or is_view(node) or (is_item(node) and node.args[0] in repeatable):
+            repeatable.add(node)
+        is_source = node not in repeatable and node.op != "placeholder"
+        sources[node] = {node} if is_source else inherited
+    kept = (node for node in forward if node.meta.get("recompute") == CheckpointPolicy.MUST_SAVE)
+    return repeatable - {base(node) for node in kept if element_count(node)}
+
+
+def _saving_cost(node: Node, mutated: list[Any]) -> int | None:
+    """None where `node` cannot be saved. A view's base is saved in its place."""
+    value = traced(node)
+    if isinstance(value, SYMBOLIC):
+        return 1
+    if not isinstance(value, torch.Tensor) or is_view(node):
+        return None
+    size = 2 + element_count(node) * int(value.element_size())
+    if node.op == "placeholder":
+        return size * _LAST_RESORT if node.meta.get("desc") in mutated else 0
+    return size * _LAST_RESORT if partitioners.must_recompute(node) else size
+
+
+def _cheapest_cut(joint: GraphModule, parameter_indices: list[int]) -> list[Node]:
+    output = joint.graph.output_node()
+    backward: set[Node] = set()
+    for node in joint.graph.nodes:
+        follows = not backward.isdisjoint(node.all_input_nodes)
+        if partitioners._is_tangent(node) or follows or _is_backward(node):
+            backward.add(node)
+    forward = [node for node in joint.graph.nodes if node not in backward and node is not output]
+    placeholders = joint.graph.find_nodes(op="placeholder")
+    repeatable = _repeatable(forward, {placeholders[index] for index in parameter_indices})
+    descriptions = output.meta.get("desc", [])
+    mutated = [item.mutated_input for item in descriptions if hasattr(item, "mutated_input")]
+
+    # Each value is an edge from 2i to 2i + 1. An edge with no capacity cannot be cut.
+    source, sink = -1, -2
+    number = {node: 2 * index for index, node in enumerate(forward)}
+    network = nx.DiGraph()
+    network.add_nodes_from((source, sink))
+    for node, start in number.items():
+        cost = _saving_cost(node, mutated)
+        network.add_edge(start, start + 1, **({} if cost is None else {"capacity": cost}))
+        if node not in repeatable:
+            network.add_edge(source, start)
+        for user in node.users:
+            if user is not output:
+                network.add_edge(start + 1, number.get(user, sink))
+    _, (before, after) = nx.minimum_cut(network, source, sink)
+    return [node for node, start in number.items() if start in before and start + 1 in after]

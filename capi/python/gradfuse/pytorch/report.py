@@ -1,0 +1,73 @@
+"""What gradfuse.explain tells."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..program import Program
+
+
+@dataclass
+class Fallback:
+    """An op that runs in PyTorch."""
+
+    op: str
+    reason: str
+    place: str
+
+
+@dataclass
+class Fused:
+    """ATen ops that became one program."""
+
+    ops: list[str]
+    text: str
+    program: Program
+    options: dict[str, Any]
+
+    def plan(self) -> str:
+        """What each kernel computes and stores."""
+        return self.program.graph.dump("plan", **self.options)
+
+    def __str__(self) -> str:
+        info = self.program.info()
+        fired = ", ".join(f"{name} x{count}" for name, count in sorted(info.rewrites.items()))
+        summary = f"{len(self.ops)} ops fused into {info.kernels} kernels"
+        return f"{summary}\n    rewrites: {fired}" if fired else summary
+
+
+@dataclass
+class GraphReport:
+    """One graph from PyTorch. `kind` is forward, backward or inference."""
+
+    kind: str
+    programs: list[Fused] = field(default_factory=list)
+    fallbacks: list[Fallback] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        lines = [f"{self.kind} graph", *(f"  {program}" for program in self.programs)]
+        alike = Counter((item.op, item.reason, item.place) for item in self.fallbacks)
+        for (op, reason, place), count in alike.items():
+            times = f" x{count}" if count > 1 else ""
+            lines.append(f"  {op}{times} runs in PyTorch: {reason}{place and f' ({place})'}")
+        return "\n".join(lines)
+
+
+@dataclass
+class Explanation:
+    graphs: list[GraphReport] = field(default_factory=list)
+
+    @property
+    def programs(self) -> list[Fused]:
+        return [program for graph in self.graphs for program in graph.programs]
+
+    @property
+    def fallbacks(self) -> list[Fallback]:
+        return [fallback for graph in self.graphs for fallback in graph.fallbacks]
+
+    def __str__(self) -> str:
+        total = f"graphs: {len(self.graphs)}, programs: {len(self.programs)}, "
+        total += f"ops that fell back: {len(self.fallbacks)}"
+        return "\n".join([*map(str, self.graphs), total])

@@ -1,0 +1,81 @@
+"""Runs a compiled program on PyTorch's tensors."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import struct
+from array import array
+from typing import Any
+
+import torch
+
+from .. import _structs
+from .._library import jit
+from ..program import Program
+from ..tensor import DTYPES
+from .memory import allocate, workspace
+from .text import TORCH_DTYPES
+
+_TENSOR = struct.Struct("PiiPP")  # a jit_tensor
+_CODES = {dtype: DTYPES.index(name) for name, dtype in TORCH_DTYPES.items()}
+
+
+def _describe(tensors: list[Any]) -> tuple[bytes, array[int]]:
+    """An array of jit_tensor, and the shapes and strides that it points to."""
+    numbers = array("q")
+    for tensor in tensors:
+        numbers.extend(tensor.shape)
+        numbers.extend(tensor.stride())
+    shape = numbers.buffer_info()[0]
+    table = []
+    for tensor in tensors:
+        rank = tensor.ndim
+        strides = shape + rank * numbers.itemsize
+        table.append(_TENSOR.pack(tensor.data_ptr(), _CODES[tensor.dtype], rank, shape, strides))
+        shape = strides + rank * numbers.itemsize
+    return b"".join(table), numbers
+
+
+class Runner:
+    """Takes the values of the program's symbols and then its inputs, and returns its outputs.
+
+    The last outputs are not returned: each tells whether to raise one of `index_errors`.
+    """
+
+    def __init__(self, program: Program, index_errors: list[str]) -> None:
+        self.program = program
+        self._index_errors = index_errors
+        self._input_types = [TORCH_DTYPES[port.dtype] for port in program.inputs]
+        self._prepare = functools.lru_cache(maxsize=64)(self._bind)
+
+    def _bind(self, symbols: tuple[int, ...], threads: int) -> tuple[list[Any], int]:
+        dims = dict(zip(self.program.symbols, symbols, strict=True))
+        ports = self.program.ports(dims)[1]
+        outputs = [(port.shape, port.strides, TORCH_DTYPES[port.dtype]) for port in ports]
+        return outputs, self.program.workspace_bytes(dims, threads)
+
+    def __call__(self, symbols: tuple[int, ...], arguments: list[Any]) -> list[Any]:
+        threads = torch.get_num_threads()
+        layouts, scratch_bytes = self._prepare(tuple(symbols), threads)
+        inputs = [
+            item if isinstance(item, torch.Tensor) else torch.tensor(item, dtype=dtype, device="cpu")
+            for item, dtype in zip(arguments, self._input_types, strict=True)
+        ]
+        outputs = [allocate(*layout) for layout in layouts]
+        scratch = workspace(scratch_bytes)
+        options = _structs.RunOptions(
+            threads=threads,
+            symbols=(ctypes.c_int64 * len(symbols))(*symbols),
+            workspace=scratch.data_ptr(),
+            workspace_bytes=scratch_bytes,
+        )
+        given, taken = _describe(inputs), _describe(outputs)
+        jit.program_run(
+            self.program.handle, given[0], len(inputs), taken[0], len(outputs), ctypes.byref(options)
+        )
+        count = len(outputs) - len(self._index_errors)
+        for failed, message in zip(outputs[count:], self._index_errors, strict=True):
+            if failed:
+                raise IndexError(message)
+        return outputs[:count]

@@ -1,0 +1,150 @@
+"""Splits a graph into as few runs of translated ops as the ops left to PyTorch allow.
+
+Views belong to no run. Only tensors that own their memory pass between runs, and each user makes
+the views that it needs, so none is ever copied.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from torch.fx import Node
+
+from .nodes import is_item, is_random, is_view, mutates, traced
+from .text import Value, spell, symbols_in
+from .translate import Translator
+
+
+@dataclass
+class Segment:
+    """Ops that become one program."""
+
+    inputs: list[Node]
+    nodes: list[Node]  # with the views that they use
+    outputs: list[Node]
+
+
+def owner(node: Node, translator: Translator) -> Node:
+    """The node whose memory `node` is a translated view of, or else `node`."""
+    while node in translator.statements and is_view(node):
+        node = node.args[0]
+    return node
+
+
+def _needs(node: Node, translator: Translator) -> list[Node]:
+    statements = translator.statements.get(node)
+    operands = statements.operands if statements else node.all_input_nodes
+    return [owner(operand, translator) for operand in operands if translator.dim_of(operand) is None]
+
+
+def _stages(work: list[Node], translator: Translator) -> dict[Node, int]:
+    """PyTorch's ops get even stages and ours odd ones, each as early as it can be."""
+    stage: dict[Node, int] = {}
+    floor = highest = last_random = 0
+    for node in work:
+        earliest = max([floor, *(stage.get(need, 0) for need in _needs(node, translator))])
+        if is_random(node):
+            earliest = max(earliest, last_random)
+        if mutates(node):
+            earliest = highest
+        stage[node] = earliest + (earliest % 2 != (node in translator.statements))
+        highest = max(highest, stage[node])
+        last_random = stage[node] if is_random(node) else last_random
+        floor = stage[node] if mutates(node) else floor
+    return stage
+
+
+def _sink(stage: dict[Node, int], translator: Translator) -> None:
+    """Moves our ops on to their first user's stage, so that their results need not be stored."""
+    latest: dict[Node, int] = {}
+    ceiling = max(stage.values(), default=0) + 1
+    for node in reversed(stage):
+        if mutates(node):
+            ceiling = stage[node]
+        elif node in translator.statements and node in latest and not is_item(node):
+            limit = min(latest[node], ceiling)
+            stage[node] = limit - (limit % 2 == 0)
+        for need in _needs(node, translator):
+            # The results of one op stay together, at the stage of the first that is needed.
+            wanted = latest.get(node, stage[node]) if is_item(node) else stage[node]
+            latest[need] = min(latest.get(need, wanted), wanted)
+    for node in filter(is_item, stage):
+        stage[node] = stage.get(node.args[0], stage[node])
+
+
+def _with_views(nodes: Iterable[Node], translator: Translator) -> Iterator[Node]:
+    for node in nodes:
+        for operand in translator.statements[node].operands:
+            views = []
+            while operand is not owner(operand, translator):
+                views.append(operand)
+                operand = operand.args[0]
+            yield from reversed(views)
+        yield node
+
+
+def split(translator: Translator) -> list[Segment | Node]:
+    """The steps of a run, in order: segments, and single ops for PyTorch."""
+    graph = translator.module.graph
+    work = [
+        node
+        for node in graph.nodes
+        if node.op == "call_function"
+        and owner(node, translator) is node
+        and translator.dim_of(node) is None
+    ]
+    stage = _stages(work, translator)
+    _sink(stage, translator)
+    members: dict[int, list[Node]] = defaultdict(list)
+    exported = set(_needs(graph.output_node(), translator))
+    for node in work:
+        members[stage[node]].append(node)
+        exported.update(n for n in _needs(node, translator) if stage.get(n) != stage[node])
+
+    steps: list[Segment | Node] = []
+    for number, nodes in sorted(members.items()):
+        if number % 2 == 0:
+            steps += nodes
+            continue
+        needs = (need for node in nodes for need in _needs(node, translator))
+        inputs = dict.fromkeys(need for need in needs if stage.get(need) != number)
+        body = dict.fromkeys(_with_views(nodes, translator))
+        steps.append(Segment(list(inputs), list(body), [n for n in nodes if n in exported]))
+    return steps
+
+
+def _layout(value: Value, *, written: bool) -> str:
+    """The strides to declare, unless they are the default ones."""
+    dense, is_dense = 1, True
+    for extent, stride in reversed(list(zip(value.shape, value.strides, strict=True))):
+        if written and stride == 0 and extent != 1:
+            return ""
+        is_dense &= extent == 1 or stride == dense
+        dense *= extent
+    return "" if is_dense else f" strides {spell(value.strides)}"
+
+
+def segment_text(segment: Segment, translator: Translator) -> tuple[str, list[Node | None], list[Node]]:
+    """The graph text, the node that each line came from, and the node that each check guards."""
+    lines: list[tuple[str, Node | None]] = []
+    for node in segment.inputs:
+        value = Value.like(traced(node), node.name)
+        layout = _layout(value, written=False) if value.rank else ""
+        lines.append((f"input {value}: {value.type}{layout}", None))
+    checks: dict[str, Node] = {}
+    for node in segment.nodes:
+        lines += [(line, node) for line in translator.statements[node].lines]
+        # The forward pass has seen every index that the backward pass uses.
+        if not node.meta.get("autograd_backward"):
+            checks |= dict.fromkeys(translator.statements[node].checks, node)
+    for node in segment.outputs:
+        value = Value.like(traced(node), node.name)
+        lines.append((f"output {value}{_layout(value, written=True) if value.rank else ''}", node))
+    for index, (check, node) in enumerate(checks.items()):
+        lines.append((f"output bad_index_{index} = {check}", node))
+    symbols = symbols_in("\n".join(line for line, _ in lines))
+    head = ["gradfuse 1", f"symbol {', '.join(symbols)}" if symbols else ""]
+    text = "\n".join([*head, *(line for line, _ in lines), ""])
+    return text, [None, None, *(node for _, node in lines)], list(checks.values())

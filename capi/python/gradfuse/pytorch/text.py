@@ -1,0 +1,155 @@
+"""Spells PyTorch's types, sizes and numbers as graph text."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import sympy
+import torch
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+
+Dim = Any  # an int or a SymPy expression
+Shape = list[Dim]
+
+DTYPES = {
+    torch.float64: "f64",
+    torch.float32: "f32",
+    torch.bfloat16: "bf16",
+    torch.float16: "f16",
+    torch.int64: "s64",
+    torch.int32: "s32",
+    torch.int8: "s8",
+    torch.uint8: "u8",
+    torch.bool: "bool",
+}
+TORCH_DTYPES = {name: dtype for dtype, name in DTYPES.items()}
+FLOATS = ("f64", "f32", "bf16", "f16")
+
+_SYMBOL = re.compile(r"\bdim_\w+")
+_INFIX = {"Add": " + ", "Mul": "*", "FloorDiv": " // ", "CleanDiv": " // "}
+_INFIX |= {"Mod": " % ", "PythonMod": " % "}
+
+
+class UntranslatableError(Exception):
+    """Why an op must run in PyTorch."""
+
+
+@dataclass
+class Value:
+    """A tensor in graph text, and the fake tensor or number that PyTorch traced for it."""
+
+    text: str
+    dtype: str
+    shape: Shape
+    fake: Any
+
+    @staticmethod
+    def like(fake: Any, text: str) -> Value:
+        if not isinstance(fake, torch.Tensor):
+            kind = {torch.SymFloat: "f64", torch.SymInt: "s64", torch.SymBool: "bool"}
+            if type(fake) not in kind:
+                raise UntranslatableError(f"it uses a {type(fake).__name__}")
+            return Value(text, kind[type(fake)], [], fake)
+        if fake.device.type != "cpu" or fake.layout != torch.strided:
+            raise UntranslatableError("it uses a tensor that is sparse or not on the CPU")
+        if fake.dtype not in DTYPES or fake.is_neg():
+            raise UntranslatableError(f"gradfuse has no type for {fake.dtype}")
+        return Value(text, DTYPES[fake.dtype], [to_dim(size) for size in fake.shape], fake)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def strides(self) -> Shape:
+        return [to_dim(stride) for stride in self.fake.stride()]
+
+    @property
+    def type(self) -> str:
+        return self.dtype + spell(self.shape)
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def to_dim(size: Any) -> Dim:
+    if not isinstance(size, torch.SymInt):
+        return size
+    if free_unbacked_symbols(size):
+        raise UntranslatableError("a size depends on the data")
+    expression = size.node.expr
+    return int(expression) if expression.is_number else expression
+
+
+def symbol_name(symbol: Any) -> str:
+    # PyTorch's own names, such as s32, may be dtypes in graph text.
+    return f"dim_{symbol}"
+
+
+def symbols_in(text: str) -> list[str]:
+    return list(dict.fromkeys(_SYMBOL.findall(text)))
+
+
+def _spell_dim(dim: Any) -> str:
+    kind = type(dim).__name__
+    if dim.is_Integer:
+        return str(dim)
+    if dim.is_Symbol:
+        return symbol_name(dim)
+    parts = [_spell_dim(part) for part in dim.args]
+    if kind in _INFIX:
+        return f"({_INFIX[kind].join(parts)})"
+    if kind in ("Pow", "PowByNatural") and dim.args[1].is_Integer and dim.args[1] > 0:
+        return f"({'*'.join([parts[0]] * int(dim.args[1]))})"
+    if kind in ("Min", "Max"):
+        opened = "".join(f"{kind.lower()}({part}, " for part in parts[:-1])
+        return opened + parts[-1] + ")" * (len(parts) - 1)
+    raise UntranslatableError(f"graph text cannot spell the size {dim}")
+
+
+def spell(item: Any) -> str:
+    """A value, a number, a dim, or a list of them. Text stands for itself."""
+    if isinstance(item, list | tuple | range):
+        return f"[{', '.join(map(spell, item))}]"
+    if isinstance(item, bool):
+        return str(item).lower()
+    if isinstance(item, sympy.Basic):
+        return _spell_dim(item)
+    if isinstance(item, Value | str | int | float):
+        return str(item)
+    raise UntranslatableError(f"graph text cannot spell {item!r}")
+
+
+def call(function: str, *arguments: Any) -> str:
+    return f"{function}({', '.join(map(spell, arguments))})"
+
+
+def cast(item: Any, dtype: str) -> str:
+    """A tensor or a number, as a tensor of `dtype`."""
+    if isinstance(item, Value):
+        return item.text if item.dtype == dtype else call(dtype, item)
+    if isinstance(item, sympy.Basic):
+        return convert(call("dim", item), "s64", dtype)
+    if not isinstance(item, int | float):
+        raise UntranslatableError(f"graph text cannot spell {item!r}")
+    if dtype == "bool":
+        return call(dtype, bool(item))
+    if dtype in FLOATS or not math.isfinite(item):
+        return call(dtype, float(item))
+    return convert(call("s64", int(item)), "s64", dtype)
+
+
+def convert(text: str, source: str, dtype: str) -> str:
+    return text if source == dtype else call(dtype, text)
+
+
+def working_type(dtype: str) -> str:
+    """What PyTorch computes a result of `dtype` in."""
+    return {"bf16": "f32", "f16": "f32", "bool": "s32"}.get(dtype, dtype)
+
+
+def accumulator_type(dtype: str) -> str:
+    return {"s8": "s32", "u8": "s32"}.get(dtype, working_type(dtype))

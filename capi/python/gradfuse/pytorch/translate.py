@@ -1,0 +1,114 @@
+"""Translates each node of an ATen graph to statements of graph text, or finds why it cannot."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import sympy
+import torch
+from torch.fx import Node
+from torch.fx.node import map_arg
+
+from .nodes import is_item, is_random, traced
+from .ops import TRANSLATIONS, Result
+from .text import UntranslatableError, Value, call, symbol_name, symbols_in, to_dim
+
+
+@dataclass
+class Statements:
+    """What a node becomes. `checks` are bool scalars, true where an index is out of range."""
+
+    lines: list[str]
+    operands: list[Node]
+    checks: list[str] = field(default_factory=list)
+
+
+class Translator:
+    def __init__(self, module: Any) -> None:
+        self.module = module
+        self.statements: dict[Node, Statements] = {}
+        self.reasons: dict[Node, str] = {}
+        # Where a run finds each symbol: an input, and for a tensor the method and axis to ask.
+        self.symbols: dict[str, tuple[Any, Node, str | None, int]] = {}
+        for node in module.graph.nodes:
+            if node.op == "placeholder":
+                self._find_symbols(node)
+            elif node.op == "call_function" and self.dim_of(node) is None:
+                self._add(node)
+
+    def _find_symbols(self, node: Node) -> None:
+        value = traced(node)
+        found: list[tuple[Any, str | None, int]] = [(value, None, 0)]
+        if isinstance(value, torch.Tensor) and value.layout == torch.strided:
+            found = [(size, "size", axis) for axis, size in enumerate(value.shape)]
+            found += [(stride, "stride", axis) for axis, stride in enumerate(value.stride())]
+        for number, method, axis in found:
+            if isinstance(number, torch.SymInt) and isinstance(number.node.expr, sympy.Symbol):
+                symbol = number.node.expr
+                self.symbols.setdefault(symbol_name(symbol), (symbol, node, method, axis))
+
+    def dim_of(self, node: Node) -> Any:
+        """The integer that `node` gives, if the graph's symbols fix it."""
+        value = traced(node)
+        if not isinstance(value, torch.SymInt | int) or isinstance(value, bool):
+            return None
+        try:
+            dim = to_dim(value)
+        except UntranslatableError:
+            return None
+        symbols = getattr(dim, "free_symbols", ())
+        return dim if all(symbol_name(symbol) in self.symbols for symbol in symbols) else None
+
+    def refuse(self, node: Node, reason: str) -> None:
+        """Leaves `node` to PyTorch, with its results."""
+        node = node.args[0] if is_item(node) else node
+        self.reasons[node] = reason
+        for part in (node, *filter(is_item, node.users)):
+            self.statements.pop(part, None)
+
+    def _add(self, node: Node) -> None:
+        if is_item(node):
+            whole, index = node.args
+            if whole in self.statements:
+                self.statements[node] = Statements([f"{node.name} = {whole.name}__{index}"], [whole])
+            return
+        try:
+            self.statements[node] = self._translate(node)
+        except UntranslatableError as error:
+            self.reasons[node] = str(error)
+        except (TypeError, ValueError, IndexError, AttributeError, KeyError) as error:
+            self.reasons[node] = f"its arguments have a form that gradfuse does not know ({error})"
+
+    def _translate(self, node: Node) -> Statements:
+        if node.target not in TRANSLATIONS:
+            random = "it draws from PyTorch's generator"
+            raise UntranslatableError(random if is_random(node) else "it has no translation")
+        fake = traced(node)
+        if isinstance(fake, tuple | list):
+            results = [Value.like(part, f"{node.name}__{index}") for index, part in enumerate(fake)]
+        else:
+            results = [Value.like(fake, node.name)]
+        operands: list[Node] = []
+        arguments, options = map_arg((node.args, node.kwargs), lambda n: self._operand(n, operands))
+        out = Result(results)
+        texts = TRANSLATIONS[node.target](out, *arguments, **options)
+        texts = [texts] if isinstance(texts, str) else texts
+        lines = [f"{v}: {v.type} = {text}" for v, text in zip(results, texts, strict=True)]
+        if not self.symbols.keys() >= set(symbols_in("\n".join(lines))):
+            raise UntranslatableError("a size is not among the graph's inputs")
+        return Statements(lines, operands, out.checks)
+
+    def _operand(self, node: Node, operands: list[Node]) -> Any:
+        dim = self.dim_of(node)
+        if dim is not None:
+            return dim
+        if node.op == "get_attr":
+            constant = getattr(self.module, node.target)
+            value = Value.like(constant, node.name)
+            if constant.ndim == 0:  # a literal, so that a mask's fill value is known
+                with torch._subclasses.fake_tensor.unset_fake_temporarily():
+                    value.text = call(value.dtype, constant.item())
+                return value
+        operands.append(node)
+        return Value.like(traced(node), node.name)
