@@ -47,7 +47,9 @@ class Description(ctypes.Structure):
     def dtype(self) -> str:
         name = _DTYPES.get((self.code, self.bits))
         if name is None or self.lanes != 1:
-            raise InvalidError(f"gradfuse has no type for DLPack code {self.code}, {self.bits} bits")
+            raise InvalidError(
+                f"gradfuse has no type for DLPack code {self.code}, {self.bits} bits"
+            )
         return name
 
 

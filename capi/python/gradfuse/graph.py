@@ -87,7 +87,9 @@ class Graph:
     def parse(text: str, rules: Rules | None = None, name: str = "<graph>") -> Graph:
         """Reads graph text or oneDNN Graph JSON. `name` stands for the file in messages."""
         graph, data = Graph._unfilled(), text.encode()
-        jit.graph_parse(rules and rules.handle, data, len(data), encode(name), graph.handle.receiver)
+        jit.graph_parse(
+            rules and rules.handle, data, len(data), encode(name), graph.handle.receiver
+        )
         return graph
 
     @staticmethod
@@ -175,7 +177,9 @@ class Graph:
     def dump(self, stage: str = "graph", **options: Any) -> str:
         """Shows one of STAGES. The options are those of compile()."""
         text, raw = Text(), compile_options(**options)
-        jit.graph_dump(self.handle, choose("stage", stage, STAGES), ctypes.byref(raw), text.receiver)
+        jit.graph_dump(
+            self.handle, choose("stage", stage, STAGES), ctypes.byref(raw), text.receiver
+        )
         return str(text)
 
     def compile(self, **options: Any) -> Program:

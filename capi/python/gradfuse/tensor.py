@@ -83,7 +83,9 @@ class Tensor:
         strides = dense_strides(shape) if strides is None else strides
         if any(number < 0 for number in (*shape, *strides)):
             raise InvalidError(f"cannot allocate the shape {shape} with the strides {strides}")
-        span = 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=False))
+        span = 1 + sum(
+            (extent - 1) * stride for extent, stride in zip(shape, strides, strict=False)
+        )
         size = 0 if 0 in shape else (span * bits + 7) // 8
         memory = np.empty(size + _ALIGNMENT, np.uint8)
         address = memory.ctypes.data + -memory.ctypes.data % _ALIGNMENT

@@ -30,7 +30,9 @@ class Eager:
         self._translator = translator
         self._symbols = symbols
 
-    def __call__(self, symbols: tuple[int, ...], inputs: list[Any], wide: bool = False) -> list[Any]:
+    def __call__(
+        self, symbols: tuple[int, ...], inputs: list[Any], wide: bool = False
+    ) -> list[Any]:
         """With `wide`, every float is a float64."""
         values = dict(zip(self.segment.inputs, inputs, strict=True))
         bound = dict(zip(self._symbols, symbols, strict=True))

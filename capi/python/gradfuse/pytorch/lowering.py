@@ -139,7 +139,9 @@ class Lowering:
         for index, node in enumerate(segment.outputs):
             self._values[node] = self._host.call_function(operator.getitem, (results, index))
 
-    def _compile(self, segment: Segment, graph: Graph | Error, text: str, guarded: list[Node]) -> Step:
+    def _compile(
+        self, segment: Segment, graph: Graph | Error, text: str, guarded: list[Node]
+    ) -> Step:
         if isinstance(graph, Error):
             raise graph
         options = self._options.for_compile()

@@ -43,7 +43,9 @@ class Options:
     def rule_set(self) -> Rules | None:
         if self.rules is None or isinstance(self.rules, Rules):
             return self.rules
-        return Rules(self.rules) if isinstance(self.rules, str | os.PathLike) else Rules(*self.rules)
+        return (
+            Rules(self.rules) if isinstance(self.rules, str | os.PathLike) else Rules(*self.rules)
+        )
 
     def for_compile(self) -> dict[str, Any]:
         """The options of Graph.compile()."""

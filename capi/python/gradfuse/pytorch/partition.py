@@ -19,7 +19,8 @@ from .ops import CHEAP, TRANSLATIONS
 _BATCHED_PRODUCTS = (aten.bmm.default, aten.baddbmm.default)
 _PRODUCTS = (*_BATCHED_PRODUCTS, aten.mm.default, aten.addmm.default)
 _UNREAD_OPERANDS = {aten.nll_loss_backward: 1} | dict.fromkeys(
-    (aten.zeros_like, aten.ones_like, aten.full_like, aten.new_zeros, aten.new_ones, aten.new_full), 0
+    (aten.zeros_like, aten.ones_like, aten.full_like, aten.new_zeros, aten.new_ones, aten.new_full),
+    0,
 )
 # A value is not recomputed from more saved tensors of its own size than this. Otherwise a residual
 # stream would be rebuilt from the first layer on.
@@ -84,7 +85,9 @@ def _forget_unread_operands(joint: GraphModule) -> None:
             shape = numbers(aten.sym_size.int, operand, like.shape)
             strides = numbers(aten.sym_stride.int, operand, like.stride())
             options = {"dtype": like.dtype, "device": like.device}
-            node.update_arg(position, add(aten.empty_strided.default, (shape, strides), like, **options))
+            node.update_arg(
+                position, add(aten.empty_strided.default, (shape, strides), like, **options)
+            )
 
 
 def _merge_repeats(joint: GraphModule) -> None:
@@ -172,17 +175,30 @@ def _repeatable(forward: list[Node], parameters: set[Node]) -> set[Node]:
     return repeatable - {base(node) for node in kept if element_count(node)}
 
 
-def _saving_cost(node: Node, mutated: list[Any]) -> int | None:
+def _surcharges(forward: list[Node], output: Node) -> dict[Node, float]:
+    """What saving costs for each byte, where that is not 1."""
+    # PyTorch copies the operands of a batched product, which we can read in any layout.
+    operands = _feeding(forward, {node for node in forward if node.target in _BATCHED_PRODUCTS})
+    rates = {node: 2.0 for node in operands if node.target is aten.clone.default}
+    rates |= dict.fromkeys(filter(partitioners.must_recompute, forward), _LAST_RESORT)
+    # What the user receives is written in any case: logits, say, but not log-probabilities.
+    rates |= dict.fromkeys(map(base, output.all_input_nodes), 0.5)
+    descriptions = output.meta.get("desc", [])
+    mutated = [item.mutated_input for item in descriptions if hasattr(item, "mutated_input")]
+    for node in forward:
+        if node.op == "placeholder":
+            rates[node] = _LAST_RESORT if node.meta.get("desc") in mutated else 0
+    return rates
+
+
+def _saving_cost(node: Node, rate: float) -> int | None:
     """None where `node` cannot be saved. A view's base is saved in its place."""
     value = traced(node)
     if isinstance(value, SYMBOLIC):
         return 1
     if not isinstance(value, torch.Tensor) or is_view(node):
         return None
-    size = 2 + element_count(node) * int(value.element_size())
-    if node.op == "placeholder":
-        return size * _LAST_RESORT if node.meta.get("desc") in mutated else 0
-    return size * _LAST_RESORT if partitioners.must_recompute(node) else size
+    return int((2 + element_count(node) * value.element_size()) * rate)
 
 
 def _cheapest_cut(joint: GraphModule, parameter_indices: list[int]) -> list[Node]:
@@ -195,8 +211,7 @@ def _cheapest_cut(joint: GraphModule, parameter_indices: list[int]) -> list[Node
     forward = [node for node in joint.graph.nodes if node not in backward and node is not output]
     placeholders = joint.graph.find_nodes(op="placeholder")
     repeatable = _repeatable(forward, {placeholders[index] for index in parameter_indices})
-    descriptions = output.meta.get("desc", [])
-    mutated = [item.mutated_input for item in descriptions if hasattr(item, "mutated_input")]
+    rates = _surcharges(forward, output)
 
     # Each value is an edge from 2i to 2i + 1. An edge with no capacity cannot be cut.
     source, sink = -1, -2
@@ -204,7 +219,7 @@ def _cheapest_cut(joint: GraphModule, parameter_indices: list[int]) -> list[Node
     network = nx.DiGraph()
     network.add_nodes_from((source, sink))
     for node, start in number.items():
-        cost = _saving_cost(node, mutated)
+        cost = _saving_cost(node, rates.get(node, 1))
         network.add_edge(start, start + 1, **({} if cost is None else {"capacity": cost}))
         if node not in repeatable:
             network.add_edge(source, start)

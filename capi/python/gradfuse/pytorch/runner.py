@@ -59,7 +59,9 @@ class Runner:
         threads = torch.get_num_threads()
         layouts, scratch_bytes = self._prepare(tuple(symbols), threads)
         inputs = [
-            item if isinstance(item, torch.Tensor) else torch.tensor(item, dtype=dtype, device="cpu")
+            item
+            if isinstance(item, torch.Tensor)
+            else torch.tensor(item, dtype=dtype, device="cpu")
             for item, dtype in zip(arguments, self._input_types, strict=True)
         ]
         outputs = [allocate(*layout) for layout in layouts]
@@ -72,7 +74,12 @@ class Runner:
         )
         given, taken = _describe(inputs), _describe(outputs)
         jit.program_run(
-            self.program.handle, given[0], len(inputs), taken[0], len(outputs), ctypes.byref(options)
+            self.program.handle,
+            given[0],
+            len(inputs),
+            taken[0],
+            len(outputs),
+            ctypes.byref(options),
         )
         count = len(outputs) - len(self._index_errors)
         for failed, message in zip(outputs[count:], self._index_errors, strict=True):

@@ -36,7 +36,9 @@ def owner(node: Node, translator: Translator) -> Node:
 def _needs(node: Node, translator: Translator) -> list[Node]:
     statements = translator.statements.get(node)
     operands = statements.operands if statements else node.all_input_nodes
-    return [owner(operand, translator) for operand in operands if translator.dim_of(operand) is None]
+    return [
+        owner(operand, translator) for operand in operands if translator.dim_of(operand) is None
+    ]
 
 
 def _stages(work: list[Node], translator: Translator) -> dict[Node, int]:
@@ -126,7 +128,9 @@ def _layout(value: Value, *, written: bool) -> str:
     return "" if is_dense else f" strides {spell(value.strides)}"
 
 
-def segment_text(segment: Segment, translator: Translator) -> tuple[str, list[Node | None], list[Node]]:
+def segment_text(
+    segment: Segment, translator: Translator
+) -> tuple[str, list[Node | None], list[Node]]:
     """The graph text, the node that each line came from, and the node that each check guards."""
     lines: list[tuple[str, Node | None]] = []
     for node in segment.inputs:

@@ -71,7 +71,9 @@ class Translator:
         if is_item(node):
             whole, index = node.args
             if whole in self.statements:
-                self.statements[node] = Statements([f"{node.name} = {whole.name}__{index}"], [whole])
+                self.statements[node] = Statements(
+                    [f"{node.name} = {whole.name}__{index}"], [whole]
+                )
             return
         try:
             self.statements[node] = self._translate(node)

@@ -27,7 +27,7 @@ _FORMULAS = {
     "neg": "-{0}",
     "sign sgn": "select({0} > 0, full_like({0}, 1), select({0} < 0, full_like({0}, -1), 0))",
     "mul.Tensor mul.Scalar": "{0} * {1}",
-    "div.Tensor div.Scalar": "{0} / {1}",
+    "div.Tensor div.Scalar true_divide.Tensor": "{0} / {1}",
     "minimum clamp_max clamp_max.Tensor": "min({0}, {1})",
     "maximum clamp_min clamp_min.Tensor": "max({0}, {1})",
     "reciprocal": "1 / {0}",

@@ -110,7 +110,9 @@ def matmul(out: Result, a: Value, b: Value) -> str:
 
 
 @translates("addmm baddbmm", cheap=False)
-def matmul_add(out: Result, bias: Value, a: Value, b: Value, *, beta: Any = 1, alpha: Any = 1) -> str:
+def matmul_add(
+    out: Result, bias: Value, a: Value, b: Value, *, beta: Any = 1, alpha: Any = 1
+) -> str:
     dtype = accumulator_type(a.dtype)
     text = _product(a, b) + ("" if alpha == 1 else f" * {cast(alpha, dtype)}")
     if beta != 0:  # or else even a NaN in the bias is ignored

@@ -120,7 +120,9 @@ def pad(out: Result, x: Value, amounts: Shape, value: Any = 0) -> str:
     return text
 
 
-def _overwrite(out: Result, base: str, part: str, size: Dim, dim: int, start: Any, step: int) -> str:
+def _overwrite(
+    out: Result, base: str, part: str, size: Dim, dim: int, start: Any, step: int
+) -> str:
     extent = out.shape[dim]
     start = _from_start(start or 0, extent)
     if step == 1:
@@ -136,7 +138,13 @@ def _overwrite(out: Result, base: str, part: str, size: Dim, dim: int, start: An
 
 @translates("slice_scatter")
 def slice_scatter(
-    out: Result, x: Value, part: Value, dim: int = 0, start: Any = None, end: Any = None, step: int = 1
+    out: Result,
+    x: Value,
+    part: Value,
+    dim: int = 0,
+    start: Any = None,
+    end: Any = None,
+    step: int = 1,
 ) -> str:
     return _overwrite(out, x.text, cast(part, out.dtype), part.shape[dim], dim, start, step)
 
