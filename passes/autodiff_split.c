@@ -1,0 +1,140 @@
+// Cutting a joint graph into a forward and a backward graph.
+#include "passes/autodiff.h"
+
+#include "ir/library.h"
+
+#include <string.h>
+
+struct split {
+    struct graph *forward, *backward;
+    struct table names; // of every port of the joint graph, and of what is saved
+    bool *needed;       // by id: whether the backward pass loads or computes the value
+    struct node **copies;
+};
+
+static node_list port_nodes(struct context *context, const struct port *ports, int count) {
+    node_list nodes = {0};
+    for (int i = 0; i < count; i++)
+        PUSH(context, nodes, ports[i].node);
+    return nodes;
+}
+
+static void reserve_name(struct split *split, const char *name) {
+    *table_slot(split->forward->context, &split->names, name, strlen(name)) = split;
+}
+
+static bool *find_needed(const struct graph *graph, node_list order, node_list gradients,
+                         const bool *saved) {
+    bool *needed = NEW(graph->context, bool, graph->node_count);
+    for (int i = 0; i < gradients.count; i++)
+        needed[gradients.items[i]->id] = true;
+    for (int i = order.count - 1; i >= 0; i--) {
+        const struct node *node = order.items[i];
+        for (int j = 0; needed[node->id] && !saved[node->id] && j < node->operand_count; j++)
+            needed[node->operands[j]->id] = true;
+    }
+    return needed;
+}
+
+static struct graph *graph_with_symbols_of(const struct graph *source) {
+    struct graph *graph = graph_create(source->context, source->library);
+    for (int i = 0; i < source->symbols.count; i++)
+        graph_symbol(graph, source->symbols.items[i]);
+    for (int i = 0; i < source->requirements.count; i++)
+        graph_require(graph, source->requirements.items[i]);
+    return graph;
+}
+
+// Makes a port of the joint graph an input of the backward graph.
+static void receive(struct split *split, const struct port *port) {
+    struct graph *backward = split->backward;
+    const struct node *node = port->node;
+    struct node *input =
+        graph_add_input(backward, port->name, node->dtype, node->shape, node->rank, port->strides);
+    if (!input)
+        return;
+    backward->inputs.items[backward->inputs.count - 1].role = port->role;
+    backward->inputs.items[backward->inputs.count - 1].constant = port->constant;
+    split->copies[node->id] = input;
+}
+
+static bool is_missing(const struct split *split, const struct node *node) {
+    return split->needed[node->id] && !split->copies[node->id];
+}
+
+// A saved value that is an output already is not stored twice.
+static void receive_outputs(struct split *split, const struct port *outputs, int count,
+                            const bool *saved) {
+    for (int i = 0; i < count; i++) {
+        const struct port *port = &outputs[i];
+        if (saved[port->node->id] && is_missing(split, port->node) &&
+            !table_find(&split->forward->input_names, port->name, strlen(port->name)))
+            receive(split, port);
+    }
+}
+
+static void save_values(struct split *split, node_list forward, const bool *saved) {
+    struct context *context = split->forward->context;
+    for (int i = 0, count = 0; i < forward.count; i++) {
+        struct node *node = forward.items[i];
+        if (!saved[node->id] || !is_missing(split, node))
+            continue;
+        const char *name =
+            unused_port_name(context, &split->names, formatted(context, "saved_%d", count++));
+        reserve_name(split, name);
+        graph_add_output(split->forward, name, node, NULL);
+        receive(split, &(struct port){.name = name, .node = node});
+    }
+}
+
+static void copy_the_rest(struct split *split, node_list order) {
+    for (int i = 0; i < order.count; i++) {
+        const struct node *node = order.items[i];
+        if (!is_missing(split, node))
+            continue;
+        struct node **operands = NEW(split->backward->context, struct node *, node->operand_count);
+        for (int j = 0; j < node->operand_count; j++)
+            operands[j] = split->copies[node->operands[j]->id];
+        split->copies[node->id] =
+            graph_node(split->backward, node->op, operands, node->operand_count, node->attributes);
+    }
+}
+
+struct graph *split_backward(struct graph *joint, struct primal_ports primal) {
+    struct context *context = joint->context;
+    size_t output_bytes = (size_t)joint->outputs.count * sizeof(struct port);
+    // What to save is told from primitives, but the forward graph keeps its calls for rules.
+    struct port *as_written = duplicate(context, joint->outputs.items, output_bytes);
+    if (!expand_calls(joint))
+        return NULL;
+    const struct port *outputs = joint->outputs.items;
+    const struct port *results = outputs + primal.output_count;
+    node_list roots = port_nodes(context, outputs, primal.output_count);
+    node_list gradients = port_nodes(context, results, joint->outputs.count - primal.output_count);
+    node_list forward = nodes_below(context, joint, roots.items, roots.count);
+    node_list order = nodes_below(context, joint, gradients.items, gradients.count);
+    const bool *saved = choose_saved_values(joint, forward, gradients);
+
+    struct split split = {.forward = joint, .backward = graph_with_symbols_of(joint)};
+    split.needed = find_needed(joint, order, gradients, saved);
+    split.copies = NEW(context, struct node *, joint->node_count);
+    for (int i = 0; i < joint->outputs.count; i++)
+        reserve_name(&split, outputs[i].name);
+    for (int i = 0; i < joint->inputs.count; i++) {
+        reserve_name(&split, joint->inputs.items[i].name);
+        if (i < primal.input_count && split.needed[joint->inputs.items[i].node->id])
+            receive(&split, &joint->inputs.items[i]);
+    }
+    joint->outputs.items = as_written;
+    joint->outputs.count = joint->outputs.capacity = primal.output_count;
+    receive_outputs(&split, outputs, primal.output_count, saved);
+    save_values(&split, forward, saved);
+    for (int i = primal.input_count; i < joint->inputs.count; i++)
+        receive(&split, &joint->inputs.items[i]);
+    joint->inputs.count = primal.input_count;
+
+    copy_the_rest(&split, order);
+    for (int i = 0; i < gradients.count && !failed(context); i++)
+        graph_add_output(split.backward, results[i].name, split.copies[results[i].node->id], NULL);
+    return failed(context) ? NULL : split.backward;
+}
