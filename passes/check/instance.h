@@ -1,0 +1,107 @@
+// One small graph that a rule's left side or a gradient's header matches, and values to run it on.
+#pragma once
+
+#include "ir/tensor.h"
+#include "ir/text.h"
+
+enum {
+    INSTANCE_EXTENTS = 4
+};
+
+struct shape {
+    int rank;
+    const struct dim *extents[MAX_RANK];
+};
+
+// What a tensor had best be like, to fit the expression around it.
+struct wish {
+    enum dtype dtype;
+    struct shape shape;
+};
+
+struct instance {
+    struct context *context;
+    struct graph *graph;
+    struct scope scope;
+    uint64_t random;
+    const struct dim *extents[INSTANCE_EXTENTS];
+    int free_extents; // how many a sample's free names have taken
+    int64_t symbols[INSTANCE_EXTENTS];
+    struct wish usual;
+    const block *left; // of a rule, or NULL
+};
+
+// ---- instance.c. Each gives false or NULL where the random choices do not fit the pattern.
+// -------
+
+// A number from 0 to count - 1.
+int instance_choose(struct instance *instance, int count);
+// A number in [0, 1).
+double instance_uniform(struct instance *instance);
+
+// Chooses the extents and the usual type. Most tensors get `dtype`, or any if it is DTYPE_COUNT.
+void instance_start(struct instance *instance, struct context *context,
+                    const struct library *library, uint64_t seed, enum dtype dtype);
+// Builds the left side, with its roots as the outputs.
+bool instance_of_rule(struct instance *instance, const struct rule *rule);
+// Builds the call, as the only output.
+struct node *instance_of_gradient(struct instance *instance, const struct gradient *gradient);
+
+// ---- arguments.c --------------------------------------------------------------------------------
+
+// The arguments of one call. Those not chosen yet are `none`.
+struct site {
+    const struct callee *callee;
+    struct value *arguments;
+    struct wish result;
+};
+
+struct shape guess_shape(struct instance *instance);
+enum dtype guess_dtype(struct instance *instance);
+struct node *guess_tensor(struct instance *instance, const char *name, struct wish wish);
+// Whether the parameter mostly takes tensors. The others are chosen after these, to fit them.
+bool takes_tensor(const struct parameter *parameter);
+struct wish wish_for_argument(struct instance *instance, const struct site *site, int parameter);
+struct value guess_argument(struct instance *instance, const struct site *site, int parameter,
+                            const char *name);
+
+// ---- values.c -----------------------------------------------------------------------------------
+
+enum regime {
+    REGIME_ORDINARY,
+    REGIME_POSITIVE, // inside the domain of log, sqrt and pow
+    REGIME_WHOLE,    // small whole numbers, which tie and are often 0
+    REGIME_NAN,      // the same, with NaN
+    REGIME_EXTREME,  // also infinities, -0, and the largest and smallest numbers
+    REGIME_COUNT,
+};
+
+// A tensor in the context's arena for each input of `graph`.
+struct tensor *instance_values(struct instance *instance, const struct graph *graph,
+                               enum regime regime);
+// The outputs, in the context's arena. NULL on an error.
+struct tensor *instance_run(struct instance *instance, const struct graph *graph,
+                            const struct tensor *inputs);
+double tensor_real(const struct tensor *tensor, int64_t element);
+// Such as "[1, 0]".
+const char *element_text(struct context *context, const struct tensor *tensor, int64_t element);
+// The instance as a graph file. With `inputs`, they are constants in it.
+const char *instance_text(struct instance *instance, const struct tensor *inputs);
+
+// ---- rules.c and gradients.c --------------------------------------------------------------------
+
+enum outcome {
+    OUTCOME_UNFIT, // nothing was learned
+    OUTCOME_AGREES,
+    OUTCOME_DIFFERS,
+};
+
+struct finding {
+    enum outcome outcome;
+    const char *reason;  // why the instance was unfit, or what differs; may be NULL
+    const char *example; // a graph file that shows the difference
+    bool matched;        // the left side was built, so the reason is the rule's own
+};
+
+struct finding try_rule(struct instance *instance, const struct rule *rule);
+struct finding try_gradient(struct instance *instance, const struct gradient *gradient);
