@@ -1,0 +1,35 @@
+// Random graphs of primitives, compiled against interpreted. See tests/support/property.h.
+#include "tests/support/property.h"
+#include "tests/support/random_graph.h"
+
+#include <stdarg.h>
+
+#include <cmocka.h>
+
+static void elementwise(void **state) {
+    assert_true(property_holds("elementwise", random_elementwise_graph, 40));
+}
+
+static void views(void **state) {
+    assert_true(property_holds("views", random_view_graph, 40));
+}
+
+static void reductions(void **state) {
+    assert_true(property_holds("reductions", random_reduction_graph, 40));
+}
+
+static void contractions(void **state) {
+    assert_true(property_holds("contractions", random_contraction_graph, 40));
+}
+
+static void mixed(void **state) {
+    assert_true(property_holds("mixed", random_mixed_graph, 20));
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(elementwise),  cmocka_unit_test(views), cmocka_unit_test(reductions),
+        cmocka_unit_test(contractions), cmocka_unit_test(mixed),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

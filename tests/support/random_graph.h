@@ -1,0 +1,18 @@
+// Generators of random trials.
+#pragma once
+
+#include "tests/support/trial.h"
+
+// Graphs of primitives. Each kind favours some ops and may hold any.
+void random_elementwise_graph(struct trial *trial, struct choices *choices);
+void random_view_graph(struct trial *trial, struct choices *choices);
+void random_reduction_graph(struct trial *trial, struct choices *choices);
+void random_contraction_graph(struct trial *trial, struct choices *choices);
+void random_mixed_graph(struct trial *trial, struct choices *choices);
+
+// Attention in one of its spellings, which must fuse.
+void random_attention_forward(struct trial *trial, struct choices *choices);
+// The backward pass as a framework writes it out.
+void random_attention_backward(struct trial *trial, struct choices *choices);
+// The backward pass from our own differentiation, alone or with the forward pass.
+void random_attention_gradient(struct trial *trial, struct choices *choices);
