@@ -47,6 +47,7 @@ enum role {
     ROLE_FILL,        // what closed scores are set to
     ROLE_STATISTIC,   // a softmax's log-sum-exp
     ROLE_INDEX,       // a small count, length or index
+    ROLE_STEP,        // the scale of quantised values
     ROLE_COUNT,
 };
 

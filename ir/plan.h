@@ -53,6 +53,24 @@ struct plan {
     LIST(const char *) notes;      // why something was not fused
 };
 
+static inline bool is_anchor(const struct member *member) {
+    return member->role != MEMBER_VALUE;
+}
+
+// The value that is stored for an output, and its strides there. Views that only rearrange a value
+// cost nothing at an output: the value beneath them is written straight into its place.
+struct destination {
+    struct node *node;
+    const struct dim *strides[MAX_RANK];
+};
+
+struct destination output_destination(struct context *context, const struct port *output);
+
+// What a value is computed from. That leaves out the second operand of `beside`.
+static inline int source_count(const struct node *node) {
+    return node->op == OP_BESIDE ? 1 : node->operand_count;
+}
+
 const char *plan_text(struct context *context, const struct plan *plan);
 
 // The values that `kernel` computes, members or not, operands first.

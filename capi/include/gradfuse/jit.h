@@ -331,6 +331,7 @@ typedef enum jit_role {
     JIT_ROLE_FILL,        // what closed scores are set to
     JIT_ROLE_STATISTIC,   // a softmax's log-sum-exp
     JIT_ROLE_INDEX,       // a small count, length or index
+    JIT_ROLE_STEP,        // the scale of quantised values
 } jit_role;
 
 #define JIT_UNBOUND INT64_MIN
