@@ -40,16 +40,18 @@ struct member {
 
 struct kernel {
     enum kernel_kind kind;
+    int position; // among the plan's kernels
     int rank;
     const struct dim *shape[MAX_RANK];
     axis_set inner;   // what rows are reduced over; a chain's keys
-    axis_set queries; // of a chain: the axes along which its key-side operands stay the same
+    axis_set queries; // a chain's rows: no operand on the side of the keys varies along them
     LIST(struct member) members; // operands first
 };
 
 struct plan {
     struct graph *graph;
     LIST(struct kernel *) kernels; // in the order in which they run
+    const struct kernel **stored_by; // for each node id, or NULL
     LIST(const char *) notes;      // why something was not fused
 };
 
@@ -73,6 +75,13 @@ static inline int source_count(const struct node *node) {
 
 const char *plan_text(struct context *context, const struct plan *plan);
 
-// The values that `kernel` computes, members or not, operands first.
-node_list kernel_nodes(struct context *context, const struct plan *plan,
-                       const struct kernel *kernel);
+// Such as "matmul".
+const char *kernel_name(const struct kernel *kernel);
+
+struct footprint {
+    node_list computed; // members or not, operands first
+    node_list loaded;
+};
+
+struct footprint kernel_footprint(struct context *context, const struct plan *plan,
+                                  const struct kernel *kernel);

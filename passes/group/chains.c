@@ -1,0 +1,173 @@
+// Cuts regions into chain kernels.
+//
+// A sink is something that a region must deliver. A sink may depend on another, as attention's
+// backward does on its forward, so sinks are taken in rounds. Each round's chain computes the
+// scores that it needs afresh, and loads only the row statistics that an earlier round found.
+#include "passes/group/grouping.h"
+
+#include <string.h>
+
+// Bounds the recursion that computes row values inside a chain.
+enum { DEEPEST_ROW_VALUE = 64 };
+
+static bool same_map(struct axis_map a, struct axis_map b) {
+    return memcmp(&a, &b, sizeof a) == 0;
+}
+
+// Labels `node` as a row value if it is made of row values of one region that line up.
+static void label_row_value(struct grouping *grouping, struct node *node, int *depths) {
+    struct value *value = value_of(grouping, node);
+    if (node_class(node) != CLASS_ELEMENTWISE && !keeps_axes(node))
+        return;
+    struct region *region = NULL;
+    struct axis_map map = identity_map(0);
+    for (int i = 0; i < source_count(node); i++) {
+        const struct value *operand = value_of(grouping, node->operands[i]);
+        if (operand->label != LABEL_ROW)
+            continue;
+        if ((region && operand->region != region) ||
+            !merge_maps(&map, map_forward(node, operand->region_map), node->rank))
+            return;
+        region = operand->region;
+        if (depths[node->operands[i]->id] >= depths[node->id])
+            depths[node->id] = depths[node->operands[i]->id] + 1;
+    }
+    if (region && depths[node->id] <= DEEPEST_ROW_VALUE) {
+        value->region = region;
+        value->label = LABEL_ROW;
+        value->region_map = map;
+    }
+}
+
+// Whether operand `i` can be handed to `node` inside a tile.
+static bool stays_inside(const struct grouping *grouping, const struct node *node, int i) {
+    const struct value *user = value_of(grouping, node);
+    const struct value *used = value_of(grouping, node->operands[i]);
+    if (used->label == LABEL_CONSUMER || user->region != used->region)
+        return false;
+    if (node->op == OP_CONTRACT)
+        return user->label == LABEL_CONSUMER && i == user->side && used->label == LABEL_SCORE;
+    if (node->op == OP_REDUCE || (user->label == LABEL_ROW && used->label == LABEL_ROW))
+        return true;
+    struct axis_map wanted = map_backward(node, user->region_map), merged = wanted;
+    return merge_maps(&merged, used->region_map, node->operands[i]->rank) &&
+           same_map(merged, wanted);
+}
+
+static bool is_row_value(const struct grouping *grouping, const struct node *node) {
+    return value_of(grouping, node)->label == LABEL_ROW && node->op != OP_REDUCE;
+}
+
+void trace_regions(struct grouping *grouping) {
+    node_list order = grouping->order;
+    int *depths = NEW(grouping->context, int, grouping->graph->node_count);
+    for (int i = 0; i < order.count; i++) {
+        struct node *node = order.items[i];
+        struct value *value = value_of(grouping, node);
+        if (value->label == LABEL_NONE)
+            label_row_value(grouping, node, depths);
+        value->leaves_region = value->label != LABEL_NONE && grouping->is_output[node->id];
+        for (int j = 0; j < source_count(node); j++) {
+            struct value *operand = value_of(grouping, node->operands[j]);
+            bool leaves = operand->label != LABEL_NONE && !stays_inside(grouping, node, j);
+            operand->leaves_region |= leaves;
+            if (operand->round + leaves > value->round)
+                value->round = operand->round + leaves;
+        }
+    }
+    // A row value that leaves is placed like any other value, after the reductions beneath it.
+    for (int i = order.count - 1; i >= 0; i--) {
+        const struct node *node = order.items[i];
+        if (!is_row_value(grouping, node) || !value_of(grouping, node)->leaves_region)
+            continue;
+        for (int j = 0; j < source_count(node); j++) {
+            struct value *operand = value_of(grouping, node->operands[j]);
+            operand->leaves_region |= operand->label == LABEL_ROW;
+        }
+    }
+}
+
+bool is_sink(const struct grouping *grouping, const struct node *node) {
+    const struct value *value = value_of(grouping, node);
+    return value->label == LABEL_CONSUMER || (value->leaves_region && !is_row_value(grouping, node));
+}
+
+static void add_to_chain(struct grouping *grouping, struct group *chain, struct node *node) {
+    struct value *value = value_of(grouping, node);
+    if (value->label == LABEL_CONSUMER) {
+        enum member_role role = node->op == OP_CONTRACT ? MEMBER_CONSUMER : MEMBER_SUM;
+        struct member member = make_member(node, role, value->region_map);
+        member.operand = value->side;
+        settle(grouping, chain, member, identity_map(node->rank));
+        return;
+    }
+    if (node->op == OP_REDUCE) {
+        struct axis_map operand = value_of(grouping, node->operands[0])->region_map;
+        settle(grouping, chain, make_member(node, MEMBER_ROW, operand), value->region_map);
+        return;
+    }
+    enum member_role role = node->op == OP_CONTRACT ? MEMBER_PRODUCT : MEMBER_VALUE;
+    struct member member = make_member(node, role, value->region_map);
+    if (value->label == LABEL_SCORE && value->leaves_region) {
+        settle(grouping, chain, member, value->region_map);
+        value->aligned = false;
+        value->must_store = true;
+    } else if (role == MEMBER_PRODUCT) {
+        PUSH(grouping->context, chain->kernel->members, member);
+    }
+}
+
+// Adds what `node` needs of its region that no earlier chain stores, and then `node`.
+static void gather_chain(struct grouping *grouping, struct group *chain, struct node *node) {
+    const struct value *value = value_of(grouping, node);
+    if (!first_visit(grouping, node) || value->home)
+        return;
+    for (int i = 0; i < source_count(node); i++)
+        if (value_of(grouping, node->operands[i])->label != LABEL_NONE &&
+            stays_inside(grouping, node, i))
+            gather_chain(grouping, chain, node->operands[i]);
+    add_to_chain(grouping, chain, node);
+}
+
+// A gradient of the scores is what a second product, such as dO V, is needed for.
+static bool delivers_mask_gradient(const struct grouping *grouping, const struct kernel *chain) {
+    int products = 0;
+    bool delivers = false;
+    for (int i = 0; i < chain->members.count; i++) {
+        const struct member *member = &chain->members.items[i];
+        products += member->role == MEMBER_PRODUCT;
+        bool summed = member->role == MEMBER_SUM ||
+                      (member->role == MEMBER_ROW && grouping->is_output[member->node->id] &&
+                       reduce_op(member->node) == OP_ADD);
+        delivers |= products > 1 && (summed || member->role == MEMBER_VALUE);
+    }
+    return delivers;
+}
+
+void build_chains(struct grouping *grouping, node_list sinks) {
+    struct table by_region = {0};
+    LIST(node_list *) lists = {0};
+    for (int i = 0; i < sinks.count; i++) {
+        const struct region *region = value_of(grouping, sinks.items[i])->region;
+        void **slot = table_slot(grouping->context, &by_region, &region->seed->id, sizeof(int));
+        if (!*slot) {
+            *slot = NEW(grouping->context, node_list, 1);
+            PUSH(grouping->context, lists, *slot);
+        }
+        PUSH(grouping->context, *(node_list *)*slot, sinks.items[i]);
+    }
+    for (int i = 0; i < lists.count; i++) {
+        node_list own = *lists.items[i];
+        const struct region *region = value_of(grouping, own.items[0])->region;
+        struct group *chain = add_group(grouping, KERNEL_CHAIN, region->seed);
+        chain->kernel->inner = region->keys;
+        chain->kernel->queries = region->queries;
+        begin_walk(grouping);
+        for (int j = 0; j < own.count; j++)
+            gather_chain(grouping, chain, own.items[j]);
+        grouping->fusions->firings[FUSION_ATTENTION]++;
+        if (!grouping->fusions->disabled[FUSION_MASK_GRADIENT])
+            grouping->fusions->firings[FUSION_MASK_GRADIENT] +=
+                delivers_mask_gradient(grouping, chain->kernel);
+    }
+}

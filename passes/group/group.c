@@ -1,0 +1,115 @@
+#include "passes/group/grouping.h"
+
+const char *const fusion_names[FUSION_COUNT] = {
+    [FUSION_ATTENTION] = "fuse_attention",
+    [FUSION_MASK_GRADIENT] = "extract_mask_gradient",
+};
+
+static void find_partners(struct grouping *grouping, node_list all) {
+    for (int i = 0; i < all.count; i++) {
+        const struct node *node = all.items[i];
+        if (node->op != OP_BESIDE)
+            continue;
+        struct node *value = node->operands[0], *partner = node->operands[1];
+        while (value->op == OP_CAST || value->op == OP_PERMUTE || value->op == OP_RESHAPE)
+            value = value->operands[0];
+        while (node_class(partner) == CLASS_VIEW)
+            partner = partner->operands[0];
+        value_of(grouping, value)->partner = partner;
+    }
+}
+
+// What `roots` need, operands first, and each after its partner wherever the partner does not depend on it.
+static node_list partners_first(struct grouping *grouping, struct node *const *roots, int count) {
+    struct visit {
+        struct node *node;
+        int next;
+        bool optional; // reached by way of a partner
+    };
+    enum state { UNSEEN, OPEN, LISTED };
+    struct context *context = grouping->context;
+    enum state *states = NEW(context, enum state, grouping->graph->node_count);
+    node_list order = {0};
+    LIST(struct visit) stack = {0};
+    for (int i = count - 1; i >= 0; i--)
+        PUSH(context, stack, (struct visit){roots[i], -1});
+    while (stack.count) {
+        struct visit *visit = &stack.items[stack.count - 1];
+        struct node *node = visit->node, *partner = value_of(grouping, node)->partner;
+        if (states[node->id] == LISTED) {
+            stack.count--;
+        } else if (visit->next < 0 && states[node->id] == OPEN) {
+            // A cycle: give up the partner that led into it.
+            for (bool optional = false; !optional;) {
+                optional = stack.items[--stack.count].optional;
+                if (stack.items[stack.count].next >= 0)
+                    states[stack.items[stack.count].node->id] = UNSEEN;
+            }
+            value_of(grouping, stack.items[stack.count - 1].node)->partner = NULL;
+        } else if (++visit->next < source_count(node)) {
+            states[node->id] = OPEN;
+            PUSH(context, stack, (struct visit){node->operands[visit->next], -1});
+        } else if (visit->next == source_count(node) && partner) {
+            states[node->id] = OPEN;
+            PUSH(context, stack, (struct visit){partner, -1, true});
+        } else {
+            states[node->id] = LISTED;
+            PUSH(context, order, node);
+        }
+    }
+    return order;
+}
+
+struct round {
+    node_list values, sinks;
+};
+
+static void place_all(struct grouping *grouping) {
+    struct context *context = grouping->context;
+    LIST(struct round) rounds = {0};
+    for (int i = 0; i < grouping->order.count; i++) {
+        struct node *node = grouping->order.items[i];
+        const struct value *value = value_of(grouping, node);
+        while (rounds.count <= value->round + 1)
+            PUSH(context, rounds, (struct round){0});
+        if (is_sink(grouping, node))
+            PUSH(context, rounds.items[value->round].sinks, node);
+        else if (value->label == LABEL_NONE || value->leaves_region)
+            PUSH(context, rounds.items[value->round + value->leaves_region].values, node);
+    }
+    for (int i = 0; i < rounds.count; i++) {
+        for (int j = 0; j < rounds.items[i].values.count; j++)
+            place(grouping, rounds.items[i].values.items[j]);
+        build_chains(grouping, rounds.items[i].sinks);
+    }
+}
+
+struct plan *group_kernels(struct graph *graph, struct fusions *fusions) {
+    struct context *context = graph->context;
+    struct grouping grouping = {
+        .graph = graph,
+        .context = context,
+        .fusions = fusions,
+        .plan = NEW(context, struct plan, 1),
+        .values = NEW(context, struct value, graph->node_count),
+        .is_output = NEW(context, bool, graph->node_count),
+    };
+    grouping.plan->graph = graph;
+    grouping.plan->stored_by = NEW(context, const struct kernel *, graph->node_count);
+    struct node **roots = NEW(context, struct node *, graph->outputs.count);
+    for (int i = 0; i < graph->outputs.count; i++) {
+        roots[i] = output_destination(context, &graph->outputs.items[i]).node;
+        grouping.is_output[roots[i]->id] = true;
+    }
+    find_partners(&grouping, graph_order(context, graph));
+    grouping.order = partners_first(&grouping, roots, graph->outputs.count);
+    grouping.users = graph_users(context, graph, grouping.order);
+
+    if (!fusions->disabled[FUSION_ATTENTION])
+        find_regions(&grouping);
+    trace_regions(&grouping);
+    place_all(&grouping);
+    choose_stores(&grouping);
+    sequence_kernels(&grouping);
+    return failed(context) ? NULL : grouping.plan;
+}

@@ -1,0 +1,125 @@
+// The state that the steps of grouping share. They are, in order:
+//   regions.c   finds the values that have the shape of attention scores
+//   chains.c    cuts each region into kernels
+//   place.c     gives every other value a kernel, or leaves it free to be computed where it is used
+//   stores.c    decides which values reach memory
+//   sequence.c  orders the kernels
+#pragma once
+
+#include "passes/group.h"
+
+// For each axis of a value, the axis of a kernel's space that it runs along, or NO_AXIS.
+struct axis_map {
+    int8_t axes[MAX_RANK];
+};
+
+struct axis_map identity_map(int rank);
+axis_set mapped_axes(struct axis_map map, axis_set of);
+// A view that keeps each element's neighbours apart: a permute, a broadcast or `beside`.
+bool keeps_axes(const struct node *node);
+// The map of an elementwise node or such a view from its operand's, and the other way round.
+struct axis_map map_forward(const struct node *node, struct axis_map operand);
+struct axis_map map_backward(const struct node *node, struct axis_map result);
+struct axis_map map_reduced(const struct node *reduce, struct axis_map operand);
+// Adds what `other` knows to `map`. False if they disagree.
+bool merge_maps(struct axis_map *map, struct axis_map other, int rank);
+
+// Scores and the work on them, which no kernel should have to store.
+struct region {
+    struct node *seed; // the contraction whose axes are the space
+    axis_set keys, queries;
+    node_list nodes;
+};
+
+enum label {
+    LABEL_NONE,
+    LABEL_SCORE,    // spans the space: a product, or elementwise work and permutes of one
+    LABEL_ROW,      // a reduction of scores over the keys, or what is made of those alone
+    LABEL_CONSUMER, // a contraction, sum or scatter of scores that a chain can deliver
+};
+
+struct group {
+    struct kernel *kernel;
+    int level;        // the order of creation: a group depends only on lower levels
+    int weight;       // about how many ops it computes
+    uint64_t sources; // as in value
+    bool reduces;     // `inner` is settled
+    bool sealed;      // takes no more reductions
+    node_list wanted; // members that other kernels use
+};
+
+struct value {
+    // Within a region.
+    struct region *region;
+    enum label label;
+    struct axis_map region_map; // of a consumer: the map of its operand `side`
+    int side;
+    bool leaves_region; // something outside its chain uses it
+    bool stays_free;    // as large as the scores, and cheaper to compute again than to store
+    int round;          // the most chains that lie on one path from the inputs to it
+
+    // Placement.
+    struct group *home;         // NULL for a free value
+    int member;                 // its place among the home's members
+    struct group *latest;       // the last group that it depends on
+    bool aligned;               // `latest` could compute it at the point that `map` gives
+    struct axis_map map;        // to the space of `latest`, or to the axes of `follows`
+    const struct node *follows; // as in member
+    struct node *partner;       // what `beside` asks it to be computed with
+    int size;         // the ops that computing it where it is used would take
+    bool costly;      // and whether some of them are
+    int fastest;      // the axis most likely to have unit stride, or NO_AXIS
+    uint64_t sources; // a Bloom filter of the large tensors that it is made from
+
+    // Storing.
+    bool is_wanted, must_store;
+    int visit; // the last walk that reached it
+};
+
+struct grouping {
+    struct graph *graph;
+    struct context *context;
+    struct fusions *fusions;
+    struct plan *plan;
+    node_list order;
+    node_list *users;
+    struct value *values; // by node id
+    bool *is_output;      // by node id: stored for an output
+    LIST(struct group *) groups;
+    int placed_count;
+    int visit;
+};
+
+static inline struct value *value_of(const struct grouping *grouping, const struct node *node) {
+    return &grouping->values[node->id];
+}
+
+// Starts a walk, and tells a node's first visit in it.
+static inline void begin_walk(struct grouping *grouping) {
+    grouping->visit++;
+}
+
+static inline bool first_visit(struct grouping *grouping, const struct node *node) {
+    struct value *value = value_of(grouping, node);
+    bool first = value->visit != grouping->visit;
+    value->visit = grouping->visit;
+    return first;
+}
+
+void find_regions(struct grouping *grouping);
+
+// Labels the row values, sets each value's round, and marks what leaves its region.
+void trace_regions(struct grouping *grouping);
+// Whether a chain is built to deliver `node`.
+bool is_sink(const struct grouping *grouping, const struct node *node);
+void build_chains(struct grouping *grouping, node_list sinks);
+
+struct group *add_group(struct grouping *grouping, enum kernel_kind kind, const struct node *space);
+// Makes `group` the home of `member.node`. `map` is that of the node's own axes.
+void settle(struct grouping *grouping, struct group *group, struct member member,
+            struct axis_map map);
+struct member make_member(struct node *node, enum member_role role, struct axis_map map);
+void place(struct grouping *grouping, struct node *node);
+
+void choose_stores(struct grouping *grouping);
+void sequence_kernels(struct grouping *grouping);

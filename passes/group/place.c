@@ -1,0 +1,339 @@
+// Places values in kernels, operands first.
+//
+// A value joins the last kernel that it depends on if it lines up with that kernel's space. So a
+// kernel only ever depends on earlier ones, and no cycle can form. A value that joins none is free:
+// each user computes it, as a matmul's prologue does.
+#include "passes/group/grouping.h"
+
+#include <string.h>
+
+enum {
+    // These keep LLVM's time linear in the graph, and the recursion that lowers a value shallow.
+    LARGEST_FREE_VALUE = 160,
+    HEAVIEST_GROUP = 320,
+    SIBLING_WINDOW = 24,
+};
+
+struct group *add_group(struct grouping *grouping, enum kernel_kind kind, const struct node *space) {
+    struct group *group = NEW(grouping->context, struct group, 1);
+    group->level = grouping->groups.count;
+    group->kernel = NEW(grouping->context, struct kernel, 1);
+    group->kernel->kind = kind;
+    group->kernel->rank = space->rank;
+    for (int axis = 0; axis < space->rank; axis++)
+        group->kernel->shape[axis] = space->shape[axis];
+    PUSH(grouping->context, grouping->groups, group);
+    return group;
+}
+
+struct member make_member(struct node *node, enum member_role role, struct axis_map map) {
+    struct member member = {.node = node, .role = role};
+    memcpy(member.axes, map.axes, sizeof member.axes);
+    return member;
+}
+
+static uint64_t source_bit(const struct grouping *grouping) {
+    return (uint64_t)1 << (grouping->placed_count % 64);
+}
+
+void settle(struct grouping *grouping, struct group *group, struct member member,
+            struct axis_map map) {
+    struct node *node = member.node;
+    struct value *value = value_of(grouping, node);
+    bool leads = member.role == MEMBER_SUM || member.role == MEMBER_CONSUMER ||
+                 member.role == MEMBER_SIDE;
+    group->weight += value->size;
+    group->sources |= value->sources;
+    value->home = value->latest = group;
+    value->member = group->kernel->members.count;
+    value->aligned = true;
+    value->map = map;
+    value->follows = leads ? node : member.follows;
+    value->size = 1;
+    value->costly = false;
+    if (is_anchor(&member)) {
+        value->fastest = node->rank - 1;
+        value->sources = source_bit(grouping);
+    }
+    PUSH(grouping->context, group->kernel->members, member);
+}
+
+static bool is_later(const struct group *a, const struct group *b) {
+    return a && (!b || a->level > b->level);
+}
+
+// The ops of `node` down to values with a home. Past a view that moves its elements, nothing is
+// shared, since each path asks for other positions.
+static int count_ops(struct grouping *grouping, const struct node *node, bool is_root) {
+    const struct value *value = value_of(grouping, node);
+    if (!first_visit(grouping, node))
+        return 0;
+    if (!is_root && (value->home || node_class(node) != CLASS_ELEMENTWISE))
+        return value->home ? 0 : value->size;
+    int count = 1;
+    for (int i = 0; i < source_count(node); i++)
+        count += count_ops(grouping, node->operands[i], false);
+    return count;
+}
+
+static int fastest_of_reshape(struct context *context, const struct node *reshape, int operand_axis) {
+    const struct node *x = reshape->operands[0];
+    const struct dim *after =
+        dim_product(context, x->shape + operand_axis + 1, x->rank - operand_axis - 1);
+    for (int axis = reshape->rank - 1; axis >= 0; axis--)
+        if (!dim_equals(reshape->shape[axis], 1) &&
+            dim_product(context, reshape->shape + axis + 1, reshape->rank - axis - 1) == after)
+            return axis;
+    return NO_AXIS;
+}
+
+static int fastest_axis(const struct grouping *grouping, const struct node *node) {
+    if (node->op == OP_INPUT) {
+        const struct port *port = &grouping->graph->inputs.items[node_integer(node, 0)];
+        const struct dim *const *strides = port_strides(grouping->context, port);
+        for (int axis = node->rank - 1; axis >= 0; axis--)
+            if (dim_equals(strides[axis], 1) && !dim_equals(node->shape[axis], 1))
+                return axis;
+    }
+    if (node->op == OP_BROADCAST || node->op == OP_GATHER)
+        return NO_AXIS;
+    for (int i = 0; i < source_count(node); i++) {
+        int axis = value_of(grouping, node->operands[i])->fastest;
+        if (axis == NO_AXIS)
+            continue;
+        if (node->op == OP_RESHAPE)
+            return fastest_of_reshape(grouping->context, node, axis);
+        return node->op == OP_PERMUTE ? map_backward(node, identity_map(node->rank)).axes[axis]
+                                      : axis;
+    }
+    return NO_AXIS;
+}
+
+// Works out everything about `node` that follows from its operands.
+static void inherit(struct grouping *grouping, struct node *node) {
+    struct value *value = value_of(grouping, node);
+    value->costly = op_has(node->op, TRAIT_COSTLY);
+    value->sources = node->op == OP_INPUT ? source_bit(grouping) : 0;
+    for (int i = 0; i < source_count(node); i++) {
+        const struct value *operand = value_of(grouping, node->operands[i]);
+        if (is_later(operand->latest, value->latest))
+            value->latest = operand->latest;
+        value->costly |= operand->costly && node->operands[i]->rank > 0;
+        if (node->op != OP_BROADCAST)
+            value->sources |= operand->sources;
+    }
+    begin_walk(grouping);
+    value->size = count_ops(grouping, node, true);
+    bool summarises = node_class(node) >= CLASS_REDUCE || node->op == OP_SCATTER_ADD;
+    value->fastest = summarises ? node->rank - 1 : fastest_axis(grouping, node);
+
+    value->aligned = value->latest && (node_class(node) == CLASS_ELEMENTWISE || keeps_axes(node));
+    value->map = identity_map(0);
+    for (int i = 0, seen = 0; value->aligned && i < source_count(node); i++) {
+        const struct value *operand = value_of(grouping, node->operands[i]);
+        if (operand->latest != value->latest)
+            continue;
+        value->aligned = operand->aligned && (!seen++ || operand->follows == value->follows) &&
+                         merge_maps(&value->map, map_forward(node, operand->map), node->rank);
+        value->follows = operand->follows;
+    }
+}
+
+// Gives the unmapped axes of `node` the rest of `axes`, in order. False if they do not fit.
+static bool complete_map(struct axis_map *map, const struct node *node,
+                         const struct dim *const *shape, axis_set axes) {
+    axis_set used = mapped_axes(*map, all_axes(node->rank)), rest = axes & ~used;
+    if ((used & ~axes) || node->rank != __builtin_popcount(axes))
+        return false;
+    struct axis_map full = *map;
+    for (int axis = 0; axis < node->rank; axis++) {
+        if (full.axes[axis] != NO_AXIS)
+            continue;
+        full.axes[axis] = (int8_t)__builtin_ctz(rest);
+        rest &= rest - 1;
+        if (shape[full.axes[axis]] != node->shape[axis])
+            return false;
+    }
+    *map = full;
+    return true;
+}
+
+static bool has_room(const struct group *group, const struct value *value) {
+    return group->weight + value->size <= HEAVIEST_GROUP;
+}
+
+static bool has_rows(const struct kernel *kernel) {
+    for (int i = 0; i < kernel->members.count; i++)
+        if (kernel->members.items[i].role == MEMBER_ROW)
+            return true;
+    return false;
+}
+
+static void settle_value(struct grouping *grouping, struct group *group, struct node *node,
+                         struct axis_map map, const struct node *follows) {
+    struct member member = make_member(node, MEMBER_VALUE, map);
+    member.follows = follows;
+    settle(grouping, group, member, map);
+}
+
+static bool join_latest(struct grouping *grouping, struct node *node) {
+    struct value *value = value_of(grouping, node);
+    if (!value->aligned || !has_room(value->latest, value))
+        return false;
+    const struct kernel *kernel = value->latest->kernel;
+    const struct node *lead = value->follows;
+    struct axis_map map = value->map;
+    axis_set all = all_axes(kernel->rank);
+    bool fits = false;
+    if (lead)
+        fits = complete_map(&map, node, lead->shape, all_axes(lead->rank));
+    else if (kernel->kind != KERNEL_CHAIN && !value->stays_free)
+        fits = complete_map(&map, node, kernel->shape, all);
+    if (!fits && !lead && has_rows(kernel))
+        fits = complete_map(&map, node, kernel->shape, all & ~kernel->inner);
+    if (fits)
+        settle_value(grouping, value->latest, node, map, lead);
+    return fits;
+}
+
+// Whether a rows kernel can also reduce over `axes`, as rows or as a total across them.
+static bool can_reduce(const struct group *group, axis_set axes, bool as_rows) {
+    const struct kernel *kernel = group->kernel;
+    if (kernel->kind != KERNEL_ROWS || group->sealed)
+        return false;
+    return !group->reduces || kernel->inner == (as_rows ? axes : all_axes(kernel->rank) & ~axes);
+}
+
+static bool is_sibling(const struct group *group, const struct node *space,
+                       const struct value *value, axis_set axes, bool as_rows) {
+    const struct kernel *kernel = group->kernel;
+    return kernel->kind == KERNEL_ROWS && !group->sealed && is_later(group, value->latest) &&
+           has_room(group, value) &&
+           same_shape(space, &(struct node){.shape = kernel->shape, .rank = kernel->rank}) &&
+           (!axes || can_reduce(group, axes, as_rows));
+}
+
+// A rows kernel over `space` for `node`: one that reads the same tensors if there is one, or else
+// a new one. `axes` are those to reduce, if any.
+static struct group *rows_kernel_for(struct grouping *grouping, const struct node *node,
+                                     const struct node *space, axis_set axes, bool as_rows) {
+    const struct value *value = value_of(grouping, node);
+    struct group *asked = value->partner ? value_of(grouping, value->partner)->home : NULL;
+    if (asked && is_sibling(asked, space, value, axes, as_rows))
+        return asked;
+
+    // Siblings are made just after what they depend on, or just before now.
+    int first = value->latest ? value->latest->level + 1 : 0, end = grouping->groups.count;
+    for (int level = end - 1; level >= first; level--) {
+        if (level < end - SIBLING_WINDOW && level >= first + SIBLING_WINDOW)
+            level = first + SIBLING_WINDOW - 1;
+        struct group *group = grouping->groups.items[level];
+        if ((group->sources & value->sources) && is_sibling(group, space, value, axes, as_rows))
+            return group;
+    }
+    return add_group(grouping, KERNEL_ROWS, space);
+}
+
+static struct node *beneath_casts(struct node *node, struct axis_map *map) {
+    while (node->op == OP_CAST || node->op == OP_PERMUTE) {
+        *map = map_backward(node, *map);
+        node = node->operands[0];
+    }
+    return node;
+}
+
+// Sums an operand of the partner's contraction while that kernel reads it anyway.
+static bool join_as_side(struct grouping *grouping, struct node *sum) {
+    const struct value *value = value_of(grouping, sum);
+    struct group *group = value->partner ? value_of(grouping, value->partner)->home : NULL;
+    if (!group || group->kernel->kind != KERNEL_MATMUL || !is_later(group, value->latest) ||
+        !has_room(group, value))
+        return false;
+    struct node *product = group->kernel->members.items[0].node, *x = sum->operands[0];
+    struct contraction contraction = contraction_of(product);
+    struct axis_map to_x = identity_map(x->rank);
+    const struct node *base = beneath_casts(x, &to_x);
+    for (int side = 0; side < 2; side++) {
+        struct axis_map to_operand = identity_map(product->operands[side]->rank);
+        if (beneath_casts(product->operands[side], &to_operand) != base)
+            continue;
+        struct axis_map labels = identity_map(0);
+        for (int axis = 0; axis < base->rank; axis++)
+            labels.axes[to_x.axes[axis]] = (int8_t)contraction.labels[side][to_operand.axes[axis]];
+        if (mapped_axes(labels, node_axes(sum, 1)) != contraction.summed)
+            continue;
+        struct member member = make_member(sum, MEMBER_SIDE, labels);
+        member.operand = side;
+        settle(grouping, group, member, identity_map(sum->rank));
+        return true;
+    }
+    return false;
+}
+
+static void place_reduction(struct grouping *grouping, struct node *node) {
+    const struct node *x = node->operands[0];
+    const struct value *operand = value_of(grouping, x);
+    axis_set axes = node_axes(node, 1);
+    // Vectors run along memory, so they are reduced across only if the fastest axis is.
+    int fastest = operand->fastest == NO_AXIS ? x->rank - 1 : operand->fastest;
+    bool as_rows = x->rank == 0 || has_axis(axes, fastest);
+
+    struct group *group = operand->latest;
+    struct axis_map map = operand->map;
+    if (!operand->aligned || operand->follows || !has_room(group, value_of(grouping, node)) ||
+        !complete_map(&map, x, group->kernel->shape, all_axes(group->kernel->rank)) ||
+        !can_reduce(group, mapped_axes(map, axes), as_rows)) {
+        group = rows_kernel_for(grouping, node, x, axes, as_rows);
+        map = identity_map(x->rank);
+    }
+    axis_set reduced = mapped_axes(map, axes);
+    group->reduces = true;
+    group->kernel->inner = as_rows ? reduced : all_axes(x->rank) & ~reduced;
+    settle(grouping, group, make_member(node, as_rows ? MEMBER_ROW : MEMBER_SUM, map),
+           as_rows ? map_reduced(node, map) : identity_map(node->rank));
+}
+
+// Whether a free value would be computed many times over.
+static bool is_repeated(const struct grouping *grouping, const struct node *node) {
+    node_list users = grouping->users[node->id];
+    for (int i = 0; i < users.count; i++) {
+        const struct node *user = users.items[i];
+        if (user->op == OP_BROADCAST || user->op == OP_REPEAT ||
+            (user->op == OP_GATHER && user->operands[0] == node))
+            return true;
+    }
+    return false;
+}
+
+static bool needs_a_kernel(const struct grouping *grouping, const struct node *node) {
+    const struct value *value = value_of(grouping, node);
+    if (grouping->is_output[node->id] || value->size > LARGEST_FREE_VALUE)
+        return true;
+    return value->costly && node->rank > 0 && !value->stays_free && is_repeated(grouping, node);
+}
+
+void place(struct grouping *grouping, struct node *node) {
+    inherit(grouping, node);
+    grouping->placed_count++;
+    struct axis_map identity = identity_map(node->rank);
+    if (node->op == OP_CONTRACT) {
+        struct group *group = add_group(grouping, KERNEL_MATMUL, node);
+        value_of(grouping, node)->size = 1; // the operands are computed in loops of their own
+        settle(grouping, group, make_member(node, MEMBER_PRODUCT, identity), identity);
+    } else if (node->op == OP_SCATTER_ADD) {
+        struct group *group = add_group(grouping, KERNEL_ROWS, node->operands[0]);
+        group->sealed = true;
+        settle(grouping, group,
+               make_member(node, MEMBER_SUM, identity_map(node->operands[0]->rank)), identity);
+    } else if (node->op == OP_REDUCE) {
+        if (!join_as_side(grouping, node))
+            place_reduction(grouping, node);
+    } else if (node->op == OP_BROADCAST || !join_latest(grouping, node)) {
+        if (!needs_a_kernel(grouping, node))
+            return;
+        struct value *value = value_of(grouping, node);
+        struct group *group = rows_kernel_for(grouping, node, node, 0, false);
+        value->must_store = true;
+        settle_value(grouping, group, node, identity, NULL);
+    }
+}
