@@ -16,7 +16,7 @@ enum { MAX_STRUCT_SIZE = 4096 };
 static _Thread_local char last_error[sizeof((struct context *)NULL)->message];
 
 const char *jit_version(void) {
-    return "0.1.0";
+    return GRADFUSE_VERSION;
 }
 
 const char *jit_last_error(void) {
