@@ -36,13 +36,12 @@ const int64_t *bind_caller_tensors(struct context *context, const struct graph *
     struct binding_site site = {graph, views_of(inputs),
                                 output_count == -1 ? NULL : views_of(outputs),
                                 NEW(context, int64_t, graph->symbols.count)};
-    bool bound =
-        check_tensor_count(context, "input", inputs, input_count, graph->inputs.count) &&
-        (output_count == -1 ||
-         check_tensor_count(context, "output", outputs, output_count, graph->outputs.count)) &&
-        bind_given(context, graph, given_symbols, site.symbols) &&
-        bind_tensors(context, &site, false) &&
-        bind_finish(context, graph, needed_symbols(context, graph), site.symbols) &&
-        check_addresses(context, &site);
+    bool bound = check_tensor_count(context, "input", inputs, input_count, graph->inputs.count) &&
+                 (output_count == -1 || check_tensor_count(context, "output", outputs, output_count,
+                                                           graph->outputs.count)) &&
+                 bind_given(context, graph, given_symbols, site.symbols) &&
+                 bind_tensors(context, &site, false) &&
+                 bind_finish(context, graph, needed_symbols(context, graph), site.symbols) &&
+                 check_addresses(context, &site);
     return bound ? site.symbols : NULL;
 }

@@ -11,7 +11,9 @@ _Static_assert((int)FAILURE_INTERNAL == (int)JIT_ERROR_INTERNAL, "failures are s
 _Static_assert((int)DTYPE_BOOL == (int)JIT_BOOL, "the public types are the IR's");
 
 // No struct will grow this far, so a larger size was never set.
-enum { MAX_STRUCT_SIZE = 4096 };
+enum {
+    MAX_STRUCT_SIZE = 4096
+};
 
 static _Thread_local char last_error[sizeof((struct context *)NULL)->message];
 

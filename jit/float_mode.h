@@ -11,7 +11,11 @@
 #include <xmmintrin.h>
 
 // MXCSR also holds the exception flags, which are no part of the mode.
-enum { FLOAT_MODE_PLAIN = 0x1F80, FLOAT_MODE_FLUSH = 0x8040, FLOAT_MODE_FLAGS = 0x3F };
+enum {
+    FLOAT_MODE_PLAIN = 0x1F80,
+    FLOAT_MODE_FLUSH = 0x8040,
+    FLOAT_MODE_FLAGS = 0x3F
+};
 
 static inline uint64_t float_mode(void) {
     return _mm_getcsr();
@@ -23,7 +27,11 @@ static inline void float_mode_set(uint64_t mode) {
 
 #elif defined(__aarch64__)
 
-enum { FLOAT_MODE_PLAIN = 0, FLOAT_MODE_FLUSH = 1 << 24, FLOAT_MODE_FLAGS = 0 };
+enum {
+    FLOAT_MODE_PLAIN = 0,
+    FLOAT_MODE_FLUSH = 1 << 24,
+    FLOAT_MODE_FLAGS = 0
+};
 
 static inline uint64_t float_mode(void) {
     uint64_t mode;

@@ -7,7 +7,9 @@
 // No machine has this much memory, and sums of a few such sizes cannot overflow.
 static const int64_t max_bytes = (int64_t)1 << 56;
 
-enum { UNPLACED = -1 };
+enum {
+    UNPLACED = -1
+};
 
 // A step's storages: its arguments, and then its shared scratch.
 static int64_t step_storage(const struct executable *executable, const struct executable_step *step,

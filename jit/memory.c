@@ -3,7 +3,9 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { HUGE_PAGE_BYTES = 2 << 20 };
+enum {
+    HUGE_PAGE_BYTES = 2 << 20
+};
 
 void *heap_zeroed(struct context *context, size_t size) {
     void *memory = heap_allocate(size);

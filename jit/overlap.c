@@ -5,7 +5,9 @@
 // Beyond any address space, and small enough that sums of a few spans in bits cannot overflow.
 static const int64_t max_span_bits = (int64_t)1 << 59;
 
-enum { SEARCH_STEPS = 1 << 14 };
+enum {
+    SEARCH_STEPS = 1 << 14
+};
 
 // Is there a sum of stride * x, with each x from 0 to its `most`, that equals a given total?
 struct equation {

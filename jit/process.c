@@ -71,7 +71,10 @@ bool process_read_file(const char *path, char *text, size_t capacity) {
 
 // A host may fork before it loads this library. Linux remembers that in the process's flags.
 static bool was_forked_without_exec(void) {
-    enum { FIELDS_BEFORE_FLAGS = 7, FORKED_WITHOUT_EXEC = 0x40 };
+    enum {
+        FIELDS_BEFORE_FLAGS = 7,
+        FORKED_WITHOUT_EXEC = 0x40
+    };
     char status[512];
     const char *field =
         process_read_file("/proc/self/stat", status, sizeof status) ? strrchr(status, ')') : NULL;

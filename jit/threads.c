@@ -165,7 +165,9 @@ static void *take_share(void *data) {
 }
 
 void threads_share(int count, void (*work)(int index, void *state), void *state) {
-    enum { MAX_HELPERS = 31 };
+    enum {
+        MAX_HELPERS = 31
+    };
     struct share share = {count, 0, work, state};
     pthread_t helpers[MAX_HELPERS];
     int wanted = smaller(smaller(count, threads_allowed()) - 1, MAX_HELPERS), started = 0;

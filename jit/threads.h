@@ -3,7 +3,9 @@
 
 #include <stdbool.h>
 
-enum { MAX_THREADS = 1024 };
+enum {
+    MAX_THREADS = 1024
+};
 
 // What OpenMP, the calling thread's affinity and the container's quota allow.
 int threads_allowed(void);
