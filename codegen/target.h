@@ -11,9 +11,12 @@ enum architecture {
 enum target_trait {
     TARGET_FMA = 1,
     TARGET_F16_CONVERT = 2,
-    TARGET_BF16_DOT = 4, // sums pairs of bf16 products into f32
-    TARGET_INT8_DOT = 8, // sums fours of u8 times s8 products into s32
-    TARGET_MASKED_MEMORY = 16,
+    TARGET_BF16_DOT = 4,       // sums pairs of bf16 products into f32
+    TARGET_INT8_DOT = 8,       // sums fours of u8 times s8 products into s32
+    TARGET_MASKED_MEMORY = 16, // mask registers, which apply to elements of any size
+    TARGET_MASKED_WORDS = 32,  // masked loads and stores of 4 and 8 bytes
+    TARGET_ROUNDING = 64,      // floor and round are instructions
+    TARGET_BIT_FIELDS = 128,   // one instruction picks a byte at any bit offset for each lane
 };
 
 struct target {
@@ -32,6 +35,14 @@ static inline int target_lanes(const struct target *target) {
     return target->vector_bytes / 4;
 }
 
-// The target of that name, or the host for NULL. With `to_run`, it keeps the named target's
-// vectors and tiles but uses only instructions that the host has. False on an error.
+static inline bool target_has(const struct target *target, enum target_trait trait) {
+    return (target->traits & trait) != 0;
+}
+
+// The names of the known targets, counting from 0; NULL after the last.
+const char *target_name(int index);
+
+// The target of that name. NULL stands for the one that GRADFUSE_TARGET names, or else "host". With
+// `to_run`, it keeps the named target's vectors and tiles but uses only instructions that the host
+// has. False on an error.
 bool target_find(struct context *context, const char *name, bool to_run, struct target *target);

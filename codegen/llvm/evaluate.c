@@ -1,0 +1,243 @@
+// Code for expressions, built on demand.
+#include "codegen/llvm/emitter.h"
+#include "codegen/llvm/maths.h"
+#include "codegen/llvm/operation.h"
+
+enum {
+    NIBBLE_VALUES = 16
+};
+
+ssa evaluate_dim(struct emitter *emitter, const struct dim *dim) {
+    struct code *code = emitter->code;
+    if (dim_is_constant(dim))
+        return ssa_i64(code, dim->constant);
+    int slot = tile_scalar_slot(emitter->kernel, dim);
+    if (slot < 0)
+        abandon(code->context, FAILURE_INTERNAL, "tile IR uses a dim that has no scalar slot");
+    return ssa_read(code, code->i64,
+                    ssa_advance(code, code->i64, emitter->scalars, ssa_i64(code, slot)));
+}
+
+ssa evaluate_buffer(struct emitter *emitter, const struct buffer *buffer) {
+    struct code *code = emitter->code;
+    if (buffer->space == SPACE_ARGUMENT)
+        return ssa_read(
+            code, code->pointer,
+            ssa_advance(code, code->pointer, emitter->arguments, ssa_i64(code, buffer->argument)));
+    return ssa_advance(code, code->i8,
+                       buffer->space == SPACE_SHARED ? emitter->shared : emitter->local,
+                       evaluate_dim(emitter, buffer->offset));
+}
+
+ssa remembered(struct emitter *emitter, const struct expr *expr, enum form form, int part,
+               ssa (*compute)(struct emitter *, const struct expr *)) {
+    struct memo *memo = &facts_of(emitter, expr)->memos[form];
+    if (!memo->value || memo->part != part || !scope_sees(emitter->code, memo->value)) {
+        int current = emitter->part;
+        emitter->part = part;
+        *memo = (struct memo){compute(emitter, expr), part};
+        emitter->part = current;
+    }
+    return memo->value;
+}
+
+// The first part for which `expr` has the value that it has in the current one.
+static int sharing_part(const struct emitter *emitter, const struct expr *expr) {
+    const struct facts *facts = facts_of(emitter, expr);
+    return facts->spread == SPREAD_UNIFORM ? emitter->part - (emitter->part % facts->run)
+                                           : emitter->part;
+}
+
+// The outermost scope in which a load is sure to happen, and to find the same.
+static struct scope *load_limit(const struct emitter *emitter, const struct expr *load) {
+    struct scope *limit =
+        facts_of(emitter, load)->by_column ? emitter->column_scope : emitter->load_scope;
+    for (int i = 0; emitter->map && i < emitter->map->stores.count; i++)
+        if (same_buffer(emitter->map->stores.items[i].buffer, load->buffer))
+            return scope_deeper(limit, emitter->row_scope);
+    return limit;
+}
+
+static ssa load_at(struct emitter *emitter, const struct expr *load, bool as_linear, ssa mask) {
+    struct place place =
+        index_place(emitter, load->buffer, load->dtype, load->operands[0], as_linear);
+    place.mask = mask;
+    return place_load(emitter->code, place);
+}
+
+static ssa load_varying(struct emitter *emitter, const struct expr *load, ssa steady, ssa mask) {
+    struct code *code = emitter->code;
+    if (!steady)
+        return load_at(emitter, load, false, mask);
+    struct branch branch = {.condition = steady, .likely = true};
+    branch_open(code, &branch);
+    branch_else(code, &branch, ssa_widen(code, load_at(emitter, load, true, mask)));
+    return branch_close(code, &branch, load_at(emitter, load, false, mask));
+}
+
+static ssa compute_load(struct emitter *emitter, const struct expr *load) {
+    struct code *code = emitter->code;
+    const struct expr *index = load->operands[0];
+    enum spread spread = facts_of(emitter, index)->spread;
+    ssa guard = load->operand_count > 1 ? evaluate(emitter, load->operands[1]) : NULL;
+    ssa mask = facts_of(emitter, load)->spread == SPREAD_UNIFORM ? NULL : emitter->mask;
+    if (guard && ssa_is_vector(guard)) {
+        mask = ssa_both(code, mask, guard);
+        guard = NULL;
+    }
+
+    ssa steady = NULL;
+    struct scope *scope = code->function.scope;
+    if (spread == SPREAD_VARYING) {
+        steady = index_steady(emitter, index);
+    } else {
+        ssa inputs[] = {index_first(emitter, index), evaluate_buffer(emitter, load->buffer), guard,
+                        mask};
+        scope = load_limit(emitter, load);
+        for (int i = 0; i < COUNT_OF(inputs); i++)
+            scope = scope_deeper(scope, scope_of(code, inputs[i]));
+    }
+
+    struct scope *current = scope_enter(code, scope);
+    struct branch branch = {.condition = guard};
+    if (guard)
+        branch_open(code, &branch);
+    ssa bits = load_varying(emitter, load, steady, mask);
+    if (guard) {
+        branch_else(code, &branch, bits);
+        bits = branch_close(code, &branch, LLVMConstNull(LLVMTypeOf(bits)));
+    }
+    scope_enter(code, current);
+    return bits;
+}
+
+static ssa load_bits(struct emitter *emitter, const struct expr *load) {
+    return remembered(emitter, load, FORM_BITS, sharing_part(emitter, load), compute_load);
+}
+
+bool is_fusable_product(const struct expr *expr) {
+    return expr->kind == EXPR_APPLY && expr->op == OP_MUL &&
+           (expr->dtype == DTYPE_F32 || expr->dtype == DTYPE_F64);
+}
+
+// An application before rounding or wrapping, on the operands that `operand` gives.
+//
+// A product is fused into a sum whatever else uses it, so that every map rounds an expression
+// alike. It is never fused into a difference: x * s - max(x * s) must reach 0.
+static ssa apply(struct emitter *emitter, const struct expr *expr,
+                 ssa (*operand)(struct emitter *, const struct expr *)) {
+    struct code *code = emitter->code;
+    const struct expr *operands[3] = {0};
+    int count = expr->operand_count;
+    enum op op = expr->op;
+    for (int i = 0; i < count; i++)
+        operands[i] = expr->operands[i];
+    if (op == OP_ADD && (is_fusable_product(operands[0]) || is_fusable_product(operands[1]))) {
+        int side = !is_fusable_product(operands[0]);
+        const struct expr *product = operands[side];
+        operands[2] = operands[!side];
+        operands[0] = product->operands[0];
+        operands[1] = product->operands[1];
+        op = OP_FMA;
+        count = 3;
+    }
+
+    ssa values[3] = {0};
+    for (int i = 0; i < count; i++)
+        values[i] = operand(emitter, operands[i]);
+    enum dtype dtype = expr->operands[expr->operand_count - 1]->dtype;
+    return op == OP_CAST ? convert_element(code, dtype, expr->dtype, values[0])
+                         : operation_unfitted(code, op, dtype, values);
+}
+
+static bool fits(const struct expr *expr) {
+    return expr->kind != EXPR_APPLY || operation_fits(expr->op);
+}
+
+static ssa fitted(struct emitter *emitter, const struct expr *expr, ssa value) {
+    return fits(expr) ? value : fit_element(emitter->code, expr->dtype, value);
+}
+
+static ssa compute_table(struct emitter *emitter, const struct expr *expr);
+
+// What `expr` would be for each of the 16 codes of its 4-bit load.
+static ssa table_of(struct emitter *emitter, const struct expr *expr) {
+    if (facts_of(emitter, expr)->spread == SPREAD_UNIFORM)
+        return evaluate(emitter, expr);
+    return remembered(emitter, expr, FORM_TABLE, emitter->part, compute_table);
+}
+
+static ssa compute_table(struct emitter *emitter, const struct expr *expr) {
+    struct code *code = emitter->code;
+    if (expr->kind == EXPR_LOAD)
+        return decode_element(code, expr->dtype, ssa_sequence(code, code->i32, 0, 1));
+    return fitted(emitter, expr, apply(emitter, expr, table_of));
+}
+
+// Dequantising 4-bit codes is one permutation of a table, which a whole group shares.
+static bool is_looked_up(const struct emitter *emitter, const struct expr *expr) {
+    return facts_of(emitter, expr)->nibbles && code_is_avx512(emitter->code) &&
+           emitter->code->lanes == NIBBLE_VALUES &&
+           register_type(emitter->code, expr->dtype) == emitter->code->f32;
+}
+
+static ssa look_up(struct emitter *emitter, const struct expr *expr) {
+    struct code *code = emitter->code;
+    ssa table = table_of(emitter, expr);
+    return ssa_call(code, ssa_intrinsic(code, "llvm.x86.avx512.permvar.sf.512", NULL, 0),
+                    (ssa[]){table, load_bits(emitter, facts_of(emitter, expr)->nibbles)});
+}
+
+static bool draws_sequence(const struct emitter *emitter, const struct expr *expr) {
+    if (expr->op != OP_PHILOX)
+        return false;
+    const struct facts *index = facts_of(emitter, expr->operands[2]);
+    return facts_of(emitter, expr->operands[0])->spread == SPREAD_UNIFORM &&
+           facts_of(emitter, expr->operands[1])->spread == SPREAD_UNIFORM &&
+           index->spread == SPREAD_LINEAR && index->stride == 1;
+}
+
+static ssa unfitted(struct emitter *emitter, const struct expr *expr) {
+    if (draws_sequence(emitter, expr)) {
+        ssa seed = evaluate(emitter, expr->operands[0]);
+        ssa offset = evaluate(emitter, expr->operands[1]);
+        const struct expr *index = expr->operands[2];
+        return philox_sequence(emitter->code, seed, offset, index_first(emitter, index),
+                               facts_of(emitter, index)->bounds.alignment >= 4);
+    }
+    ssa shortcut = index_shortcut(emitter, expr);
+    return shortcut ? shortcut : apply(emitter, expr, evaluate);
+}
+
+static ssa compute_value(struct emitter *emitter, const struct expr *expr) {
+    switch (expr->kind) {
+    case EXPR_LITERAL:
+        return register_constant(emitter->code, expr->dtype, expr->value);
+    case EXPR_LOAD:
+        return decode_element(emitter->code, expr->dtype, load_bits(emitter, expr));
+    case EXPR_APPLY:
+        return is_looked_up(emitter, expr) ? look_up(emitter, expr)
+                                           : fitted(emitter, expr, unfitted(emitter, expr));
+    default:
+        return index_value(emitter, expr);
+    }
+}
+
+ssa evaluate(struct emitter *emitter, const struct expr *expr) {
+    return remembered(emitter, expr, FORM_VALUE, sharing_part(emitter, expr), compute_value);
+}
+
+ssa evaluate_bits(struct emitter *emitter, const struct expr *expr) {
+    if (expr->kind == EXPR_LOAD && expr->dtype != DTYPE_BOOL)
+        return load_bits(emitter, expr);
+    // Encoding rounds and wraps by itself.
+    if (!fits(expr) && dtype_table[expr->dtype].bits < 32 && !is_looked_up(emitter, expr))
+        return encode_element(emitter->code, expr->dtype, unfitted(emitter, expr), false);
+    return encode_element(emitter->code, expr->dtype, evaluate(emitter, expr), true);
+}
+
+void evaluate_checkpoints(struct emitter *emitter, expr_list exprs) {
+    for (int i = 0; i < exprs.count; i++)
+        if (facts_of(emitter, exprs.items[i])->is_checkpoint)
+            evaluate(emitter, exprs.items[i]);
+}

@@ -1,0 +1,24 @@
+// Loads and stores of one element for each lane. They move bits: see memory_type().
+#pragma once
+
+#include "codegen/llvm/convert.h"
+
+// Lane i is at element `first + stride * i`, or with `offsets` at `first + offsets[i]`. With
+// neither a stride nor offsets, the place is a single element.
+struct place {
+    ssa buffer;
+    enum dtype dtype;
+    ssa first;
+    bool first_is_even;
+    int64_t stride;
+    ssa offsets;
+    ssa mask; // NULL, or a vector: the other lanes are not accessed, and load 0
+};
+
+// Whether masking a contiguous access to this type costs next to nothing.
+bool masks_are_cheap(const struct code *code, enum dtype dtype);
+
+ssa element_address(struct code *code, LLVMTypeRef type, ssa buffer, ssa index);
+
+ssa place_load(struct code *code, struct place place);
+void place_store(struct code *code, struct place place, ssa bits);

@@ -1,0 +1,107 @@
+// A kernel's function: its phases, loops and conditions.
+#include "codegen/llvm/emitter.h"
+
+ssa matrix_address(struct emitter *emitter, const struct matrix *matrix, LLVMTypeRef type) {
+    ssa buffer = evaluate_buffer(emitter, matrix->buffer);
+    return element_address(emitter->code, type, buffer, evaluate(emitter, matrix->index));
+}
+
+void span_open(struct emitter *emitter, const struct span *span, struct loop *loop) {
+    struct bounds count = facts_of(emitter, span->count)->bounds;
+    loop->begin = evaluate(emitter, span->begin);
+    loop->end = ssa_add(emitter->code, loop->begin, evaluate(emitter, span->count));
+    loop->step = 1;
+    loop->at_least_once |= count.low >= 1;
+    loop->at_most_once = count.high <= 1;
+    emitter->variables[span->variable->id] = loop_open(emitter->code, loop);
+}
+
+static void emit_body(struct emitter *emitter, const statement_list *body);
+
+static void emit_loop(struct emitter *emitter, const struct statement *statement) {
+    struct loop loop = {0};
+    span_open(emitter, &statement->loop, &loop);
+    emit_body(emitter, &statement->body);
+    loop_close(emitter->code, &loop);
+    emitter->variables[statement->loop.variable->id] = NULL;
+}
+
+static void emit_if(struct emitter *emitter, const struct statement *statement) {
+    struct branch branch = {.condition = evaluate(emitter, statement->condition)};
+    branch_open(emitter->code, &branch);
+    emit_body(emitter, &statement->body);
+    if (statement->otherwise.count > 0) {
+        branch_else(emitter->code, &branch, NULL);
+        emit_body(emitter, &statement->otherwise);
+    }
+    branch_close(emitter->code, &branch, NULL);
+}
+
+static void emit_statement(struct emitter *emitter, const struct statement *statement) {
+    analyse_statement(emitter, statement);
+    if (statement->kind != STATEMENT_MAP)
+        evaluate_checkpoints(emitter, emitter->exprs);
+    switch (statement->kind) {
+    case STATEMENT_LOOP:
+        emit_loop(emitter, statement);
+        break;
+    case STATEMENT_IF:
+        emit_if(emitter, statement);
+        break;
+    case STATEMENT_MAP:
+        emit_map(emitter, &statement->map);
+        break;
+    case STATEMENT_MMA:
+        emit_mma(emitter, &statement->mma);
+        break;
+    case STATEMENT_TRANSPOSE:
+        emit_transpose(emitter, &statement->transpose);
+        break;
+    }
+}
+
+static void emit_body(struct emitter *emitter, const statement_list *body) {
+    for (int i = 0; i < body->count; i++)
+        emit_statement(emitter, body->items[i]);
+}
+
+void emit_entry(struct code *code, const struct tile_kernel *kernel, const char *symbol) {
+    enum {
+        ARGUMENTS,
+        SCALARS,
+        SHARED,
+        LOCAL,
+        PHASE,
+        TASK,
+        THREAD,
+        PARAMETER_COUNT
+    };
+    LLVMTypeRef types[PARAMETER_COUNT];
+    for (int i = 0; i < PARAMETER_COUNT; i++)
+        types[i] = i < PHASE ? code->pointer : code->i64;
+    struct function outer = function_open(code, symbol, types, PARAMETER_COUNT, true);
+    ssa parameters[PARAMETER_COUNT];
+    LLVMGetParams(code->function.value, parameters);
+
+    struct emitter emitter = {.code = code,
+                              .kernel = kernel,
+                              .arguments = parameters[ARGUMENTS],
+                              .scalars = parameters[SCALARS],
+                              .shared = parameters[SHARED],
+                              .local = parameters[LOCAL],
+                              .variables = NEW(code->context, ssa, kernel->pool.count),
+                              .facts = NEW(code->context, struct facts, kernel->pool.count)};
+    if (kernel->thread)
+        emitter.variables[kernel->thread->id] = parameters[THREAD];
+    for (int i = 0; i < kernel->phases.count; i++) {
+        const struct phase *phase = kernel->phases.items[i];
+        struct branch branch = {0};
+        if (kernel->phases.count > 1)
+            branch.condition = ssa_compare(code, LLVMIntEQ, parameters[PHASE], ssa_i64(code, i));
+        emitter.variables[phase->task->id] = parameters[TASK];
+        branch_open(code, &branch);
+        emit_body(&emitter, &phase->body);
+        branch_close(code, &branch, NULL);
+    }
+    function_close(code, outer);
+}

@@ -1,0 +1,289 @@
+// The tile IR as text. Everything that the emitter reads is here, and nothing is named by its id.
+#include "codegen/bounds.h"
+#include "codegen/tile.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+// Longer expressions get a line of their own, which also keeps the text linear in their number.
+enum {
+    MAX_INLINE_LENGTH = 56,
+    INDENT = 2
+};
+
+struct printer {
+    struct context *context;
+    const struct tile_kernel *kernel;
+    struct text text;
+    int depth;
+    const char **spellings; // by id: a name, or the expression itself
+    LIST(int) spelled;      // the ids that the current statement has spelled
+    int variables, values;
+};
+
+static void indent(struct printer *printer) {
+    append(printer->context, &printer->text, "%*s", printer->depth * INDENT, "");
+}
+
+#define LINE(printer, format, ...)                                                                 \
+    (indent(printer), append((printer)->context, &(printer)->text, format "\n", __VA_ARGS__))
+
+static const char *bounds_text(struct context *context, struct bounds bounds) {
+    struct text text = {0};
+    if (isfinite(bounds.low))
+        append(context, &text, "%.0f", bounds.low);
+    append(context, &text, "..");
+    if (isfinite(bounds.high))
+        append(context, &text, "%.0f", bounds.high);
+    if (bounds.alignment > 1)
+        append(context, &text, " by %" PRId64, bounds.alignment);
+    return text_string(&text);
+}
+
+static const char *spell_dim(struct printer *printer, const struct dim *dim) {
+    if (dim_is_constant(dim))
+        return formatted(printer->context, "%" PRId64, dim->constant);
+    return formatted(printer->context, "$%d", tile_scalar_slot(printer->kernel, dim));
+}
+
+static const char *spell_hint(struct printer *printer, const struct dim *dim) {
+    return dim && dim_is_constant(dim) ? spell_dim(printer, dim) : "?";
+}
+
+static const char *spell_buffer(struct printer *printer, const struct buffer *buffer) {
+    if (buffer->space == SPACE_ARGUMENT)
+        return formatted(printer->context, "arg%d", buffer->argument);
+    return formatted(printer->context, "%s.%s@%s",
+                     buffer->space == SPACE_SHARED ? "shared" : "local",
+                     buffer->name ? buffer->name : "tile", spell_dim(printer, buffer->offset));
+}
+
+static const char *spell_literal(struct context *context, const struct expr *expr) {
+    const char *type = dtype_table[expr->dtype].name;
+    if (expr->dtype == DTYPE_BOOL)
+        return expr->value.integer ? "true" : "false";
+    if (!dtype_is(expr->dtype, FAMILY_FLOAT))
+        return formatted(context, "%" PRId64 ":%s", expr->value.integer, type);
+    if (isnan(expr->value.real))
+        return formatted(context, "nan(%#" PRIx64 "):%s", (uint64_t)expr->value.integer, type);
+    int digits = expr->dtype == DTYPE_F64 ? 17 : 9;
+    return formatted(context, "%.*g:%s", digits, expr->value.real, type);
+}
+
+static const char *operand_text(const struct printer *printer, const struct expr *expr, int i) {
+    return printer->spellings[expr->operands[i]->id];
+}
+
+static const char *spell_sum(struct printer *printer, const struct expr *expr) {
+    struct text text = {0};
+    for (int i = 0; i < expr->operand_count; i++) {
+        append(printer->context, &text, "%s%s", i ? " + " : "", operand_text(printer, expr, i));
+        if (!dim_equals(expr->coefficients[i], 1))
+            append(printer->context, &text, "*%s", spell_dim(printer, expr->coefficients[i]));
+    }
+    if (expr->operand_count == 0 || !dim_equals(expr->dim, 0))
+        append(printer->context, &text, "%s%s", expr->operand_count ? " + " : "",
+               spell_dim(printer, expr->dim));
+    return text_string(&text);
+}
+
+static const char *spell_apply(struct printer *printer, const struct expr *expr) {
+    struct text text = {0};
+    append(printer->context, &text, "%s(",
+           expr->op == OP_CAST ? dtype_table[expr->dtype].name : op_table[expr->op].name);
+    for (int i = 0; i < expr->operand_count; i++)
+        append(printer->context, &text, "%s%s", i ? ", " : "", operand_text(printer, expr, i));
+    append(printer->context, &text, ")");
+    return text_string(&text);
+}
+
+static const char *spell_node(struct printer *printer, const struct expr *expr) {
+    struct context *context = printer->context;
+    switch (expr->kind) {
+    case EXPR_LITERAL:
+        return spell_literal(context, expr);
+    case EXPR_SUM:
+        return spell_sum(printer, expr);
+    case EXPR_QUOTIENT:
+        return formatted(context,
+                         expr->operands[0]->kind == EXPR_SUM ? "((%s) // %s)" : "(%s // %s)",
+                         operand_text(printer, expr, 0), spell_dim(printer, expr->dim));
+    case EXPR_LOAD:
+        return formatted(context, "%s[%s%s%s]:%s", spell_buffer(printer, expr->buffer),
+                         operand_text(printer, expr, 0), expr->operand_count > 1 ? " if " : "",
+                         expr->operand_count > 1 ? operand_text(printer, expr, 1) : "",
+                         dtype_table[expr->dtype].name);
+    case EXPR_APPLY:
+        return spell_apply(printer, expr);
+    case EXPR_VARIABLE:
+        break;
+    }
+    return "unbound";
+}
+
+static const struct expr *unspelled_operand(const struct printer *printer,
+                                            const struct expr *expr) {
+    for (int i = 0; i < expr->operand_count; i++)
+        if (!printer->spellings[expr->operands[i]->id])
+            return expr->operands[i];
+    return NULL;
+}
+
+// Prints the lines that `root` needs, and gives what to write for it.
+static const char *spell(struct printer *printer, const struct expr *root) {
+    expr_list stack = {0};
+    if (!printer->spellings[root->id])
+        PUSH(printer->context, stack, root);
+    while (stack.count > 0) {
+        const struct expr *expr = stack.items[stack.count - 1];
+        const struct expr *operand = unspelled_operand(printer, expr);
+        if (operand) {
+            PUSH(printer->context, stack, operand);
+            continue;
+        }
+        const char *spelling = spell_node(printer, expr);
+        if (strlen(spelling) > MAX_INLINE_LENGTH) {
+            LINE(printer, "%%%d = %s", printer->values, spelling);
+            spelling = formatted(printer->context, "%%%d", printer->values++);
+        }
+        printer->spellings[expr->id] = spelling;
+        PUSH(printer->context, printer->spelled, expr->id);
+        stack.count--;
+    }
+    return printer->spellings[root->id];
+}
+
+// A name stands for a value within one statement, as a load may differ in the next.
+static void forget_values(struct printer *printer) {
+    while (printer->spelled.count > 0)
+        printer->spellings[printer->spelled.items[--printer->spelled.count]] = NULL;
+}
+
+static const char *declare(struct printer *printer, const struct expr *variable) {
+    struct context *context = printer->context;
+    const char *name = formatted(context, "%s.%d", variable->name, printer->variables++);
+    printer->spellings[variable->id] = name;
+    double extent = bounds_of_dim(variable->dim).high;
+    return isfinite(extent) ? formatted(context, "%s<%.0f", name, extent) : name;
+}
+
+static const char *spell_span(struct printer *printer, const struct span *span) {
+    const char *begin = spell(printer, span->begin);
+    const char *count = spell(printer, span->count);
+    return formatted(printer->context, "%s from %s count %s", declare(printer, span->variable),
+                     begin, count);
+}
+
+static void print_store(struct printer *printer, const struct store *store) {
+    const char *value = spell(printer, store->value);
+    const char *index = spell(printer, store->index);
+    const char *guard = store->guard ? spell(printer, store->guard) : "";
+    LINE(printer, "%s[%s%s%s] %s%s= %s", spell_buffer(printer, store->buffer), index,
+         store->guard ? " if " : "", guard, store->spreads ? "spread " : "",
+         store->combines ? op_table[store->combine].name : "", value);
+}
+
+static void print_map(struct printer *printer, const struct map *map) {
+    const char *rows = spell_span(printer, &map->rows);
+    const char *columns = spell_span(printer, &map->columns);
+    LINE(printer, "map %s, %s%s", rows, columns,
+         map->unroll ? formatted(printer->context, ", unroll %d", map->unroll) : "");
+    printer->depth++;
+    for (int i = 0; i < map->stores.count; i++)
+        print_store(printer, &map->stores.items[i]);
+    printer->depth--;
+}
+
+static void print_matrix(struct printer *printer, const char *role, const struct matrix *matrix) {
+    printer->depth++;
+    const char *index = spell(printer, matrix->index);
+    LINE(printer, "%s %s[%s] strides %s, %s", role, spell_buffer(printer, matrix->buffer), index,
+         spell_dim(printer, matrix->row_stride),
+         matrix->column_stride ? spell_dim(printer, matrix->column_stride) : "1");
+    printer->depth--;
+}
+
+static void print_mma(struct printer *printer, const struct mma *mma) {
+    static const char *const kinds[] = {
+        [MMA_F32] = "f32", [MMA_F64] = "f64",           [MMA_S32] = "s32",
+        [MMA_S64] = "s64", [MMA_BF16_PAIRS] = "bf16x2", [MMA_INT8_FOURS] = "int8x4",
+    };
+    const char *rows = spell(printer, mma->rows);
+    const char *columns = spell(printer, mma->columns);
+    const char *depth = spell(printer, mma->depth);
+    const char *accumulate = spell(printer, mma->accumulate);
+    LINE(printer, "mma %s rows %s of %s, columns %s of %s, depth %s, panels %s, accumulate %s",
+         kinds[mma->kind], rows, spell_hint(printer, mma->all_rows), columns,
+         spell_hint(printer, mma->all_columns), depth, spell_dim(printer, mma->panel_stride),
+         accumulate);
+    print_matrix(printer, "a", &mma->a);
+    print_matrix(printer, "b", &mma->b);
+    print_matrix(printer, "c", &mma->c);
+}
+
+static void print_transpose(struct printer *printer, const struct transpose *transpose) {
+    const char *rows = spell(printer, transpose->rows);
+    const char *columns = spell(printer, transpose->columns);
+    LINE(printer, "transpose rows %s, columns %s, bytes %d", rows, columns,
+         transpose->element_bytes);
+    print_matrix(printer, "from", &transpose->from);
+    print_matrix(printer, "to", &transpose->to);
+}
+
+static void print_body(struct printer *printer, const statement_list *body);
+
+static void print_statement(struct printer *printer, const struct statement *statement) {
+    const char *head = NULL;
+    forget_values(printer);
+    switch (statement->kind) {
+    case STATEMENT_LOOP:
+        head = spell_span(printer, &statement->loop);
+        LINE(printer, "for %s", head);
+        print_body(printer, &statement->body);
+        break;
+    case STATEMENT_IF:
+        head = spell(printer, statement->condition);
+        LINE(printer, "if %s", head);
+        print_body(printer, &statement->body);
+        if (statement->otherwise.count > 0)
+            LINE(printer, "%s", "else");
+        print_body(printer, &statement->otherwise);
+        break;
+    case STATEMENT_MAP:
+        print_map(printer, &statement->map);
+        break;
+    case STATEMENT_MMA:
+        print_mma(printer, &statement->mma);
+        break;
+    case STATEMENT_TRANSPOSE:
+        print_transpose(printer, &statement->transpose);
+        break;
+    }
+}
+
+static void print_body(struct printer *printer, const statement_list *body) {
+    printer->depth++;
+    for (int i = 0; i < body->count; i++)
+        print_statement(printer, body->items[i]);
+    printer->depth--;
+}
+
+const char *tile_text(struct context *context, const struct tile_kernel *kernel) {
+    struct printer printer = {.context = context, .kernel = kernel};
+    printer.spellings = NEW(context, const char *, kernel->pool.count);
+
+    if (kernel->flushes_denormals)
+        LINE(&printer, "%s", "flushes denormals");
+    for (int i = 0; i < kernel->scalars.count; i++)
+        LINE(&printer, "$%d in %s", i,
+             bounds_text(context, bounds_of_dim(kernel->scalars.items[i])));
+    const char *thread = kernel->thread ? declare(&printer, kernel->thread) : "any thread";
+    for (int i = 0; i < kernel->phases.count; i++) {
+        const struct phase *phase = kernel->phases.items[i];
+        const char *task = declare(&printer, phase->task);
+        LINE(&printer, "phase %d: %s on %s", i, task, thread);
+        print_body(&printer, &phase->body);
+    }
+    return text_string(&printer.text);
+}
