@@ -2,6 +2,7 @@
 #pragma once
 
 #include "capi/include/gradfuse/jit.h"
+#include "jit/snapshot.h"
 #include "passes/pipeline.h"
 
 struct jit_rules {
@@ -12,7 +13,7 @@ struct jit_graph {
     struct graph *graph;
     const struct rule_set *rules;    // retained
     struct context storage;          // holds `graph`, unless that is lent to a host's pass
-    _Atomic(struct graph_key *) key; // one heap block that compiling fills in; edits drop it
+    _Atomic(struct snapshot *) snapshot; // compiling fills it in; edits drop it
 };
 
 static inline struct node *node_of(const jit_value *value) {

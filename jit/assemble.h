@@ -1,0 +1,11 @@
+// Puts a schedule and its kernels' objects together as an executable.
+#pragma once
+
+#include "jit/executable.h"
+#include "jit/lower.h"
+
+// `form` is that of the graph before it was rewritten. There is a key and an object for each of the
+// lowering's distinct kernels. Gives the executable's block.
+struct bytes assemble(struct context *context, const struct lowering *lowering,
+                      const struct canonical_form *form, int symbol_count, const struct bytes *keys,
+                      const struct bytes *objects);

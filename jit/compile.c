@@ -1,0 +1,272 @@
+#include "jit/compile.h"
+
+#include "codegen/emit.h"
+#include "jit/assemble.h"
+#include "jit/memory.h"
+#include "jit/process.h"
+#include "jit/threads.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+// A kernel that no cache has. Each has a context of its own, so that threads can emit at once.
+struct emission {
+    struct context context;
+    const struct target *target;
+    const struct step *step;
+    int kernel;
+    struct key key;
+    const char *symbol;
+    struct text object;
+};
+
+struct compilation {
+    struct context context;
+    const struct compile_job *job;
+    double clock;
+    struct target target;
+    const char *machine;
+    struct lowering lowering;
+
+    // For each distinct kernel.
+    struct bytes *keys, *objects;
+    const struct code **reused; // held until the result holds them too
+    LIST(struct emission) emissions;
+
+    struct compiled *result;
+};
+
+struct compiled *compiled_retain(struct compiled *compiled) {
+    compiled->references++;
+    return compiled;
+}
+
+void compiled_release(struct compiled *compiled) {
+    if (!compiled || !was_last_reference(&compiled->references))
+        return;
+    loader_release(compiled->loader, compiled->codes, compiled->executable.kernels.count);
+    snapshot_release(compiled->snapshot);
+    heap_free(compiled);
+}
+
+// One block holds the struct, the executable, the two arrays and the request, in that order.
+static struct compiled *compiled_create(struct context *context, const struct compile_job *job,
+                                        struct bytes block, size_t kernel_count) {
+    size_t head = (sizeof(struct compiled) + HEAP_ALIGNMENT - 1) & -(size_t)HEAP_ALIGNMENT;
+    size_t request_size = strlen(job->request) + 1;
+    struct compiled *compiled =
+        heap_zeroed(context, head + block.size + 2 * kernel_count * sizeof(void *) + request_size);
+    char *copy = memcpy((char *)compiled + head, block.data, block.size);
+    executable_read((struct bytes){copy, block.size}, &compiled->executable);
+    compiled->references = 1;
+    compiled->snapshot = snapshot_retain(job->snapshot);
+    compiled->loader = job->loader;
+    compiled->codes = (const struct code **)(void *)(copy + block.size);
+    compiled->entries = (kernel_entry *)(void *)(compiled->codes + kernel_count);
+    compiled->request = memcpy((void *)(compiled->entries + kernel_count), job->request, request_size);
+    return compiled;
+}
+
+static bool load(struct compilation *compilation, struct bytes block) {
+    struct context *context = &compilation->context;
+    const struct canonical_form *form = &compilation->job->snapshot->form;
+    struct executable executable;
+    if (!executable_read(block, &executable) || executable.input_count != form->inputs.count ||
+        executable.output_count != form->outputs.count ||
+        executable.symbol_count != form->symbols.count)
+        return fail(context, FAILURE_INTERNAL, "the executable is malformed");
+    struct compiled *result = compilation->result =
+        compiled_create(context, compilation->job, block, (size_t)executable.kernels.count);
+    for (int64_t i = 0; i < executable.kernels.count; i++) {
+        const struct executable_kernel *kernel = &executable.kernels.items[i];
+        result->codes[i] =
+            loader_obtain(context, result->loader, executable_bytes(&executable, kernel->key),
+                          executable_bytes(&executable, kernel->object));
+        if (!result->codes[i])
+            return false;
+        result->entries[i] = result->codes[i]->entry;
+    }
+    return true;
+}
+
+static bool load_from_disk(struct compilation *compilation, const struct key *key) {
+    struct context *context = &compilation->context;
+    const struct compile_job *job = compilation->job;
+    struct bytes block = disk_find(context, job->disk, ENTRY_PROGRAM, key, &job->settings->logger);
+    lap(&compilation->clock, &job->outcome->lookup_ms);
+    if (!block.data || failed(context))
+        return false;
+    bool loaded = load(compilation, block);
+    lap(&compilation->clock, &job->outcome->load_ms);
+    if (!loaded && context->failure == FAILURE_INTERNAL) {
+        log_message(&job->settings->logger, LOG_WARNING, "ignoring a cache entry in %s: %s",
+                    job->disk->folder, context->message);
+        context_recover(context);
+        compiled_release(compilation->result);
+        compilation->result = NULL;
+    }
+    return loaded;
+}
+
+static void explain_miss(struct compilation *compilation, const struct key *key) {
+    const struct compile_job *job = compilation->job;
+    if (!log_wants(&job->settings->logger, LOG_INFO))
+        return;
+    const char *differences = job->memory_near_miss;
+    if (!differences)
+        differences = disk_near_miss(&compilation->context, job->disk, key);
+    if (differences)
+        log_message(&job->settings->logger, LOG_INFO,
+                    "cache miss: the graph is cached, but with other %s", differences);
+    else
+        log_message(&job->settings->logger, LOG_INFO,
+                    "cache miss: no program %s has this graph's ops, types, shapes and strides",
+                    job->disk->folder ? "in memory or on disk" : "in memory");
+}
+
+// Looks in memory and then on disk, and otherwise queues the kernel to be emitted.
+static void find_kernel(struct compilation *compilation, int i) {
+    struct context *context = &compilation->context;
+    const struct compile_job *job = compilation->job;
+    const struct lowering *lowering = &compilation->lowering;
+    struct bytes text = string_bytes(lowering->kernel_texts.items[i]);
+    struct key key = {compilation->machine, text, digest_of(text)};
+    compilation->keys[i] = string_bytes(formatted(context, "%s%s", key.circumstances, text.data));
+    compilation->reused[i] =
+        loader_obtain(context, job->loader, compilation->keys[i], (struct bytes){0});
+    compilation->objects[i] =
+        compilation->reused[i]
+            ? compilation->reused[i]->object
+            : disk_find(context, job->disk, ENTRY_KERNEL, &key, &job->settings->logger);
+    if (!compilation->objects[i].data)
+        PUSH(context, compilation->emissions,
+             (struct emission){
+                 .target = &compilation->target,
+                 .step = &lowering->schedule->steps.items[lowering->first_steps.items[i]],
+                 .kernel = i,
+                 .key = key,
+                 .symbol = loader_symbol(context, compilation->keys[i])});
+}
+
+static void emit(void *data) {
+    struct emission *emission = data;
+    emit_kernel(&emission->context, emission->target, emission->step->kernel, emission->symbol,
+                EMIT_OBJECT, &emission->object);
+}
+
+static void emit_one(int index, void *emissions) {
+    struct emission *emission = (struct emission *)emissions + index;
+    process_use_llvm(&emission->context, emit, emission);
+}
+
+// The largest go first, so that no thread is left with one at the end.
+static int compare_emissions(const void *left, const void *right) {
+    const struct emission *a = left, *b = right;
+    if (a->key.subject.size != b->key.subject.size)
+        return a->key.subject.size > b->key.subject.size ? -1 : 1;
+    return a->kernel - b->kernel;
+}
+
+static bool obtain_objects(struct compilation *compilation) {
+    struct context *context = &compilation->context;
+    int count = compilation->lowering.kernel_texts.count;
+    compilation->keys = NEW(context, struct bytes, count);
+    compilation->objects = NEW(context, struct bytes, count);
+    compilation->reused = NEW(context, const struct code *, count);
+    for (int i = 0; i < count && !failed(context); i++)
+        find_kernel(compilation, i);
+    struct emission *emissions = compilation->emissions.items;
+    int missing = compilation->emissions.count;
+    if (missing > 0 && !failed(context)) {
+        qsort(emissions, (size_t)missing, sizeof *emissions, compare_emissions);
+        threads_share(missing, emit_one, emissions);
+    }
+    for (int i = 0; i < missing && inherit_error(context, &emissions[i].context); i++)
+        compilation->objects[emissions[i].kernel] =
+            (struct bytes){emissions[i].object.bytes, emissions[i].object.length};
+    compilation->job->outcome->kernels_compiled = missing;
+    compilation->job->outcome->kernels_reused =
+        compilation->lowering.schedule->steps.count - missing;
+    return !failed(context);
+}
+
+static const char *program_label(struct compilation *compilation) {
+    const struct schedule *schedule = compilation->lowering.schedule;
+    struct text label = {0};
+    append(&compilation->context, &label, "%s, %d kernel%s", compilation->target.name,
+           schedule->steps.count, schedule->steps.count == 1 ? "" : "s");
+    for (int i = 0; i < schedule->steps.count && i < 6; i++)
+        append(&compilation->context, &label, "%s %s", i ? "," : ":",
+               i < 5 ? schedule->steps.items[i].name : "...");
+    return label.bytes;
+}
+
+static void store(struct compilation *compilation, const struct key *key, struct bytes block) {
+    struct context *context = &compilation->context;
+    const struct compile_job *job = compilation->job;
+    uint64_t stored = block.size + key->subject.size;
+    for (int i = 0; i < compilation->emissions.count; i++) {
+        const struct emission *emission = &compilation->emissions.items[i];
+        struct entry entry = {
+            formatted(context, "%s: %s", compilation->target.name, emission->step->name),
+            emission->key, compilation->objects[emission->kernel]};
+        disk_store(context, job->disk, ENTRY_KERNEL, &entry, &job->settings->logger);
+        stored += entry.value.size + compilation->keys[emission->kernel].size;
+    }
+    disk_store(context, job->disk, ENTRY_PROGRAM,
+               &(struct entry){program_label(compilation), *key, block}, &job->settings->logger);
+    disk_trim(context, job->disk, stored);
+}
+
+static void compile_afresh(struct compilation *compilation, const struct key *key) {
+    struct context *context = &compilation->context;
+    const struct compile_job *job = compilation->job;
+    struct lowering *lowering = &compilation->lowering;
+    if (!lower_rewrite(context, job->snapshot->graph, job->settings, lowering))
+        return;
+    lap(&compilation->clock, &job->outcome->rewrite_ms);
+    if (!lower_group(lowering) ||
+        !lower_schedule(lowering, &compilation->target, job->settings->pack_constants))
+        return;
+    lap(&compilation->clock, &job->outcome->schedule_ms);
+    if (!obtain_objects(compilation))
+        return;
+    lap(&compilation->clock, &job->outcome->emit_ms);
+    struct bytes block =
+        assemble(context, lowering, &job->snapshot->form, job->snapshot->graph->symbols.count,
+                 compilation->keys, compilation->objects);
+    if (load(compilation, block) && job->disk->folder)
+        store(compilation, key, block);
+    lap(&compilation->clock, &job->outcome->load_ms);
+}
+
+static void compile_guarded(void *data) {
+    struct compilation *compilation = data;
+    struct context *context = &compilation->context;
+    const struct compile_job *job = compilation->job;
+    if (!lower_find_target(context, job->settings, true, &compilation->target))
+        return;
+    compilation->machine = machine_lines(context, &compilation->target);
+    struct key key = {formatted(context, "%s%s", job->request, compilation->machine),
+                      job->snapshot->form.bytes, job->snapshot->form.digest};
+    job->outcome->origin = load_from_disk(compilation, &key) ? ORIGIN_DISK : ORIGIN_MISS;
+    if (job->outcome->origin == ORIGIN_DISK || failed(context))
+        return;
+    explain_miss(compilation, &key);
+    lap(&compilation->clock, &job->outcome->lookup_ms);
+    compile_afresh(compilation, &key);
+}
+
+struct compiled *compile(struct context *context, const struct compile_job *job) {
+    struct compilation compilation = {.job = job, .clock = process_milliseconds()};
+    if (!work_within(context, &compilation.context, compile_guarded, &compilation)) {
+        compiled_release(compilation.result);
+        compilation.result = NULL;
+    }
+    if (compilation.reused)
+        loader_release(job->loader, compilation.reused, compilation.lowering.kernel_texts.count);
+    for (int i = 0; i < compilation.emissions.count; i++)
+        context_release(&compilation.emissions.items[i].context);
+    context_release(&compilation.context);
+    return compilation.result;
+}

@@ -1,0 +1,24 @@
+// Showing the stages of compiling.
+#pragma once
+
+#include "ir/plan.h"
+#include "jit/settings.h"
+
+// The values are those of the public jit_stage.
+enum stage {
+    STAGE_GRAPH,
+    STAGE_OPTIMIZED,
+    STAGE_PLAN,
+    STAGE_DOT,
+    STAGE_TILE,
+    STAGE_LLVM,
+    STAGE_ASSEMBLY,
+    STAGE_COUNT,
+};
+
+// Only reads `graph`. NULL on an error.
+const char *dump_stage(struct context *context, const struct graph *graph, enum stage stage,
+                       const struct settings *settings);
+
+// The plan for Graphviz, with a cluster for each kernel.
+const char *plan_dot(struct context *context, const struct plan *plan);

@@ -1,0 +1,36 @@
+// Maps kernels' objects into memory with LLVM's ORC. A kernel is loaded once however many programs
+// use it, and is unmapped when the last of them goes.
+#pragma once
+
+#include "codegen/tile.h"
+#include "ir/hash.h"
+
+#include <pthread.h>
+
+// Start it as LOADER_INITIALIZER.
+struct loader {
+    pthread_mutex_t lock; // held only inside process_use_llvm(), so never across a fork()
+    struct LLVMOrcOpaqueLLJIT *jit;
+    struct loaded *kernels;
+};
+
+#define LOADER_INITIALIZER {.lock = PTHREAD_MUTEX_INITIALIZER}
+
+struct code {
+    struct bytes key, object;
+    kernel_entry entry;
+    uintptr_t text; // where the machine code starts
+    size_t text_size;
+};
+
+// The name of the function in the object for that key.
+const char *loader_symbol(struct context *context, struct bytes key);
+
+// The loaded kernel with that key, for the caller to release. If there is none, loads `object`, or
+// gives NULL if that has no data. NULL on an error too.
+const struct code *loader_obtain(struct context *context, struct loader *loader, struct bytes key,
+                                 struct bytes object);
+// Skips NULL items.
+void loader_release(struct loader *loader, const struct code *const *codes, int64_t count);
+// Once every kernel has been released.
+void loader_destroy(struct loader *loader);

@@ -1,0 +1,228 @@
+#include "jit/run.h"
+
+#include "jit/frame.h"
+#include "jit/run_without_code.h"
+#include "jit/variant.h"
+
+struct running {
+    struct context *context;
+    const struct run *run;
+    struct binding_site site;
+    struct frame *frame; // of the program: binds the tensors, and lends its workspace
+    // The program or a variant of it, whose code runs.
+    struct program *target;
+    struct frame *target_frame;
+    char *workspace;
+    bool asks_in_place;
+    size_t bytes;
+};
+
+// A caller's workspace may start anywhere.
+static size_t workspace_size(const struct layout *layout) {
+    return layout->workspace_bytes ? (size_t)layout->workspace_bytes + HEAP_ALIGNMENT - 1 : 0;
+}
+
+static bool find_workspace(struct running *running) {
+    static _Alignas(HEAP_ALIGNMENT) char nothing[1];
+    const struct run *run = running->run;
+    const struct layout *layout = &running->target_frame->layout;
+    running->workspace = nothing;
+    if (layout->workspace_bytes == 0)
+        return true;
+    if (run->workspace && run->workspace_bytes >= workspace_size(layout)) {
+        running->workspace =
+            (char *)run->workspace + (-(uintptr_t)run->workspace & (HEAP_ALIGNMENT - 1));
+        return true;
+    }
+    // The caller cannot have known what a variant needs, or code that was not ready yet.
+    if (run->workspace && running->target == run->program && !run->program->primitives)
+        return fail(running->context, FAILURE_INVALID,
+                    "the workspace has %zu bytes, but this run needs %zu", run->workspace_bytes,
+                    workspace_size(layout));
+    struct scratch *scratch = &running->frame->workspace;
+    bool reserved = scratch_reserve(running->context, scratch, (size_t)layout->workspace_bytes);
+    running->workspace = scratch->bytes;
+    return reserved;
+}
+
+static void *address_of(const struct running *running, int64_t index) {
+    const struct frame *frame = running->target_frame;
+    const struct executable *executable = frame->layout.executable;
+    const struct executable_storage *storage = &executable->storages.items[index];
+    const struct canonical_form *form = &running->target->snapshot->form;
+    switch (storage->kind) {
+    case STORAGE_INPUT:
+        return running->run->inputs[form->inputs.own[storage->source]].data;
+    case STORAGE_OUTPUT:
+        return running->run->outputs[form->outputs.own[storage->source]].data;
+    case STORAGE_CONSTANT:
+        return (void *)executable_bytes(executable, storage->data).data;
+    case STORAGE_PREPARED:
+        return frame->packing ? frame->packing->memory.bytes + frame->layout.offsets[index] : NULL;
+    default:
+        return running->workspace + frame->layout.offsets[index];
+    }
+}
+
+static void set_arguments(const struct running *running) {
+    const struct executable *executable = running->target_frame->layout.executable;
+    for (int64_t i = 0; i < executable->arguments.count; i++)
+        running->target_frame->arguments[i] = address_of(running, executable->arguments.items[i]);
+}
+
+static void execute_steps(const struct running *running, bool preparing) {
+    const struct frame *frame = running->target_frame;
+    set_arguments(running);
+    execute(&(struct execution){&frame->layout, running->target->compiled->entries,
+                                frame->arguments, running->workspace, preparing, running->run->host,
+                                running->run->profile ? frame->milliseconds : NULL});
+}
+
+static bool pack_constants(const struct running *running) {
+    struct frame *frame = running->target_frame;
+    set_arguments(running);
+    packing_write_recipe(&frame->layout, frame->arguments, frame->recipe);
+    packing_find(&frame->packing, &running->target->packing, &frame->layout, frame->recipe);
+    if (frame->packing)
+        return true;
+    frame->packing = packing_create(running->context, &frame->layout, frame->recipe);
+    if (!frame->packing)
+        return false;
+    execute_steps(running, true);
+    packing_share(frame->packing, &running->target->packing);
+    return true;
+}
+
+// The caller has room for the program's own kernels. A variant's extra ones count with the last.
+static void write_profile(const struct running *running) {
+    const struct frame *frame = running->target_frame;
+    const struct executable *executable = frame->layout.executable;
+    struct kernel_profile *profile = running->run->profile;
+    int room = program_kernel_count(running->run->program->compiled), filled = 0;
+    for (int i = 0; i < room; i++)
+        profile[i] = (struct kernel_profile){.name = ""};
+    for (int64_t s = 0; s < executable->steps.count && room > 0; s++) {
+        const struct executable_step *step = &executable->steps.items[s];
+        if (step->prepares)
+            continue;
+        if (filled < room)
+            profile[filled++].name = executable_bytes(executable, step->name).data;
+        profile[filled - 1].milliseconds += frame->milliseconds[s];
+        profile[filled - 1].flops += (double)frame->layout.values[step->flops];
+        profile[filled - 1].bytes += (double)frame->layout.values[step->bytes];
+    }
+}
+
+static bool code_allows_in_place(int output, int input, void *data) {
+    const struct program *program = data;
+    const struct canonical_form *form = &program->snapshot->form;
+    return executable_allows_in_place(&program->compiled->executable,
+                                      form->outputs.canonical[output],
+                                      form->inputs.canonical[input]);
+}
+
+static bool choose_variant(struct running *running) {
+    // Only strides within the address space are worth a compile.
+    if (!check_addresses(running->context, &running->site))
+        return false;
+    const struct variant *variant =
+        variant_for(running->context, running->run->program, &running->site);
+    if (!variant)
+        return false;
+    running->target = variant->program;
+    running->target_frame = frame_acquire(running->context, variant->program);
+    if (running->target_frame)
+        variant_bind(variant, &running->site, running->target_frame->symbols);
+    return running->target_frame != NULL;
+}
+
+static void run_code(struct running *running) {
+    struct context *context = running->context;
+    if ((!strides_are_declared(&running->site) && !choose_variant(running)) ||
+        !check_memory(context, &running->site, running->frame->footprints,
+                      (struct in_place_policy){code_allows_in_place, running->target}) ||
+        !frame_plan(context, running->target_frame, running->target, running->run->threads) ||
+        !find_workspace(running) || (running->target_frame->prepares && !pack_constants(running)))
+        return;
+    execute_steps(running, false);
+    if (running->run->profile)
+        write_profile(running);
+}
+
+static bool note_in_place(int output, int input, void *data) {
+    (void)output, (void)input;
+    return ((struct running *)data)->asks_in_place = true;
+}
+
+static void run_bound(struct running *running) {
+    struct program *program = running->run->program;
+    if (program_code(program)) {
+        run_code(running);
+        return;
+    }
+    if (!check_memory(running->context, &running->site, running->frame->footprints,
+                      (struct in_place_policy){note_in_place, running}))
+        return;
+    // Only the code can tell what may be done in place, and the answer must not depend on timing.
+    if (running->asks_in_place)
+        program_wait(program);
+    if (running->asks_in_place && program_code(program))
+        run_code(running);
+    else if (running->run->profile && program->settings.engine == ENGINE_JIT)
+        fail(running->context, FAILURE_INVALID, "a profile needs the code: wait for the compile");
+    else
+        run_without_code(running->context, program, &running->site,
+                         running->run->host.parallel_for ? 1 : running->run->threads);
+}
+
+static bool begin(struct running *running) {
+    const struct run *run = running->run;
+    running->target = run->program;
+    running->frame = running->target_frame = frame_acquire(running->context, run->program);
+    if (!running->frame)
+        return false;
+    running->site = (struct binding_site){run->program->snapshot->graph, run->inputs, run->outputs,
+                                          running->frame->symbols};
+    return bind_given(running->context, running->site.graph, run->symbols, running->site.symbols);
+}
+
+static bool finish_binding(const struct running *running) {
+    return bind_finish(running->context, running->site.graph,
+                       running->run->program->snapshot->needed_symbols, running->site.symbols);
+}
+
+static void run_guarded(void *data) {
+    struct running *running = data;
+    if (begin(running) && bind_tensors(running->context, &running->site, false) &&
+        finish_binding(running))
+        run_bound(running);
+}
+
+static void measure_guarded(void *data) {
+    struct running *running = data;
+    struct program *program = running->run->program;
+    if (begin(running) && finish_binding(running) && program_code(program) &&
+        frame_plan(running->context, running->frame, program, running->run->threads))
+        running->bytes = workspace_size(&running->frame->layout);
+}
+
+static bool with_frames(struct running *running, void (*work)(void *data)) {
+    bool done = context_guard(running->context, work, running);
+    if (running->target_frame && running->target_frame != running->frame)
+        frame_return(running->target_frame);
+    if (running->frame)
+        frame_return(running->frame);
+    return done;
+}
+
+bool run_program(struct context *context, const struct run *run) {
+    return with_frames(&(struct running){context, run}, run_guarded);
+}
+
+bool run_workspace_size(struct context *context, const struct run *run, size_t *bytes) {
+    struct running running = {context, run};
+    bool done = with_frames(&running, measure_guarded);
+    if (done)
+        *bytes = running.bytes;
+    return done;
+}

@@ -1,0 +1,28 @@
+// Running a program on a caller's tensors.
+#pragma once
+
+#include "jit/binding.h"
+#include "jit/executor.h"
+#include "jit/program.h"
+
+// Laid out as the public jit_kernel_profile is.
+struct __attribute__((may_alias)) kernel_profile {
+    const char *name;
+    double milliseconds, flops, bytes;
+};
+
+struct run {
+    struct program *program;
+    const struct view *inputs, *outputs; // one for each port
+    int threads;
+    const int64_t *symbols; // may be NULL
+    void *workspace;        // may be NULL
+    size_t workspace_bytes;
+    struct host_threads host;
+    struct kernel_profile *profile; // may be NULL
+};
+
+// Neither needs a guard around it, and both give false on an error.
+bool run_program(struct context *context, const struct run *run);
+// Reads no tensors.
+bool run_workspace_size(struct context *context, const struct run *run, size_t *bytes);
