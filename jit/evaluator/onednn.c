@@ -1,0 +1,157 @@
+#include "jit/evaluator/onednn.h"
+
+#include <omp.h>
+#include <oneapi/dnnl/dnnl.h>
+#include <string.h>
+
+enum {
+    ARGUMENT_A,
+    ARGUMENT_B,
+    ARGUMENT_RESULT,
+    FIRST_STEP,
+    MAX_ARGUMENTS = FIRST_STEP + MAX_EPILOGUE_STEPS,
+};
+
+// Everything that one call makes. Each of oneDNN's destructors accepts NULL.
+struct call {
+    dnnl_engine_t engine;
+    dnnl_stream_t stream;
+    dnnl_post_ops_t steps;
+    dnnl_primitive_attr_t attributes;
+    dnnl_primitive_desc_t description;
+    dnnl_primitive_t primitive;
+    dnnl_memory_desc_t layouts[MAX_ARGUMENTS];
+    dnnl_exec_arg_t arguments[MAX_ARGUMENTS];
+};
+
+#define TRY(expression)                                                                            \
+    do {                                                                                           \
+        dnnl_status_t tried = (expression);                                                        \
+        if (tried != dnnl_success)                                                                 \
+            return tried;                                                                          \
+    } while (0)
+
+// Version 3 made layouts opaque, and dropped the descriptor of an operation.
+#if DNNL_VERSION_MAJOR >= 3
+#define LAYOUT(call, argument) ((call)->layouts[argument])
+#define create_layout dnnl_memory_desc_create_with_strides
+#define destroy_layout(layout) dnnl_memory_desc_destroy(layout)
+
+static dnnl_status_t describe(struct call *call) {
+    return dnnl_matmul_primitive_desc_create(&call->description, call->engine,
+                                             LAYOUT(call, ARGUMENT_A), LAYOUT(call, ARGUMENT_B),
+                                             NULL, LAYOUT(call, ARGUMENT_RESULT), call->attributes);
+}
+#else
+#define LAYOUT(call, argument) (&(call)->layouts[argument])
+#define create_layout dnnl_memory_desc_init_by_strides
+#define destroy_layout(layout) ((void)(layout))
+
+static dnnl_status_t describe(struct call *call) {
+    dnnl_matmul_desc_t operation;
+    TRY(dnnl_matmul_desc_init(&operation, LAYOUT(call, ARGUMENT_A), LAYOUT(call, ARGUMENT_B), NULL,
+                              LAYOUT(call, ARGUMENT_RESULT)));
+    return dnnl_primitive_desc_create(&call->description, &operation, call->attributes,
+                                      call->engine, NULL);
+}
+#endif
+
+static dnnl_status_t add_argument(struct call *call, int argument, int name,
+                                  const struct tensor *tensor) {
+    dnnl_data_type_t type = tensor->dtype == DTYPE_F32    ? dnnl_f32
+                            : tensor->dtype == DTYPE_BF16 ? dnnl_bf16
+                                                          : dnnl_f16;
+    dnnl_dims_t shape = {0}, strides = {0};
+    memcpy(shape, tensor->shape, (size_t)tensor->rank * sizeof *shape);
+    memcpy(strides, tensor->strides, (size_t)tensor->rank * sizeof *strides);
+    TRY(create_layout(&call->layouts[argument], tensor->rank, shape, type, strides));
+    call->arguments[argument].arg = name;
+    char *data = (char *)tensor->data + tensor->offset * (dtype_table[tensor->dtype].bits / 8);
+    return dnnl_memory_create(&call->arguments[argument].memory, LAYOUT(call, argument),
+                              call->engine, data);
+}
+
+static dnnl_alg_kind_t algorithm(enum op op) {
+    switch (op) {
+    case OP_ADD:
+        return dnnl_binary_add;
+    case OP_SUB:
+        return dnnl_binary_sub;
+    case OP_MUL:
+        return dnnl_binary_mul;
+    default:
+        return dnnl_binary_div;
+    }
+}
+
+// The scale and the bias are steps after the product, because the two versions apply their own
+// scale and bias in different orders.
+static dnnl_status_t prepare(struct call *call, const struct onednn_matmul *matmul) {
+    TRY(dnnl_engine_create(&call->engine, dnnl_cpu, 0));
+    TRY(dnnl_stream_create(&call->stream, call->engine, dnnl_stream_default_flags));
+    TRY(add_argument(call, ARGUMENT_A, DNNL_ARG_SRC, &matmul->a));
+    TRY(add_argument(call, ARGUMENT_B, DNNL_ARG_WEIGHTS, &matmul->b));
+    TRY(add_argument(call, ARGUMENT_RESULT, DNNL_ARG_DST, &matmul->result));
+    TRY(dnnl_post_ops_create(&call->steps));
+    for (int i = 0; i < matmul->step_count; i++) {
+        TRY(add_argument(call, FIRST_STEP + i, DNNL_ARG_ATTR_MULTIPLE_POST_OP(i) | DNNL_ARG_SRC_1,
+                         &matmul->operands[i]));
+        TRY(dnnl_post_ops_append_binary(call->steps, algorithm(matmul->ops[i]),
+                                        LAYOUT(call, FIRST_STEP + i)));
+    }
+    TRY(dnnl_primitive_attr_create(&call->attributes));
+    // A host may have let oneDNN round f32 operands by default.
+    TRY(dnnl_primitive_attr_set_fpmath_mode(call->attributes, dnnl_fpmath_mode_strict));
+    TRY(dnnl_primitive_attr_set_post_ops(call->attributes, call->steps));
+    return describe(call);
+}
+
+// oneDNN's last resort is a plain loop, which is far slower than widening to f32.
+static bool is_last_resort(const struct call *call) {
+    const char *name = NULL;
+    dnnl_primitive_desc_query(call->description, dnnl_query_impl_info_str, 0, (void *)&name);
+    return name && strncmp(name, "ref", 3) == 0;
+}
+
+static bool is_all_f32(const struct onednn_matmul *matmul) {
+    return matmul->a.dtype == DTYPE_F32 && matmul->b.dtype == DTYPE_F32 &&
+           matmul->result.dtype == DTYPE_F32;
+}
+
+static dnnl_status_t execute(struct call *call, const struct onednn_matmul *matmul) {
+    TRY(prepare(call, matmul));
+    if (!is_all_f32(matmul) && is_last_resort(call))
+        return dnnl_unimplemented;
+    TRY(dnnl_primitive_create(&call->primitive, call->description));
+    TRY(dnnl_primitive_execute(call->primitive, call->stream, FIRST_STEP + matmul->step_count,
+                               call->arguments));
+    return dnnl_stream_wait(call->stream);
+}
+
+static void destroy(struct call *call) {
+    for (int i = 0; i < MAX_ARGUMENTS; i++) {
+        dnnl_memory_destroy(call->arguments[i].memory);
+        destroy_layout(call->layouts[i]);
+    }
+    dnnl_primitive_destroy(call->primitive);
+    dnnl_primitive_desc_destroy(call->description);
+    dnnl_primitive_attr_destroy(call->attributes);
+    dnnl_post_ops_destroy(call->steps);
+    dnnl_stream_destroy(call->stream);
+    dnnl_engine_destroy(call->engine);
+}
+
+bool onednn_multiply(struct context *context, const struct onednn_matmul *matmul, int threads) {
+    int hosts_threads = omp_get_max_threads();
+    omp_set_num_threads(threads);
+    struct call call = {0};
+    dnnl_status_t status = execute(&call, matmul);
+    destroy(&call);
+    omp_set_num_threads(hosts_threads);
+
+    if (status == dnnl_out_of_memory)
+        fail(context, FAILURE_MEMORY, "oneDNN ran out of memory in a matmul");
+    else if (status != dnnl_success && is_all_f32(matmul))
+        fail(context, FAILURE_INTERNAL, "oneDNN failed an f32 matmul with status %d", (int)status);
+    return status == dnnl_success;
+}
