@@ -31,7 +31,7 @@ static void assign_roles(struct job *job, const struct matmul *matmul,
                          const struct tensor *sources) {
     const struct contraction *contraction = &job->contraction;
     for (int side = 0; side < 2; side++) {
-        const struct view *view = &matmul->views[side];
+        const struct axis_view *view = &matmul->views[side];
         for (int axis = 0; axis < view->rank; axis++) {
             if (view->source[axis] != SPREAD)
                 job->strides[side][contraction->labels[side][axis]] =

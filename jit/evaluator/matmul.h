@@ -7,8 +7,8 @@
 
 // cast((a b) op operand op operand ...)
 struct matmul {
-    struct node *product; // a contraction
-    struct view views[2]; // of its operands
+    struct node *product;      // a contraction
+    struct axis_view views[2]; // of its operands
     int step_count;
     enum op ops[MAX_EPILOGUE_STEPS];
     struct node *sources[2 + MAX_EPILOGUE_STEPS]; // the views' bases, then each step's operand

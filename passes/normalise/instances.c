@@ -171,6 +171,51 @@ static void match_reshapes(struct classifier *classifier, bool of_stored_leaves)
     }
 }
 
+// The instance of an input that `instance` only moves or converts, or NULL.
+static const struct instance *input_behind(const struct classifier *classifier,
+                                           const struct instance *instance) {
+    for (; classifier->facts[instance->node->id].repeated; instance = instance->operands[0]) {
+        enum op op = instance->node->op;
+        if (op != OP_CAST && op != OP_PERMUTE && op != OP_RESHAPE)
+            return op == OP_INPUT ? instance : NULL;
+    }
+    return NULL;
+}
+
+// Gives `input` as the instance at `slot`, or splits it and the one that is there alike.
+static void match_input(struct classifier *classifier, const struct instance **slot,
+                        const struct instance *input) {
+    if (!*slot)
+        *slot = input;
+    for (int axis = 0; axis < input->node->rank; axis++) {
+        list_axes(classifier->context, &classifier->from, *slot, axis_bit(axis));
+        list_axes(classifier->context, &classifier->to, input, axis_bit(axis));
+        class_match(classifier->context, &classifier->from, &classifier->to);
+    }
+}
+
+// These two uses of an input are related after all: its sum can share a kernel with a contraction
+// of it, as a bias's gradient does, but only if they split it alike.
+static void match_summed_inputs(struct classifier *classifier, int input_count) {
+    struct context *context = classifier->context;
+    const struct instance **summed = NEW(context, const struct instance *, input_count);
+    for (int i = 0; i < classifier->instances.all.count; i++) {
+        const struct instance *user = classifier->instances.all.items[i];
+        bool is_sum = user->node->op == OP_REDUCE && reduce_op(user->node) == OP_ADD;
+        const struct instance *input = is_sum ? input_behind(classifier, user->operands[0]) : NULL;
+        if (input)
+            match_input(classifier, &summed[node_integer(input->node, 0)], input);
+    }
+    for (int i = 0; i < classifier->instances.all.count; i++) {
+        const struct instance *user = classifier->instances.all.items[i];
+        for (int side = 0; user->node->op == OP_CONTRACT && side < 2; side++) {
+            const struct instance *input = input_behind(classifier, user->operands[side]);
+            if (input && summed[node_integer(input->node, 0)])
+                match_input(classifier, &summed[node_integer(input->node, 0)], input);
+        }
+    }
+}
+
 struct instances classify_axes(struct context *context, const struct graph *graph) {
     struct classifier classifier = {context,
                                     .facts = NEW(context, struct facts, graph->node_count)};
@@ -186,5 +231,6 @@ struct instances classify_axes(struct context *context, const struct graph *grap
         classifier.instances.outputs[i] = instantiate(&classifier, graph->outputs.items[i].node);
     match_reshapes(&classifier, false);
     match_reshapes(&classifier, true);
+    match_summed_inputs(&classifier, graph->inputs.count);
     return classifier.instances;
 }

@@ -6,9 +6,9 @@
 
 // The operand without the labels in `dropped`, with its base's axes in their own order. Any
 // broadcast that must stay comes first.
-static struct node *build_operand(struct graph *graph, const struct view *view,
+static struct node *build_operand(struct graph *graph, const struct axis_view *view,
                                   const int *view_labels, axis_set dropped, int *labels) {
-    struct view ordered = {.base = view->base};
+    struct axis_view ordered = {.base = view->base};
     for (int source = SPREAD; source < view->base->rank; source++) {
         for (int axis = 0; axis < view->rank; axis++) {
             if (view->source[axis] != source || has_axis(dropped, view_labels[axis]))
@@ -28,7 +28,7 @@ static struct node *fold(struct graph *graph, const struct node *node) {
     struct node *operands[2];
     int labels[2][MAX_RANK] = {0}, result[MAX_RANK] = {0};
     for (int side = 1; side >= 0; side--) {
-        struct view view = view_before_widening(node->operands[side]);
+        struct axis_view view = view_before_widening(node->operands[side]);
         axis_set dropped = 0;
         for (int axis = 0; axis < view.rank; axis++) {
             if (view.source[axis] == SPREAD)

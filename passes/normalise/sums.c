@@ -76,8 +76,8 @@ static struct node *through_scale(struct folder *folder, const struct node *node
     struct node *sum = fold(folder, node->operands[1 - side], axes, distance);
     if (!sum)
         return NULL;
-    struct view wide = view_of(node->operands[side]);
-    struct view scale = view_narrowed(&wide, ~axes);
+    struct axis_view wide = view_of(node->operands[side]);
+    struct axis_view scale = view_narrowed(&wide, ~axes);
     scale.base = build_cast(folder->graph, scale.base, sum->dtype);
     if (!scale.base)
         return NULL;

@@ -15,7 +15,7 @@ static int source_axis(const struct node *node, int axis) {
 }
 
 // Replaces the view's base by `node`, of the same shape, and looks through that too.
-static void view_descend(struct view *view, struct node *node) {
+static void view_descend(struct axis_view *view, struct node *node) {
     for (; node->op == OP_PERMUTE || node->op == OP_BROADCAST; node = node->operands[0]) {
         for (int axis = 0; axis < view->rank; axis++) {
             if (view->source[axis] != SPREAD)
@@ -25,8 +25,8 @@ static void view_descend(struct view *view, struct node *node) {
     view->base = node;
 }
 
-struct view view_of(struct node *node) {
-    struct view view = {.rank = node->rank};
+struct axis_view view_of(struct node *node) {
+    struct axis_view view = {.rank = node->rank};
     for (int axis = 0; axis < node->rank; axis++) {
         view.shape[axis] = node->shape[axis];
         view.source[axis] = axis;
@@ -42,14 +42,14 @@ static bool is_widening(const struct node *node) {
     return dtype_is(from, FAMILY_NUMBER) && dtype_table[from].accumulator == node->dtype;
 }
 
-struct view view_before_widening(struct node *node) {
-    struct view view = view_of(node);
+struct axis_view view_before_widening(struct node *node) {
+    struct axis_view view = view_of(node);
     while (is_widening(view.base))
         view_descend(&view, view.base->operands[0]);
     return view;
 }
 
-axis_set view_varying_axes(const struct view *view) {
+axis_set view_varying_axes(const struct axis_view *view) {
     axis_set axes = 0;
     for (int axis = 0; axis < view->rank; axis++) {
         if (view->source[axis] != SPREAD)
@@ -58,8 +58,8 @@ axis_set view_varying_axes(const struct view *view) {
     return axes;
 }
 
-struct view view_narrowed(const struct view *view, axis_set kept) {
-    struct view narrow = {.base = view->base};
+struct axis_view view_narrowed(const struct axis_view *view, axis_set kept) {
+    struct axis_view narrow = {.base = view->base};
     for (int axis = 0; axis < view->rank; axis++) {
         if (has_axis(kept, axis)) {
             narrow.shape[narrow.rank] = view->shape[axis];
@@ -89,7 +89,7 @@ static struct node *build_squeezed(struct graph *graph, struct node *node, axis_
     return build_one_reshape(graph, node, shape, rank);
 }
 
-struct node *build_view(struct graph *graph, const struct view *view) {
+struct node *build_view(struct graph *graph, const struct axis_view *view) {
     int order[MAX_RANK] = {0}, axes[MAX_RANK] = {0}, count = 0;
     axis_set used = 0;
     for (int axis = 0; axis < view->rank; axis++) {
@@ -105,13 +105,13 @@ struct node *build_view(struct graph *graph, const struct view *view) {
 }
 
 axis_set varying_axes(struct node *node) {
-    struct view view = view_of(node);
+    struct axis_view view = view_of(node);
     return view_varying_axes(&view);
 }
 
 struct node *build_narrowed(struct graph *graph, struct node *node, axis_set kept) {
-    struct view view = view_of(node);
-    struct view narrow = view_narrowed(&view, kept);
+    struct axis_view view = view_of(node);
+    struct axis_view narrow = view_narrowed(&view, kept);
     return build_view(graph, &narrow);
 }
 
@@ -119,7 +119,7 @@ struct node *build_widened(struct graph *graph, struct node *node, axis_set kept
                            const struct node *like) {
     if (!node)
         return NULL;
-    struct view view = {.rank = like->rank};
+    struct axis_view view = {.rank = like->rank};
     for (int axis = 0; axis < like->rank; axis++) {
         view.shape[axis] = like->shape[axis];
         view.source[axis] = has_axis(kept, axis) ? axis_rank(kept, axis) : SPREAD;

@@ -7,21 +7,21 @@ enum {
     SPREAD = -1
 };
 
-struct view {
+struct axis_view {
     struct node *base; // neither a permute nor a broadcast
     int rank;
     const struct dim *shape[MAX_RANK];
     int source[MAX_RANK]; // the base's axis for each axis, or SPREAD
 };
 
-struct view view_of(struct node *node);
+struct axis_view view_of(struct node *node);
 // Also looks through a cast of numbers to their own accumulator type, which loses nothing.
-struct view view_before_widening(struct node *node);
-axis_set view_varying_axes(const struct view *view);
+struct axis_view view_before_widening(struct node *node);
+axis_set view_varying_axes(const struct axis_view *view);
 // The view with only the axes in `kept`, which include all that it varies over.
-struct view view_narrowed(const struct view *view, axis_set kept);
+struct axis_view view_narrowed(const struct axis_view *view, axis_set kept);
 // At most one broadcast of one permute.
-struct node *build_view(struct graph *graph, const struct view *view);
+struct node *build_view(struct graph *graph, const struct axis_view *view);
 
 // The axes along which `node` is not a broadcast.
 axis_set varying_axes(struct node *node);
