@@ -196,22 +196,26 @@ static bool compute_all(struct evaluator *evaluator, struct entry *const *roots,
     return true;
 }
 
+// Replaces `tensor` by a dense one in memory of its own.
+static bool copy_in_place(struct context *context, struct tensor *tensor) {
+    struct tensor copy;
+    if (!tensor_create(context, tensor->dtype, tensor->rank, tensor->shape, &copy))
+        return false;
+    tensor_copy(tensor, &copy, 1);
+    tensor_release(tensor);
+    *tensor = copy;
+    return true;
+}
+
 const struct tensor *evaluator_value(struct evaluator *evaluator, const struct node *node) {
     struct node *own = import_node(&evaluator->import, node);
     struct entry *entry = own ? entry_of(evaluator, own) : NULL;
-    return entry && compute_all(evaluator, &entry, 1, false) ? &entry->tensor : NULL;
-}
-
-// Gives `tensor` memory of its own in place of an input's, which an output may overwrite.
-static bool detach(const struct interpreter *interpreter, struct tensor *tensor) {
-    struct tensor copy;
-    if (tensor->storage)
-        return true;
-    if (!tensor_create(interpreter->context, tensor->dtype, tensor->rank, tensor->shape, &copy))
-        return false;
-    tensor_copy(tensor, &copy, 1);
-    *tensor = copy;
-    return true;
+    if (!entry || !compute_all(evaluator, &entry, 1, false))
+        return NULL;
+    struct tensor *tensor = &entry->tensor;
+    bool ready = (tensor->offset == 0 && tensor_is_dense(tensor)) ||
+                 copy_in_place(evaluator->interpreter.context, tensor);
+    return ready ? tensor : NULL;
 }
 
 bool evaluator_run(struct evaluator *evaluator, const struct tensor *outputs) {
@@ -226,8 +230,10 @@ bool evaluator_run(struct evaluator *evaluator, const struct tensor *outputs) {
         roots[i] = entry_of(evaluator, own);
     }
     bool computed = compute_all(evaluator, roots, count, true);
+    // A view of an input could be overwritten by another output before it is read.
     for (int i = 0; computed && i < count; i++)
-        computed = detach(interpreter, &roots[i]->tensor);
+        computed =
+            roots[i]->tensor.storage || copy_in_place(interpreter->context, &roots[i]->tensor);
     for (int i = 0; computed && i < count; i++)
         tensor_copy(&roots[i]->tensor, &outputs[i],
                     threads_openmp_is_safe() ? interpreter->threads : 1);

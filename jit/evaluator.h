@@ -15,7 +15,7 @@ struct evaluator *evaluator_create(struct context *context, const struct graph *
 // Frees the tensors, which are not in the context's arena. Call it after any failure too.
 void evaluator_release(struct evaluator *evaluator);
 
-// The value of any node of the graph, live or not. NULL on an error.
+// The value of any node of the graph, live or not, dense and with no offset. NULL on an error.
 const struct tensor *evaluator_value(struct evaluator *evaluator, const struct node *node);
 
 // Computes every output into `outputs`, which may be inputs too, and forgets each value on the way

@@ -1,0 +1,117 @@
+"""Each workload as a gradfuse graph, spelled as a user would spell it."""
+
+import gradfuse
+from workloads import SEED, Attention, Decode, GraphFile, Layer, Matmul, Mlp, Stream
+
+
+def parse(declarations, *lines):
+    inputs = [f"input {name}: {kind}" for name, kind in declarations.items()]
+    return gradfuse.Graph.parse("\n".join(["gradfuse 1", *inputs, *lines, ""]))
+
+
+def declare(inputs, **dtypes):
+    return {
+        name: f"{dtypes.get(name, 'f32')}{list(array.shape)}"
+        + ("" if array.flags.c_contiguous else f" strides {[s // 4 for s in array.strides]}")
+        for name, array in inputs.items()
+        if name != "d_y"
+    }
+
+
+def matmul(work, inputs):
+    a = "transpose(a)" if work.form[0] == "t" else "a"
+    b = "transpose(b)" if work.form[1] == "t" else "b"
+    y = f"sum(unsqueeze({a}, 2) * unsqueeze({b}, 0), 1)" if work.spelled else f"matmul({a}, {b})"
+    return parse(declare(inputs), f"output y = {y}"), None
+
+
+def mlp(_, inputs):
+    graph = parse(declare(inputs), "output y = linear(gelu(linear(x, w1, b1)), w2, b2)")
+    return graph, ["x", "w1", "b1", "w2", "b2"]
+
+
+def for_each_head(name, batch, key_heads, heads, length, depth):
+    """Keys or values, with each head repeated for its group of query heads."""
+    if key_heads == heads:
+        return name
+    groups = [batch, key_heads, heads // key_heads, length, depth]
+    return f"reshape(broadcast({name}, {groups}, [0, 1, 3, 4]), {[batch, heads, length, depth]})"
+
+
+def attention(work, _):
+    declarations = {name: f"{work.dtype}{list(shape)}" for name, shape in work.shapes.items()}
+    sizes = work.batch, work.key_heads or work.heads, work.heads, work.length, work.depth
+    k, v = (for_each_head(name, *sizes) for name in "kv")
+    scores = f"matmul(q, {k}, transpose_b=true, dtype=f32) * {work.depth**-0.5}"
+    if work.mask:
+        scores = f"causal({scores})" if work.mask == "causal" else f"{scores} + f32(mask)"
+    weights = f"softmax({scores})"
+    if work.dropout:
+        declarations["seed"] = "s64[]"
+        weights = f"dropout({weights}, seed, 0, {work.dropout})"
+    graph = parse(declarations, f"output y = matmul({work.dtype}({weights}), {v})")
+    return graph, work.trained if work.step else None
+
+
+def layer(work, inputs):
+    graph = gradfuse.Graph()
+    x, weights = (graph.input(name, kind) for name, kind in declare(inputs).items())
+    parts = ("query", "key", "value", "output")
+    description = gradfuse.AttentionLayer(
+        query=x,
+        key=x,
+        value=x,
+        heads=work.heads,
+        scale=(work.width // work.heads) ** -0.5,
+        training=True,
+        attention_dropout=work.dropout,
+        seed=graph.input("seed", "s64[]"),
+        **{f"{part}_width": work.width for part in parts},
+        **{f"{part}_bias": True for part in parts},
+    )
+    graph.output("y", description.build(weights)[0])
+    return graph, ["x", "weights"]
+
+
+def decode(work, inputs):
+    sizes = 1, work.key_heads, work.heads, work.keys, work.depth
+    return parse(
+        declare(inputs, k=work.cache, v=work.cache),
+        f"keys = f32(k) * repeat(k_scales, 3, {work.group})",
+        f"values = f32(v) * repeat(v_scales, 3, {work.group})",
+        f"scores = matmul(q, {for_each_head('keys', *sizes)}, transpose_b=true)",
+        f"weights = softmax(scores * {work.depth**-0.5})",
+        f"output y = matmul(weights, {for_each_head('values', *sizes)})",
+    ), None
+
+
+def stream(work, inputs):
+    y = {"add": "a + b", "row_sums": "sum(a, 1)", "column_sums": "sum(a, 0)", "total": "sum(a)"}
+    return parse(declare(inputs), f"output y = {y[work.kind]}"), None
+
+
+def graph_file(work, _):
+    return gradfuse.Graph.load(work.path), None
+
+
+BUILDERS = {
+    Matmul: matmul,
+    Mlp: mlp,
+    Attention: attention,
+    Layer: layer,
+    Decode: decode,
+    Stream: stream,
+    GraphFile: graph_file,
+}
+
+
+def graphs_of(work, inputs):
+    """One graph, or the forward and the backward graph of a step."""
+    graph, trained = BUILDERS[type(work)](work, inputs)
+    return graph.differentiate_split(trained) if trained else (graph,)
+
+
+def dropout_mask(work):
+    """Which of the workload's attention weights our dropout keeps."""
+    keep = f"dropout_mask({list(work.scores)}, seed, 0, {work.dropout})"
+    return parse({"seed": "s64[]"}, f"output keep = {keep}").compile(engine="reference")(SEED)

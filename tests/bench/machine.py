@@ -1,0 +1,41 @@
+"""What the benchmark runs on, and the C programs that it builds for that."""
+
+import json
+import os
+import platform
+import re
+import subprocess
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
+BUILD = Path(os.environ.get("GRADFUSE_LIBRARY", ROOT / "build/libgradfuse.so")).resolve().parent
+
+
+def built(source, *flags):
+    """The program for a source file of this folder."""
+    source = HERE / source
+    program = BUILD / "bench" / source.stem
+    if not program.exists() or program.stat().st_mtime < source.stat().st_mtime:
+        program.parent.mkdir(parents=True, exist_ok=True)
+        compiler = "cc" if source.suffix == ".c" else "c++"
+        subprocess.run([compiler, "-O2", "-fopenmp", source, "-o", program, *flags], check=True)
+    return program
+
+
+def json_from(command, threads):
+    environment = os.environ | {"OMP_NUM_THREADS": str(threads)}
+    return json.loads(subprocess.check_output(command, env=environment))
+
+
+def measure_peaks(threads):
+    """In billions a second, under the names by which workloads count their work."""
+    return json_from([built("peaks.c", "-march=native", "-ffp-contract=fast")], threads)
+
+
+def cpu_name():
+    text = Path("/proc/cpuinfo").read_text()
+    name = re.search(r"model name\s*: (.*)", text)
+    wanted = ["avx2", "avx512f", "avx512_bf16", "avx512_vnni", "amx_tile", "asimd", "bf16"]
+    features = ", ".join(feature for feature in wanted if feature in text.split())
+    return f"{name[1] if name else platform.machine()} ({features})"

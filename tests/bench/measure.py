@@ -1,0 +1,136 @@
+"""Measuring one row: the runners take turns, and each one's best median counts."""
+
+import math
+import os
+import time
+
+import numpy as np
+from rows import Entry
+from runners import RefusedError
+from worker import RunnerError, Worker
+
+
+def largest_error(ours, theirs):
+    """Over the outputs, relative to each one's largest value."""
+    if ours.keys() != theirs.keys():
+        raise RunnerError(f"it gives {sorted(theirs)}, and we give {sorted(ours)}")
+    worst = 0.0
+    for name, output in theirs.items():
+        expected, actual = np.asarray(output, np.float32), np.asarray(ours[name], np.float32)
+        finite = np.isfinite(expected)
+        if not np.array_equal(expected[~finite], actual[~finite], equal_nan=True):
+            return math.inf
+        # A gradient that is 0 on paper, as with one key, is only rounding on either side.
+        scale = max(float(abs(expected[finite]).max(initial=0)), 0.1 if name.startswith("d_") else 1e-30)
+        error = float(abs(actual[finite] - expected[finite]).max(initial=0)) / scale
+        worst = max(worst, error if math.isfinite(error) else math.inf)
+    return worst
+
+
+def tolerance(work):
+    text = getattr(work, "dtype", "") + os.path.basename(getattr(work, "path", ""))
+    return 4e-2 if any(narrow in text for narrow in ("f16", "fp8", "int8-bs")) else 2e-4
+
+
+class Bench:
+    def __init__(self, options, peaks, note):
+        self.options, self.peaks, self.note = options, peaks, note
+        self.workers, self.missing, self.versions = {}, {}, {}
+
+    def worker(self, runner, copy):
+        """None if the runner is not installed."""
+        worker = self.workers.get((runner, copy))
+        if runner not in self.missing and (not worker or worker.process.poll() is not None):
+            try:
+                worker = self.workers[runner, copy] = Worker(runner, self.options.threads)
+                self.versions[runner] = worker.version
+            except (RunnerError, OSError) as error:
+                self.missing[runner] = str(error)
+                self.note(f"{runner} is left out: {error}")
+        return None if runner in self.missing else worker
+
+    def close(self):
+        for worker in self.workers.values():
+            worker.close()
+
+    def enter(self, row, result):
+        """Prepares each entry that can run, ours last, and gives it with its worker."""
+        wanted = [peer for peer in row.peers if peer.runner in (*self.options.peers, "gradfuse")]
+        entered = {}
+        for entry in [*wanted, Entry("gradfuse", row.workload)]:
+            ours = entry.name == "gradfuse"
+            if ours and row.needs_peer and not entered:
+                break
+            copy = sum(other.runner == entry.runner for other in entered)
+            if not (worker := self.worker(entry.runner, copy)):
+                continue
+            try:
+                worker.call("prepare", entry, self.options.threads)
+                runs = row.measure != "scratch" and (entry.timed or row.measure != "run")
+                result["runners"][entry.name] = worker.call("warm" if runs else "facts")
+                entered[entry] = worker
+            except RefusedError as error:
+                result["notes"].append(f"{entry.name} refuses it: {error}")
+            except RunnerError as error:
+                result["failures"].append(f"{entry.name}: {error}")
+        return entered
+
+    def check(self, row, entered, result):
+        *peers, (_, ours) = entered.items()
+        compared = [(entry, worker) for entry, worker in peers if entry.compared]
+        outputs = ours.call("outputs") if compared else None
+        for entry, worker in compared:
+            error = largest_error(outputs, worker.call("outputs"))
+            result["checked"].append(entry.name)
+            if error > tolerance(row.workload):
+                result["failures"].append(f"our values differ from {entry.name}'s by {error:.2g}")
+        if not compared and not self.options.quick:
+            ours.call("check")
+            result["checked"].append("the reference interpreter")
+
+    def take_turns(self, row, entered, result):
+        request = ["compile_ms"] if row.measure == "compile" else ["median_ms", self.options.seconds]
+        timed = [(entry.name, worker) for entry, worker in entered.items() if entry.timed]
+        for turn in range(self.options.turns):
+            best = min(result["runners"][name].get("ms", math.inf) for name, _ in timed[:-1] or timed)
+            for name, worker in timed:
+                facts = result["runners"][name]
+                # A slow peer that has twice taken double the best peer's time cannot win.
+                if turn >= 2 and name != "gradfuse" and facts["ms"] > max(2 * best, 200):
+                    continue
+                time.sleep(0.02)  # the last runner's threads stop spinning
+                facts["ms"] = min(facts.get("ms", math.inf), worker.call(*request))
+
+    def score(self, row, result):
+        ours = result["runners"]["gradfuse"]
+        if row.measure == "scratch":
+            result["ratio"] = row.allowed_bytes / max(ours["scratch_bytes"], 1)
+            return
+        for kind, peak in self.peaks.items():
+            if row.measure != "compile" and (work := getattr(row.workload, kind, 0)):
+                result |= {"share": work / ours["ms"] / 1e6 / peak, "share_of": kind}
+        times = {name: facts["ms"] for name, facts in result["runners"].items() if "ms" in facts}
+        del times["gradfuse"]
+        if row.measure == "bandwidth":
+            result["ratio"] = result["share"]
+        elif times:
+            result["fastest"] = min(times, key=times.get)
+            result["ratio"] = times[result["fastest"]] / ours["ms"]
+
+    def measure(self, row):
+        result = {"title": row.title, "group": row.group, "bar": row.bar, "measure": row.measure}
+        result |= {"runners": {}, "checked": [], "notes": [], "failures": []}
+        entered = self.enter(row, result)
+        try:
+            if "gradfuse" in result["runners"] and not self.options.warm:
+                if row.measure != "scratch":
+                    self.check(row, entered, result)
+                    self.take_turns(row, entered, result)
+                self.score(row, result)
+                if self.options.profile and row.measure != "scratch":
+                    result["profile"] = list(entered.values())[-1].call("profile")
+            for worker in entered.values():
+                worker.call("finish")
+        except (RunnerError, RefusedError) as error:
+            result["failures"].append(str(error))
+        return result

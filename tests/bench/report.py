@@ -1,0 +1,179 @@
+"""Results as Markdown tables and an SVG chart."""
+
+import html
+import math
+import re
+
+GROUPS = {
+    "main": "Against the peers",
+    "models": "Whole models under `torch.compile`",
+    "own": "Against the machine and ourselves",
+    "engine": "The engine",
+    "onednn": "oneDNN's graph files",
+    "sweep": "Shapes that nobody tuned for",
+}
+NAMES = {"eager": "PyTorch eager", "inductor": "Inductor", "xla": "XLA", "onednn": "oneDNN"}
+PEAKS = {"flops": "FMA", "read_bytes": "memory", "mixed_bytes": "memory"}
+BEGIN, END = "<!-- results -->", "<!-- end of results -->"
+
+
+def number(value):
+    """Three significant digits, with no exponent."""
+    return f"{value:.{max(0, 2 - math.floor(math.log10(value)))}f}" if value > 0 else "0"
+
+
+def named(label):
+    return re.sub(r"^\w+", lambda word: NAMES.get(word[0], word[0]), label)
+
+
+def amount(result, runner):
+    facts = result["runners"].get(runner, {})
+    if result["measure"] == "scratch" and "scratch_bytes" in facts:
+        return f"{number(facts['scratch_bytes'] / 2**20)} MiB"
+    if result["measure"] == "memory" and facts:
+        return f"{number(facts['peak_mib'])} MiB"
+    if "ms" not in facts:
+        return ""
+    return f"{number(facts['ms'])} ms" if facts["ms"] >= 0.1 else f"{number(facts['ms'] * 1e3)} µs"
+
+
+def meets_bar(result):
+    if figure := result.get("figure"):
+        higher = figure["higher_is_better"]
+        return figure["value"] >= result["bar"] if higher else figure["value"] <= result["bar"]
+    return result["ratio"] >= result["bar"]
+
+
+def verdict(result):
+    if result["failures"]:
+        return "**failed**"
+    if figure := result.get("figure"):
+        text = f"{number(figure['value'])} {figure['unit']}".strip()
+    elif "ratio" in result:
+        text = f"{result['ratio']:.2f}x"
+    else:
+        return ""
+    return text if meets_bar(result) else f"{text} (**below**)"
+
+
+def cells(result):
+    ours, fastest = result["runners"].get("gradfuse", {}), result.get("fastest")
+    others = [name for name in result["runners"] if name not in ("gradfuse", fastest)]
+    peer_mib = result["runners"].get(fastest, {}).get("peak_mib")
+    is_run = result["measure"] in ("run", "bandwidth")
+    return {
+        "Workload": result["title"],
+        "gradfuse": amount(result, "gradfuse"),
+        "Best peer": f"{amount(result, fastest)}, {named(fastest)}" if fastest else "",
+        "Result": verdict(result),
+        "Bar": f"{result['bar']:.3g}" if "figure" not in result else f"{result['bar']:g}",
+        "Of peak": f"{result['share']:.0%} {PEAKS[result['share_of']]}" if "share" in result else "",
+        "Compile": f"{number(ours['compile_ms'])} ms" if is_run and "compile_ms" in ours else "",
+        "MiB, ours / peer's": " / ".join(
+            f"{max(mib, 0):.0f}" for mib in (ours.get("peak_mib"), peer_mib) if is_run and mib
+        ),
+        "Other peers": "; ".join(
+            f"{named(name)} {amount(result, name)}" for name in others if amount(result, name)
+        ),
+    }
+
+
+def progress(result):
+    shown = [f"{name} {amount(result, name)}" for name in result["runners"] if amount(result, name)]
+    lines = [", ".join([*shown, verdict(result).replace("*", "")]).strip(", ")]
+    lines += result["notes"] + result["failures"]
+    for kernel in result.get("profile", []):
+        rate = kernel["flops"] / max(kernel["milliseconds"], 1e-9) / 1e6
+        lines.append(f"{kernel['milliseconds']:9.3f} ms {rate:7.1f} GFLOP/s  {kernel['name']}")
+    return "\n".join(f"    {line}" for line in lines if line)
+
+
+def table(results):
+    rows = [cells(result) for result in results]
+    columns = [column for column in rows[0] if any(row[column] for row in rows)]
+    lines = [columns, ["---"] * len(columns), *([row[c] for c in columns] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def in_order(saved, names):
+    def place(key):
+        own = [i for i, name in enumerate(names) if key == name]
+        own += [i for i, name in enumerate(names) if key.startswith(name + "-")]
+        return own[0] if own else len(names)
+
+    return [saved["rows"][key] for key in sorted(saved["rows"], key=place)]
+
+
+def setting(saved):
+    peaks, versions = saved["peaks"], saved.get("versions", {})
+    return (
+        f"{saved['machine']['cpu']}, {saved['machine']['threads']} threads. Measured peaks: "
+        f"{peaks['flops']:.0f} GFLOP/s of f32 FMA, {peaks['read_bytes']:.1f} GB/s of reads, and "
+        f"{peaks['mixed_bytes']:.1f} GB/s of two reads with a write. "
+        + ", ".join(f"{named(runner)} {version}" for runner, version in sorted(versions.items()))
+        + "."
+    )
+
+
+def markdown(saved, names):
+    parts, results = [setting(saved)], in_order(saved, names)
+    for group, heading in GROUPS.items():
+        members = [result for result in results if result["group"] == group]
+        shown = [result for result in members if verdict(result) or amount(result, "gradfuse")]
+        if members:
+            parts += [f"### {heading}", *([table(shown)] if shown else [])]
+        if refused := len(members) - len(shown):
+            parts.append(f"No peer here runs {refused} more, which are not timed.")
+    return "\n\n".join(parts)
+
+
+def chart(results):
+    """A bar for each ratio, on a logarithmic axis that starts from parity."""
+    left, width, top, pitch = 340, 420, 44, 24
+    values = [value for result in results for value in (result["ratio"], result["bar"])]
+    low, high = math.floor(math.log2(min(0.5, *values))), math.ceil(math.log2(max(2, *values)))
+    bottom = top + pitch * len(results)
+
+    def x(ratio):
+        return round(left + width * (math.log2(ratio) - low) / (high - low), 1)
+
+    def text(at, y, words, anchor="start"):
+        return f'<text x="{at}" y="{y}" text-anchor="{anchor}">{html.escape(words)}</text>'
+
+    parts = [text(left, 22, "Speed against the fastest peer; the tick is our bar")]
+    for power in range(low, high + 1):
+        at, colour = x(2**power), "#555" if power == 0 else "#ddd"
+        parts.append(f'<path d="M{at} {top - 6}V{bottom}" stroke="{colour}"/>')
+        parts.append(text(at, bottom + 16, f"{2**power:g}x", "middle"))
+    for i, result in enumerate(results):
+        y, ratio = top + pitch * i, result["ratio"]
+        colour = "#2b7bba" if meets_bar(result) else "#e08a2e"
+        parts += [
+            text(left - 10, y + 13, result["title"], "end"),
+            f'<path d="M{x(1)} {y + 9}H{x(ratio)}" stroke="{colour}" stroke-width="16"/>',
+            f'<path d="M{x(result["bar"])} {y - 1}v20" stroke="#111" stroke-width="2"/>',
+            text(x(max(ratio, result["bar"], 1)) + 6, y + 13, f"{ratio:.2f}x"),
+        ]
+    size = f'width="{left + width + 60}" height="{bottom + 28}"'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
+    return "\n".join([head, f'<rect {size} fill="#fff"/>', *parts, "</svg>", ""])
+
+
+def write_docs(saved, names, folder):
+    page = folder / "performance.md"
+    before, found, rest = page.read_text().partition(BEGIN)
+    if not found or END not in rest:
+        raise SystemExit(f"{page} lacks the lines {BEGIN} and {END}")
+    charted = [
+        result
+        for result in in_order(saved, names)
+        if result["group"] in ("main", "models") and "ratio" in result and not result["failures"]
+        if result["measure"] != "memory"
+    ]
+    picture = ""
+    if charted:
+        (folder / "performance.svg").write_text(chart(charted))
+        picture = "![Speed against the fastest peer](performance.svg)\n\n"
+    page.write_text(
+        f"{before}{BEGIN}\n\n{picture}{markdown(saved, names)}\n\n{END}{rest.partition(END)[2]}"
+    )

@@ -1,0 +1,149 @@
+"""The rows of the benchmark, each with its peers and its bar."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from workloads import Attention, AttentionBackward, Decode, GraphFile, Layer, Matmul, Mlp, Stream
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One way to compute a row."""
+
+    runner: str
+    workload: object
+    label: str = ""
+    threads: int = 0  # if not those of the whole run
+    timed: bool = True
+    compared: bool = True  # whether it must give the values that we do
+    given_mask: bool = False  # takes our dropout mask in place of drawing its own
+
+    @property
+    def name(self):
+        return self.label or self.runner
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    title: str
+    group: str
+    workload: object
+    bar: float
+    peers: tuple = ()
+    # "run" and "compile" are ratios to the fastest peer, "bandwidth" is a share of the machine's
+    # peak, and "scratch" is how many times the memory fits in `allowed_bytes`.
+    measure: str = "run"
+    allowed_bytes: int = 0
+    needs_peer: bool = False
+
+
+FRAMEWORKS = ("eager", "inductor", "xla")
+
+
+def against(name, title, group, workload, bar, runners=FRAMEWORKS):
+    random = getattr(workload, "dropout", 0) > 0
+    peers = [Entry(runner, workload, compared=not random) for runner in runners]
+    if random:
+        peers.append(Entry("eager", workload, "eager, our mask", timed=False, given_mask=True))
+    return Row(name, title, group, workload, bar, tuple(peers))
+
+
+def corpus(pattern):
+    folder = os.environ.get("GRADFUSE_GRAPH_CORPUS")
+    return sorted(Path(folder, "complex_fusion").glob(f"*/{pattern}.json")) if folder else []
+
+
+BIAS_STEP = Attention(4, 12, 1024, 64, mask="learned")
+
+
+def matmul_rows():
+    square = Matmul(1024, 1024, 1024)
+    for form in ("nn", "nt", "tn", "tt"):
+        title, workload = f"Matmul 1024³, {form.upper()}", replace(square, form=form)
+        yield against(f"matmul-{form}", title, "main", workload, 1.0, ("eager", "xla", "onednn"))
+    yield against("mlp", "MLP step, 2048 x 768 x 3072", "main", Mlp(2048, 768, 3072), 1.1)
+    alone = Entry("gradfuse", square, "1 thread", threads=1)
+    yield Row("threads", "Matmul 1024³ against one thread", "own", square, 1.7, (alone,))
+    plain, spelled = Entry("gradfuse", square, "plain matmul"), replace(square, spelled=True)
+    yield Row("spelled", "Matmul as broadcast, multiply, sum", "own", spelled, 1 / 1.05, (plain,))
+
+
+def attention_rows():
+    plain = Attention(1, 16, 384, 64)
+    forward = replace(plain, step=False, mask="fixed")
+    title = "Attention forward 1x16x384x64, mask"
+    yield against("attention-forward", title, "main", forward, 1.15, (*FRAMEWORKS, "onednn"))
+    dropout = Attention(4, 12, 512, 64, dropout=0.1)
+    grouped = Attention(1, 16, 2048, 64, key_heads=2, mask="causal")
+    for name, title, workload, bar in [
+        ("step", "step 1x16x384x64", plain, 1.25),
+        ("bf16", "step 1x16x384x64, bf16", replace(plain, dtype="bf16"), 4),
+        ("bias", "step 4x12x1024x64, learned bias", BIAS_STEP, 2.6),
+        ("dropout", "step 4x12x512x64, dropout", dropout, 3),
+        ("gqa", "step 1x16x2048x64, causal, 2 key heads", grouped, 1.3),
+        ("layer", "layer step 4x512x768, dropout", Layer(4, 512, 768, 12, 0.1), 1.7),
+    ]:
+        yield against(f"attention-{name}", f"Attention {title}", "main", workload, bar)
+
+
+def quantised_rows():
+    peers = tuple(Entry(runner, Decode("f32"), f"{runner}, f32 cache") for runner in FRAMEWORKS)
+    yield Row("decode-int8", "One token, 8192 keys in int8", "main", Decode("s8"), 3, peers)
+    wider = Entry("gradfuse", Decode("s8"), "int8 cache", compared=False)
+    yield Row("decode-int4", "One token, int4 against int8", "own", Decode("s4"), 1 / 1.1, (wider,))
+    for packed, whole in zip(corpus("gated-mlp-int4"), corpus("gated-mlp-f32"), strict=False):
+        peer = Entry("onednn", GraphFile(str(whole)), "onednn, f32", compared=False)
+        yield Row("mlp-int4", "Gated MLP, int4 weights", "main", GraphFile(str(packed)), 4, (peer,))
+
+
+def resource_rows():
+    for kind in ("add", "row_sums", "column_sums", "total"):
+        title = f"Share of memory bandwidth: {kind.replace('_', ' ')}"
+        peers = (Entry("eager", Stream(kind), timed=False),)
+        name = "stream-" + kind.replace("_", "-")
+        yield Row(name, title, "own", Stream(kind), 0.8, peers, "bandwidth")
+    # A quarter of one score tensor at 2048, and at most in proportion to the length from there.
+    for length in (2048, 20480):
+        title, workload = f"Scratch of a step 1x2x{length}x64", Attention(1, 2, length, 64)
+        yield Row(f"scratch-{length}", title, "own", workload, 1, (), "scratch", 2 * 2048 * length)
+    peers = (Entry("xla", BIAS_STEP),)
+    yield Row("compile-bias", "Cold compile, learned-bias step", "main", BIAS_STEP, 2, peers, "compile")
+    for path in corpus("sdpa-plain-training-backward-w-dmask-bf16-f32"):
+        peers = (Entry("xla", AttentionBackward(1, 16, 384, 64), compared=False),)
+        title = "Cold compile, bf16 backward with a mask gradient"
+        yield Row("compile-backward", title, "main", GraphFile(str(path)), 2, peers, "compile")
+
+
+def corpus_rows():
+    for path in corpus("*"):
+        row = against(f"onednn-{path.stem}", path.stem, "onednn", GraphFile(str(path)), 1, ["onednn"])
+        yield replace(row, needs_peer=True)
+
+
+def sweep_rows():
+    """Inductor would only call eager's kernels here, so it is left out."""
+    shapes = [(1, 4096, 4096), (7, 3072, 768), (8192, 64, 64), (8192, 17, 1024), (64, 8192, 64)]
+    shapes += [(64, 64, 8192), (4096, 1, 1024), (16, 16, 16), (67, 67, 67), (1021, 1031, 509)]
+    products = [Matmul(*shape) for shape in shapes] + [Matmul(1, 4096, 4096, "nt")]
+    products += [Matmul(512, 512, 512, form, pitch=4096) for form in ("nn", "tt")]
+    for work in products:
+        size = f"{work.m}x{work.n}x{work.k}-{work.form}" + (f"-{work.pitch}" if work.pitch else "")
+        title = f"Matmul {work.m}x{work.n}x{work.k}, {work.form.upper()}"
+        title += f", rows {work.pitch} apart" if work.pitch else ""
+        yield against(f"sweep-matmul-{size}", title, "sweep", work, 0.9, ("eager", "xla", "onednn"))
+
+    sizes = [(8, 16, 1, 64), (8, 16, 17, 64), (4, 8, 127, 64), (1, 4, 1023, 64), (1, 1, 8192, 64)]
+    sizes += [(1, 8, 333, depth) for depth in (32, 80, 96, 128, 256)]
+    for size in sizes:
+        text = "x".join(map(str, size))
+        for kind, runners in [("forward", ("eager", "onednn")), ("step", ("eager",))]:
+            work = Attention(*size, step=kind == "step")
+            title = f"Attention {kind} {text}"
+            yield against(f"sweep-{kind}-{text}", title, "sweep", work, 0.9, runners)
+
+
+def all_rows():
+    makers = matmul_rows, attention_rows, quantised_rows, resource_rows, corpus_rows, sweep_rows
+    return [row for make in makers for row in make()]

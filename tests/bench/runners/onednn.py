@@ -1,0 +1,113 @@
+"""oneDNN Graph, version 3."""
+
+import ctypes
+import json
+import math
+import sys
+from pathlib import Path
+
+import numpy as np
+from workloads import Attention, GraphFile, Matmul
+
+from . import Job, RefusedError
+
+sys.path.append(str(Path(__file__).resolve().parents[2]))
+import onednn_peer
+
+
+def version():
+    if not onednn_peer.load():
+        raise ImportError("no oneDNN with the Graph API was found")
+    query = onednn_peer.load()[0].dnnl_version
+    query.restype = ctypes.POINTER(ctypes.c_int)
+    return ".".join(map(str, query()[:3]))
+
+
+class Description:
+    """The JSON of an f32 graph under construction."""
+
+    def __init__(self, inputs):
+        self.ops, self.names = [], {}
+        self.tensors = {
+            name: self.tensor(name, array.shape, [stride // 4 for stride in array.strides])
+            for name, array in inputs.items()
+        }
+
+    def tensor(self, name, shape, strides=None):
+        self.names[number := len(self.names)] = name
+        strides = strides or [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        layout = {"shape": list(shape), "stride": strides, "property_type": "variable"}
+        return {"id": number, "dtype": "f32"} | layout
+
+    def add(self, name, kind, operands, shape, **attributes):
+        types = {bool: "bool", int: "s64"}
+        self.tensors[name] = self.tensor(name, shape)
+        self.ops.append(
+            {
+                "id": len(self.ops),
+                "kind": kind,
+                "attrs": {k: {"type": types[type(v)], "value": v} for k, v in attributes.items()},
+                "inputs": [self.tensors[operand] for operand in operands],
+                "outputs": [self.tensors[name]],
+            }
+        )
+
+
+def matmul(work, inputs):
+    graph = Description(inputs)
+    flips = {"transpose_a": work.form[0] == "t", "transpose_b": work.form[1] == "t"}
+    graph.add("y", "MatMul", ["a", "b"], [work.m, work.n], **flips)
+    return {"graph": graph.ops}, graph.names
+
+
+def attention(work, inputs):
+    inputs["scale"] = np.array(work.depth**0.5, np.float32)
+    graph = Description(inputs)
+    graph.add("products", "MatMul", ["q", "k"], work.scores, transpose_b=True)
+    graph.add("scores", "Divide", ["products", "scale"], work.scores)
+    if work.mask:
+        graph.add("masked", "Add", ["scores", "mask"], work.scores)
+    graph.add("weights", "SoftMax", ["masked" if work.mask else "scores"], work.scores, axis=-1)
+    graph.add("y", "MatMul", ["weights", "v"], work.shapes["q"])
+    return {"graph": graph.ops}, graph.names
+
+
+def graph_file(work, _):
+    return json.loads(Path(work.path).read_text()), {}
+
+
+BUILDERS = {Matmul: matmul, Attention: attention, GraphFile: graph_file}
+
+
+class Partitions(Job):
+    def __init__(self, work, inputs):
+        description, self.names = BUILDERS[type(work)](work, inputs)
+        self.peer = onednn_peer.Peer(description)
+        self.run = self.peer.run
+        for number in self.peer.inputs:
+            dtype, values = self.peer.described[number]["dtype"], inputs[self.name(number)]
+            if dtype in ("s4", "u4") or dtype.startswith("f8"):
+                raise RefusedError(f"this harness cannot give it {dtype} values")
+            codes = values.view(np.uint32) >> 16 if dtype == "bf16" else values
+            self.peer.array(number)[...] = codes.reshape(self.peer.array(number).shape)
+        self.run()
+
+    def name(self, number):
+        return self.names.get(number, str(number))
+
+    def output(self, number):
+        array = self.peer.array(number)
+        if self.peer.described[number]["dtype"] == "bf16":
+            return (array.astype(np.uint32) << 16).view(np.float32)
+        return array.copy()
+
+    def outputs(self):
+        self.run()
+        return {self.name(number): self.output(number) for number in self.peer.outputs}
+
+
+def prepare(entry, inputs, _):
+    try:
+        return Partitions(entry.workload, inputs)
+    except onednn_peer.RefusedError as error:
+        raise RefusedError(str(error)) from None

@@ -1,0 +1,69 @@
+"""Benchmarks that are programs of their own, and give several results each."""
+
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+
+import machine
+import models
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    title: str
+    group: str
+
+
+MODEL_TITLES = {"gpt2": "GPT-2", "t5": "T5", "llama": "Llama"}
+SUITES = [Suite("engine", "The cache, and the cost of a call", "engine")]
+SUITES += [Suite(f"model-{name}", title, "models") for name, title in MODEL_TITLES.items()]
+
+
+def result_of(suite, title, **fields):
+    empty = {"runners": {}, "checked": [], "notes": [], "failures": [], "bar": 1, "measure": "run"}
+    return empty | {"title": title, "group": suite.group} | fields
+
+
+def engine_results(suite, options):
+    found = machine.json_from([machine.BUILD / "bench_engine"], options.threads)
+    return {
+        f"engine-{item['name']}": result_of(suite, item["title"], measure="figure", figure=item)
+        | {"bar": item["bar"]}
+        for item in found
+    }
+
+
+def model_results(suite, options):
+    name = suite.name.removeprefix("model-")
+    peers = [peer for peer in options.peers if peer in models.RUNNERS]
+    command = [sys.executable, models.__file__, name, "--json", "--threads", str(options.threads)]
+    command += ["--rounds", "1" if options.quick else "3", "--runners", *peers, "gradfuse"]
+    found = {row["runner"]: row for row in machine.json_from(command, options.threads)}
+    ours, results = found["gradfuse"], {}
+    # The step is held against the fastest peer, and the rest against the other compiler.
+    for key, what, measure, scale, bar, rivals in [
+        ("step_ms", "step", "run", 1, models.BARS[name], peers),
+        ("first_step_s", "first step", "compile", 1e3, 2, ["inductor"]),
+        ("peak_mib", "peak memory", "memory", 1, 1, ["inductor"]),
+    ]:
+        field = "peak_mib" if measure == "memory" else "ms"
+        runners = {runner: {field: row[key] * scale} for runner, row in found.items()}
+        result = result_of(suite, f"{suite.title} {what}", measure=measure, bar=bar)
+        result |= {"runners": runners, "checked": ["eager"]}
+        if rivals := [rival for rival in rivals if rival in found]:
+            result["fastest"] = min(rivals, key=lambda rival, key=key: found[rival][key])
+            result["ratio"] = found[result["fastest"]][key] / ours[key]
+        results[f"{suite.name}-{what.replace(' ', '-')}"] = result
+    return results
+
+
+def measure(suite, options):
+    # The models are timed from empty caches, so there is nothing to warm.
+    if options.warm:
+        return {}
+    try:
+        return (engine_results if suite.group == "engine" else model_results)(suite, options)
+    except (OSError, subprocess.CalledProcessError, json.JSONDecodeError) as error:
+        return {suite.name: result_of(suite, suite.title, failures=[str(error)])}

@@ -1,0 +1,217 @@
+"""What is computed, apart from who computes it: each workload's sizes and seeded inputs."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+SEED = 1234  # of dropout
+
+
+def noise(*shape, scale=1.0, salt=0):
+    """Uniform values with the deviation `scale`, the same in every process."""
+    values = np.random.default_rng([salt, *shape]).random(shape, np.float32)
+    values -= 0.5
+    values *= scale * math.sqrt(12)
+    return values
+
+
+def several(shapes, **scales):
+    return {
+        name: noise(*shape, scale=scales.get(name, 1.0), salt=salt)
+        for salt, (name, shape) in enumerate(shapes.items())
+    }
+
+
+@dataclass(frozen=True)
+class Matmul:
+    m: int
+    n: int
+    k: int
+    form: str = "nn"  # whether each operand is stored transposed
+    pitch: int = 0  # between the operands' rows, if they are not dense
+    spelled: bool = False  # as broadcast, multiply and sum
+
+    @property
+    def flops(self):
+        return 2 * self.m * self.n * self.k
+
+    def inputs(self):
+        a = (self.k, self.m) if self.form[0] == "t" else (self.m, self.k)
+        b = (self.n, self.k) if self.form[1] == "t" else (self.k, self.n)
+        wide = several({"a": (a[0], self.pitch or a[1]), "b": (b[0], self.pitch or b[1])})
+        return {"a": wide["a"][:, : a[1]], "b": wide["b"][:, : b[1]]}
+
+
+@dataclass(frozen=True)
+class Mlp:
+    rows: int
+    width: int
+    hidden: int
+
+    @property
+    def flops(self):
+        return 12 * self.rows * self.width * self.hidden
+
+    def inputs(self):
+        m, e, h = self.rows, self.width, self.hidden
+        shapes = {"x": (m, e), "w1": (h, e), "b1": (h,), "w2": (e, h), "b2": (e,), "d_y": (m, e)}
+        return several(shapes, w1=e**-0.5, w2=h**-0.5)
+
+
+@dataclass(frozen=True)
+class Attention:
+    batch: int
+    heads: int
+    length: int
+    depth: int
+    step: bool = True  # backward too
+    key_heads: int = 0  # if they are fewer
+    mask: str = ""  # "fixed", "learned" or "causal"
+    dropout: float = 0.0
+    dtype: str = "f32"
+
+    @property
+    def flops(self):
+        whole = (14 if self.step else 4) * self.batch * self.heads * self.length**2 * self.depth
+        return whole // 2 if self.mask == "causal" else whole
+
+    @property
+    def scores(self):
+        return (self.batch, self.heads, self.length, self.length)
+
+    @property
+    def trained(self):
+        return ["q", "k", "v"] + (["mask"] if self.mask == "learned" else [])
+
+    @property
+    def shapes(self):
+        b, h, s, d = self.batch, self.heads, self.length, self.depth
+        keys = (b, self.key_heads or h, s, d)
+        shapes = {"q": (b, h, s, d), "k": keys, "v": keys}
+        if self.mask in ("fixed", "learned"):
+            shapes["mask"] = (1, h if self.mask == "learned" else 1, s, s)
+        return shapes
+
+    def inputs(self):
+        return several(self.shapes | ({"d_y": self.shapes["q"]} if self.step else {}))
+
+
+@dataclass(frozen=True)
+class AttentionBackward:
+    """dQ, dK, dV and the mask's gradient in bf16, from the saved output and statistics."""
+
+    batch: int
+    heads: int
+    length: int
+    depth: int
+
+    def inputs(self):
+        rows = (self.batch, self.heads, self.length)
+        shapes = dict.fromkeys(["q", "k", "v", "y", "d_y"], (*rows, self.depth))
+        return several(shapes | {"mask": (*rows, self.length), "statistics": (*rows, 1)})
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Self-attention with its four projections and their biases."""
+
+    batch: int
+    length: int
+    width: int
+    heads: int
+    dropout: float
+
+    @property
+    def flops(self):
+        return self.batch * self.length * self.width * (24 * self.width + 14 * self.length)
+
+    @property
+    def scores(self):
+        return (self.batch, self.heads, self.length, self.length)
+
+    def inputs(self):
+        x, count = (self.batch, self.length, self.width), 4 * self.width * (self.width + 1)
+        return several({"x": x, "weights": (count,), "d_y": x}, weights=self.width**-0.5)
+
+    def unpack(self, weights):
+        """The four matrices, then the four biases."""
+        matrices, biases = np.split(weights, [4 * self.width**2])
+        return [*matrices.reshape(4, self.width, self.width), *biases.reshape(4, self.width)]
+
+
+@dataclass(frozen=True)
+class Decode:
+    """One token over a cache. An f32 cache holds what the s8 one stands for."""
+
+    cache: str
+    heads: int = 32
+    key_heads: int = 8
+    keys: int = 8192
+    depth: int = 128
+    group: int = 32
+
+    @property
+    def read_bytes(self):
+        each = {"f32": 4, "s8": 1 + 4 / self.group, "s4": 0.5 + 4 / self.group}[self.cache]
+        return int(2 * self.key_heads * self.keys * self.depth * each)
+
+    def inputs(self):
+        inputs = {"q": noise(1, self.heads, 1, self.depth)}
+        rows, top = (1, self.key_heads, self.keys), 7 if self.cache == "s4" else 127
+        for salt, name in enumerate("kv"):
+            codes = np.rint(noise(*rows, self.depth, scale=top / 2, salt=salt)).astype(np.int8)
+            scales = (2 + noise(*rows, self.depth // self.group, scale=0.5, salt=salt)) / top
+            if self.cache == "f32":
+                inputs[name] = codes * scales.repeat(self.group, -1)
+            else:
+                inputs |= {name: codes, f"{name}_scales": scales}
+        return inputs
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Work that memory limits: "add", "row_sums", "column_sums" or "total"."""
+
+    kind: str
+    rows: int = 8192
+    columns: int = 4096
+
+    @property
+    def read_bytes(self):
+        return 0 if self.kind == "add" else 4 * self.rows * self.columns
+
+    @property
+    def mixed_bytes(self):
+        return 12 * self.rows * self.columns if self.kind == "add" else 0
+
+    def inputs(self):
+        return several(dict.fromkeys("ab" if self.kind == "add" else "a", (self.rows, self.columns)))
+
+
+@dataclass(frozen=True)
+class GraphFile:
+    """A oneDNN Graph file."""
+
+    path: str
+
+    def inputs(self):
+        import gradfuse
+
+        ports = gradfuse.Graph.load(self.path).compile(engine="reference").inputs
+        return {port.name: made_up(port, salt) for salt, port in enumerate(ports)}
+
+
+def made_up(port, salt):
+    """Values that suit an input's role, and that every float type holds exactly."""
+    fixed = {"probability": 0.125, "fill": -np.inf, "statistic": 8.0, "positive": 1.0}
+    values = np.rint(np.asarray(noise(1, *port.shape, scale=4, salt=salt)[0]))
+    if port.dtype == "bool":
+        return values > -5
+    if port.dtype[0] in "su":
+        holder = {"s4": "int8", "u4": "uint8"}.get(port.dtype)
+        holder = holder or {"s": "int", "u": "uint"}[port.dtype[0]] + port.dtype[1:]
+        return np.asarray(abs(values) if port.dtype[0] == "u" else values).astype(holder)
+    if port.role in fixed:
+        return np.full(port.shape, fixed[port.role], np.float32)
+    return np.asarray((abs(values) + 1) / 256 if port.role == "step" else values / 16, np.float32)
