@@ -24,7 +24,7 @@ class CacheInfo:
 
 
 class Cache:
-    """Programs in memory and, with `disk` or a `directory`, on disk. A limit of 0 is the default."""
+    """Programs in memory and, with `disk` or a `directory`, on disk. 0 is a default limit."""
 
     def __init__(
         self,

@@ -12,7 +12,7 @@ TEXT = {
     "intermediate_size": 40,
     "num_hidden_layers": 1,
     "num_attention_heads": 4,
-    "max_position_embeddings": 64,
+    "max_position_embeddings": 2048,
     "use_cache": False,
 }
 
@@ -36,7 +36,7 @@ def gpt2(dropout, **settings):
         n_embd=WIDTH,
         n_layer=1,
         n_head=3,
-        n_positions=64,
+        n_positions=2048,
         attn_pdrop=dropout,
         embd_pdrop=dropout,
         resid_pdrop=dropout,

@@ -13,16 +13,21 @@ from .options import Options
 from .partition import partition
 from .report import Explanation, GraphReport
 
-__all__ = ["backend", "explain"]
+__all__ = ["Explanation", "backend", "explain"]
 
 
-def _compile(module: Any, inputs: Any, options: Options, explanation: Explanation | None) -> Any:
-    def lower(kind: str, graph: Any, _: Any) -> Any:
-        report = GraphReport(kind)
-        if explanation is not None:
-            explanation.graphs.append(report)
-        return Lowering(graph, options, report).function()
+def _lower(options: Options, kind: str, graph: Any, inputs: Any) -> Any:
+    report = GraphReport(kind)
+    if options.record is not None:
+        options.record.graphs.append(report)
+    return Lowering(graph, options, report).function()
 
+
+def backend(
+    module: Any, inputs: Any, *, options: Mapping[str, Any] | None = None, mode: str | None = None
+) -> Any:
+    """What `torch.compile(model, backend="gradfuse")` calls. Every `mode` compiles alike."""
+    lower = functools.partial(_lower, Options.read(options))
     return aot_autograd(
         fw_compiler=functools.partial(lower, "forward"),
         bw_compiler=functools.partial(lower, "backward"),
@@ -32,28 +37,17 @@ def _compile(module: Any, inputs: Any, options: Options, explanation: Explanatio
     )(module, inputs)
 
 
-def backend(
-    module: Any, inputs: Any, *, options: Mapping[str, Any] | None = None, mode: str | None = None
-) -> Any:
-    """What `torch.compile(model, backend="gradfuse")` calls. Every `mode` compiles alike."""
-    return _compile(module, inputs, Options.read(options), None)
-
-
 def explain(
-    model: Callable[..., Any],
-    arguments: tuple[Any, ...] = (),
-    keywords: Mapping[str, Any] | None = None,
-    *,
-    options: Mapping[str, Any] | None = None,
-    dynamic: bool | None = None,
+    model: Callable[..., Any], arguments: tuple[Any, ...], keywords: Mapping[str, Any]
 ) -> Explanation:
     """Runs the forward pass once and compiles the backward pass, which it does not run."""
     explanation = Explanation()
-    recording = functools.partial(_compile, options=Options.read(options), explanation=explanation)
-    compiled = torch.compile(model, backend=recording, dynamic=dynamic, isolate_recompiles=True)
+    model = getattr(model, "_orig_mod", model)  # it may have been compiled already
+    options = {"record": explanation}
+    compiled = torch.compile(model, backend=backend, options=options, isolate_recompiles=True)
     with (
         torch.random.fork_rng(devices=[]),
         torch._functorch.config.patch(force_non_lazy_backward_lowering=True),
     ):
-        compiled(*arguments, **keywords or {})
+        compiled(*arguments, **keywords)
     return explanation

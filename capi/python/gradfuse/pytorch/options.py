@@ -12,12 +12,13 @@ from .._library import choose
 from ..cache import Cache
 from ..program import ENGINES
 from ..rules import Rules
+from .report import Explanation
 
 Path = str | os.PathLike[str]
 
 
 @functools.cache
-def _shared_cache(directory: Path | None, disk: bool, environment: str | None) -> Cache:
+def _shared_cache(directory: str | None, disk: bool) -> Cache:
     return Cache(directory if disk else None, disk=disk)
 
 
@@ -30,6 +31,7 @@ class Options:
     disable: str | Iterable[str] | None = None
     cache: bool = True
     cache_dir: Path | None = None
+    record: Explanation | None = None
 
     @staticmethod
     def read(given: Mapping[str, Any] | None) -> Options:
@@ -49,5 +51,6 @@ class Options:
 
     def for_compile(self) -> dict[str, Any]:
         """The options of Graph.compile()."""
-        cache = _shared_cache(self.cache_dir, self.cache, os.environ.get("GRADFUSE_CACHE_DIR"))
+        directory = os.fspath(self.cache_dir or os.environ.get("GRADFUSE_CACHE_DIR", ""))
+        cache = _shared_cache(directory or None, self.cache)
         return {"engine": self.engine, "disable": self.disable, "cache": cache}

@@ -55,8 +55,10 @@ class GraphReport:
         return "\n".join(lines)
 
 
-@dataclass
+@dataclass(eq=False)
 class Explanation:
+    """Every graph that was compiled with this as the option `record`."""
+
     graphs: list[GraphReport] = field(default_factory=list)
 
     @property

@@ -56,7 +56,7 @@ _FORMULAS = {
 _ROUNDINGS = {"floor": "floor({0})", "ceil": "ceil({0})", "round": "round({0})", "trunc": _TRUNCATE}
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _LOGIC = {"and": "{0} & {1}", "or": "{0} | {1}", "xor": "{0} ^ {1}", "not": "~{0}"}
-_POWERS = {0: "full_like({0}, 1)", 1: "{0}", 2: "{0} * {0}", 3: "{0} * {0} * {0}"}
+_POWERS: dict[float, str] = {0: "full_like({0}, 1)", 1: "{0}", 2: "{0} * {0}", 3: "{0} * {0} * {0}"}
 _FLOAT_POWERS = {0.5: "sqrt({0})", -0.5: "rsqrt({0})", -1: "1 / {0}", -2: "1 / ({0} * {0})"}
 
 

@@ -1,0 +1,186 @@
+"""Falling back, PyTorch's contracts, and the options."""
+
+import copy
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import data_parallel
+import families
+import pytest
+import torch
+import torch.nn.functional as F
+from support import assert_same_step, compiled, step
+from torch import nn
+
+import gradfuse
+from gradfuse._library import jit
+
+
+
+def test_independent_fallbacks_cost_one_split():
+    def function(x):
+        y = (x * 2).sort().values.exp()
+        z = x.cos().atan() * 3
+        return y + z + (x + 1).cummax(0).values
+
+    fast, record = compiled(function)
+    x = torch.randn(4, 9)
+    torch.testing.assert_close(fast(x), function(x))
+    assert (len(record.fallbacks), len(record.programs)) == (3, 2)
+
+
+def test_explain_names_the_op_the_reason_and_the_place():
+    def function(x):
+        return (x.exp() * 2).atan().sum()
+
+    x = torch.randn(8, requires_grad=True)
+    explanation = gradfuse.explain(function, x)
+    assert [graph.kind for graph in explanation.graphs] == ["forward", "backward"]
+    assert "2 ops fused into" in str(explanation)
+    line = r"aten.atan.default runs in PyTorch: it has no translation \(.*test_backend.py:\d+\)"
+    assert re.search(line, str(explanation))
+    assert explanation.programs[0].plan()
+    assert x.grad is None
+
+
+def test_other_types_and_sizes_that_depend_on_data():
+    def function(x):
+        spectrum = torch.fft.rfft(x * 2).abs()
+        return spectrum[spectrum > 1].sum() + (x.to(torch.int16) + 1).float().sum() * x[0].item()
+
+    x = torch.randn(16)
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True):
+        torch.testing.assert_close(compiled(function)[0](x), function(x))
+
+
+def test_a_program_that_does_not_compile_runs_in_pytorch(monkeypatch):
+    def refuse(*_, **__):
+        raise gradfuse.UnsupportedError("too strange")
+
+    monkeypatch.setattr(gradfuse.Graph, "compile", refuse)
+    fast, record = compiled(lambda x: x.sin() + 1)
+    with pytest.warns(UserWarning, match="too strange"):
+        torch.testing.assert_close(fast(torch.zeros(3)), torch.ones(3))
+    assert {fallback.op for fallback in record.fallbacks} == {"aten.sin.default", "aten.add.Tensor"}
+
+
+class Convolutional(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(
+            nn.Conv2d(3, 4, 3, bias=False), nn.BatchNorm2d(4), nn.ReLU(inplace=True), nn.MaxPool2d(2)
+        )
+
+    def forward(self, x):
+        return {"loss": self.layers(x).square().mean()}
+
+
+def test_running_statistics_are_updated():
+    model = Convolutional()
+    twin = copy.deepcopy(model)
+    batch = {"x": torch.randn(2, 3, 8, 8).contiguous(memory_format=torch.channels_last)}
+    assert_same_step(step(model, compiled(model)[0], batch), step(twin, twin, batch))
+    torch.testing.assert_close(model.state_dict(), twin.state_dict())
+
+
+def test_a_mutated_input_is_not_recomputed_from():
+    def function(x, counter):
+        y = x * (counter + 1)
+        counter.add_(1)
+        return y
+
+    x, counter = torch.ones(3, requires_grad=True), torch.ones(3)
+    compiled(function)[0](x, counter).sum().backward()
+    assert x.grad.tolist() == counter.tolist() == [2, 2, 2]
+
+
+def test_outputs_alias_as_in_eager():
+    def function(x):
+        y = x * 2
+        return x[1], y, y.t(), x * 2
+
+    x = torch.randn(3, 4)
+    row, y, transposed, twin = compiled(function)[0](x)
+    assert row.data_ptr() == x[1].data_ptr()
+    assert y.data_ptr() == transposed.data_ptr() != twin.data_ptr()
+
+
+def test_gradients_share_no_memory():
+    a, b = (torch.randn(3, 4, requires_grad=True) for _ in range(2))
+    fast, _ = compiled(lambda a, b: (a * 2 + b * 2).sum())
+    for _ in range(2):
+        fast(a, b).backward()
+    assert a.grad.unique().tolist() == b.grad.unique().tolist() == [4]
+
+
+def test_the_thread_count_is_pytorchs(monkeypatch):
+    seen, run = [], jit.program_run
+
+    def spy(*arguments):
+        seen.append(arguments[-1]._obj.threads)
+        run(*arguments)
+
+    monkeypatch.setattr(jit, "program_run", spy)
+    fast, _ = compiled(lambda x: x @ x)
+    x, before = torch.randn(96, 96), torch.get_num_threads()
+    try:
+        for threads in (1, 3):
+            torch.set_num_threads(threads)
+            torch.testing.assert_close(fast(x), x @ x, rtol=1e-4, atol=1e-4)
+    finally:
+        torch.set_num_threads(before)
+    assert seen == [1, 3]
+
+
+def test_dumped_graphs_load(tmp_path):
+    fast, _ = compiled(lambda x: F.gelu(x).sum(), dump=tmp_path / "graphs")
+    fast(torch.randn(5, requires_grad=True)).backward()
+    files = sorted((tmp_path / "graphs").iterdir())
+    assert sorted(file.name.split("_")[1] for file in files) == ["backward.gf", "forward.gf"]
+    for file in files:
+        assert gradfuse.Graph.load(file).compile().outputs
+
+
+def test_rules_fire_and_check_catches_a_wrong_one(tmp_path):
+    def function(x):
+        return x.sin().square() + x.cos().square()
+
+    def with_rule(result):
+        torch.compiler.reset()
+        path = tmp_path / f"{result}.rules"
+        path.write_text(
+            "gradfuse rules 1\nrule pythagoras approx:\n"
+            f"  sin(x) * sin(x) + cos(x) * cos(x) => full_like(x, {result})\n"
+        )
+        fast, record = compiled(function, rules=path, check=True)
+        fast(torch.randn(9))
+        return record
+
+    assert "pythagoras" in str(with_rule(1))
+    with pytest.raises(gradfuse.MismatchError, match="differs from PyTorch's result by 1,"):
+        with_rule(2)
+
+
+def test_check_accepts_a_real_step():
+    model, batch = families.build("multihead", "sdpa", dropout=0.2)
+    assert step(model, compiled(model, check=True)[0], batch)[0].isfinite()
+
+
+def test_an_unknown_option_is_named():
+    with pytest.raises(Exception, match="unknown gradfuse option 'dmup'; expected one of rules"):
+        compiled(torch.sin, dmup="x")[0](torch.ones(1))
+
+
+def test_two_ranks_match_one_process(tmp_path):
+    script = Path(__file__).with_name("data_parallel.py")
+    loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    command = [sys.executable, "-m", "torch.distributed.run", *loopback, "--nproc-per-node=2"]
+    subprocess.run([*command, script, tmp_path], check=True, timeout=200)
+
+    model, batch = data_parallel.problem()
+    expected = step(model, model, batch)[1]
+    for rank in range(2):
+        torch.testing.assert_close(torch.load(tmp_path / f"{rank}.pt"), expected)
+    assert gradfuse.Cache(tmp_path / "cache").entries()

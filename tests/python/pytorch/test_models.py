@@ -1,0 +1,109 @@
+"""Whole training steps against eager PyTorch."""
+
+import math
+
+import families
+import pytest
+import torch
+from support import assert_same_step, compiled, saved_shapes, step
+
+TEXT_MODELS = [
+    *((family, kind) for family in ("gpt2", "llama", "bert", "gemma2") for kind in ("eager", "sdpa")),
+    ("t5", "eager"),
+    ("multihead", "eager"),
+    ("multihead", "sdpa"),
+    ("encoder", "sdpa"),
+]
+VISION_MODELS = [("vit", "eager"), ("vit", "sdpa"), ("swin", "eager")]
+
+
+@pytest.mark.parametrize(("family", "attention"), TEXT_MODELS + VISION_MODELS)
+def test_step_matches_eager(family, attention):
+    model, batch = families.build(family, attention)
+    fast, record = compiled(model)
+    assert_same_step(step(model, fast, batch), step(model, model, batch))
+    assert [len(graph.programs) for graph in record.graphs] == [1, 1]
+    convolutions = {"aten.convolution.default", "aten.convolution_backward.default"}
+    expected = convolutions if (family, attention) in VISION_MODELS else set()
+    assert {fallback.op for fallback in record.fallbacks} == expected
+
+
+@pytest.mark.parametrize(
+    ("family", "attention"), [("gpt2", "sdpa"), ("t5", "eager"), ("gemma2", "eager")]
+)
+def test_scores_are_neither_saved_nor_stored(family, attention):
+    length = 2003
+    model, _ = families.build(family, attention, dropout=0.1)
+    batch = families.tokens(length)
+    fast, record = compiled(model)
+    shapes = saved_shapes(lambda: fast(**batch)["loss"].backward())
+    assert shapes
+    assert [shape for shape in shapes if math.prod(shape) >= length**2] == []
+    assert not record.fallbacks
+    for fused in record.programs:
+        assert fused.program.workspace_bytes(threads=1) < 4 * length**2
+
+
+def test_inference():
+    model, batch = families.build("llama", "sdpa")
+    fast, record = compiled(model.eval())
+    with torch.inference_mode():
+        torch.testing.assert_close(fast(**batch).logits, model(**batch).logits)
+    assert [graph.kind for graph in record.graphs] == ["inference"]
+    assert not record.fallbacks
+
+
+@pytest.mark.parametrize(("family", "attention"), [("llama", "sdpa"), ("bert", "eager")])
+def test_autocast(family, attention):
+    model, batch = families.build(family, attention)
+    fast, record = compiled(model)
+    steps = [step(model, torch.autocast("cpu")(run), batch) for run in (fast, model)]
+    assert_same_step(*steps, tolerance=3e-2)
+    assert not record.fallbacks
+    assert all("bf16" in fused.text for fused in record.programs)
+
+
+def test_checkpointing_saves_less_and_keeps_the_masks():
+    model, batch = families.build("gpt2", "sdpa", dropout=0.3)
+    steps, saved = [], []
+    for checkpointing in (False, True):
+        if checkpointing:
+            model.gradient_checkpointing_enable()
+        torch.compiler.reset()
+        fast, record = compiled(model)
+        torch.manual_seed(1)
+        steps.append(step(model, fast, batch))
+        saved.append(len(saved_shapes(lambda fast=fast: fast(**batch))))
+        assert not record.fallbacks
+    assert_same_step(*steps)
+    assert saved[1] < saved[0]
+
+
+def test_gradients_accumulate():
+    model, batch = families.build("encoder")
+    fast, _ = compiled(model)
+    batches = [batch, families.sequences(), families.sequences()]
+
+    def accumulate(run):
+        model.zero_grad()
+        first, second = (run(**batch)["loss"] for batch in batches[:2])  # both alive at once
+        first.backward(retain_graph=True)
+        (first + second).backward()
+        run(**batches[2])["loss"].backward()
+        return first.detach(), {name: p.grad for name, p in model.named_parameters()}
+
+    assert_same_step(accumulate(fast), accumulate(model))
+
+
+@pytest.mark.parametrize(("family", "attention"), [("gpt2", "eager"), ("llama", "sdpa")])
+def test_a_new_length_needs_no_compile(family, attention):
+    model, _ = families.build(family, attention)
+    fast, record = compiled(model, dynamic=True)
+    counts = set()
+    for length in (19, 7, 33):
+        batch = families.tokens(length)
+        assert_same_step(step(model, fast, batch), step(model, model, batch))
+        info = record.programs[0].options["cache"].info()
+        counts.add((len(record.graphs), info.misses, info.disk_hits))
+    assert len(counts) == 1
+    assert not record.fallbacks
