@@ -45,7 +45,9 @@ class Foreign:
 
 
 def test_every_function_is_bound():
-    declared = re.findall(r"JIT_API [^;(]*\bjit_(\w+)\(([^;]*)\);", (INCLUDE / "gradfuse/jit.h").read_text())
+    declared = re.findall(
+        r"JIT_API [^;(]*\bjit_(\w+)\(([^;]*)\);", (INCLUDE / "gradfuse/jit.h").read_text()
+    )
     counts = {name: 0 if text == "void" else text.count(",") + 1 for name, text in declared}
     assert {name: len(text) - 2 for name, text in _library.SIGNATURES.items()} == counts
 
@@ -67,7 +69,9 @@ def test_structs_match_the_header(tmp_path):
 
 
 def test_pytorch_is_not_imported():
-    subprocess.run([sys.executable, "-c", "import gradfuse, sys; sys.exit('torch' in sys.modules)"], check=True)
+    subprocess.run(
+        [sys.executable, "-c", "import gradfuse, sys; sys.exit('torch' in sys.modules)"], check=True
+    )
 
 
 def test_symbols_strides_and_names(linear):
@@ -91,7 +95,9 @@ def test_nothing_is_copied(linear):
 
 def test_types_that_numpy_lacks():
     graph = gradfuse.Graph()
-    graph.output("y", graph.apply("$0 * $1", graph.input("x", "bf16[2]"), graph.input("s", "bf16[]")))
+    graph.output(
+        "y", graph.apply("$0 * $1", graph.input("x", "bf16[2]"), graph.input("s", "bf16[]"))
+    )
     x = gradfuse.as_tensor(np.array([1.00390625, 1.01171875])).astype("bf16")
     y = graph.compile()(x, 2)
     assert (y.dtype, y.numpy().tolist()) == ("bf16", [2, 2.03125])
@@ -109,7 +115,10 @@ def test_types_that_numpy_lacks():
         ({"x": random(2, 3)}, "input w was not given"),
         ({"z": random(2, 3)}, "unknown input 'z'; expected one of x, w"),
         (["text", random(3, 2)], "input x: expected a NumPy array or a DLPack tensor, not str"),
-        ([random(2, 3).astype(">f4"), random(3, 2)], "input x: gradfuse has no type for NumPy's >f4"),
+        (
+            [random(2, 3).astype(">f4"), random(3, 2)],
+            "input x: gradfuse has no type for NumPy's >f4",
+        ),
     ],
 )
 def test_bad_inputs(linear, inputs, message):
@@ -161,13 +170,13 @@ def test_rules_and_passes():
             if value.op == "sin":
                 graph.replace(value, graph.apply("cos($0)", *value.operands))
 
-    rules = gradfuse.Rules().parse("gradfuse rules 1\ndef wave(x) = sin(x) * 2\n")
+    rules = gradfuse.Rules().parse("gradfuse 1\ndef wave(x) = sin(x) * 2\n")
     rules.add_pass("sine_to_cosine", sine_to_cosine, version="1")
     graph = gradfuse.Graph.parse("gradfuse 1\ninput x: f32[3]\noutput y = wave(sin(x))", rules)
     del rules
     assert "cos(" in str(graph.optimize()[0])
 
-    wrong = gradfuse.Rules().parse("gradfuse rules 1\nrule wrong exact:\n  sin(x) => x\n")
+    wrong = gradfuse.Rules().parse("gradfuse 1\nrule wrong exact:\n  sin(x) => x\n")
     with pytest.raises(gradfuse.MismatchError, match="wrong"):
         wrong.check(added_only=True)
 

@@ -25,7 +25,9 @@ _ERRORS = (
 )
 
 # p a pointer, s text, i an int, l an int64_t, z a size_t, b a bool, v void, and ! a status.
-_TYPES: dict[str, Any] = dict(zip("psilzb", (c_void_p, c_char_p, c_int, c_int64, c_size_t, c_bool), strict=True))
+_TYPES: dict[str, Any] = dict(
+    zip("psilzb", (c_void_p, c_char_p, c_int, c_int64, c_size_t, c_bool), strict=True)
+)
 SIGNATURES = {
     "version": "s:",
     "last_error": "s:",

@@ -18,7 +18,6 @@ import gradfuse
 from gradfuse._library import jit
 
 
-
 def test_independent_fallbacks_cost_one_split():
     def function(x):
         y = (x * 2).sort().values.exp()
@@ -51,7 +50,9 @@ def test_other_types_and_sizes_that_depend_on_data():
         return spectrum[spectrum > 1].sum() + (x.to(torch.int16) + 1).float().sum() * x[0].item()
 
     x = torch.randn(16)
-    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True):
+    with torch._dynamo.config.patch(
+        capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True
+    ):
         torch.testing.assert_close(compiled(function)[0](x), function(x))
 
 
@@ -70,7 +71,10 @@ class Convolutional(nn.Module):
     def __init__(self):
         super().__init__()
         self.layers = nn.Sequential(
-            nn.Conv2d(3, 4, 3, bias=False), nn.BatchNorm2d(4), nn.ReLU(inplace=True), nn.MaxPool2d(2)
+            nn.Conv2d(3, 4, 3, bias=False),
+            nn.BatchNorm2d(4),
+            nn.ReLU(inplace=True),
+            nn.MaxPool2d(2),
         )
 
     def forward(self, x):
@@ -151,7 +155,7 @@ def test_rules_fire_and_check_catches_a_wrong_one(tmp_path):
         torch.compiler.reset()
         path = tmp_path / f"{result}.rules"
         path.write_text(
-            "gradfuse rules 1\nrule pythagoras approx:\n"
+            "gradfuse 1\nrule pythagoras approx:\n"
             f"  sin(x) * sin(x) + cos(x) * cos(x) => full_like(x, {result})\n"
         )
         fast, record = compiled(function, rules=path, check=True)

@@ -8,7 +8,11 @@ import torch
 from support import assert_same_step, compiled, saved_shapes, step
 
 TEXT_MODELS = [
-    *((family, kind) for family in ("gpt2", "llama", "bert", "gemma2") for kind in ("eager", "sdpa")),
+    *(
+        (family, kind)
+        for family in ("gpt2", "llama", "bert", "gemma2")
+        for kind in ("eager", "sdpa")
+    ),
     ("t5", "eager"),
     ("multihead", "eager"),
     ("multihead", "sdpa"),

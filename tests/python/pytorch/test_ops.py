@@ -147,7 +147,9 @@ def test_attention(variant):
             "grouped": {"enable_gqa": True},
             "learned bias": {"attn_mask": bias.masked_fill(~closed, -math.inf)},
         }
-        return [F.scaled_dot_product_attention(query.transpose(1, 2), key, value, **options[variant])]
+        return [
+            F.scaled_dot_product_attention(query.transpose(1, 2), key, value, **options[variant])
+        ]
 
     heads = 2 if variant == "grouped" else 4
     shapes = [(2, 5, 4, 3), (2, heads, 9, 3), (2, heads, 9, 3), (4, 5, 9)]
