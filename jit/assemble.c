@@ -50,8 +50,9 @@ static int64_t symbol_value(const struct assembly *assembly, int symbol) {
 static int64_t add_dim(struct assembly *assembly, const struct dim *dim);
 
 static int64_t add_atom(struct assembly *assembly, const struct atom *atom) {
-    static const enum operation_kind kinds[] = {
-        [ATOM_QUOTIENT] = OPERATION_QUOTIENT, [ATOM_MIN] = OPERATION_MIN, [ATOM_MAX] = OPERATION_MAX};
+    static const enum operation_kind kinds[] = {[ATOM_QUOTIENT] = OPERATION_QUOTIENT,
+                                                [ATOM_MIN] = OPERATION_MIN,
+                                                [ATOM_MAX] = OPERATION_MAX};
     if (atom->kind == ATOM_SYMBOL)
         return symbol_value(assembly, atom->symbol);
     int64_t left = add_dim(assembly, atom->left);
@@ -145,14 +146,13 @@ static void add_in_place(struct assembly *assembly, const struct schedule *sched
               sizeof *assembly->in_place.items, executable_compare_in_place);
 }
 
-static void add_facts(struct assembly *assembly, const struct pipeline_report *report) {
+static void add_facts(struct assembly *assembly, const struct rewrite_list *rewrites) {
     struct context *context = assembly->context;
     const struct graph *graph = assembly->graph;
-    for (int i = 0; i < report->firings.count; i++) {
-        const struct firing *firing = &report->firings.items[i];
+    for (int i = 0; i < rewrites->count; i++) {
         PUSH(context, assembly->rewrites,
-             (struct executable_rewrite){add_bytes(assembly, string_bytes(firing->name)),
-                                         firing->count});
+             (struct executable_rewrite){add_bytes(assembly, string_bytes(rewrites->names[i])),
+                                         rewrites->firings[i]});
     }
     for (int i = 0; i < graph->requirements.count; i++) {
         const struct dim *dim = graph->requirements.items[i];
@@ -163,11 +163,11 @@ static void add_facts(struct assembly *assembly, const struct pipeline_report *r
     }
 }
 
-struct bytes assemble(struct context *context, const struct lowering *lowering,
-                      const struct canonical_form *form, int symbol_count, const struct bytes *keys,
-                      const struct bytes *objects) {
+struct bytes assemble(struct context *context, const struct rewriting *rewriting,
+                      const struct lowering *lowering, const struct canonical_form *form,
+                      int symbol_count, const struct bytes *keys, const struct bytes *objects) {
     const struct schedule *schedule = lowering->schedule;
-    struct assembly assembly = {context, lowering->graph, form, symbol_count};
+    struct assembly assembly = {context, rewriting->graph, form, symbol_count};
     for (int i = 0; i < schedule->storages.count; i++)
         add_storage(&assembly, &schedule->storages.items[i]);
     for (int i = 0; i < schedule->steps.count; i++)
@@ -178,7 +178,7 @@ struct bytes assemble(struct context *context, const struct lowering *lowering,
              (struct executable_kernel){key, add_bytes(&assembly, objects[i])});
     }
     add_in_place(&assembly, schedule);
-    add_facts(&assembly, &lowering->report);
+    add_facts(&assembly, &rewriting->rewrites);
 
     struct executable executable = {form->inputs.count, form->outputs.count, form->symbols.count};
 #define ARRAY(type, name)                                                                          \

@@ -3,9 +3,10 @@
 
 #include "jit/executable.h"
 #include "jit/lower.h"
+#include "jit/rewrite.h"
 
 // `form` is that of the graph before it was rewritten. There is a key and an object for each of the
 // lowering's distinct kernels. Gives the executable's block.
-struct bytes assemble(struct context *context, const struct lowering *lowering,
-                      const struct canonical_form *form, int symbol_count, const struct bytes *keys,
-                      const struct bytes *objects);
+struct bytes assemble(struct context *context, const struct rewriting *rewriting,
+                      const struct lowering *lowering, const struct canonical_form *form,
+                      int symbol_count, const struct bytes *keys, const struct bytes *objects);

@@ -1,5 +1,6 @@
 #include "jit/cache.h"
 
+#include "jit/compile.h"
 #include "jit/hash_table.h"
 #include "jit/memory.h"
 #include "jit/process.h"

@@ -2,7 +2,11 @@
 // for one key at once wait for one compile.
 #pragma once
 
-#include "jit/compile.h"
+#include "jit/disk.h"
+#include "jit/loader.h"
+#include "jit/snapshot.h"
+
+struct compiled;
 
 struct cache_counts {
     uint64_t memory_hits, disk_hits, misses;
@@ -23,7 +27,10 @@ struct cache {
     struct cache_counts counts;
 };
 
-enum { DEFAULT_MAX_PROGRAMS = 256, DEFAULT_MAX_DISK_BYTES = 1 << 30 };
+enum {
+    DEFAULT_MAX_PROGRAMS = 256,
+    DEFAULT_MAX_DISK_BYTES = 1 << 30
+};
 
 // Copies the folder's name.
 struct cache *cache_create(struct context *context, int max_programs, struct disk disk);

@@ -63,7 +63,8 @@ static struct compiled *compiled_create(struct context *context, const struct co
     compiled->loader = job->loader;
     compiled->codes = (const struct code **)(void *)(copy + block.size);
     compiled->entries = (kernel_entry *)(void *)(compiled->codes + kernel_count);
-    compiled->request = memcpy((void *)(compiled->entries + kernel_count), job->request, request_size);
+    compiled->request =
+        memcpy((void *)(compiled->entries + kernel_count), job->request, request_size);
     return compiled;
 }
 
@@ -84,7 +85,7 @@ static bool load(struct compilation *compilation, struct bytes block) {
                           executable_bytes(&executable, kernel->object));
         if (!result->codes[i])
             return false;
-        result->entries[i] = result->codes[i]->entry;
+        result->entries[i] = (kernel_entry)result->codes[i]->entry; // NOLINT(*-no-int-to-ptr)
     }
     return true;
 }
@@ -134,18 +135,17 @@ static void find_kernel(struct compilation *compilation, int i) {
     compilation->keys[i] = string_bytes(formatted(context, "%s%s", key.circumstances, text.data));
     compilation->reused[i] =
         loader_obtain(context, job->loader, compilation->keys[i], (struct bytes){0});
-    compilation->objects[i] =
-        compilation->reused[i]
-            ? compilation->reused[i]->object
-            : disk_find(context, job->disk, ENTRY_KERNEL, &key, &job->settings->logger);
+    compilation->objects[i] = compilation->reused[i] ? compilation->reused[i]->object
+                                                     : disk_find(context, job->disk, ENTRY_KERNEL,
+                                                                 &key, &job->settings->logger);
     if (!compilation->objects[i].data)
         PUSH(context, compilation->emissions,
-             (struct emission){
-                 .target = &compilation->target,
-                 .step = &lowering->schedule->steps.items[lowering->first_steps.items[i]],
-                 .kernel = i,
-                 .key = key,
-                 .symbol = loader_symbol(context, compilation->keys[i])});
+             (struct emission){.target = &compilation->target,
+                               .step =
+                                   &lowering->schedule->steps.items[lowering->first_steps.items[i]],
+                               .kernel = i,
+                               .key = key,
+                               .symbol = loader_symbol(context, compilation->keys[i])});
 }
 
 static void emit(void *data) {
@@ -222,19 +222,20 @@ static void compile_afresh(struct compilation *compilation, const struct key *ke
     struct context *context = &compilation->context;
     const struct compile_job *job = compilation->job;
     struct lowering *lowering = &compilation->lowering;
-    if (!lower_rewrite(context, job->snapshot->graph, job->settings, lowering))
+    struct rewriting rewriting = {0};
+    if (!rewrite_graph(context, job->snapshot->graph, job->settings, &rewriting))
         return;
     lap(&compilation->clock, &job->outcome->rewrite_ms);
-    if (!lower_group(lowering) ||
-        !lower_schedule(lowering, &compilation->target, job->settings->pack_constants))
+    if (!rewrite_group(&rewriting) ||
+        !lower_plan(rewriting.plan, &compilation->target, job->settings->pack_constants, lowering))
         return;
     lap(&compilation->clock, &job->outcome->schedule_ms);
     if (!obtain_objects(compilation))
         return;
     lap(&compilation->clock, &job->outcome->emit_ms);
     struct bytes block =
-        assemble(context, lowering, &job->snapshot->form, job->snapshot->graph->symbols.count,
-                 compilation->keys, compilation->objects);
+        assemble(context, &rewriting, lowering, &job->snapshot->form,
+                 job->snapshot->graph->symbols.count, compilation->keys, compilation->objects);
     if (load(compilation, block) && job->disk->folder)
         store(compilation, key, block);
     lap(&compilation->clock, &job->outcome->load_ms);
@@ -244,7 +245,7 @@ static void compile_guarded(void *data) {
     struct compilation *compilation = data;
     struct context *context = &compilation->context;
     const struct compile_job *job = compilation->job;
-    if (!lower_find_target(context, job->settings, true, &compilation->target))
+    if (!lower_find_target(context, job->settings->target, true, &compilation->target))
         return;
     compilation->machine = machine_lines(context, &compilation->target);
     struct key key = {formatted(context, "%s%s", job->request, compilation->machine),

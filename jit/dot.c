@@ -3,15 +3,12 @@
 #include "ir/text.h"
 #include "jit/dump.h"
 
-static const struct {
-    const char *name, *colour;
-} kernel_styles[] = {
-    [KERNEL_ROWS] = {"rows", "#eef6ee"},
-    [KERNEL_MATMUL] = {"matmul", "#eaf1fb"},
-    [KERNEL_CHAIN] = {"chain", "#fbeeea"},
-};
+static const char *const kernel_colours[] = {
+    [KERNEL_ROWS] = "#eef6ee", [KERNEL_MATMUL] = "#eaf1fb", [KERNEL_CHAIN] = "#fbeeea"};
 
-enum { OUTSIDE = -1 };
+enum {
+    OUTSIDE = -1
+};
 
 struct drawing {
     struct context *context;
@@ -74,10 +71,8 @@ static const char *source(struct drawing *drawing, const struct node *node, int 
 }
 
 static void draw_arrows(struct drawing *drawing, const struct node *node, int kernel) {
-    for (int i = 0; i < node->operand_count; i++) {
+    for (int i = 0; i < source_count(node); i++) {
         const struct node *operand = node->operands[i];
-        if (node->op == OP_BESIDE && i > 0)
-            break;
         const char *from = source(drawing, operand, kernel);
         append(drawing->context, &drawing->arrows, "  %s -> %s%s;\n", from,
                identifier(drawing, node, kernel),
@@ -90,13 +85,12 @@ static void draw_kernel(struct drawing *drawing, int k) {
     const struct kernel *kernel = drawing->plan->kernels.items[k];
     const char *shape = shape_text(context, drawing->plan->graph, kernel->shape, kernel->rank);
     append(context, &drawing->clusters,
-           "  subgraph cluster_%d {\n    label=\"kernel %d: %s %s\";\n    fillcolor=\"%s\";\n", k, k,
-           kernel_styles[kernel->kind].name, escaped(context, shape),
-           kernel_styles[kernel->kind].colour);
+           "  subgraph cluster_%d {\n    label=\"kernel %d: %s %s\";\n    fillcolor=\"%s\";\n", k,
+           k, kernel_name(kernel), escaped(context, shape), kernel_colours[kernel->kind]);
     for (int i = 0; i < kernel->members.count; i++)
         if (kernel->members.items[i].stored)
             drawing->stored_by[kernel->members.items[i].node->id] = k;
-    node_list nodes = kernel_nodes(context, drawing->plan, kernel);
+    node_list nodes = kernel_footprint(context, drawing->plan, kernel).computed;
     for (int i = 0; i < nodes.count; i++) {
         const struct node *node = nodes.items[i];
         bool stored = drawing->stored_by[node->id] == k;
@@ -116,7 +110,8 @@ static void draw_outputs(struct drawing *drawing) {
     const struct graph *graph = drawing->plan->graph;
     for (int i = 0; i < graph->outputs.count; i++) {
         const struct port *port = &graph->outputs.items[i];
-        const char *from = source(drawing, port->node, OUTSIDE);
+        const char *from =
+            source(drawing, output_destination(drawing->context, port).node, OUTSIDE);
         append(drawing->context, &drawing->outside,
                "  output_%d [%s, shape=ellipse, peripheries=2, fillcolor=\"#e4e4e4\"];\n", i,
                label(drawing, port->name, port->node));

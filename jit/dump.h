@@ -22,3 +22,6 @@ const char *dump_stage(struct context *context, const struct graph *graph, enum 
 
 // The plan for Graphviz, with a cluster for each kernel.
 const char *plan_dot(struct context *context, const struct plan *plan);
+// The stages after the plan. `port_names` has the inputs' and then the outputs'. NULL on an error.
+const char *dump_steps(const struct plan *plan, const char *const *port_names, enum stage stage,
+                       const struct settings *settings);

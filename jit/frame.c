@@ -10,8 +10,8 @@ static void fill_for_binding(void *data) {
     struct frame *frame = filling->frame;
     const struct graph *graph = filling->program->snapshot->graph;
     frame->symbols = NEW(&frame->context, int64_t, graph->symbols.count);
-    frame->footprints =
-        NEW(&frame->context, struct footprint, graph->inputs.count + graph->outputs.count);
+    frame->ranges =
+        NEW(&frame->context, struct address_range, graph->inputs.count + graph->outputs.count);
 }
 
 static void fill_for_code(void *data) {
@@ -55,7 +55,7 @@ void frames_destroy(struct frame *first) {
     while (first) {
         struct frame *frame = first;
         first = frame->next;
-        if (frame->busy && frame->footprints)
+        if (frame->busy && frame->ranges)
             continue;
         packing_release(frame->packing);
         heap_free(frame->workspace.bytes);

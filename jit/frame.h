@@ -2,6 +2,7 @@
 // way at once, so that later runs allocate nothing.
 #pragma once
 
+#include "jit/compile.h"
 #include "jit/layout.h"
 #include "jit/overlap.h"
 #include "jit/packing.h"
@@ -12,7 +13,7 @@ struct frame {
     atomic_bool busy;
     struct context context;
     int64_t *symbols; // in the graph's own order
-    struct footprint *footprints;
+    struct address_range *ranges;
     struct scratch workspace;
 
     // Once there is code.

@@ -1,7 +1,7 @@
 #include "jit/key.h"
 
 #include "codegen/emit.h"
-#include "ir/library.h"
+#include "jit/rewrite.h"
 
 #include <inttypes.h>
 #include <link.h>
@@ -73,7 +73,7 @@ const char *request_lines(struct context *context, const struct graph *graph,
     return formatted(context,
                      "rules: %016" PRIx64 "%016" PRIx64 "\ntarget: %s\ndisabled passes: %s\n"
                      "constant packing: %d\n",
-                     graph->library->digest[0], graph->library->digest[1],
+                     rules_digest(graph)[0], rules_digest(graph)[1],
                      one_line(context, settings->target), one_line(context, settings->disable),
                      settings->pack_constants);
 }

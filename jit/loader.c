@@ -9,6 +9,7 @@
 #include <llvm-c/Core.h>
 #include <llvm-c/LLJIT.h>
 #include <llvm-c/Object.h>
+#include <llvm-c/Target.h>
 
 // The key and the object follow it in the same block.
 struct loaded {
@@ -67,7 +68,7 @@ static bool define_runtime(struct context *context, LLVMOrcLLJITRef jit) {
 }
 
 static bool start(struct context *context, struct loader *loader) {
-    emit_set_up();
+    LLVMInitializeNativeTarget();
     LLVMOrcLLJITRef jit = NULL;
     if (!succeeds(context, LLVMOrcCreateLLJIT(&jit, NULL)))
         return false;
@@ -93,7 +94,7 @@ static void find_text(struct code *code, const char *symbol) {
                 continue;
             LLVMSectionIteratorRef section = LLVMObjectFileCopySectionIterator(binary);
             LLVMMoveToContainingSection(section, at);
-            code->text = (uintptr_t)code->entry - LLVMGetSymbolAddress(at);
+            code->text = code->entry - LLVMGetSymbolAddress(at);
             code->text_size = LLVMGetSectionSize(section);
             LLVMDisposeSectionIterator(section);
         }
@@ -106,14 +107,15 @@ static void find_text(struct code *code, const char *symbol) {
 
 static bool link_object(struct context *context, struct loader *loader, struct loaded *kernel,
                         const char *symbol) {
-    kernel->tracker = LLVMOrcJITDylibCreateResourceTracker(LLVMOrcLLJITGetMainJITDylib(loader->jit));
+    kernel->tracker =
+        LLVMOrcJITDylibCreateResourceTracker(LLVMOrcLLJITGetMainJITDylib(loader->jit));
     LLVMMemoryBufferRef buffer = LLVMCreateMemoryBufferWithMemoryRangeCopy(
         kernel->code.object.data, kernel->code.object.size, symbol);
     LLVMOrcExecutorAddress address = 0;
     if (!succeeds(context, LLVMOrcLLJITAddObjectFileWithRT(loader->jit, kernel->tracker, buffer)) ||
         !succeeds(context, LLVMOrcLLJITLookup(loader->jit, &address, symbol)))
         return false;
-    kernel->code.entry = (kernel_entry)address; // NOLINT(performance-no-int-to-ptr)
+    kernel->code.entry = address;
     find_text(&kernel->code, symbol);
     return true;
 }

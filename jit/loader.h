@@ -2,7 +2,6 @@
 // use it, and is unmapped when the last of them goes.
 #pragma once
 
-#include "codegen/tile.h"
 #include "ir/hash.h"
 
 #include <pthread.h>
@@ -18,8 +17,8 @@ struct loader {
 
 struct code {
     struct bytes key, object;
-    kernel_entry entry;
-    uintptr_t text; // where the machine code starts
+    uintptr_t entry; // a kernel_entry
+    uintptr_t text;  // where the machine code starts
     size_t text_size;
 };
 

@@ -167,8 +167,8 @@ static bool check_pair(struct context *context, const struct binding_site *site,
                 port_label(context, site->graph, first));
 }
 
-static bool find_footprint(struct context *context, const struct binding_site *site, int i,
-                           struct footprint *footprint) {
+static bool find_range(struct context *context, const struct binding_site *site, int i,
+                       struct address_range *range) {
     const struct view *view = site_view(site, i);
     uintptr_t address = (uintptr_t)view->data;
     uintptr_t element_bytes = (uintptr_t)(dtype_table[view->dtype].bits + 7) / 8;
@@ -179,51 +179,50 @@ static bool find_footprint(struct context *context, const struct binding_site *s
     else if (address & (element_bytes - 1))
         fault = "is not aligned to the size of its elements";
     else if (!measure(view, &span) ||
-             __builtin_sub_overflow(address, (span.before + 7) / 8, &footprint->low) ||
-             __builtin_add_overflow(address, (span.after + 7) / 8, &footprint->high))
+             __builtin_sub_overflow(address, (span.before + 7) / 8, &range->low) ||
+             __builtin_add_overflow(address, (span.after + 7) / 8, &range->high))
         fault = "has strides that reach beyond the address space";
     else if (site_is_output(site, i) && view_overlaps_itself(view))
         fault = "has strides that make its elements overlap";
-    footprint->tensor = i;
+    range->tensor = i;
     return !fault ||
            fail(context, FAILURE_INVALID, "%s %s", port_label(context, site->graph, i), fault);
 }
 
 bool check_addresses(struct context *context, const struct binding_site *site) {
-    struct footprint footprint;
+    struct address_range range;
     for (int i = 0; i < site_count(site); i++)
-        if (!view_is_empty(site_view(site, i)) && !find_footprint(context, site, i, &footprint))
+        if (!view_is_empty(site_view(site, i)) && !find_range(context, site, i, &range))
             return false;
     return true;
 }
 
 // Shell's sort, since qsort() may allocate.
-static void sort_footprints(struct footprint *footprints, int count) {
+static void sort_ranges(struct address_range *ranges, int count) {
     int gap = 1;
     while (gap < count / 3)
         gap = 3 * gap + 1;
     for (; gap > 0; gap /= 3) {
         for (int i = gap; i < count; i++) {
-            struct footprint moving = footprints[i];
+            struct address_range moving = ranges[i];
             int j = i;
-            for (; j >= gap && footprints[j - gap].low > moving.low; j -= gap)
-                footprints[j] = footprints[j - gap];
-            footprints[j] = moving;
+            for (; j >= gap && ranges[j - gap].low > moving.low; j -= gap)
+                ranges[j] = ranges[j - gap];
+            ranges[j] = moving;
         }
     }
 }
 
 bool check_memory(struct context *context, const struct binding_site *site,
-                  struct footprint *footprints, struct in_place_policy policy) {
+                  struct address_range *ranges, struct in_place_policy policy) {
     int count = 0;
     for (int i = 0; i < site_count(site); i++)
-        if (!view_is_empty(site_view(site, i)) &&
-            !find_footprint(context, site, i, &footprints[count++]))
+        if (!view_is_empty(site_view(site, i)) && !find_range(context, site, i, &ranges[count++]))
             return false;
-    sort_footprints(footprints, count);
+    sort_ranges(ranges, count);
     for (int i = 0; i < count; i++) {
-        for (int j = i + 1; j < count && footprints[j].low < footprints[i].high; j++) {
-            int a = footprints[i].tensor, b = footprints[j].tensor;
+        for (int j = i + 1; j < count && ranges[j].low < ranges[i].high; j++) {
+            int a = ranges[i].tensor, b = ranges[j].tensor;
             int first = a < b ? a : b, second = a < b ? b : a;
             if (site_is_output(site, second) && !check_pair(context, site, first, second, policy))
                 return false;

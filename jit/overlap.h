@@ -7,7 +7,7 @@
 #include "jit/binding.h"
 
 // The addresses from a tensor's first byte to just past its last.
-struct footprint {
+struct address_range {
     uintptr_t low, high;
     int tensor;
 };
@@ -20,9 +20,9 @@ struct in_place_policy {
 
 // That each tensor has aligned data within the address space. False on an error.
 bool check_addresses(struct context *context, const struct binding_site *site);
-// The same, and overlap. `footprints` has room for one for each. False on an error.
+// The same, and overlap. `ranges` has room for one for each. False on an error.
 bool check_memory(struct context *context, const struct binding_site *site,
-                  struct footprint *footprints, struct in_place_policy policy);
+                  struct address_range *ranges, struct in_place_policy policy);
 
 // For tensors that are not empty and lie within the address space.
 bool view_overlaps_itself(const struct view *view);

@@ -1,7 +1,6 @@
 #include "jit/program.h"
 
 #include "jit/frame.h"
-#include "jit/lower.h"
 #include "jit/perf_map.h"
 #include "jit/process.h"
 #include "jit/variant.h"
@@ -15,13 +14,9 @@ int program_kernel_count(const struct compiled *compiled) {
     return count;
 }
 
-static struct rewrite_list rewrite_list(struct context *context, int count) {
-    return (struct rewrite_list){count, NEW(context, const char *, count), NEW(context, int, count)};
-}
-
 static void adopt_code(struct program *program, struct context *context) {
     const struct executable *executable = &program->compiled->executable;
-    program->rewrites = rewrite_list(context, (int)executable->rewrites.count);
+    program->rewrites = rewrite_list_create(context, (int)executable->rewrites.count);
     for (int i = 0; i < program->rewrites.count; i++) {
         const struct executable_rewrite *rewrite = &executable->rewrites.items[i];
         program->rewrites.names[i] = executable_bytes(executable, rewrite->name).data;
@@ -76,8 +71,8 @@ static void start_in_background(struct program *program) {
 // True for the one caller in a forked child that finds the compile cut short. What it had half
 // written cannot be trusted, and is left behind.
 static bool take_over(struct program *program) {
-    if (program->ended || atomic_exchange(&program->generation, process_generation()) ==
-                              process_generation())
+    if (program->ended ||
+        atomic_exchange(&program->generation, process_generation()) == process_generation())
         return false;
     program->compiled = NULL;
     program->outcome = (struct outcome){0};
@@ -103,23 +98,12 @@ void program_wait(struct program *program) {
 
 // ---- Creating -----------------------------------------------------------------------------------
 
-static void expand_for_interpreting(struct program *program) {
-    struct graph *graph = graph_clone(&program->context, program->snapshot->graph, NULL);
-    if (graph && expand_calls(graph))
-        program->primitives = graph;
-}
-
 static void rewrite_for_evaluating(struct program *program) {
     double start = process_milliseconds();
-    struct lowering lowering = {0};
-    if (!lower_rewrite(&program->context, program->snapshot->graph, &program->settings, &lowering))
-        return;
-    program->primitives = lowering.graph;
-    program->rewrites = rewrite_list(&program->context, lowering.report.firings.count);
-    for (int i = 0; i < program->rewrites.count; i++) {
-        program->rewrites.names[i] = lowering.report.firings.items[i].name;
-        program->rewrites.firings[i] = lowering.report.firings.items[i].count;
-    }
+    struct rewriting rewriting = {0};
+    rewrite_graph(&program->context, program->snapshot->graph, &program->settings, &rewriting);
+    program->primitives = rewriting.graph;
+    program->rewrites = rewriting.rewrites;
     lap(&start, &program->outcome.rewrite_ms);
 }
 
@@ -129,7 +113,7 @@ static void prepare_for_background(struct program *program) {
     if (program->compiled)
         adopt_code(program, &program->context);
     else
-        expand_for_interpreting(program);
+        program->primitives = rewrite_to_primitives(&program->context, program->snapshot->graph);
 }
 
 static void prepare(void *data) {
@@ -140,7 +124,7 @@ static void prepare(void *data) {
     if (settings->disable)
         settings->disable = formatted(&program->context, "%s", settings->disable);
     if (settings->engine == ENGINE_REFERENCE)
-        expand_for_interpreting(program);
+        program->primitives = rewrite_to_primitives(&program->context, program->snapshot->graph);
     else if (settings->engine == ENGINE_EVAL)
         rewrite_for_evaluating(program);
     else if (settings->background)

@@ -2,13 +2,7 @@
 #pragma once
 
 #include "jit/cache.h"
-
-// What jit_program_query() lends out.
-struct rewrite_list {
-    int count;
-    const char **names;
-    int *firings;
-};
+#include "jit/rewrite.h"
 
 struct program {
     struct context context;

@@ -139,7 +139,7 @@ static bool choose_variant(struct running *running) {
 static void run_code(struct running *running) {
     struct context *context = running->context;
     if ((!strides_are_declared(&running->site) && !choose_variant(running)) ||
-        !check_memory(context, &running->site, running->frame->footprints,
+        !check_memory(context, &running->site, running->frame->ranges,
                       (struct in_place_policy){code_allows_in_place, running->target}) ||
         !frame_plan(context, running->target_frame, running->target, running->run->threads) ||
         !find_workspace(running) || (running->target_frame->prepares && !pack_constants(running)))
@@ -160,7 +160,7 @@ static void run_bound(struct running *running) {
         run_code(running);
         return;
     }
-    if (!check_memory(running->context, &running->site, running->frame->footprints,
+    if (!check_memory(running->context, &running->site, running->frame->ranges,
                       (struct in_place_policy){note_in_place, running}))
         return;
     // Only the code can tell what may be done in place, and the answer must not depend on timing.

@@ -8,6 +8,7 @@ struct interpretation {
     struct interpreter interpreter;
     enum engine engine;
     const struct binding_site *site;
+    struct evaluator *evaluator;
 };
 
 static void interpret(const struct interpreter *interpreter, const struct tensor *inputs,
@@ -23,7 +24,7 @@ static void interpret(const struct interpreter *interpreter, const struct tensor
 }
 
 static void compute(void *data) {
-    const struct interpretation *work = data;
+    struct interpretation *work = data;
     const struct interpreter *interpreter = &work->interpreter;
     struct context *context = interpreter->context;
     const struct graph *graph = interpreter->graph;
@@ -36,10 +37,10 @@ static void compute(void *data) {
         interpret(interpreter, inputs, outputs);
         return;
     }
-    struct evaluator *evaluator =
+    work->evaluator =
         evaluator_create(context, graph, interpreter->symbols, inputs, interpreter->threads);
-    if (evaluator)
-        evaluator_run(evaluator, outputs);
+    if (work->evaluator)
+        evaluator_run(work->evaluator, outputs);
 }
 
 static void compute_guarded(void *data) {
@@ -47,11 +48,14 @@ static void compute_guarded(void *data) {
     if (!threads_openmp_is_safe())
         work->interpreter.threads = 1;
     context_guard(work->interpreter.context, compute, work);
+    if (work->evaluator)
+        evaluator_release(work->evaluator);
 }
 
 void run_without_code(struct context *context, const struct program *program,
                       const struct binding_site *site, int threads) {
-    threads_call_safely(compute_guarded,
-                        &(struct interpretation){{context, program->primitives, site->symbols, threads},
-                                                 program->settings.engine, site});
+    threads_call_safely(compute_guarded, &(struct interpretation){
+                                             {context, program->primitives, site->symbols, threads},
+                                             program->settings.engine,
+                                             site});
 }

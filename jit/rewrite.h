@@ -1,0 +1,33 @@
+// The engine's side of the passes: from a caller's graph to a kernel plan.
+#pragma once
+
+#include "jit/settings.h"
+#include "passes/group.h"
+
+// The rules and passes that fired.
+struct rewrite_list {
+    int count;
+    const char **names;
+    int *firings;
+};
+
+struct rewrite_list rewrite_list_create(struct context *context, int count);
+
+// Start it zeroed. It lives in the context of `graph`.
+struct rewriting {
+    struct graph *graph;
+    struct pipeline_report *report;
+    struct rewrite_list rewrites;
+    struct plan *plan;
+};
+
+// The two stages, in order. Each gives false on an error, and `source` is only read.
+bool rewrite_graph(struct context *context, const struct graph *source,
+                   const struct settings *settings, struct rewriting *rewriting);
+bool rewrite_group(struct rewriting *rewriting);
+
+// A copy of `source` with definitions expanded and nothing rewritten. NULL on an error.
+const struct graph *rewrite_to_primitives(struct context *context, const struct graph *source);
+
+// Two words that stand for the graph's rules and passes.
+const uint64_t *rules_digest(const struct graph *graph);
