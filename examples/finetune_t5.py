@@ -12,6 +12,10 @@ import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
 
+import torch
+import transformers
+from tqdm import tqdm
+
 PEOPLE = "Ada Ben Cleo Dan Eva Finn Gus Hana Ivan Jo Kim Leo Mia Ned Olga Paul".split()
 GOODS = "apples books chairs drums eggs flags gloves hats lamps maps nails pens".split()
 TOWNS = "Berlin Cairo Dublin Lima Madrid Oslo Paris Rome Tokyo Vienna".split()
@@ -41,10 +45,6 @@ def batches(tokenizer, arguments):
 
 
 def finetune(name, arguments):
-    import torch
-    import transformers
-    from tqdm import tqdm
-
     transformers.logging.disable_progress_bar()
     tokenizer = transformers.AutoTokenizer.from_pretrained(arguments.model)
     model = transformers.T5ForConditionalGeneration.from_pretrained(

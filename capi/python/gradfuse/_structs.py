@@ -13,7 +13,7 @@ from ctypes import (
     c_uint64,
     c_void_p,
 )
-from typing import Any
+from typing import Any, ClassVar
 
 MAX_RANK = 16
 UNBOUND = -(2**63)
@@ -31,7 +31,7 @@ def _fields(kind: type, names: str) -> list[tuple[str, type]]:
 class Sized(ctypes.Structure):
     """A struct that starts with its own size."""
 
-    _fields_: Any = (("size", c_size_t),)
+    _fields_: ClassVar[Any] = (("size", c_size_t),)
 
     def __init__(self, **fields: Any) -> None:
         super().__init__(size=ctypes.sizeof(self), **fields)

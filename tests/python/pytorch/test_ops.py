@@ -48,7 +48,8 @@ CASES = {
         x.tril(), x.triu(2), x.tril(-1),
     ],
     "creation": lambda x, y, i: [
-        x + torch.arange(7), torch.arange(2, 11, 3), torch.arange(0, 1, 0.125), torch.ones_like(x.t()),
+        x + torch.arange(7), torch.arange(2, 11, 3), torch.arange(0, 1, 0.125),
+        torch.ones_like(x.t()),
         x.new_full((2, 3), 1.5), torch.zeros(3, dtype=torch.bool), x * torch.tensor(2.5),
         torch.full((2,), -(2**63)), x[:, :2] * torch.tensor([1.0, 2.0]), torch.eye(3),
     ],
