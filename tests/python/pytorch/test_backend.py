@@ -188,3 +188,31 @@ def test_two_ranks_match_one_process(tmp_path):
     for rank in range(2):
         torch.testing.assert_close(torch.load(tmp_path / f"{rank}.pt"), expected)
     assert gradfuse.Cache(tmp_path / "cache").entries()
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_an_unused_output_costs_no_gradient(dynamic):
+    fast, record = compiled(lambda x: ((x * 2).sum(), x * 3), dynamic=dynamic)
+    x = torch.ones(5, 7, requires_grad=True)
+    fast(x)[0].backward()
+    assert [port.shape for port in record.programs[-1].program.inputs] == [()]
+    sum(y.sum() for y in fast(x)).backward()
+    assert x.grad.unique().tolist() == [2 + 5]
+
+
+def test_a_later_step_may_retain_its_graph():
+    fast, _ = compiled(lambda x: (x @ x).sin().sum())
+    x = torch.randn(3, 3, requires_grad=True)
+    (expected,), loss = torch.autograd.grad(fast(x), x), fast(x)
+    for _ in range(2):
+        assert torch.equal(torch.autograd.grad(loss, x, retain_graph=True)[0], expected)
+
+
+def test_memory_is_reused_only_when_nothing_holds_it():
+    fast, _ = compiled(lambda x: x + 1)
+    x = torch.zeros(100_000)
+    holders = [fast(x)[5:], fast(x).numpy(), fast(x).untyped_storage()]
+    address = fast(x + 1).data_ptr()
+    assert fast(x + 2).data_ptr() == address
+    gradfuse.pytorch.empty_cache()
+    assert holders[0].max() == holders[1].max() == torch.empty(0).set_(holders[2]).max() == 1

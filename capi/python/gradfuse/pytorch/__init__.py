@@ -9,14 +9,16 @@ from torch._dynamo.backends.common import aot_autograd
 
 from .decompositions import decompositions
 from .lowering import Lowering
+from .memory import empty_cache
 from .options import Options
 from .partition import partition
 from .report import Explanation, GraphReport
+from .unused import backward_variants, can_skip_gradients, skip_gradients
 
-__all__ = ["Explanation", "backend", "explain"]
+__all__ = ["Explanation", "backend", "empty_cache", "explain"]
 
 
-def _lower(options: Options, kind: str, graph: Any, inputs: Any) -> Any:
+def _lower(options: Options, kind: str, graph: Any) -> Any:
     report = GraphReport(kind)
     if options.record is not None:
         options.record.graphs.append(report)
@@ -28,13 +30,23 @@ def backend(
 ) -> Any:
     """What `torch.compile(model, backend="gradfuse")` calls. Every `mode` compiles alike."""
     lower = functools.partial(_lower, Options.read(options))
-    return aot_autograd(
-        fw_compiler=functools.partial(lower, "forward"),
-        bw_compiler=functools.partial(lower, "backward"),
-        inference_compiler=functools.partial(lower, "inference"),
+
+    def lower_forward(graph: Any, _: Any) -> Any:
+        # No saved tensor is ever overwritten, so any step may retain its graph.
+        context = torch._guards.TracingContext.try_get()
+        if context is not None and context.fw_metadata is not None:
+            context.fw_metadata.bw_donated_idxs = []
+        return lower("forward", graph)
+
+    skips = can_skip_gradients(module)
+    function = aot_autograd(
+        fw_compiler=lower_forward,
+        bw_compiler=lambda graph, _: backward_variants(graph, functools.partial(lower, "backward")),
+        inference_compiler=lambda graph, _: lower("inference", graph),
         partition_fn=partition,
         decompositions=decompositions(),
     )(module, inputs)
+    return skip_gradients(function) if skips else function
 
 
 def explain(

@@ -50,3 +50,22 @@ def element_count(node: Node) -> int:
     if not isinstance(value, torch.Tensor):
         return 0
     return math.prod(size if isinstance(size, int) else size.node.hint or 1 for size in value.shape)
+
+
+def blank_like(node: Node) -> Node:
+    """Adds, at the graph's insertion point, a tensor with the layout of `node` but not its data."""
+    like = traced(node)
+
+    def add(target: Any, arguments: Any, value: Any, **options: Any) -> Node:
+        added = node.graph.call_function(target, arguments, options)
+        added.meta["val"] = value
+        return added
+
+    def numbers(query: Any, values: Any) -> list[Any]:
+        return [
+            value if isinstance(value, int) else add(query, (node, axis), value)
+            for axis, value in enumerate(values)
+        ]
+
+    layout = numbers(aten.sym_size.int, like.shape), numbers(aten.sym_stride.int, like.stride())
+    return add(aten.empty_strided.default, layout, like, dtype=like.dtype, device=like.device)

@@ -13,7 +13,18 @@ from torch._functorch import partitioners
 from torch.fx import GraphModule, Node
 from torch.utils.checkpoint import CheckpointPolicy
 
-from .nodes import SYMBOLIC, aten, base, element_count, is_item, is_random, is_view, mutates, traced
+from .nodes import (
+    SYMBOLIC,
+    aten,
+    base,
+    blank_like,
+    element_count,
+    is_item,
+    is_random,
+    is_view,
+    mutates,
+    traced,
+)
 from .ops import CHEAP, TRANSLATIONS
 
 _BATCHED_PRODUCTS = (aten.bmm.default, aten.baddbmm.default)
@@ -62,32 +73,11 @@ def _is_plain(node: Node) -> bool:
 
 def _forget_unread_operands(joint: GraphModule) -> None:
     """Keeps a tensor from being saved for its shape alone."""
-    graph = joint.graph
-
-    def add(target: Any, arguments: Any, value: Any, **options: Any) -> Node:
-        node = graph.call_function(target, arguments, options)
-        node.meta["val"] = value
-        return node
-
-    def numbers(query: Any, operand: Node, values: Any) -> list[Any]:
-        return [
-            value if isinstance(value, int) else add(query, (operand, axis), value)
-            for axis, value in enumerate(values)
-        ]
-
-    for node in list(graph.nodes):
+    for node in list(joint.graph.nodes):
         position = _UNREAD_OPERANDS.get(getattr(node.target, "overloadpacket", None))
-        if position is None or not _is_backward(node):
-            continue
-        operand = node.args[position]
-        like = traced(operand)
-        with graph.inserting_before(node):
-            shape = numbers(aten.sym_size.int, operand, like.shape)
-            strides = numbers(aten.sym_stride.int, operand, like.stride())
-            options = {"dtype": like.dtype, "device": like.device}
-            node.update_arg(
-                position, add(aten.empty_strided.default, (shape, strides), like, **options)
-            )
+        if position is not None and _is_backward(node):
+            with joint.graph.inserting_before(node):
+                node.update_arg(position, blank_like(node.args[position]))
 
 
 def _merge_repeats(joint: GraphModule) -> None:
