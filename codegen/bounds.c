@@ -88,3 +88,21 @@ struct bounds bounds_of_dim(const struct dim *dim) {
     }
     return sum;
 }
+
+static bool same_term(const struct term *a, const struct term *b) {
+    if (a->coefficient != b->coefficient || a->degree != b->degree)
+        return false;
+    for (int i = 0; i < a->degree; i++)
+        if (a->factors[i] != b->factors[i])
+            return false;
+    return true;
+}
+
+bool dim_distance(const struct dim *a, const struct dim *b, int64_t *distance) {
+    if (a->term_count != b->term_count)
+        return false;
+    for (int i = 0; i < a->term_count; i++)
+        if (!same_term(&a->terms[i], &b->terms[i]))
+            return false;
+    return !__builtin_sub_overflow(a->constant, b->constant, distance);
+}

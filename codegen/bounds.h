@@ -26,6 +26,9 @@ struct bounds bounds_max(struct bounds a, struct bounds b);
 // Of a value that is one or the other.
 struct bounds bounds_either(struct bounds a, struct bounds b);
 
+// Whether a - b is the same under every binding, and what.
+bool dim_distance(const struct dim *a, const struct dim *b, int64_t *distance);
+
 static inline int64_t smaller(int64_t a, int64_t b) {
     return a < b ? a : b;
 }

@@ -10,6 +10,9 @@ enum emit_format {
     EMIT_LLVM_IR,
 };
 
+// Registers our targets with LLVM, once. Emitting does this itself; loading an object needs it too.
+void emit_set_up(void);
+
 // Compiles `kernel` to a kernel_entry called `symbol`; the result lives in `context`. It only reads
 // the kernel, so threads that each have a context may emit at once. False on an error.
 bool emit_kernel(struct context *context, const struct target *target,

@@ -269,6 +269,19 @@ static void print_body(struct printer *printer, const statement_list *body) {
     printer->depth--;
 }
 
+static void print_scalar(struct printer *printer, int slot) {
+    const struct dim **dims = printer->kernel->scalars.items;
+    const char *bounds = bounds_text(printer->context, bounds_of_dim(dims[slot]));
+    int64_t distance = 0;
+    int base = 0;
+    while (base < slot && !dim_distance(dims[slot], dims[base], &distance))
+        base++;
+    if (base < slot)
+        LINE(printer, "$%d = $%d + %" PRId64 " in %s", slot, base, distance, bounds);
+    else
+        LINE(printer, "$%d in %s", slot, bounds);
+}
+
 const char *tile_text(struct context *context, const struct tile_kernel *kernel) {
     struct printer printer = {.context = context, .kernel = kernel};
     printer.spellings = NEW(context, const char *, kernel->pool.count);
@@ -276,8 +289,7 @@ const char *tile_text(struct context *context, const struct tile_kernel *kernel)
     if (kernel->flushes_denormals)
         LINE(&printer, "%s", "flushes denormals");
     for (int i = 0; i < kernel->scalars.count; i++)
-        LINE(&printer, "$%d in %s", i,
-             bounds_text(context, bounds_of_dim(kernel->scalars.items[i])));
+        print_scalar(&printer, i);
     const char *thread = kernel->thread ? declare(&printer, kernel->thread) : "any thread";
     for (int i = 0; i < kernel->phases.count; i++) {
         const struct phase *phase = kernel->phases.items[i];

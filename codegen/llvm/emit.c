@@ -30,6 +30,11 @@ static void initialize_llvm(void) {
     INITIALIZE(AArch64);
 }
 
+void emit_set_up(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, initialize_llvm);
+}
+
 // With no handler, an error would end the process.
 static void record_diagnostic(LLVMDiagnosticInfoRef diagnostic, void *context) {
     if (LLVMGetDiagInfoSeverity(diagnostic) != LLVMDSError)
@@ -121,8 +126,7 @@ static void release_job(struct job *job) {
 bool emit_kernel(struct context *context, const struct target *target,
                  const struct tile_kernel *kernel, const char *symbol, enum emit_format format,
                  struct text *result) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, initialize_llvm);
+    emit_set_up();
     struct job job = {.code = {.context = context,
                                .target = target,
                                .lanes = target_lanes(target),

@@ -126,6 +126,11 @@ ssa payload_combine(struct code *code, const struct store *store, struct payload
 ssa store_identity(struct code *code, const struct store *store);
 void emit_store(struct emitter *emitter, const struct store *store, struct payload payload);
 
+// How many stores from `stores` on fill the gaps between each other's lanes; 1 if they do not.
+int interleaved_count(const struct emitter *emitter, const struct store *stores, int count);
+void emit_interleaved(struct emitter *emitter, const struct store *stores,
+                      const struct payload *payloads, int count);
+
 // The statements that work on tiles, in files of their names.
 
 void emit_map(struct emitter *emitter, const struct map *map);

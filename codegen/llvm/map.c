@@ -74,6 +74,14 @@ static void begin_part(struct loops *loops, struct step step, int part) {
     emitter->mask = is_partial ? lanes_below(emitter->code, step.last_lanes) : NULL;
 }
 
+static void add_to_total(struct loops *loops, int store, struct payload payload) {
+    struct emitter *emitter = loops->emitter;
+    const struct held *held = &loops->held[store];
+    ssa *total = &loops->totals[held->first + (emitter->part % held->count)];
+    ssa sum = payload_combine(emitter->code, &loops->map->stores.items[store], payload, *total);
+    *total = ssa_select(emitter->code, held->by_column ? NULL : emitter->mask, sum, *total);
+}
+
 static void emit_part(struct loops *loops) {
     struct emitter *emitter = loops->emitter;
     struct code *code = emitter->code;
@@ -91,15 +99,14 @@ static void emit_part(struct loops *loops) {
         else if (loops->body.items[i]->kind == EXPR_LOAD)
             evaluate(emitter, loops->body.items[i]);
 
-    for (int i = 0; i < count; i++) {
-        const struct held *held = &loops->held[i];
-        if (held->holding == HELD_NOT) {
+    for (int i = 0, group = 1; i < count; i += group) {
+        group = interleaved_count(emitter, &stores[i], count - i);
+        if (group > 1)
+            emit_interleaved(emitter, &stores[i], &payloads[i], group);
+        else if (loops->held[i].holding == HELD_NOT)
             emit_store(emitter, &stores[i], payloads[i]);
-            continue;
-        }
-        ssa *total = &loops->totals[held->first + (emitter->part % held->count)];
-        *total = ssa_select(code, held->by_column ? NULL : emitter->mask,
-                            payload_combine(code, &stores[i], payloads[i], *total), *total);
+        else
+            add_to_total(loops, i, payloads[i]);
     }
 }
 

@@ -119,3 +119,55 @@ void emit_store(struct emitter *emitter, const struct store *store, struct paylo
     store_unguarded(emitter, store, payload);
     branch_close(code, &branch, NULL);
 }
+
+static bool follows_by(const struct store *store, const struct store *first, int64_t wanted) {
+    const struct expr *a = store->index, *b = first->index;
+    int64_t distance = 0;
+    if (store->combines || store->guard || !same_buffer(store->buffer, first->buffer) ||
+        store->value->dtype != first->value->dtype || a->kind != EXPR_SUM ||
+        a->operand_count != b->operand_count || !dim_distance(a->dim, b->dim, &distance))
+        return false;
+    for (int i = 0; i < a->operand_count; i++)
+        if (a->operands[i] != b->operands[i] || a->coefficients[i] != b->coefficients[i])
+            return false;
+    return distance == wanted;
+}
+
+int interleaved_count(const struct emitter *emitter, const struct store *stores, int count) {
+    const struct facts *index = facts_of(emitter, stores->index);
+    if (index->spread != SPREAD_LINEAR || index->stride < 2 || index->stride > count)
+        return 1;
+    int64_t bits = index->stride * dtype_table[stores->value->dtype].bits;
+    if (is_nibble(stores->value->dtype) || (bits != 32 && bits != 64))
+        return 1;
+    for (int i = 0; i < index->stride; i++)
+        if (!follows_by(&stores[i], stores, i))
+            return 1;
+    return (int)index->stride;
+}
+
+// A lane's elements together are one word, and the words are contiguous.
+void emit_interleaved(struct emitter *emitter, const struct store *stores,
+                      const struct payload *payloads, int count) {
+    struct code *code = emitter->code;
+    enum dtype dtype = stores->value->dtype;
+    int bits = dtype_table[dtype].bits;
+    struct place words = {.dtype = count * bits == 32 ? DTYPE_U32 : DTYPE_U64,
+                          .first = ssa_i64(code, 0),
+                          .stride = 1,
+                          .mask = emitter->mask};
+    words.buffer =
+        element_address(code, memory_type(code, dtype), evaluate_buffer(emitter, stores->buffer),
+                        index_first(emitter, stores->index));
+    ssa word = NULL;
+    for (int i = 0; i < count; i++) {
+        ssa element = payloads[i].value;
+        if (ssa_is_real(element))
+            element = ssa_convert(code, LLVMBitCast, element, code->i32);
+        element = ssa_resize(code, element, memory_type(code, words.dtype), false);
+        word = i ? ssa_binary(code, LLVMOr, word,
+                              ssa_immediate(code, LLVMShl, element, (int64_t)i * bits))
+                 : element;
+    }
+    place_store(code, words, word);
+}
