@@ -1,7 +1,8 @@
 """Each workload as a gradfuse graph, spelled as a user would spell it."""
 
-import gradfuse
 from workloads import SEED, Attention, Decode, GraphFile, Layer, Matmul, Mlp, Stream
+
+import gradfuse
 
 
 def parse(declarations, *lines):

@@ -21,7 +21,9 @@ def largest_error(ours, theirs):
         if not np.array_equal(expected[~finite], actual[~finite], equal_nan=True):
             return math.inf
         # A gradient that is 0 on paper, as with one key, is only rounding on either side.
-        scale = max(float(abs(expected[finite]).max(initial=0)), 0.1 if name.startswith("d_") else 1e-30)
+        scale = max(
+            float(abs(expected[finite]).max(initial=0)), 0.1 if name.startswith("d_") else 1e-30
+        )
         error = float(abs(actual[finite] - expected[finite]).max(initial=0)) / scale
         worst = max(worst, error if math.isfinite(error) else math.inf)
     return worst
@@ -89,10 +91,14 @@ class Bench:
             result["checked"].append("the reference interpreter")
 
     def take_turns(self, row, entered, result):
-        request = ["compile_ms"] if row.measure == "compile" else ["median_ms", self.options.seconds]
+        request = (
+            ["compile_ms"] if row.measure == "compile" else ["median_ms", self.options.seconds]
+        )
         timed = [(entry.name, worker) for entry, worker in entered.items() if entry.timed]
         for turn in range(self.options.turns):
-            best = min(result["runners"][name].get("ms", math.inf) for name, _ in timed[:-1] or timed)
+            best = min(
+                result["runners"][name].get("ms", math.inf) for name, _ in timed[:-1] or timed
+            )
             for name, worker in timed:
                 facts = result["runners"][name]
                 # A slow peer that has twice taken double the best peer's time cannot win.

@@ -67,7 +67,9 @@ def cells(result):
         "Best peer": f"{amount(result, fastest)}, {named(fastest)}" if fastest else "",
         "Result": verdict(result),
         "Bar": f"{result['bar']:.3g}" if "figure" not in result else f"{result['bar']:g}",
-        "Of peak": f"{result['share']:.0%} {PEAKS[result['share_of']]}" if "share" in result else "",
+        "Of peak": f"{result['share']:.0%} {PEAKS[result['share_of']]}"
+        if "share" in result
+        else "",
         "Compile": f"{number(ours['compile_ms'])} ms" if is_run and "compile_ms" in ours else "",
         "MiB, ours / peer's": " / ".join(
             f"{max(mib, 0):.0f}" for mib in (ours.get("peak_mib"), peer_mib) if is_run and mib
@@ -155,7 +157,9 @@ def chart(results):
             text(x(max(ratio, result["bar"], 1)) + 6, y + 13, f"{ratio:.2f}x"),
         ]
     size = f'width="{left + width + 60}" height="{bottom + 28}"'
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
+    head = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
+    )
     return "\n".join([head, f'<rect {size} fill="#fff"/>', *parts, "</svg>", ""])
 
 

@@ -63,7 +63,7 @@ def matmul_rows():
     for form in ("nn", "nt", "tn", "tt"):
         title, workload = f"Matmul 1024³, {form.upper()}", replace(square, form=form)
         yield against(f"matmul-{form}", title, "main", workload, 1.0, ("eager", "xla", "onednn"))
-    yield against("mlp", "MLP step, 2048 x 768 x 3072", "main", Mlp(2048, 768, 3072), 1.1)
+    yield against("mlp-step", "MLP step, 2048 x 768 x 3072", "main", Mlp(2048, 768, 3072), 1.1)
     alone = Entry("gradfuse", square, "1 thread", threads=1)
     yield Row("threads", "Matmul 1024³ against one thread", "own", square, 1.7, (alone,))
     plain, spelled = Entry("gradfuse", square, "plain matmul"), replace(square, spelled=True)
@@ -109,7 +109,9 @@ def resource_rows():
         title, workload = f"Scratch of a step 1x2x{length}x64", Attention(1, 2, length, 64)
         yield Row(f"scratch-{length}", title, "own", workload, 1, (), "scratch", 2 * 2048 * length)
     peers = (Entry("xla", BIAS_STEP),)
-    yield Row("compile-bias", "Cold compile, learned-bias step", "main", BIAS_STEP, 2, peers, "compile")
+    yield Row(
+        "compile-bias", "Cold compile, learned-bias step", "main", BIAS_STEP, 2, peers, "compile"
+    )
     for path in corpus("sdpa-plain-training-backward-w-dmask-bf16-f32"):
         peers = (Entry("xla", AttentionBackward(1, 16, 384, 64), compared=False),)
         title = "Cold compile, bf16 backward with a mask gradient"
@@ -118,7 +120,9 @@ def resource_rows():
 
 def corpus_rows():
     for path in corpus("*"):
-        row = against(f"onednn-{path.stem}", path.stem, "onednn", GraphFile(str(path)), 1, ["onednn"])
+        row = against(
+            f"onednn-{path.stem}", path.stem, "onednn", GraphFile(str(path)), 1, ["onednn"]
+        )
         yield replace(row, needs_peer=True)
 
 

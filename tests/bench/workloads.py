@@ -186,7 +186,9 @@ class Stream:
         return 12 * self.rows * self.columns if self.kind == "add" else 0
 
     def inputs(self):
-        return several(dict.fromkeys("ab" if self.kind == "add" else "a", (self.rows, self.columns)))
+        return several(
+            dict.fromkeys("ab" if self.kind == "add" else "a", (self.rows, self.columns))
+        )
 
 
 @dataclass(frozen=True)

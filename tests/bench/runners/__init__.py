@@ -1,4 +1,4 @@
-"""Each runner's module has `version()`, and `prepare(entry, inputs, threads)`, which gives a Job."""
+"""A runner is a module with `version()`, and `prepare(entry, inputs, threads)` to give a Job."""
 
 import statistics
 import time

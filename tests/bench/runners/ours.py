@@ -1,9 +1,10 @@
 """gradfuse, through its Python binding."""
 
-import gradfuse
 import numpy as np
 from graphs import graphs_of
 from workloads import SEED
+
+import gradfuse
 
 from . import Job
 

@@ -113,7 +113,9 @@ class Function(Job):
         y, gradients = self.run()
         found = {"y": y} | {f"d_{name}": g for name, g in zip(self.names, gradients, strict=True)}
         if "wq" in self.names:
-            found["d_weights"] = torch.cat([found.pop(f"d_{name}").flatten() for name in PARAMETERS])
+            found["d_weights"] = torch.cat(
+                [found.pop(f"d_{name}").flatten() for name in PARAMETERS]
+            )
         return {name: tensor.detach().float().numpy() for name, tensor in found.items()}
 
 
