@@ -1,0 +1,153 @@
+// Matrix products and transposes.
+#include "tests/support/tile_rig.h"
+
+#include <stdarg.h>
+
+#include <cmocka.h>
+#include <string.h>
+
+enum {
+    MAX_DEPTH = 9
+};
+
+static struct matrix matrix_of(struct rig *rig, enum dtype dtype, int64_t row_stride,
+                               int64_t column_stride) {
+    bool wraps = dtype_is(dtype, FAMILY_INTEGER);
+    const struct buffer *buffer = rig_argument(rig, dtype, wraps ? FILL_ANY : FILL_SMALL);
+    rig->arguments[buffer->argument].either_zero = true;
+    return (struct matrix){buffer, rig_integer(rig, 3), dim_constant(&rig->context, row_stride),
+                           dim_constant(&rig->context, column_stride)};
+}
+
+// m x n with a depth of k. It accumulates unless the depth is 4.
+static struct mma *add_mma(struct rig *rig, enum mma_kind kind) {
+    static const enum dtype dtypes[][3] = {
+        [MMA_F32] = {DTYPE_F32, DTYPE_F32, DTYPE_F32},
+        [MMA_F64] = {DTYPE_F64, DTYPE_F64, DTYPE_F64},
+        [MMA_S32] = {DTYPE_S32, DTYPE_S32, DTYPE_S32},
+        [MMA_S64] = {DTYPE_S64, DTYPE_S64, DTYPE_S64},
+        [MMA_BF16_PAIRS] = {DTYPE_BF16, DTYPE_BF16, DTYPE_F32},
+        [MMA_INT8_FOURS] = {DTYPE_U8, DTYPE_S8, DTYPE_S32},
+    };
+    int64_t width = (int64_t)rig->target.tile_vectors * target_lanes(&rig->target);
+    struct mma mma = {.kind = kind,
+                      .panel_stride = dim_constant(&rig->context, (width + 1) * MAX_DEPTH),
+                      .rows = rig->m,
+                      .columns = rig->n,
+                      .depth = rig->k,
+                      .accumulate = expr_binary(rig->pool, OP_NE, rig->k, rig_integer(rig, 4)),
+                      .all_rows = rig->m->dim,
+                      .all_columns = rig->n->dim};
+    mma.a = matrix_of(rig, dtypes[kind][0], 2, 41);
+    mma.b = matrix_of(rig, dtypes[kind][1], width + 1, 1);
+    mma.c = matrix_of(rig, dtypes[kind][2], 151, 1);
+    return &rig_statement(rig, (struct statement){.kind = STATEMENT_MMA, .mma = mma})->mma;
+}
+
+static void check_sizes(struct rig *rig) {
+    for (int n = 0; n <= 130; n += n < 10 ? 1 : 5)
+        rig_check(rig, (n * 7 / 5) % 19, n, n % 6);
+    rig_check(rig, 13, 64, MAX_DEPTH);
+}
+
+static void check_kinds(struct rig *rig, int variant) {
+    add_mma(rig, (enum mma_kind)variant);
+    check_sizes(rig);
+}
+
+static void test_kinds(void **state) {
+    (void)state;
+    rig_for_targets(MMA_S64 + 1, check_kinds);
+}
+
+static void test_dot_kinds(void **state) {
+    (void)state;
+    for (int i = 0; target_name(i); i++) {
+        for (enum mma_kind kind = MMA_BF16_PAIRS; kind <= MMA_INT8_FOURS; kind++) {
+            struct rig *rig = rig_open(target_name(i), true);
+            if (target_has(&rig->target,
+                           kind == MMA_BF16_PAIRS ? TARGET_BF16_DOT : TARGET_INT8_DOT))
+                check_kinds(rig, kind);
+            rig_close(rig);
+        }
+    }
+}
+
+// Hints choose edge tiles, but any size must work. So must constant sizes.
+static void check_hints(struct rig *rig, int variant) {
+    static const int extents[][2] = {{1, 16}, {8, 96}, {17, 44}, {12, 128}};
+    const int *extent = extents[variant / 2];
+    struct mma *mma = add_mma(rig, MMA_F32);
+    mma->all_rows = dim_constant(&rig->context, extent[0]);
+    mma->all_columns = dim_constant(&rig->context, extent[1]);
+    if (variant % 2) {
+        mma->rows = rig_integer(rig, extent[0]);
+        mma->columns = rig_integer(rig, extent[1]);
+    } else {
+        check_sizes(rig);
+    }
+    rig_check(rig, extent[0], extent[1], 4);
+    rig_check(rig, extent[0], extent[1], 5);
+}
+
+static void test_hints(void **state) {
+    (void)state;
+    rig_for_targets(8, check_hints);
+}
+
+static void check_transposes(struct rig *rig, int variant) {
+    enum dtype dtype = variant ? DTYPE_U64 : DTYPE_U32;
+    struct transpose move = {.rows = rig->m, .columns = rig->n, .element_bytes = variant ? 8 : 4};
+    move.from = matrix_of(rig, dtype, 67, 1);
+    move.to = matrix_of(rig, dtype, 53, 1);
+    rig_statement(rig, (struct statement){.kind = STATEMENT_TRANSPOSE, .transpose = move});
+    for (int m = 0; m < 50; m += 1 + (m / 8))
+        for (int n = 0; n < 66; n += 1 + (n / 4))
+            rig_check(rig, m, n, 0);
+}
+
+static void test_transposes(void **state) {
+    (void)state;
+    rig_for_targets(2, check_transposes);
+}
+
+static int count_between(const char *begin, const char *end, const char *word) {
+    int count = 0;
+    for (const char *at = strstr(begin, word); at && at < end; at = strstr(at + 1, word))
+        count++;
+    return count;
+}
+
+// The inner loop of the first microkernel is the block that holds the first FMA.
+static void test_inner_loops(void **state) {
+    (void)state;
+    static const struct {
+        const char *target, *fma, *vector, *stack;
+    } cases[] = {{"avx2", "vfmadd", "%ymm", "(%rsp"},
+                 {"avx512", "vfmadd", "%zmm", "(%rsp"},
+                 {"neon", "fmla", ".4s", "[sp"}};
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        struct rig *rig = rig_open(cases[i].target, false);
+        add_mma(rig, MMA_F32);
+        const char *text = rig_emit(rig, EMIT_ASSEMBLY), *begin = strstr(text, cases[i].fma);
+        assert_non_null(begin);
+        while (strncmp(begin, "\n.LBB", strlen("\n.LBB")) != 0)
+            begin--;
+        const char *end = strstr(begin + 2, ".LBB");
+        int sums = rig->target.tile_rows * rig->target.tile_vectors;
+        assert_int_equal(count_between(begin, end, cases[i].fma), sums);
+        assert_true(count_between(begin, end, cases[i].vector) >= 2 * sums);
+        assert_int_equal(count_between(begin, end, cases[i].stack), 0);
+        assert_true(count_between(begin, end, "\n\t") <= sums + 18);
+        rig_close(rig);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_kinds),       cmocka_unit_test(test_dot_kinds),
+        cmocka_unit_test(test_hints),       cmocka_unit_test(test_transposes),
+        cmocka_unit_test(test_inner_loops),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
