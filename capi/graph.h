@@ -1,19 +1,29 @@
 // What the handles for rules, graphs and values hold.
 #pragma once
 
-#include "capi/include/gradfuse/jit.h"
 #include "jit/snapshot.h"
 #include "passes/pipeline.h"
+
+#include <gradfuse/jit.h>
 
 struct jit_rules {
     const struct rule_set *set; // retained; each addition replaces it
 };
 
+struct replacement {
+    struct node *value, *replacement;
+};
+
 struct jit_graph {
     struct graph *graph;
-    const struct rule_set *rules;    // retained
-    struct context storage;          // holds `graph`, unless that is lent to a host's pass
+    const struct rule_set *rules;        // retained
+    struct context storage;              // holds `graph`, unless that is lent
     _Atomic(struct snapshot *) snapshot; // compiling fills it in; edits drop it
+
+    bool lent;                        // to a host's pass
+    LIST(struct replacement) pending; // asked for by that pass, and not made yet
+    struct table moved;               // from a node's id to what replacing has made of it
+    int replacement_count;
 };
 
 static inline struct node *node_of(const jit_value *value) {
@@ -33,3 +43,9 @@ jit_graph *graph_handle_copy(struct context *context, const struct graph *source
 // Runs `work` on the handle's graph under a guard, and gives the status with its message set. After
 // a failure the graph has the ports, symbols and requirements that it had before.
 jit_status graph_edit(jit_graph *handle, void (*work)(struct graph *graph, void *data), void *data);
+
+// Abandons the work unless `value` is one of the graph's.
+void require_own_value(struct context *context, const struct graph *graph, const jit_value *value);
+
+// Makes the replacements that a pass has asked for.
+jit_status graph_finish_replacing(jit_graph *handle);

@@ -14,6 +14,12 @@ struct definition {
     block body;
 };
 
+// Whether a call of it can be a node of a graph.
+static inline bool callee_gives_node(const struct callee *callee) {
+    return callee->kind == CALLEE_PRIMITIVE ||
+           (callee->kind == CALLEE_DEFINITION && !callee->definition->inline_only);
+}
+
 // `grad result = call: body`. Each argument of `call` is a name, or a value that it must have.
 struct gradient {
     struct position position;
@@ -46,6 +52,10 @@ enum phase {
 
 extern const char *const phase_names[PHASE_COUNT];
 
+static inline bool phase_has_rules(enum phase phase) {
+    return phase != PHASE_INLINE && phase != PHASE_EXPAND && phase != PHASE_NORMALISE;
+}
+
 // A name that a pattern binds. Each `_` and each attribute left out has a name of its own.
 struct variable {
     const char *name;
@@ -70,6 +80,11 @@ struct rule {
     bool global; // has several roots, or otherwise needs to see a value's users
 };
 
+// Whether all of the rule's phases come after the expand phase.
+static inline bool rule_follows_expand(const struct rule *rule) {
+    return rule->phases % (1U << PHASE_EXPAND) == 0;
+}
+
 struct library {
     const struct library *parent;
     LIST(struct definition *) definitions; // its own, without the parent's
@@ -79,7 +94,8 @@ struct library {
     uint64_t digest[2]; // of all its text and its parent's
 };
 
-struct library *library_create(struct context *context, const struct library *parent);
+// An empty library on top of `parent`, which may be NULL.
+struct library library_extending(const struct library *parent);
 // Adds the text of a .rules file. Files of one library may use each other's definitions.
 bool library_parse(struct context *context, struct library *library, const char *text, size_t size,
                    const char *name);
@@ -105,6 +121,10 @@ struct value call_named(struct graph *graph, const char *name, const struct argu
 struct node *call_tensor(struct graph *graph, const char *name, const struct argument *arguments,
                          int count);
 
+// The primitives that `callee` stands for, given an argument for each parameter.
+struct node *call_expanded(struct graph *graph, const struct callee *callee,
+                           const struct value *arguments);
+
 // CALL(graph, "softmax", {NULL, value_tensor(x)}, {"axis", value_integer(context, -1)})
 #define CALL(graph, name, ...)                                                                     \
     call_tensor(graph, name, (const struct argument[]){__VA_ARGS__},                               \
@@ -120,7 +140,7 @@ struct node *expand_call(struct graph *graph, const struct node *call, bool deep
 // Leaves only primitives in the graph.
 bool expand_calls(struct graph *graph);
 
-// The newest `grad` that fits `node`, or NULL with no error.
+// The first `grad` that fits `node`, from the newest library, or NULL with no error.
 const struct gradient *gradient_find(struct graph *graph, const struct node *node);
 // Sets gradients[i] to the share of operand i, or to NULL where it gets none. Each has its
 // operand's shape, and whatever dtype the rule gave it.

@@ -32,6 +32,8 @@ enum callee_kind {
     CALLEE_FUNCTION, // works at compile time, such as shape() or range()
 };
 
+struct machine;
+
 // Anything that can be called.
 struct callee {
     enum callee_kind kind;
@@ -41,7 +43,7 @@ struct callee {
     union {
         enum op op;
         const struct definition *definition;
-        const struct function *function;
+        struct value (*function)(struct machine *machine, const struct value *arguments);
     };
 };
 
@@ -53,7 +55,6 @@ enum expression_kind {
     EXPRESSION_DTYPE,   // `integer`
     EXPRESSION_TEXT,    // `name`
     EXPRESSION_NAME,    // `name`
-    EXPRESSION_OPERAND, // $`integer`
     EXPRESSION_LIST,    // [items]
     // name(items). Operators, subscripts and f32(x) are calls too. Once linked, there is one item
     // for each parameter of `callee`, which is NULL where the default is meant.
@@ -70,7 +71,8 @@ typedef LIST(const char *) name_list;
 
 struct expression {
     enum expression_kind kind;
-    int height; // of the tree from here down
+    int height;    // of the tree from here down
+    bool computed; // a part of a pattern that is evaluated and compared, not taken apart
     struct position position;
     const char *name;
     const char *keyword; // of an argument that is given by name
@@ -108,7 +110,7 @@ enum statement_kind {
     STATEMENT_RETURN,  // return value
     STATEMENT_REQUIRE, // require value, message
     STATEMENT_IF,      // if value: then, else: otherwise
-    STATEMENT_MATCH,   // names[0] = value, where value is a pattern
+    STATEMENT_MATCH,   // names[0] = the pattern `value`, which first binds the other names
     STATEMENT_WHEN,    // when value
 };
 

@@ -9,7 +9,9 @@ enum {
     TEXT_MAX_BYTES = 256 << 20,
     TEXT_MAX_NESTING = 200,   // of brackets, operators and blocks in one statement
     TEXT_MAX_CALLS = 64,      // definitions in progress
-    TEXT_MAX_STEPS = 1 << 22, // spent in definitions and on lists for one statement
+    TEXT_MAX_STEPS = 1 << 22, // of evaluation, beside those that the text's size earns
+    TEXT_STEPS_PER_BYTE = 64,
+    TEXT_MAX_PATTERN = 256, // terms in the patterns of one rule
 };
 
 // `name` stands for the file in messages.
@@ -36,9 +38,11 @@ struct node *text_apply(struct graph *graph, const char *expression, struct node
 
 // The live part of the graph, as text that reads back as the same graph. Only reads `graph`.
 const char *text_print_graph(struct context *context, const struct graph *graph);
+// The bytes of the UTF-8 character that starts `text`, or 0 if it is malformed.
+int character_length(const char *text, size_t size);
 // For each id, the name that text_print_graph() gives a live node, spelled as it is there.
 const char *const *text_node_names(struct context *context, const struct graph *graph);
-// `name` as the language spells it: in backquotes unless it is a plain identifier.
+// `name` as the language spells it: itself if it is a plain identifier, else in backquotes.
 const char *text_quote_name(struct context *context, const char *name);
 
 // ---- Evaluating syntax trees, for the rule engine and the checker

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ir/node.h"
+#include "ir/scalar.h"
 
 enum value_kind {
     VALUE_NONE,
@@ -78,6 +79,21 @@ struct value value_tensors(struct context *context, struct node *const *nodes, i
 // Whether two values are known to be the same. A whole real equals its integer.
 bool value_equals(struct value a, struct value b);
 
+static inline bool value_is_integer(struct value value) {
+    return value.kind == VALUE_DIM && dim_is_constant(value.dim);
+}
+
+// Whether `value` is a real, a constant integer or a bool, which it then gives as a real.
+bool value_as_real(struct value value, double *real);
+// An element of that type.
+struct value value_scalar(struct context *context, enum dtype dtype, union scalar element);
+
+// As strtod(), whatever the locale.
+double real_parse(const char *text, char **end);
+// The shortest text that reads back as `real`, once it is rounded to `dtype`.
+const char *real_spelling(struct context *context, double real, enum dtype dtype);
+// In double quotes, or in whichever `quote` is, with escapes.
+const char *quoted_spelling(struct context *context, const char *text, char quote);
 // As the language spells it. A tensor is shown by its type.
 const char *value_spelling(struct context *context, const struct graph *graph, struct value value);
 

@@ -8,8 +8,8 @@
 struct host_pass {
     const char *name, *version;
     enum phase after;
-    // Fails the graph's context on an error.
-    void (*run)(struct graph *graph, const struct host_pass *pass);
+    // Gives the number of values that it replaced. Fails the graph's context on an error.
+    int (*run)(struct graph *graph, const struct host_pass *pass);
     const void *data;
 };
 
@@ -42,6 +42,9 @@ typedef LIST(const struct host_pass *) host_pass_list;
 // In the order in which they were added.
 host_pass_list rule_set_passes(struct context *context, const struct rule_set *set);
 
+// Whether `name` is that of a phase, pass, rule or fusion.
+bool pipeline_has_name(struct context *context, const struct rule_set *set, const char *name);
+
 // Zeroed options run everything. Lists of names have commas between; an unknown name is an error.
 struct pipeline_options {
     const char *passes;  // phases, host passes or single rules to run in order; NULL for all
@@ -57,7 +60,7 @@ struct firing {
 
 // Lives in the graph's context. Start it zeroed.
 struct pipeline_report {
-    LIST(struct firing) firings; // of what fired at all, in order of first firing
+    LIST(struct firing) firings; // of what fired at all, in the order of the passes
     struct fusions fusions;      // with `disabled` filled in, to pass to group_kernels()
     struct text log;
 };

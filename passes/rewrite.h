@@ -1,4 +1,4 @@
-// Applying rewrite rules to a graph.
+// Applying rewrite rules to a graph. An error abandons the work.
 #pragma once
 
 #include "passes/pipeline.h"
@@ -25,3 +25,6 @@ bool rewrite_once(struct graph *graph, const struct rule *rule, const char **rea
 // for each value that the rule could start from. Tells whether there was any such value.
 bool explain_rule(struct graph *graph, const struct rule *rule, const char *value,
                   struct text *log);
+
+// Expands the calls of added definitions that no pattern names. Fails the context on an error.
+void inline_unmatched_calls(struct graph *graph);

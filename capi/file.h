@@ -1,0 +1,11 @@
+// Reading a whole file of text, which may be a pipe.
+#pragma once
+
+#include <gradfuse/jit.h>
+
+struct file_text {
+    char *bytes; // for heap_free(), even after a failure
+    size_t size;
+};
+
+jit_status read_text_file(const char *path, struct file_text *text);

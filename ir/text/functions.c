@@ -1,0 +1,470 @@
+// Functions that work at compile time.
+#include "ir/text/link.h"
+#include "ir/text/machine.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef const struct value *argument_list;
+
+static struct value integer(struct machine *machine, int64_t value) {
+    return value_integer(machine->context, value);
+}
+
+// ---- Tensors and types --------------------------------------------------------------------------
+
+static struct value get_shape(struct machine *machine, argument_list arguments) {
+    const struct node *x = as_tensor(machine, arguments[0]);
+    return value_dims(machine->context, x->shape, x->rank);
+}
+
+static struct value get_rank(struct machine *machine, argument_list arguments) {
+    return integer(machine, as_tensor(machine, arguments[0])->rank);
+}
+
+static struct value get_elements(struct machine *machine, argument_list arguments) {
+    return value_dim(node_elements(machine->context, as_tensor(machine, arguments[0])));
+}
+
+static enum dtype dtype_of(struct machine *machine, struct value value) {
+    if (value.kind != VALUE_TENSOR && value.kind != VALUE_DTYPE)
+        reject_value(machine, "a tensor or a dtype", value);
+    return value.kind == VALUE_TENSOR ? value.node->dtype : value.dtype;
+}
+
+static struct value get_dtype(struct machine *machine, argument_list arguments) {
+    return value_dtype(dtype_of(machine, arguments[0]));
+}
+
+static struct value is_float(struct machine *machine, argument_list arguments) {
+    return value_bool(dtype_is(dtype_of(machine, arguments[0]), FAMILY_FLOAT));
+}
+
+static struct value is_integer(struct machine *machine, argument_list arguments) {
+    return value_bool(dtype_is(dtype_of(machine, arguments[0]), FAMILY_INTEGER));
+}
+
+static struct value is_signed(struct machine *machine, argument_list arguments) {
+    return value_bool(dtype_is(dtype_of(machine, arguments[0]), FAMILY_SIGNED));
+}
+
+static struct value get_bits(struct machine *machine, argument_list arguments) {
+    return integer(machine, dtype_table[dtype_of(machine, arguments[0])].bits);
+}
+
+static struct value get_precision(struct machine *machine, argument_list arguments) {
+    return integer(machine, dtype_table[dtype_of(machine, arguments[0])].precision);
+}
+
+static struct value get_accumulator(struct machine *machine, argument_list arguments) {
+    return value_dtype(dtype_table[dtype_of(machine, arguments[0])].accumulator);
+}
+
+static struct value is_tensor(struct machine *machine, argument_list arguments) {
+    (void)machine;
+    return value_bool(arguments[0].kind == VALUE_TENSOR);
+}
+
+static struct value is_list(struct machine *machine, argument_list arguments) {
+    (void)machine;
+    return value_bool(arguments[0].kind == VALUE_LIST);
+}
+
+static struct value is_static(struct machine *machine, argument_list arguments) {
+    struct value list =
+        arguments[0].kind == VALUE_LIST ? as_list(machine, arguments[0]) : value_list(arguments, 1);
+    for (int i = 0; i < list.count; i++)
+        if (!value_is_integer(list.items[i]))
+            return value_bool(false);
+    return value_bool(true);
+}
+
+static struct value is_same(struct machine *machine, argument_list arguments) {
+    spend(machine, arguments[0].count);
+    return value_bool(value_equals(arguments[0], arguments[1]));
+}
+
+static struct value get_scalar(struct machine *machine, argument_list arguments) {
+    double real;
+    if (arguments[0].kind == VALUE_TENSOR)
+        return splat_value(machine->context, arguments[0].node);
+    return value_as_real(arguments[0], &real) ? arguments[0] : (struct value){0};
+}
+
+static struct value is_uniform(struct machine *machine, argument_list arguments) {
+    return value_bool(splat_source(as_tensor(machine, arguments[0])) != NULL);
+}
+
+static struct value get_op(struct machine *machine, argument_list arguments) {
+    const struct node *x = as_tensor(machine, arguments[0]);
+    return value_text(x->op == OP_CALL ? x->attributes[0]->text : op_table[x->op].name);
+}
+
+static struct value get_operands(struct machine *machine, argument_list arguments) {
+    const struct node *x = as_tensor(machine, arguments[0]);
+    spend(machine, x->operand_count);
+    return value_tensors(machine->context, x->operands, x->operand_count);
+}
+
+static struct value get_attribute(struct machine *machine, argument_list arguments) {
+    const struct node *x = as_tensor(machine, arguments[0]);
+    const struct callee *callee = node_callee(machine->graph, x);
+    int parameter =
+        arguments[1].kind == VALUE_TEXT ? parameter_for(callee, arguments[1].text, 0) : -1;
+    if (parameter < 0)
+        reject_value(machine,
+                     formatted(machine->context, "the name of a parameter of %s",
+                               signature_text(machine->context, callee)),
+                     arguments[1]);
+    struct value value = node_arguments(machine->context, machine->graph, x)[parameter];
+    spend(machine, x->op == OP_CONSTANT ? (int64_t)x->attributes[2]->count : x->operand_count);
+    return value;
+}
+
+static const struct usage *usage_of(struct machine *machine) {
+    if (!machine->usage)
+        reject(machine, "only a rule can ask about the uses of a value");
+    return machine->usage;
+}
+
+static struct value get_uses(struct machine *machine, argument_list arguments) {
+    const struct usage *usage = usage_of(machine);
+    return integer(machine, usage->count(usage, as_tensor(machine, arguments[0])));
+}
+
+static struct value get_users(struct machine *machine, argument_list arguments) {
+    const struct usage *usage = usage_of(machine);
+    if (!usage->users)
+        reject(machine, "users() must be called by the rule itself, and not by a definition");
+    node_list users = usage->users(usage, as_tensor(machine, arguments[0]));
+    spend(machine, users.count);
+    return value_tensors(machine->context, users.items, users.count);
+}
+
+static struct value to_integer(struct machine *machine, argument_list arguments) {
+    double real;
+    if (arguments[0].kind == VALUE_DIM)
+        return arguments[0];
+    if (!value_as_real(arguments[0], &real) || !(fabs(real) < 0x1p63))
+        reject_value(machine, "a number that an integer can hold", arguments[0]);
+    return integer(machine, (int64_t)real);
+}
+
+// ---- Lists --------------------------------------------------------------------------------------
+
+static int length_of(struct machine *machine, struct value value) {
+    if (value.kind == VALUE_TENSOR)
+        reject_value(machine, "a list (slice() and take() index a tensor)", value);
+    if (value.kind != VALUE_TEXT)
+        return value.kind == VALUE_LIST ? value.count : as_list(machine, value).count;
+    size_t length = strlen(value.text);
+    spend(machine, length > INT32_MAX ? INT64_MAX : (int64_t)length);
+    return (int)length;
+}
+
+static struct value get_length(struct machine *machine, argument_list arguments) {
+    return integer(machine, length_of(machine, arguments[0]));
+}
+
+static struct value part_of(struct machine *machine, struct value whole, int first, int count) {
+    if (whole.kind == VALUE_TEXT)
+        return value_text(formatted(machine->context, "%.*s", count, whole.text + first));
+    return value_list(count ? whole.items + first : NULL, count);
+}
+
+static struct value get_item(struct machine *machine, argument_list arguments) {
+    int count = length_of(machine, arguments[0]);
+    int64_t index = as_integer(machine, arguments[1]);
+    if (index < -count || index >= count)
+        reject(machine, "position %lld is outside %.200s", (long long)index,
+               value_spelling(machine->context, machine->graph, arguments[0]));
+    index += index < 0 ? count : 0;
+    return arguments[0].kind == VALUE_TEXT ? part_of(machine, arguments[0], (int)index, 1)
+                                           : arguments[0].items[index];
+}
+
+static int bound_of(struct machine *machine, struct value bound, int count, int fallback) {
+    if (bound.kind == VALUE_NONE)
+        return fallback;
+    int64_t at = as_integer(machine, bound);
+    at += at < 0 ? count : 0;
+    return at < 0 ? 0 : at > count ? count : (int)at;
+}
+
+static struct value get_part(struct machine *machine, argument_list arguments) {
+    int count = length_of(machine, arguments[0]);
+    int first = bound_of(machine, arguments[1], count, 0);
+    int end = bound_of(machine, arguments[2], count, count);
+    return part_of(machine, arguments[0], first, end > first ? end - first : 0);
+}
+
+static struct value make_range(struct machine *machine, argument_list arguments) {
+    bool both = arguments[1].kind != VALUE_NONE;
+    int64_t first = both ? as_integer(machine, arguments[0]) : 0;
+    int64_t end = as_integer(machine, arguments[both]), count = 0;
+    if (end > first && __builtin_sub_overflow(end, first, &count))
+        count = INT64_MAX;
+    // An integer costs several times the memory of a list's item.
+    spend(machine, count > INT32_MAX ? count : 8 * count);
+    struct value *items = new_items(machine, count);
+    for (int64_t i = 0; i < count; i++)
+        items[i] = integer(machine, first + i);
+    return value_list(items, (int)count);
+}
+
+static struct value reverse(struct machine *machine, argument_list arguments) {
+    struct value list = as_list(machine, arguments[0]), *items = new_items(machine, list.count);
+    for (int i = 0; i < list.count; i++)
+        items[i] = list.items[list.count - 1 - i];
+    return value_list(items, list.count);
+}
+
+static int compare_integers(const void *a, const void *b) {
+    int64_t x = ((const struct value *)a)->dim->constant;
+    int64_t y = ((const struct value *)b)->dim->constant;
+    return (x > y) - (x < y);
+}
+
+static struct value sorted(struct machine *machine, argument_list arguments) {
+    struct value list = as_list(machine, arguments[0]), *items = new_items(machine, list.count);
+    for (int i = 0; i < list.count; i++)
+        items[i] = integer(machine, as_integer(machine, list.items[i]));
+    qsort(items, (size_t)list.count, sizeof *items, compare_integers);
+    return value_list(items, list.count);
+}
+
+static struct value fold(struct machine *machine, enum op op, struct value list, int identity) {
+    struct value pair[2] = {integer(machine, identity)};
+    for (int i = 0, count = as_list(machine, list).count; i < count; i++) {
+        pair[1] = list.items[i];
+        pair[0] = i ? apply(machine, primitive_callee(op), pair) : pair[1];
+    }
+    return pair[0];
+}
+
+static struct value product(struct machine *machine, argument_list arguments) {
+    return fold(machine, OP_MUL, arguments[0], 1);
+}
+
+static struct value total(struct machine *machine, argument_list arguments) {
+    return fold(machine, OP_ADD, arguments[0], 0);
+}
+
+static struct value pick(struct machine *machine, argument_list arguments) {
+    struct value positions = as_list(machine, arguments[1]);
+    struct value *items = new_items(machine, positions.count);
+    for (int i = 0; i < positions.count; i++)
+        items[i] = get_item(machine, (struct value[]){arguments[0], positions.items[i]});
+    return make_list(machine, items, positions.count);
+}
+
+static int position_in(struct machine *machine, struct value list, struct value item) {
+    spend(machine, (int64_t)as_list(machine, list).count * item.count);
+    for (int i = 0; i < list.count; i++)
+        if (value_equals(list.items[i], item))
+            return i;
+    return -1;
+}
+
+static struct value find(struct machine *machine, argument_list arguments) {
+    int position = position_in(machine, arguments[0], arguments[1]);
+    return position < 0 ? (struct value){0} : integer(machine, position);
+}
+
+static struct value is_in(struct machine *machine, argument_list arguments) {
+    return value_bool(position_in(machine, arguments[1], arguments[0]) >= 0);
+}
+
+static struct value is_not_in(struct machine *machine, argument_list arguments) {
+    return value_bool(!is_in(machine, arguments).truth);
+}
+
+static struct value without(struct machine *machine, argument_list arguments) {
+    struct value list = as_list(machine, arguments[0]), *items = new_items(machine, list.count);
+    int count = 0;
+    for (int i = 0; i < list.count; i++)
+        if (position_in(machine, arguments[1], list.items[i]) < 0)
+            items[count++] = list.items[i];
+    return value_list(items, count);
+}
+
+static int count_true(struct machine *machine, struct value list) {
+    int found = 0;
+    for (int i = 0, count = as_list(machine, list).count; i < count; i++)
+        found += as_condition(machine, list.items[i]);
+    return found;
+}
+
+static struct value every(struct machine *machine, argument_list arguments) {
+    return value_bool(count_true(machine, arguments[0]) == arguments[0].count);
+}
+
+static struct value some(struct machine *machine, argument_list arguments) {
+    return value_bool(count_true(machine, arguments[0]) > 0);
+}
+
+// ---- Axes and shapes ----------------------------------------------------------------------------
+
+static int wrap_axis(struct machine *machine, struct value axis, struct value of_rank) {
+    int64_t given = as_integer(machine, axis), rank = as_integer(machine, of_rank);
+    if (rank < 0 || rank > MAX_RANK || given < -rank || given >= rank)
+        reject(machine, "axis %lld is out of range for rank %lld", (long long)given,
+               (long long)rank);
+    return (int)(given < 0 ? given + rank : given);
+}
+
+static struct value axis_of(struct machine *machine, argument_list arguments) {
+    return integer(machine, wrap_axis(machine, arguments[0], arguments[1]));
+}
+
+static struct value axes_of(struct machine *machine, argument_list arguments) {
+    if (arguments[0].kind == VALUE_NONE)
+        return make_range(machine, (struct value[]){arguments[1], {0}});
+    struct value list = arguments[0].kind == VALUE_LIST ? arguments[0] : value_list(arguments, 1);
+    axis_set set = 0;
+    for (int i = 0; i < list.count; i++) {
+        int axis = wrap_axis(machine, list.items[i], arguments[1]);
+        if (has_axis(set, axis))
+            reject(machine, "axis %d is given twice", axis);
+        set |= axis_bit(axis);
+    }
+    int axes[MAX_RANK], count = 0;
+    for (int axis = 0; axis < MAX_RANK; axis++)
+        if (has_axis(set, axis))
+            axes[count++] = axis;
+    return value_integers(machine->context, axes, count);
+}
+
+static struct value inverse(struct machine *machine, argument_list arguments) {
+    struct value order = as_list(machine, arguments[0]), *items = new_items(machine, order.count);
+    for (int i = 0; i < order.count; i++) {
+        int axis = wrap_axis(machine, order.items[i], integer(machine, order.count));
+        if (items[axis].kind != VALUE_NONE)
+            reject_value(machine, "a permutation", order);
+        items[axis] = integer(machine, i);
+    }
+    return value_list(items, order.count);
+}
+
+static struct value broadcast_shapes(struct machine *machine, argument_list arguments) {
+    bool second_longer =
+        as_list(machine, arguments[1]).count > as_list(machine, arguments[0]).count;
+    const struct dim *shape[MAX_RANK], *shorter[MAX_RANK];
+    int rank = as_shape(machine, arguments[second_longer], shape);
+    int count = as_shape(machine, arguments[!second_longer], shorter);
+    for (int i = 0, at = rank - count; i < count; i++, at++) {
+        if (dim_equals(shape[at], 1))
+            shape[at] = shorter[i];
+        else if (shape[at] != shorter[i] && !dim_equals(shorter[i], 1))
+            reject(machine, "%s and %s do not broadcast together",
+                   value_spelling(machine->context, machine->graph, arguments[0]),
+                   value_spelling(machine->context, machine->graph, arguments[1]));
+    }
+    return value_dims(machine->context, shape, rank);
+}
+
+static const char label_letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+
+static struct value get_labels(struct machine *machine, argument_list arguments) {
+    static const char *const separators[] = {",", "->", ""};
+    const char *at = arguments[0].kind == VALUE_TEXT ? arguments[0].text : "", *starts[3];
+    size_t lengths[3];
+    for (int part = 0; part < 3; part++) {
+        starts[part] = at;
+        at += lengths[part] = strspn(at, label_letters);
+        size_t separator = strlen(separators[part]);
+        if (lengths[part] > MAX_RANK || strncmp(at, separators[part], separator + (part == 2)) != 0)
+            reject_value(machine, "a spec such as \"mk,kn->mn\"", arguments[0]);
+        at += separator;
+    }
+    char seen[sizeof label_letters] = {0};
+    struct value *lists = new_items(machine, 3);
+    for (int turn = 0; turn < 3; turn++) {
+        int part = (turn + 2) % 3, labels[MAX_RANK]; // the result is numbered first
+        for (size_t i = 0; i < lengths[part]; i++) {
+            if (!strchr(seen, starts[part][i]))
+                seen[strlen(seen)] = starts[part][i];
+            labels[i] = (int)(strchr(seen, starts[part][i]) - seen);
+        }
+        lists[part] = value_integers(machine->context, labels, (int)lengths[part]);
+    }
+    return value_list(lists, 3);
+}
+
+static struct value make_einsum(struct machine *machine, argument_list arguments) {
+    static const char *const separators[] = {",", "->", ""};
+    struct text spec = {0};
+    for (int part = 0; part < 3; part++) {
+        for (int i = 0, count = as_list(machine, arguments[part]).count; i < count; i++) {
+            int64_t label = as_integer(machine, arguments[part].items[i]);
+            if (label < 0 || label >= COUNT_OF(label_letters) - 1)
+                reject_value(machine, "labels from 0 to 51", arguments[part]);
+            append(machine->context, &spec, "%c", label_letters[label]);
+        }
+        append(machine->context, &spec, "%s", separators[part]);
+    }
+    return value_text(spec.bytes);
+}
+
+// ---- The table ----------------------------------------------------------------------------------
+
+static const struct expression default_none = {.kind = EXPRESSION_NONE};
+
+#define FUNCTION(name, apply, ...)                                                                 \
+    {CALLEE_FUNCTION, name, (const struct parameter[]){__VA_ARGS__},                               \
+     COUNT_OF(((const struct parameter[]){__VA_ARGS__})), .function = (apply)}
+
+static const struct callee functions[] = {
+    FUNCTION("[]", get_item, {"list"}, {"position"}),
+    FUNCTION("[:]", get_part, {"list"}, {"first"}, {"end"}),
+    FUNCTION("//", apply_floor_division, {"a"}, {"b"}),
+    FUNCTION("in", is_in, {"item"}, {"list"}),
+    FUNCTION("not in", is_not_in, {"item"}, {"list"}),
+    FUNCTION("shape", get_shape, {"x"}),
+    FUNCTION("rank", get_rank, {"x"}),
+    FUNCTION("dtype", get_dtype, {"x"}),
+    FUNCTION("elements", get_elements, {"x"}),
+    FUNCTION("is_float", is_float, {"x"}),
+    FUNCTION("is_integer", is_integer, {"x"}),
+    FUNCTION("is_signed", is_signed, {"x"}),
+    FUNCTION("bits", get_bits, {"x"}),
+    FUNCTION("precision", get_precision, {"x"}),
+    FUNCTION("accumulator", get_accumulator, {"x"}),
+    FUNCTION("is_tensor", is_tensor, {"value"}),
+    FUNCTION("is_list", is_list, {"value"}),
+    FUNCTION("is_static", is_static, {"value"}),
+    FUNCTION("same", is_same, {"a"}, {"b"}),
+    FUNCTION("integer", to_integer, {"number"}),
+    FUNCTION("scalar", get_scalar, {"x"}),
+    FUNCTION("is_uniform", is_uniform, {"x"}),
+    FUNCTION("op", get_op, {"x"}),
+    FUNCTION("operands", get_operands, {"x"}),
+    FUNCTION("attribute", get_attribute, {"x"}, {"name"}),
+    FUNCTION("uses", get_uses, {"x"}),
+    FUNCTION("users", get_users, {"x"}),
+    FUNCTION("len", get_length, {"list"}),
+    FUNCTION("range", make_range, {"first"}, {"end", .fallback = &default_none}),
+    FUNCTION("reverse", reverse, {"list"}),
+    FUNCTION("sorted", sorted, {"list"}),
+    FUNCTION("product", product, {"list"}),
+    FUNCTION("total", total, {"list"}),
+    FUNCTION("pick", pick, {"list"}, {"positions"}),
+    FUNCTION("find", find, {"list"}, {"item"}),
+    FUNCTION("without", without, {"list"}, {"items"}),
+    FUNCTION("every", every, {"list"}),
+    FUNCTION("some", some, {"list"}),
+    FUNCTION("axis_of", axis_of, {"axis"}, {"rank"}),
+    FUNCTION("axes_of", axes_of, {"axes"}, {"rank"}),
+    FUNCTION("inverse", inverse, {"order"}),
+    FUNCTION("broadcast_shapes", broadcast_shapes, {"a"}, {"b"}),
+    FUNCTION("labels", get_labels, {"spec"}),
+    FUNCTION("einsum", make_einsum, {"a"}, {"b"}, {"result"}),
+};
+
+const struct callee *function_callee(const char *name) {
+    for (int i = 0; i < COUNT_OF(functions); i++)
+        if (functions[i].name[0] == name[0] && strcmp(functions[i].name, name) == 0)
+            return &functions[i];
+    return NULL;
+}

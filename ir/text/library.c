@@ -1,0 +1,109 @@
+#include "ir/text/link.h"
+#include "ir/text/machine.h"
+
+#include <string.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+// Shadowing is checked between each pair.
+enum {
+    MAX_RULES = 1 << 14
+};
+
+const char *const accuracy_names[3] = {"exact", "reassoc", "approx"};
+
+const char *const phase_names[PHASE_COUNT] = {
+    "inline", "simplify", "layout", "expand", "canonicalise", "normalise", "recover", "fuse",
+};
+
+struct library library_extending(const struct library *parent) {
+    struct library library = {.parent = parent};
+    if (parent)
+        memcpy(library.digest, parent->digest, sizeof library.digest);
+    return library;
+}
+
+void library_mix(struct library *library, const void *bytes, size_t size) {
+    XXH128_hash_t added = XXH3_128bits(bytes, size);
+    uint64_t both[] = {library->digest[0], library->digest[1], added.low64, added.high64};
+    XXH128_hash_t mixed = XXH3_128bits(both, sizeof both);
+    library->digest[0] = mixed.low64;
+    library->digest[1] = mixed.high64;
+}
+
+const struct callee *library_callee(const struct library *library, const char *name) {
+    size_t length = strlen(name);
+    for (; library; library = library->parent) {
+        const struct definition *definition = table_find(&library->definition_names, name, length);
+        if (definition)
+            return &definition->callee;
+    }
+    enum op op;
+    if (!op_from_name(name, length, &op))
+        return function_callee(name);
+    return op == OP_INPUT || op == OP_CALL ? NULL : primitive_callee(op);
+}
+
+const struct rule *library_rule(const struct library *library, const char *name) {
+    for (; library; library = library->parent) {
+        const struct rule *rule = table_find(&library->rule_names, name, strlen(name));
+        if (rule)
+            return rule;
+    }
+    return NULL;
+}
+
+void library_add_definition(struct context *context, struct library *library,
+                            struct definition *definition, bool may_hide) {
+    const char *name = definition->callee.name;
+    void **slot = table_slot(context, &library->definition_names, name, strlen(name));
+    const struct callee *other = library_callee(library, name);
+    if (other && other->kind != CALLEE_DEFINITION)
+        reject_at(context, FAILURE_INVALID, definition->position,
+                  "`%s` is part of the language; expected a new name", name);
+    if (other && (*slot || !may_hide))
+        reject_at(context, FAILURE_INVALID, definition->position,
+                  "`%s` is already defined, at %s; expected a new name", name,
+                  position_text(context, other->definition->position));
+    *slot = definition;
+    PUSH(context, library->definitions, definition);
+}
+
+void library_add_rule(struct context *context, struct library *library, struct rule *rule) {
+    const struct rule *other = library_rule(library, rule->name);
+    if (other)
+        reject_at(context, FAILURE_INVALID, rule->position, "there is already a rule `%s`, at %s",
+                  rule->name, position_text(context, other->position));
+    *table_slot(context, &library->rule_names, rule->name, strlen(rule->name)) = rule;
+    PUSH(context, library->rules, rule);
+}
+
+struct linking {
+    struct context *context;
+    struct library *library;
+};
+
+static void link_library(void *data) {
+    struct context *context = ((struct linking *)data)->context;
+    struct library *library = ((struct linking *)data)->library;
+    if (library->rules.count > MAX_RULES)
+        reject_at(context, FAILURE_LIMIT, library->rules.items[MAX_RULES]->position,
+                  "a file has at most %d rules", MAX_RULES);
+    if (library->gradients.count > MAX_RULES)
+        reject_at(context, FAILURE_LIMIT, library->gradients.items[MAX_RULES]->position,
+                  "a file has at most %d gradients", MAX_RULES);
+    for (int i = 0; i < library->definitions.count; i++) {
+        library->definitions.items[i]->builtin = !library->parent;
+        link_definition(context, library, library->definitions.items[i]);
+    }
+    for (int i = 0; i < library->gradients.count; i++)
+        link_gradient(context, library, library->gradients.items[i]);
+    for (int i = 0; i < library->rules.count; i++)
+        link_rule(context, library, library->rules.items[i]);
+    reject_shadowed(context, library);
+}
+
+bool library_link(struct context *context, struct library *library) {
+    return guard_place(context, link_library, &(struct linking){context, library});
+}

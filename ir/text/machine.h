@@ -1,0 +1,80 @@
+// The evaluator of syntax trees. An error abandons the work, back to machine_run().
+#pragma once
+
+#include "ir/text.h"
+
+struct machine {
+    struct graph *graph;
+    struct context *context;
+    const struct usage *usage;
+    bool verbatim, expand; // as in a scope
+    bool set_places;       // nodes remember the position of the text that made them
+    int calls, depth;      // definitions and expressions in progress
+    int64_t steps;         // left
+
+    // Where an error is: in the text at hand, then in an added definition, then in a built-in one.
+    struct position outer, inner;
+    const struct definition *added, *builtin;
+};
+
+struct machine machine_for(struct graph *graph);
+// Runs `work` under a guard, and adds to an error where the machine was. Tells whether all is well.
+bool machine_run(struct machine *machine, void (*work)(struct machine *machine, void *data),
+                 void *data);
+
+_Noreturn void reject(struct machine *machine, const char *format, ...) PRINTF_LIKE(2, 3);
+// "expected WHAT, but got VALUE".
+_Noreturn void reject_value(struct machine *machine, const char *what, struct value value);
+// Leaves if the context has failed.
+void check(struct machine *machine);
+void spend(struct machine *machine, int64_t steps);
+void visit_position(struct machine *machine, struct position position);
+
+// Each rejects a value of another kind.
+struct node *as_tensor(struct machine *machine, struct value value);
+const struct dim *as_dim(struct machine *machine, struct value value);
+int64_t as_integer(struct machine *machine, struct value value);
+bool as_condition(struct machine *machine, struct value value);
+enum dtype as_dtype(struct machine *machine, struct value value);
+struct value as_list(struct machine *machine, struct value value);
+// Gives the rank.
+int as_shape(struct machine *machine, struct value value, const struct dim *shape[MAX_RANK]);
+// A tensor as it is, or a number or dim as a scalar of `dtype`, which must be able to hold it.
+struct node *as_operand(struct machine *machine, struct value value, enum dtype dtype);
+// The same with the type that a number has when it stands alone.
+struct node *as_lone_operand(struct machine *machine, struct value value);
+
+// Room for the items of a list, and then the list, once its size and depth are accounted for.
+struct value *new_items(struct machine *machine, int64_t count);
+struct value make_list(struct machine *machine, const struct value *items, int count);
+
+struct value evaluate(struct machine *machine, struct scope *scope,
+                      const struct expression *expression);
+// Tells whether a `return` has set `result`.
+bool execute(struct machine *machine, struct scope *scope, const struct statement *statements,
+             int count, struct value *result);
+struct node *add_typed_input(struct machine *machine, struct scope *scope, const char *name,
+                             const struct type_syntax *type);
+// Strides for a tensor of that rank, or NULL for a NULL expression.
+const struct dim *const *evaluate_strides(struct machine *machine, struct scope *scope,
+                                          const struct expression *strides, int rank);
+
+// Each takes one argument for each parameter.
+struct value apply(struct machine *machine, const struct callee *callee,
+                   const struct value *arguments);
+struct value apply_primitive(struct machine *machine, enum op op, const struct value *arguments);
+struct value apply_elementwise(struct machine *machine, enum op op, const struct value *arguments);
+struct value apply_floor_division(struct machine *machine, const struct value *arguments);
+// The arguments are by position or by name, and defaults fill in the rest.
+struct value apply_named(struct machine *machine, const char *name,
+                         const struct argument *arguments, int count);
+struct value apply_region(struct machine *machine, struct value region, struct value inputs);
+
+const struct callee *primitive_callee(enum op op);
+// NULL for an unknown name.
+const struct callee *function_callee(const char *name);
+
+struct node *make_constant(struct machine *machine, const struct value *arguments);
+// The elements as a flat list where that is short and exact, and else the bytes in hexadecimal.
+struct value constant_data(struct context *context, const struct node *constant);
+const struct value *primitive_arguments(struct context *context, const struct node *node);

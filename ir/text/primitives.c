@@ -1,0 +1,266 @@
+// How the language calls each primitive, and reads the arguments back from a node.
+#include "ir/build.h"
+#include "ir/text/machine.h"
+
+#include <pthread.h>
+#include <string.h>
+
+enum {
+    MOST_PARAMETERS = 3 + OP_MAX_ATTRIBUTES
+};
+
+// A primitive takes its operands and then its attributes, but for what this table says.
+static const struct calling {
+    const char *operands[3];
+    bool list;    // the last of those is a list of tensors
+    bool leading; // the first attribute comes before the operands
+} callings[OP_COUNT] = {
+    [OP_CONCAT] = {{"parts"}, .list = true},
+    [OP_BESIDE] = {{"x", "other"}},
+    [OP_GATHER] = {{"table", "indices"}, .list = true},
+    [OP_SCATTER_ADD] = {{"updates", "indices"}, .list = true},
+    [OP_SELECT] = {{"condition", "a", "b"}},
+    [OP_PHILOX] = {{"seed", "offset", "index"}},
+    [OP_REDUCE] = {{"x"}, .leading = true},
+    [OP_CONTRACT] = {{"a", "b"}, .leading = true},
+};
+
+static const struct expression default_none = {.kind = EXPRESSION_NONE};
+static const struct expression default_one = {.kind = EXPRESSION_INTEGER, .integer = 1};
+
+// The default of each primitive's last attribute.
+static const struct expression *const last_defaults[OP_COUNT] = {
+    [OP_BROADCAST] = &default_none,
+    [OP_SLICE] = &default_one,
+    [OP_REPEAT] = &default_none,
+};
+
+static struct callee callees[OP_COUNT];
+static struct parameter parameters[OP_COUNT][MOST_PARAMETERS];
+static pthread_once_t callees_once = PTHREAD_ONCE_INIT;
+
+static const char *operand_name(enum op op, int operand) {
+    static const char *const several[] = {"a", "b", "c"};
+    if (callings[op].operands[0])
+        return callings[op].operands[operand];
+    int count = op_table[op].operand_count;
+    return operand >= count ? NULL : count == 1 ? "x" : several[operand];
+}
+
+static void describe_primitive(enum op op) {
+    const struct op_info *info = &op_table[op];
+    struct parameter *list = parameters[op];
+    int count = 0, attribute = 0;
+    if (callings[op].leading)
+        list[count++] = (struct parameter){info->attribute_names[attribute++], PARAMETER_ATTRIBUTE};
+    for (int i = 0; i < 3 && operand_name(op, i); i++)
+        list[count++] = (struct parameter){operand_name(op, i), PARAMETER_TENSOR};
+    if (callings[op].list)
+        list[count - 1].kind = PARAMETER_TENSORS;
+    for (; info->attribute_kinds[attribute]; attribute++)
+        list[count++] =
+            (struct parameter){info->attribute_names[attribute], PARAMETER_ATTRIBUTE, attribute};
+    list[count - 1].fallback = last_defaults[op];
+    callees[op] = (struct callee){CALLEE_PRIMITIVE, info->name, list, count, .op = op};
+}
+
+static void describe_primitives(void) {
+    for (int op = 0; op < OP_COUNT; op++)
+        describe_primitive((enum op)op);
+}
+
+const struct callee *primitive_callee(enum op op) {
+    pthread_once(&callees_once, describe_primitives);
+    return &callees[op];
+}
+
+// NULL for what no attribute can hold, which graph_node() then describes.
+static const struct attribute *attribute_of(struct machine *machine, struct value value) {
+    struct context *context = machine->context;
+    if (value.kind == VALUE_DIM)
+        return attribute_dim(context, value.dim);
+    if (value.kind == VALUE_DTYPE)
+        return attribute_dtype(context, value.dtype);
+    if (value.kind == VALUE_TEXT)
+        return attribute_text(context, value.text);
+    if (value.kind != VALUE_LIST)
+        return NULL;
+    const struct dim *dims[MAX_RANK];
+    int count = as_shape(machine, value, dims);
+    return attribute_dims(context, dims, count);
+}
+
+static struct value value_of_attribute(struct context *context, const struct attribute *attribute) {
+    if (attribute->kind == ATTRIBUTE_DIM)
+        return value_dim(attribute->dim);
+    if (attribute->kind == ATTRIBUTE_DTYPE)
+        return value_dtype(attribute->dtype);
+    if (attribute->kind == ATTRIBUTE_TEXT)
+        return value_text(attribute->text);
+    struct value *items = NEW(context, struct value, attribute->count);
+    for (size_t i = 0; i < attribute->count; i++)
+        items[i] = value_dim(attribute->items[i]->dim);
+    return value_list(items, (int)attribute->count);
+}
+
+const struct value *primitive_arguments(struct context *context, const struct node *node) {
+    const struct callee *callee = primitive_callee(node->op);
+    struct value *arguments = NEW(context, struct value, callee->parameter_count);
+    int operand = 0;
+    for (int i = 0; i < callee->parameter_count; i++) {
+        const struct parameter *parameter = &callee->parameters[i];
+        if (parameter->kind == PARAMETER_TENSOR)
+            arguments[i] = value_tensor(node->operands[operand++]);
+        else if (parameter->kind == PARAMETER_TENSORS)
+            arguments[i] =
+                value_tensors(context, node->operands + operand, node->operand_count - operand);
+        else if (node->op == OP_CONSTANT && parameter->attribute == 2)
+            arguments[i] = constant_data(context, node);
+        else
+            arguments[i] = value_of_attribute(context, node->attributes[parameter->attribute]);
+    }
+    return arguments;
+}
+
+// A primitive's call on its way to graph_node().
+struct draft {
+    node_list operands;
+    const struct attribute *attributes[OP_MAX_ATTRIBUTES];
+};
+
+static struct draft draft_of(struct machine *machine, enum op op, const struct value *arguments) {
+    const struct callee *callee = primitive_callee(op);
+    struct draft draft = {0};
+    for (int i = 0; i < callee->parameter_count; i++) {
+        const struct parameter *parameter = &callee->parameters[i];
+        if (parameter->kind == PARAMETER_ATTRIBUTE) {
+            draft.attributes[parameter->attribute] = attribute_of(machine, arguments[i]);
+            continue;
+        }
+        struct value list = parameter->kind == PARAMETER_TENSORS ? as_list(machine, arguments[i])
+                                                                 : value_list(&arguments[i], 1);
+        for (int j = 0; j < list.count; j++)
+            PUSH(machine->context, draft.operands, as_lone_operand(machine, list.items[j]));
+    }
+    return draft;
+}
+
+// Works out an extent given as -1.
+static const struct attribute *deduced_shape(struct machine *machine, const struct node *x,
+                                             struct value extents) {
+    struct context *context = machine->context;
+    const struct dim *shape[MAX_RANK];
+    int rank = as_shape(machine, extents, shape);
+    for (int i = 0; i < rank; i++) {
+        if (!dim_equals(shape[i], -1))
+            continue;
+        shape[i] = dim_constant(context, 1);
+        const struct dim *rest = dim_product(context, shape, rank);
+        if (dim_is_constant(rest) && rest->constant <= 0)
+            reject_value(machine, "at most one -1 in a shape, and no 0 beside it", extents);
+        const struct dim *all = node_elements(context, x),
+                         *exact = dim_exact_div(context, all, rest);
+        shape[i] = exact ? exact : dim_floor_div(context, all, rest);
+    }
+    return attribute_dims(context, shape, rank);
+}
+
+static const struct attribute *trailing_axes(struct machine *machine, const struct node *x,
+                                             struct value shape) {
+    if (as_list(machine, shape).count < x->rank)
+        reject(machine, "broadcast: %s does not fit %s",
+               type_text(machine->context, machine->graph, x),
+               value_spelling(machine->context, machine->graph, shape));
+    int axes[MAX_RANK];
+    for (int i = 0; i < x->rank; i++)
+        axes[i] = shape.count - x->rank + i;
+    return attribute_integers(machine->context, axes, x->rank);
+}
+
+static const struct dim *repeated_size(struct machine *machine, const struct node *x,
+                                       const struct value *arguments) {
+    int64_t axis = as_integer(machine, arguments[1]);
+    if (axis < -x->rank || axis >= x->rank)
+        reject(machine, "repeat: axis %lld is out of range for rank %d", (long long)axis, x->rank);
+    return dim_mul(machine->context, x->shape[axis < 0 ? axis + x->rank : axis],
+                   as_dim(machine, arguments[2]));
+}
+
+// Broadcasts operands[first...] together, as NumPy does.
+static void broadcast_together(struct graph *graph, node_list operands, int first) {
+    const struct dim *shape[MAX_RANK] = {0};
+    int rank = 0;
+    for (int i = first; i < operands.count; i++) {
+        const struct node *x = operands.items[i];
+        rank = x->rank > rank ? x->rank : rank;
+        for (int axis = 0, at = MAX_RANK - x->rank; axis < x->rank; axis++, at++)
+            if (!shape[at] || dim_equals(shape[at], 1))
+                shape[at] = x->shape[axis];
+    }
+    for (int i = first; i < operands.count; i++)
+        operands.items[i] =
+            build_broadcast(graph, operands.items[i], shape + MAX_RANK - rank, rank, NULL);
+}
+
+// Fills in what the language lets a call leave unsaid.
+static void complete(struct machine *machine, enum op op, const struct value *arguments,
+                     struct draft *draft) {
+    struct graph *graph = machine->graph;
+    struct node **operands = draft->operands.items;
+    if (op == OP_REDUCE || op == OP_SCATTER_ADD)
+        operands[0] = build_cast(graph, operands[0], dtype_table[operands[0]->dtype].accumulator);
+    check(machine);
+    if (op == OP_RESHAPE)
+        draft->attributes[0] = deduced_shape(machine, operands[0], arguments[1]);
+    else if (op == OP_BROADCAST && arguments[2].kind == VALUE_NONE)
+        draft->attributes[1] = trailing_axes(machine, operands[0], arguments[1]);
+    else if (op == OP_REPEAT && arguments[3].kind == VALUE_NONE)
+        draft->attributes[2] =
+            attribute_dim(machine->context, repeated_size(machine, operands[0], arguments));
+    else if (op == OP_GATHER || op == OP_SCATTER_ADD)
+        broadcast_together(graph, draft->operands, op == OP_GATHER);
+    check(machine);
+}
+
+static bool changes_nothing(const struct node *node) {
+    if (node->operand_count != 1 || node->dtype != node->operands[0]->dtype ||
+        !same_shape(node, node->operands[0]))
+        return false;
+    if (node->op == OP_PERMUTE) {
+        for (int i = 0; i < node->rank; i++)
+            if (node_axis(node, 0, i) != i)
+                return false;
+        return true;
+    }
+    if (node->op == OP_SLICE)
+        return dim_equals(node_dim(node, 1), 0) && node_integer(node, 3) == 1;
+    if (node->op == OP_REPEAT)
+        return dim_equals(node_dim(node, 1), 1);
+    return node->op != OP_SCATTER_ADD && node->op != OP_GATHER;
+}
+
+static struct node *cast_number(struct machine *machine, struct value number, enum dtype dtype) {
+    if (number.kind == VALUE_REAL)
+        return build_real(machine->graph, dtype, number.real);
+    if (value_is_integer(number))
+        return build_integer(machine->graph, dtype, number.dim->constant);
+    return as_operand(machine, number, dtype);
+}
+
+struct value apply_primitive(struct machine *machine, enum op op, const struct value *arguments) {
+    bool verbatim = machine->verbatim && machine->calls == 0;
+    if (op == OP_CONSTANT)
+        return value_tensor(make_constant(machine, arguments));
+    if (op == OP_CAST && arguments[0].kind != VALUE_TENSOR)
+        return value_tensor(cast_number(machine, arguments[0], as_dtype(machine, arguments[1])));
+    if (op == OP_DIM && !verbatim)
+        return value_tensor(build_dim(machine->graph, as_dim(machine, arguments[0])));
+    if (op != OP_CAST && op_table[op].op_class == CLASS_ELEMENTWISE)
+        return apply_elementwise(machine, op, arguments);
+
+    struct draft draft = draft_of(machine, op, arguments);
+    complete(machine, op, arguments, &draft);
+    struct node *node = graph_node(machine->graph, op, draft.operands.items, draft.operands.count,
+                                   draft.attributes);
+    return value_tensor(node && !verbatim && changes_nothing(node) ? node->operands[0] : node);
+}
