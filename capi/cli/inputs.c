@@ -1,0 +1,217 @@
+#include "capi/cli/inputs.h"
+
+#include "capi/cli/files.h"
+#include "capi/cli/npy.h"
+#include "capi/cli/random.h"
+#include "capi/cli/tensor.h"
+
+#include <math.h>
+#include <string.h>
+
+struct given {
+    const char *path; // NULL for an input that gets random values
+    jit_tensor values;
+};
+
+void check_input_syntax(const struct options *options) {
+    for (int i = 0; i < options->inputs.count; i++) {
+        const char *word = options->inputs.items[i], *equals = strchr(word, '=');
+        if (!equals || !equals[1])
+            stop(EXIT_BAD_USAGE, "--input expects NAME=FILE.npy, not '%s'", word);
+    }
+    for (int i = 0; i < options->dims.count; i++) {
+        const char *word = options->dims.items[i], *equals = strchr(word, '=');
+        uint64_t extent = 0;
+        if (!equals || !parse_number(equals + 1, INT64_MAX, &extent))
+            stop(EXIT_BAD_USAGE, "--dim expects NAME=N with N a whole number, not '%s'", word);
+    }
+}
+
+static const char *name_list(struct scope *scope, const char *const *names, int count) {
+    enum {
+        SHOWN = 24
+    };
+    const char *list = count ? names[0] : "none";
+    for (int i = 1; i < count && i <= SHOWN; i++)
+        list = scope_format(scope, "%s, %s", list, i < SHOWN ? names[i] : "...");
+    return list;
+}
+
+// The name that NAME=VALUE sets. Both sides may hold a '=', so the longest name that fits wins.
+static int find_assigned(struct scope *scope, const char *word, const char *what,
+                         const char *const *names, int count) {
+    int found = -1;
+    for (int i = 0; i < count; i++) {
+        size_t length = strlen(names[i]);
+        if (strncmp(word, names[i], length) == 0 && word[length] == '=' &&
+            (found < 0 || length > strlen(names[found])))
+            found = i;
+    }
+    if (found < 0)
+        stop(EXIT_BAD_INPUT, "the graph has no %s '%.*s'; it has %s", what, (int)strcspn(word, "="),
+             word, name_list(scope, names, count));
+    return found;
+}
+
+static int64_t *bind_dims(struct scope *scope, const struct options *options,
+                          const jit_program_info *info) {
+    int64_t *symbols = NEW(scope, int64_t, info->symbol_count);
+    for (int i = 0; i < info->symbol_count; i++)
+        symbols[i] = JIT_UNBOUND;
+    for (int i = 0; i < options->dims.count; i++) {
+        const char *word = options->dims.items[i];
+        int symbol = find_assigned(scope, word, "symbolic dimension", info->symbol_names,
+                                   info->symbol_count);
+        uint64_t extent = 0;
+        parse_number(strchr(word, '=') + 1, INT64_MAX, &extent);
+        if (symbols[symbol] != JIT_UNBOUND && symbols[symbol] != (int64_t)extent)
+            stop(EXIT_BAD_USAGE, "--dim gives '%s' two values", info->symbol_names[symbol]);
+        symbols[symbol] = (int64_t)extent;
+    }
+    return symbols;
+}
+
+static jit_tensor read_array(struct scope *scope, const char *path) {
+    struct scope reading = {0};
+    struct npy *array = NEW(scope, struct npy, 1);
+    struct bytes file = read_file(&reading, path, npy_bytes_wanted);
+    if (!npy_parse(file.data, file.size, array))
+        stop(EXIT_BAD_INPUT, "%s: %s", path, array->error);
+    jit_tensor shape = {.rank = array->rank, .shape = array->shape};
+    jit_tensor values = create_dense(scope, &shape, npy_dtype(array));
+    npy_decode(array, values.data);
+    scope_release(&reading);
+    if (array->fortran_order) {
+        int64_t *strides = NEW(scope, int64_t, array->rank);
+        for (int axis = 0; axis < array->rank; axis++)
+            strides[axis] = axis ? strides[axis - 1] * array->shape[axis - 1] : 1;
+        values.strides = strides;
+    }
+    return values;
+}
+
+// People save a lone number with rank 0 or rank 1 as it comes, and mean the same.
+static void match_scalar(jit_tensor *values, const jit_port *port) {
+    bool lone = element_count(values) == 1 && values->rank <= 1 && values->rank != port->rank;
+    for (int axis = 0; axis < port->rank; axis++)
+        lone &= port->shape[axis] == 1;
+    if (lone)
+        *values = (jit_tensor){values->data, values->dtype, port->rank, port->shape, NULL};
+}
+
+static struct given *read_given(struct scope *scope, const struct options *options,
+                                const jit_program *program, int count) {
+    struct given *given = NEW(scope, struct given, count);
+    jit_port *ports = NEW(scope, jit_port, count);
+    const char **names = NEW(scope, const char *, count);
+    for (int i = 0; i < count; i++) {
+        ports[i].size = sizeof ports[i];
+        require(jit_program_input(program, i, NULL, &ports[i]));
+        names[i] = ports[i].name;
+    }
+    for (int i = 0; i < options->inputs.count; i++) {
+        const char *word = options->inputs.items[i];
+        int input = find_assigned(scope, word, "input", names, count);
+        if (given[input].path)
+            stop(EXIT_BAD_USAGE, "--input gives '%s' twice", names[input]);
+        given[input].path = word + strlen(names[input]) + 1;
+        given[input].values = read_array(scope, given[input].path);
+        match_scalar(&given[input].values, &ports[input]);
+    }
+    return given;
+}
+
+// Adds one file at a time, so that a conflict names the file that caused it.
+static void bind_shapes(struct scope *scope, const jit_program *program, const struct given *given,
+                        const struct inputs *inputs) {
+    jit_tensor *shapes = NEW(scope, jit_tensor, inputs->count);
+    for (int i = 0; i < inputs->count; i++)
+        shapes[i].rank = -1;
+    for (int i = 0; i < inputs->count; i++) {
+        if (!given[i].path)
+            continue;
+        jit_port port = {.size = sizeof port};
+        require(jit_program_input(program, i, NULL, &port));
+        const jit_tensor *values = &given[i].values;
+        shapes[i] = (jit_tensor){values->data, port.dtype, values->rank, values->shape, NULL};
+        if (jit_program_bind(program, shapes, inputs->count, inputs->symbols) != JIT_OK)
+            stop(EXIT_BAD_INPUT, "%s: %s", given[i].path, jit_last_error());
+    }
+    require(jit_program_bind(program, shapes, inputs->count, inputs->symbols));
+}
+
+static long double widest_value(const jit_tensor *wide, int64_t element) {
+    if (wide->dtype == JIT_F64)
+        return ((const double *)wide->data)[element];
+    if (wide->dtype == JIT_U64)
+        return ((const uint64_t *)wide->data)[element];
+    return ((const int64_t *)wide->data)[element];
+}
+
+// A cast would wrap, saturate or round in silence.
+static void check_integers(struct scope *scope, const struct given *given, const jit_port *port) {
+    jit_dtype dtype = given->values.dtype;
+    if (is_float(port->dtype) || dtype == port->dtype)
+        return;
+    jit_dtype widest = dtype == JIT_U64 ? JIT_U64 : JIT_S64;
+    jit_tensor wide = dense_copy(scope, &given->values, is_float(dtype) ? JIT_F64 : widest);
+    long double low = 0, high = 0;
+    integer_range(port->dtype, &low, &high);
+    for (int64_t i = 0, count = element_count(&wide); i < count; i++) {
+        long double value = widest_value(&wide, i);
+        if (!(value >= low && value <= high) || (is_float(dtype) && value != floorl(value)))
+            stop(EXIT_BAD_INPUT,
+                 "%s: element %s is %.20Lg, but input '%s' is %s: expected whole numbers from "
+                 "%.0Lf to %.0Lf",
+                 given->path, coordinates_text(scope, &wide, i), value, port->name,
+                 jit_dtype_name(port->dtype), low, high);
+    }
+}
+
+static void check_shared_elements(struct scope *scope, const struct given *given,
+                                  const jit_port *port, const jit_tensor *tensor) {
+    if (!may_overlap_itself(tensor))
+        return;
+    jit_tensor wanted = dense_copy(scope, &given->values, tensor->dtype);
+    jit_tensor stored = dense_copy(scope, tensor, tensor->dtype);
+    if (memcmp(wanted.data, stored.data, byte_count(&stored)) != 0)
+        stop(EXIT_BAD_INPUT,
+             "%s: the strides of input '%s' put several elements in one place, but the file gives "
+             "them different values",
+             given->path, port->name);
+}
+
+static void store_given(const struct given *given, const jit_port *port, const jit_tensor *tensor) {
+    struct scope scope = {0};
+    check_integers(&scope, given, port);
+    store_values(&given->values, tensor);
+    check_shared_elements(&scope, given, port, tensor);
+    scope_release(&scope);
+}
+
+struct inputs prepare_inputs(struct scope *scope, const struct options *options,
+                             const jit_program *program) {
+    jit_program_info info = {.size = sizeof info};
+    require(jit_program_query(program, &info));
+    struct inputs inputs = {NEW(scope, jit_tensor, info.input_count), info.input_count,
+                            options->inputs.count, bind_dims(scope, options, &info)};
+    struct scope files = {0};
+    const struct given *given = read_given(&files, options, program, inputs.count);
+    bind_shapes(&files, program, given, &inputs);
+    for (int i = 0; i < info.symbol_count; i++) {
+        if (inputs.symbols[i] == JIT_UNBOUND)
+            stop(EXIT_BAD_INPUT, "no given input fixes the dimension '%s': add --dim %s=N",
+                 info.symbol_names[i], info.symbol_names[i]);
+    }
+    for (int i = 0; i < inputs.count; i++) {
+        jit_port port = {.size = sizeof port};
+        require(jit_program_input(program, i, inputs.symbols, &port));
+        inputs.tensors[i] = create_tensor(scope, &port);
+        if (given[i].path)
+            store_given(&given[i], &port, &inputs.tensors[i]);
+        else
+            fill_randomly(&port, options->seed, &inputs.tensors[i]);
+    }
+    scope_release(&files);
+    return inputs;
+}

@@ -1,0 +1,60 @@
+"""Fixtures for every pytest file, and the collector of FileCheck files.
+
+The build under test is the folder that GRADFUSE_BUILD_DIR names, or else build/.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from harness import BUILD, ROOT, Command, FileCheckFile, has_run_lines
+
+PACKAGE = ROOT / "capi" / "python"
+sys.path.insert(0, str(PACKAGE))
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(PACKAGE), os.getenv("PYTHONPATH")]))
+os.environ["PATH"] = os.pathsep.join([str(BUILD), os.environ["PATH"]])
+os.environ["GRADFUSE_BUILD_DIR"] = str(BUILD)
+os.environ.setdefault("GRADFUSE_LIBRARY", str(BUILD / "libgradfuse.so"))
+
+# These need PyTorch, so pytest collects them only when they are named.
+collect_ignore = ["python/pytorch", "docs/pytorch"]
+
+
+def pytest_collect_file(parent, file_path):
+    if file_path.suffix in (".gf", ".rules") and has_run_lines(file_path):
+        return FileCheckFile.from_parent(parent, path=file_path)
+    return None
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    """No test reads or fills the user's own disk cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GRADFUSE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def root():
+    return ROOT
+
+
+@pytest.fixture(scope="session")
+def build_dir():
+    return BUILD
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """oneDNN's graph files."""
+    folder = os.getenv("GRADFUSE_GRAPH_CORPUS")
+    if not folder:
+        pytest.skip("GRADFUSE_GRAPH_CORPUS is not set")
+    return Path(folder).resolve()
+
+
+@pytest.fixture
+def gradfuse(tmp_path):
+    """The command, run in the test's own folder."""
+    return Command(tmp_path)
