@@ -17,8 +17,8 @@ struct facts {
 };
 
 // Where users disagree, the more particular role wins.
-static const enum role precedence[] = {ROLE_PROBABILITY, ROLE_STATISTIC, ROLE_FILL, ROLE_INDEX,
-                                       ROLE_POSITIVE};
+static const enum role precedence[] = {ROLE_PROBABILITY, ROLE_STEP,  ROLE_STATISTIC,
+                                       ROLE_FILL,        ROLE_INDEX, ROLE_POSITIVE};
 
 static unsigned bit(enum role role) {
     return 1U << role;
@@ -86,7 +86,7 @@ static unsigned demanded(const struct node *node, int i, const struct facts *kno
         return i == 1 ? bit(ROLE_POSITIVE) : 0;
     case OP_MUL:
         if (own->plain && (other->sources & SOURCE_CODES) && !(own->sources & SOURCE_CODES))
-            return bit(ROLE_POSITIVE);
+            return bit(ROLE_STEP);
         return own->plain && own->single && !other->single ? bit(ROLE_POSITIVE) : 0;
     case OP_SUB:
         return i == 1 && own->plain && (other->sources & SOURCE_CODES) ? bit(ROLE_INDEX) : 0;
