@@ -19,7 +19,15 @@ foreach(source IN LISTS sources)
   set_tests_properties(${name} PROPERTIES LABELS ${folder} TIMEOUT 600)
 endforeach()
 
-# tests/conftest.py reads this.
+add_custom_target(benchmarks)
+file(GLOB sources CONFIGURE_DEPENDS bench/engine.c)
+if(sources)
+  add_executable(bench_engine ${sources})
+  target_link_libraries(bench_engine PRIVATE gradfuse dnnl m)
+  add_dependencies(benchmarks bench_engine)
+endif()
+
+# tests/harness.py reads this.
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/tests.ini CONTENT [=[
 [build]
 compiler = @CMAKE_C_COMPILER@
