@@ -54,7 +54,7 @@ static struct shape guess_part(struct instance *instance, struct shape whole, bo
 enum dtype guess_dtype(struct instance *instance) {
     static const enum dtype common[] = {DTYPE_F32,  DTYPE_F32, DTYPE_F32, DTYPE_F32, DTYPE_F64,
                                         DTYPE_BF16, DTYPE_F16, DTYPE_S32, DTYPE_S64, DTYPE_BOOL};
-    return one_in(instance, 4) ? (enum dtype)instance_choose(instance, DTYPE_COUNT)
+    return one_in(instance, 3) ? (enum dtype)instance_choose(instance, DTYPE_COUNT)
                                : common[instance_choose(instance, COUNT_OF(common))];
 }
 
@@ -221,6 +221,10 @@ static struct value guess_order(struct instance *instance, int rank) {
     for (int axis = 0; axis < rank; axis++)
         order[axis] = axis;
     shuffle(instance, order, rank);
+    // A swap is its own inverse, and so hides mistakes that a cycle shows.
+    if (rank > 2 && one_in(instance, 2))
+        for (int axis = 0, turn = one_in(instance, 2) ? 1 : rank - 1; axis < rank; axis++)
+            order[axis] = (axis + turn) % rank;
     return value_integers(instance->context, order, rank);
 }
 
@@ -378,6 +382,18 @@ static struct value guess_attribute(struct instance *instance, const struct site
     return guess_from_default(instance, parameter);
 }
 
+// Guards often ask for two attributes to be equal.
+static struct value guess_or_repeat(struct instance *instance, const struct site *site,
+                                    const struct parameter *parameter) {
+    void **last =
+        table_slot(instance->context, &instance->guessed, parameter->name, strlen(parameter->name));
+    if (!*last || !one_in(instance, 4)) {
+        struct value value = guess_attribute(instance, site, parameter);
+        *last = duplicate(instance->context, &value, sizeof value);
+    }
+    return *(struct value *)*last;
+}
+
 struct value guess_argument(struct instance *instance, const struct site *site, int parameter,
                             const char *name) {
     const struct parameter *own = &site->callee->parameters[parameter];
@@ -385,7 +401,7 @@ struct value guess_argument(struct instance *instance, const struct site *site, 
         one_in(instance, 3))
         return (struct value){0};
     if (!takes_tensor(own))
-        return guess_attribute(instance, site, own);
+        return guess_or_repeat(instance, site, own);
     if (own->kind == PARAMETER_TENSORS)
         return guess_tensors(instance, site, parameter, name);
     if (own->kind == PARAMETER_ANY && subject_of(site) && one_in(instance, 5))

@@ -28,7 +28,8 @@ struct instance {
     int free_extents; // how many a sample's free names have taken
     int64_t symbols[INSTANCE_EXTENTS];
     struct wish usual;
-    const block *left; // of a rule, or NULL
+    struct table guessed; // the last value for each parameter name
+    const block *left;    // of a rule, or NULL
 };
 
 // ---- instance.c. Each gives false or NULL where the random choices do not fit the pattern.

@@ -92,7 +92,7 @@ static bool applies(const struct sides *sides, enum accuracy accuracy, enum regi
 static struct finding describe(const struct sides *sides, int output, struct difference difference,
                                enum regime regime) {
     struct context *context = sides->instance->context;
-    int digits = sides->expected[output].dtype == DTYPE_F64 ? 17 : 9;
+    int digits = dtype_table[sides->expected[output].dtype].accumulator == DTYPE_F32 ? 9 : 17;
     const char *reason =
         formatted(context, "%s%s is %.*g, but the rule makes it %.*g",
                   sides->before->outputs.items[output].name,

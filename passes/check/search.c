@@ -6,9 +6,10 @@
 #include <string.h>
 
 enum {
-    DEFAULT_TRIALS = 60,
-    ATTEMPTS_PER_TRIAL = 40, // most random instances do not fit a pattern and its guards
-    MIN_ATTEMPTS = 2000,
+    DEFAULT_TRIALS = 150,
+    ATTEMPTS_PER_TRIAL = 20, // most random instances do not fit a pattern and its guards
+    MIN_ATTEMPTS_PER_TRIAL = 3,
+    SPARE_ATTEMPTS = 2000,
     SHRINKING_ATTEMPTS = 300,
 };
 
@@ -91,7 +92,9 @@ static void record_attempt(void *data) {
 static struct verdict search(struct context *context, const struct subject *subject,
                              const struct check_options *options) {
     int trials = options->trials > 0 ? options->trials : DEFAULT_TRIALS;
-    int64_t limit = (int64_t)trials * ATTEMPTS_PER_TRIAL + MIN_ATTEMPTS;
+    int64_t limit = (int64_t)trials * ATTEMPTS_PER_TRIAL + SPARE_ATTEMPTS;
+    // Trivial instances meet a guard most easily, and must not crowd out the others.
+    int64_t least = subject->rule ? (int64_t)trials * MIN_ATTEMPTS_PER_TRIAL : 0;
     struct verdict verdict = {0};
     for (int64_t i = 0; i < limit && !failed(context); i++) {
         struct attempt attempt = {.subject = subject};
@@ -102,7 +105,7 @@ static struct verdict search(struct context *context, const struct subject *subj
         context_release(&attempt.context);
         if (verdict.finding.example && !had_example)
             limit = i + SHRINKING_ATTEMPTS;
-        if (!verdict.finding.example && verdict.agreements >= trials)
+        if (!verdict.finding.example && verdict.agreements >= trials && i >= least)
             break;
     }
     return verdict;
