@@ -121,7 +121,10 @@ static void close_back_edge(struct code *code, struct loop *loop, LLVMBasicBlock
                             LLVMBasicBlockRef after) {
     LLVMBasicBlockRef last = loop->scope->tail;
     LLVMBuilderRef builder = at_end(code, last);
-    ssa next = LLVMBuildNSWAdd(builder, loop->counter, ssa_i64(code, loop->step), "");
+    ssa next = LLVMBuildAdd(builder, loop->counter, ssa_i64(code, loop->step), "");
+    // These casts cost nothing, and hide the counter from LLVM's strength reduction. That takes a
+    // sixth of a compile, to turn one counter into many that then spill.
+    next = LLVMBuildBitCast(builder, LLVMBuildBitCast(builder, next, code->f64, ""), code->i64, "");
     LLVMBuildCondBr(builder, LLVMBuildICmp(builder, LLVMIntSLT, next, loop->end, ""),
                     loop->scope->entry, after);
     add_incoming(loop->counter, loop->begin, before);

@@ -71,6 +71,17 @@ static inline struct scope *scope_deeper(struct scope *a, struct scope *b) {
     return a->depth >= b->depth ? a : b;
 }
 
+// A place in the current scope's code.
+struct mark {
+    LLVMBasicBlockRef block;
+    ssa last; // NULL at the start of the block
+};
+
+struct mark code_mark(const struct code *code);
+// Interleaves the `count` stretches of code between marks, which store nothing, so that a CPU sees
+// their chains of dependence side by side. Does nothing if they hold branches.
+void code_weave(struct code *code, const struct mark *marks, int count);
+
 // for (counter = begin; counter < end; counter += step), on i64.
 struct loop {
     ssa begin, end;

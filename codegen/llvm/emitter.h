@@ -90,7 +90,9 @@ bool same_buffer(const struct buffer *a, const struct buffer *b);
 ssa evaluate_dim(struct emitter *emitter, const struct dim *dim);
 ssa evaluate_buffer(struct emitter *emitter, const struct buffer *buffer);
 void evaluate_checkpoints(struct emitter *emitter, expr_list exprs);
-ssa evaluate(struct emitter *emitter, const struct expr *expr);
+ssa evaluate_expr(struct emitter *emitter, const struct expr *expr);
+// The bits that a load finds.
+ssa evaluate_load(struct emitter *emitter, const struct expr *load);
 // As it would be in memory.
 ssa evaluate_bits(struct emitter *emitter, const struct expr *expr);
 // Whether adding `expr` to something is an FMA.

@@ -79,7 +79,7 @@ static ssa compute_load(struct emitter *emitter, const struct expr *load) {
     struct code *code = emitter->code;
     const struct expr *index = load->operands[0];
     enum spread spread = facts_of(emitter, index)->spread;
-    ssa guard = load->operand_count > 1 ? evaluate(emitter, load->operands[1]) : NULL;
+    ssa guard = load->operand_count > 1 ? evaluate_expr(emitter, load->operands[1]) : NULL;
     ssa mask = facts_of(emitter, load)->spread == SPREAD_UNIFORM ? NULL : emitter->mask;
     if (guard && ssa_is_vector(guard)) {
         mask = ssa_both(code, mask, guard);
@@ -111,7 +111,7 @@ static ssa compute_load(struct emitter *emitter, const struct expr *load) {
     return bits;
 }
 
-static ssa load_bits(struct emitter *emitter, const struct expr *load) {
+ssa evaluate_load(struct emitter *emitter, const struct expr *load) {
     return remembered(emitter, load, FORM_BITS, sharing_part(emitter, load), compute_load);
 }
 
@@ -163,7 +163,7 @@ static ssa compute_table(struct emitter *emitter, const struct expr *expr);
 // What `expr` would be for each of the 16 codes of its 4-bit load.
 static ssa table_of(struct emitter *emitter, const struct expr *expr) {
     if (facts_of(emitter, expr)->spread == SPREAD_UNIFORM)
-        return evaluate(emitter, expr);
+        return evaluate_expr(emitter, expr);
     return remembered(emitter, expr, FORM_TABLE, emitter->part, compute_table);
 }
 
@@ -185,7 +185,7 @@ static ssa look_up(struct emitter *emitter, const struct expr *expr) {
     struct code *code = emitter->code;
     ssa table = table_of(emitter, expr);
     return ssa_call(code, ssa_intrinsic(code, "llvm.x86.avx512.permvar.sf.512", NULL, 0),
-                    (ssa[]){table, load_bits(emitter, facts_of(emitter, expr)->nibbles)});
+                    (ssa[]){table, evaluate_load(emitter, facts_of(emitter, expr)->nibbles)});
 }
 
 static bool draws_sequence(const struct emitter *emitter, const struct expr *expr) {
@@ -199,14 +199,14 @@ static bool draws_sequence(const struct emitter *emitter, const struct expr *exp
 
 static ssa unfitted(struct emitter *emitter, const struct expr *expr) {
     if (draws_sequence(emitter, expr)) {
-        ssa seed = evaluate(emitter, expr->operands[0]);
-        ssa offset = evaluate(emitter, expr->operands[1]);
+        ssa seed = evaluate_expr(emitter, expr->operands[0]);
+        ssa offset = evaluate_expr(emitter, expr->operands[1]);
         const struct expr *index = expr->operands[2];
         return philox_sequence(emitter->code, seed, offset, index_first(emitter, index),
                                facts_of(emitter, index)->bounds.alignment >= 4);
     }
     ssa shortcut = index_shortcut(emitter, expr);
-    return shortcut ? shortcut : apply(emitter, expr, evaluate);
+    return shortcut ? shortcut : apply(emitter, expr, evaluate_expr);
 }
 
 static ssa compute_value(struct emitter *emitter, const struct expr *expr) {
@@ -214,7 +214,7 @@ static ssa compute_value(struct emitter *emitter, const struct expr *expr) {
     case EXPR_LITERAL:
         return register_constant(emitter->code, expr->dtype, expr->value);
     case EXPR_LOAD:
-        return decode_element(emitter->code, expr->dtype, load_bits(emitter, expr));
+        return decode_element(emitter->code, expr->dtype, evaluate_load(emitter, expr));
     case EXPR_APPLY:
         return is_looked_up(emitter, expr) ? look_up(emitter, expr)
                                            : fitted(emitter, expr, unfitted(emitter, expr));
@@ -223,21 +223,21 @@ static ssa compute_value(struct emitter *emitter, const struct expr *expr) {
     }
 }
 
-ssa evaluate(struct emitter *emitter, const struct expr *expr) {
+ssa evaluate_expr(struct emitter *emitter, const struct expr *expr) {
     return remembered(emitter, expr, FORM_VALUE, sharing_part(emitter, expr), compute_value);
 }
 
 ssa evaluate_bits(struct emitter *emitter, const struct expr *expr) {
     if (expr->kind == EXPR_LOAD && expr->dtype != DTYPE_BOOL)
-        return load_bits(emitter, expr);
+        return evaluate_load(emitter, expr);
     // Encoding rounds and wraps by itself.
     if (!fits(expr) && dtype_table[expr->dtype].bits < 32 && !is_looked_up(emitter, expr))
         return encode_element(emitter->code, expr->dtype, unfitted(emitter, expr), false);
-    return encode_element(emitter->code, expr->dtype, evaluate(emitter, expr), true);
+    return encode_element(emitter->code, expr->dtype, evaluate_expr(emitter, expr), true);
 }
 
 void evaluate_checkpoints(struct emitter *emitter, expr_list exprs) {
     for (int i = 0; i < exprs.count; i++)
         if (facts_of(emitter, exprs.items[i])->is_checkpoint)
-            evaluate(emitter, exprs.items[i]);
+            evaluate_expr(emitter, exprs.items[i]);
 }

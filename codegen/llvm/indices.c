@@ -42,7 +42,7 @@ static ssa sum_others(struct emitter *emitter, const struct expr *sum) {
     for (int i = 0; i < sum->operand_count; i++)
         if (!term_is_linear(emitter, sum, i))
             total = ssa_add(emitter->code, total,
-                            term_of(emitter, sum, i, evaluate(emitter, sum->operands[i])));
+                            term_of(emitter, sum, i, evaluate_expr(emitter, sum->operands[i])));
     return total;
 }
 
@@ -104,7 +104,7 @@ static ssa compute_first(struct emitter *emitter, const struct expr *index) {
         return emitter->variables[index->id];
     if (index->kind == EXPR_QUOTIENT && !(facts->is_checkpoint && facts->spread == SPREAD_VARYING))
         return divide(emitter, index, index_first(emitter, index->operands[0]));
-    return ssa_lane(emitter->code, evaluate(emitter, index), 0);
+    return ssa_lane(emitter->code, evaluate_expr(emitter, index), 0);
 }
 
 // Lane 0 of the first part of the current run.
@@ -135,14 +135,14 @@ ssa index_value(struct emitter *emitter, const struct expr *index) {
     if (facts_of(emitter, index->operands[0])->spread == SPREAD_LINEAR &&
         divides_sequence(emitter, index) && !facts->is_checkpoint)
         return divide_sequence(emitter, index);
-    return divide(emitter, index, evaluate(emitter, index->operands[0]));
+    return divide(emitter, index, evaluate_expr(emitter, index->operands[0]));
 }
 
 static ssa all_lanes_equal(struct emitter *emitter, const struct expr *index) {
     struct code *code = emitter->code;
     bool is_widened = index->kind == EXPR_APPLY && index->op == OP_CAST &&
                       dtype_is(index->operands[0]->dtype, FAMILY_INTEGER);
-    ssa lanes = evaluate(emitter, is_widened ? index->operands[0] : index);
+    ssa lanes = evaluate_expr(emitter, is_widened ? index->operands[0] : index);
     return ssa_all(code, ssa_compare(code, LLVMIntEQ, lanes, ssa_lane(code, lanes, 0)));
 }
 
@@ -209,7 +209,7 @@ struct place index_place(struct emitter *emitter, const struct buffer *buffer, e
                                 ssa_sequence(code, code->i64, 0, facts->stride));
     } else {
         place.first = ssa_i64(code, 0);
-        place.offsets = evaluate(emitter, index);
+        place.offsets = evaluate_expr(emitter, index);
     }
     return place;
 }

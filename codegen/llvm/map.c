@@ -6,6 +6,7 @@
 
 enum {
     MAX_UNROLL = 32,
+    MAX_WOVEN = 4,
     LATENCY = 4,        // how many independent sums keep the adders busy
     COSTLY_WEIGHT = 16, // in instructions
     LIGHT_WEIGHT = 48,  // of a step that we unroll unasked
@@ -32,6 +33,7 @@ struct loops {
     struct bounds begin_bounds, count_bounds;
 
     int unroll;
+    int woven; // how many parts are evaluated side by side
     bool is_one_step;
     bool masks_are_cheap;
 
@@ -82,23 +84,24 @@ static void add_to_total(struct loops *loops, int store, struct payload payload)
     *total = ssa_select(emitter->code, held->by_column ? NULL : emitter->mask, sum, *total);
 }
 
-static void emit_part(struct loops *loops) {
+static struct payload *evaluate_part(struct loops *loops) {
     struct emitter *emitter = loops->emitter;
-    struct code *code = emitter->code;
+    evaluate_checkpoints(emitter, loops->body);
+    struct payload *payloads =
+        NEW(emitter->code->context, struct payload, loops->map->stores.count);
+    for (int i = 0; i < loops->map->stores.count; i++)
+        payloads[i] = payload_of(emitter, &loops->map->stores.items[i]);
+    // The loads in indices, too, come before any store.
+    for (int i = 0; i < loops->body.count; i++)
+        if (loops->body.items[i]->kind == EXPR_LOAD)
+            evaluate_load(emitter, loops->body.items[i]);
+    return payloads;
+}
+
+static void store_part(struct loops *loops, const struct payload *payloads) {
+    struct emitter *emitter = loops->emitter;
     const struct store *stores = loops->map->stores.items;
     int count = loops->map->stores.count;
-
-    evaluate_checkpoints(emitter, loops->body);
-    struct payload *payloads = NEW(code->context, struct payload, count);
-    for (int i = 0; i < count; i++)
-        payloads[i] = payload_of(emitter, &stores[i]);
-    // The indices' loads, too, come before any store.
-    for (int i = 0; i < loops->body.count; i++)
-        if (loops->body.items[i]->kind == EXPR_LOAD && loops->body.items[i]->dtype != DTYPE_BOOL)
-            evaluate_bits(emitter, loops->body.items[i]);
-        else if (loops->body.items[i]->kind == EXPR_LOAD)
-            evaluate(emitter, loops->body.items[i]);
-
     for (int i = 0, group = 1; i < count; i += group) {
         group = interleaved_count(emitter, &stores[i], count - i);
         if (group > 1)
@@ -110,12 +113,26 @@ static void emit_part(struct loops *loops) {
     }
 }
 
+static void emit_woven_parts(struct loops *loops, struct step step, int first, int count) {
+    struct code *code = loops->emitter->code;
+    struct payload *payloads[MAX_WOVEN];
+    struct mark marks[MAX_WOVEN + 1] = {code_mark(code)};
+    for (int i = 0; i < count; i++) {
+        begin_part(loops, step, first + i);
+        payloads[i] = evaluate_part(loops);
+        marks[i + 1] = code_mark(code);
+    }
+    code_weave(code, marks, count);
+    for (int i = 0; i < count; i++) {
+        begin_part(loops, step, first + i);
+        store_part(loops, payloads[i]);
+    }
+}
+
 static void emit_step(struct loops *loops, struct step step) {
     begin_step(loops, step);
-    for (int part = 0; part < step.parts; part++) {
-        begin_part(loops, step, part);
-        emit_part(loops);
-    }
+    for (int part = 0; part < step.parts; part += loops->woven)
+        emit_woven_parts(loops, step, part, (int)smaller(loops->woven, step.parts - part));
 }
 
 static struct step only_step(const struct loops *loops) {
@@ -185,7 +202,7 @@ static void start_totals(struct loops *loops, enum holding holding) {
 }
 
 static void store_total(struct loops *loops, const struct store *store, ssa total) {
-    ssa guard = store->guard ? evaluate(loops->emitter, store->guard) : NULL;
+    ssa guard = store->guard ? evaluate_expr(loops->emitter, store->guard) : NULL;
     emit_store(loops->emitter, store, (struct payload){.value = total, .guard = guard});
 }
 
@@ -255,6 +272,20 @@ static int body_weight(const struct loops *loops) {
     return weight;
 }
 
+// Whether the time goes on latency. Stores that read their own indices are left in order.
+static bool has_long_chains(const struct loops *loops) {
+    for (int i = 0; i < loops->map->stores.count; i++)
+        if (facts_of(loops->emitter, loops->map->stores.items[i].index)->spread == SPREAD_VARYING)
+            return false;
+    for (int i = 0; i < loops->body.count; i++) {
+        const struct expr *expr = loops->body.items[i];
+        if (expr->kind == EXPR_APPLY && op_has(expr->op, TRAIT_COSTLY) &&
+            facts_of(loops->emitter, expr)->spread == SPREAD_VARYING)
+            return true;
+    }
+    return false;
+}
+
 // Unrolling costs compile time, so unasked it is only for light bodies with totals to keep.
 static int wanted_unroll(const struct loops *loops, double vectors) {
     if (loops->map->unroll > 0)
@@ -277,6 +308,8 @@ static void plan_steps(struct loops *loops) {
     double vectors = fmax(ceil(loops->count_bounds.high / code->lanes), 1);
     loops->unroll = (int)fmin(wanted_unroll(loops, vectors), vectors);
     loops->is_one_step = vectors == 1 || (LLVMIsConstant(loops->count) && vectors <= loops->unroll);
+
+    loops->woven = has_long_chains(loops) ? MAX_WOVEN : 1;
 
     loops->masks_are_cheap = true;
     for (int i = 0; i < loops->body.count; i++) {
@@ -356,7 +389,7 @@ static void emit_rows(struct loops *loops) {
 static ssa is_not_empty(struct emitter *emitter, const struct span *span) {
     if (facts_of(emitter, span->count)->bounds.low >= 1)
         return NULL;
-    return ssa_less(emitter->code, ssa_i64(emitter->code, 0), evaluate(emitter, span->count));
+    return ssa_less(emitter->code, ssa_i64(emitter->code, 0), evaluate_expr(emitter, span->count));
 }
 
 static expr_list body_exprs(struct context *context, const struct map *map) {
@@ -383,8 +416,8 @@ void emit_map(struct emitter *emitter, const struct map *map) {
                           .count_bounds = facts_of(emitter, map->columns.count)->bounds};
     if (loops.count_bounds.high < 1)
         return;
-    loops.begin = evaluate(emitter, map->columns.begin);
-    loops.count = evaluate(emitter, map->columns.count);
+    loops.begin = evaluate_expr(emitter, map->columns.begin);
+    loops.count = evaluate_expr(emitter, map->columns.count);
     if (loops.count_bounds.low == loops.count_bounds.high)
         loops.count = ssa_i64(code, (int64_t)loops.count_bounds.low);
     plan_loops(&loops);

@@ -18,7 +18,7 @@ struct tile_shape {
     int rows, vectors;
 };
 
-// Of a microkernel. Strides are in elements. B and C advance by a tile's width, and by a panel.
+// Of a microkernel. Strides are in elements. There are some columns, and some depth.
 enum parameter {
     A,
     B,
@@ -41,7 +41,7 @@ struct microkernel {
     ssa parameters[PARAMETER_COUNT];
     LLVMTypeRef element, vector;
     int lanes;
-    ssa sums[MAX_TILE_ROWS * MAX_TILE_VECTORS];
+    ssa sums[(MAX_TILE_ROWS * MAX_TILE_VECTORS) + 2]; // and then the positions in B and A
 };
 
 static LLVMTypeRef sum_type(struct code *code, enum mma_kind kind) {
@@ -67,6 +67,19 @@ static ssa multiply_add(struct code *code, enum mma_kind kind, ssa a, ssa b, ssa
     return ssa_call(code, ssa_intrinsic(code, name, NULL, 0), (ssa[]){sum, a, b});
 }
 
+// A row of a tile's worth, which stands in for the operands of a product with no depth.
+static ssa zeros(struct code *code) {
+    ssa global = LLVMGetNamedGlobal(code->module, "zeros");
+    if (!global) {
+        LLVMTypeRef type = LLVMArrayType2(code->i32, (uint64_t)MAX_TILE_VECTORS * MAX_LANES);
+        global = LLVMAddGlobal(code->module, type, "zeros");
+        LLVMSetInitializer(global, LLVMConstNull(type));
+        LLVMSetGlobalConstant(global, true);
+        LLVMSetLinkage(global, LLVMPrivateLinkage);
+    }
+    return global;
+}
+
 static ssa advance(const struct microkernel *kernel, ssa pointer, ssa count) {
     return ssa_advance(kernel->code, kernel->element, pointer, count);
 }
@@ -89,28 +102,32 @@ static void row_pointers(const struct microkernel *kernel, ssa first_row, enum p
 
 static void multiply_tile(struct microkernel *kernel, const ssa *a_rows, ssa panel) {
     struct code *code = kernel->code;
-    int rows = kernel->shape.rows, vectors = kernel->shape.vectors;
-    for (int i = 0; i < rows * vectors; i++)
+    int rows = kernel->shape.rows, vectors = kernel->shape.vectors, count = rows * vectors;
+    for (int i = 0; i < count; i++)
         kernel->sums[i] = LLVMConstNull(kernel->vector);
-    struct loop loop = {.begin = ssa_i64(code, 0),
-                        .end = kernel->parameters[DEPTH],
+    ssa *b_row = &kernel->sums[count], *a_column = b_row + 1;
+    *b_row = panel;
+    *a_column = ssa_i64(code, 0);
+    struct loop loop = {.begin = ssa_negate(code, kernel->parameters[DEPTH]),
+                        .end = ssa_i64(code, 0),
                         .step = 1,
+                        .at_least_once = true,
                         .carried = kernel->sums,
-                        .carried_count = rows * vectors};
-    ssa k = loop_open(code, &loop);
-    ssa b_row = advance(kernel, panel, ssa_mul(code, k, kernel->parameters[B_ROW_STRIDE]));
-    ssa a_column = ssa_mul(code, k, kernel->parameters[A_COLUMN_STRIDE]);
+                        .carried_count = count + 2};
+    loop_open(code, &loop);
     ssa b[MAX_TILE_VECTORS];
     for (int j = 0; j < vectors; j++)
-        b[j] = ssa_load(code, kernel->vector, vector_at(kernel, b_row, j));
+        b[j] = ssa_load(code, kernel->vector, vector_at(kernel, *b_row, j));
     for (int i = 0; i < rows; i++) {
-        ssa a = ssa_load(code, kernel->element, advance(kernel, a_rows[i], a_column));
+        ssa a = ssa_load(code, kernel->element, advance(kernel, a_rows[i], *a_column));
         a = ssa_splat(code, a, kernel->lanes);
         for (int j = 0; j < vectors; j++) {
             ssa *sum = &kernel->sums[(i * vectors) + j];
             *sum = multiply_add(code, kernel->shape.kind, a, b[j], *sum);
         }
     }
+    *b_row = advance(kernel, *b_row, kernel->parameters[B_ROW_STRIDE]);
+    *a_column = ssa_add(code, *a_column, kernel->parameters[A_COLUMN_STRIDE]);
     loop_close(code, &loop);
 }
 
@@ -156,6 +173,7 @@ static void cover_block(struct microkernel *kernel) {
     struct loop columns = {.begin = zero,
                            .end = parameters[COLUMNS],
                            .step = (int64_t)kernel->shape.vectors * kernel->lanes,
+                           .at_least_once = true,
                            .carried = &panel,
                            .carried_count = 1};
     ssa column = loop_open(code, &columns);
@@ -246,6 +264,15 @@ static void multiply_rows(struct emitter *emitter, const struct mma *mma, struct
     call_microkernel(emitter, shape, block);
 }
 
+static void multiply_panels(struct emitter *emitter, const struct mma *mma, struct block block) {
+    struct code *code = emitter->code;
+    struct branch branch = {.condition =
+                                ssa_less(code, ssa_i64(code, 0), block.arguments[COLUMNS])};
+    branch_open(code, &branch);
+    multiply_rows(emitter, mma, block, code->target->tile_vectors, true);
+    branch_close(code, &branch, NULL);
+}
+
 // The last panel, if it is not whole. A microkernel of one vector can do any such panel.
 static void multiply_edge(struct emitter *emitter, const struct mma *mma, struct block block,
                           int64_t all_columns) {
@@ -279,15 +306,27 @@ static struct block whole_block(struct emitter *emitter, const struct mma *mma) 
     arguments[A] = matrix_address(emitter, &mma->a, type);
     arguments[B] = matrix_address(emitter, &mma->b, type);
     arguments[C] = matrix_address(emitter, &mma->c, type);
-    arguments[ROWS] = evaluate(emitter, mma->rows);
-    arguments[COLUMNS] = evaluate(emitter, mma->columns);
-    arguments[DEPTH] = evaluate(emitter, mma->depth);
+    arguments[ROWS] = evaluate_expr(emitter, mma->rows);
+    arguments[COLUMNS] = evaluate_expr(emitter, mma->columns);
+    arguments[DEPTH] = evaluate_expr(emitter, mma->depth);
     arguments[A_ROW_STRIDE] = evaluate_dim(emitter, mma->a.row_stride);
     arguments[A_COLUMN_STRIDE] = evaluate_dim(emitter, mma->a.column_stride);
     arguments[B_ROW_STRIDE] = evaluate_dim(emitter, mma->b.row_stride);
     arguments[PANEL_STRIDE] = evaluate_dim(emitter, mma->panel_stride);
     arguments[C_ROW_STRIDE] = evaluate_dim(emitter, mma->c.row_stride);
-    arguments[ACCUMULATE] = ssa_resize(code, evaluate(emitter, mma->accumulate), code->i64, false);
+    arguments[ACCUMULATE] =
+        ssa_resize(code, evaluate_expr(emitter, mma->accumulate), code->i64, false);
+    if (facts_of(emitter, mma->depth)->bounds.low >= 1)
+        return block;
+
+    ssa has_depth = ssa_less(code, ssa_i64(code, 0), arguments[DEPTH]);
+    for (int i = A; i <= B; i++)
+        arguments[i] = ssa_select(code, has_depth, arguments[i], zeros(code));
+    arguments[DEPTH] = ssa_select(code, has_depth, arguments[DEPTH], ssa_i64(code, 1));
+    arguments[A_ROW_STRIDE] =
+        ssa_select(code, has_depth, arguments[A_ROW_STRIDE], ssa_i64(code, 0));
+    arguments[PANEL_STRIDE] =
+        ssa_select(code, has_depth, arguments[PANEL_STRIDE], ssa_i64(code, 0));
     return block;
 }
 
@@ -298,7 +337,7 @@ void emit_mma(struct emitter *emitter, const struct mma *mma) {
     struct block block = whole_block(emitter, mma);
     int64_t all_columns = whole_extent(block.arguments[COLUMNS], mma->all_columns);
     if (bounds.alignment % width == 0) {
-        multiply_rows(emitter, mma, block, code->target->tile_vectors, true);
+        multiply_panels(emitter, mma, block);
         return;
     }
 
@@ -308,7 +347,7 @@ void emit_mma(struct emitter *emitter, const struct mma *mma) {
     ssa done = ssa_immediate(code, LLVMMul, panels, width);
     if (bounds.high > width - lanes) {
         block.arguments[COLUMNS] = done;
-        multiply_rows(emitter, mma, block, code->target->tile_vectors, true);
+        multiply_panels(emitter, mma, block);
         block = skip(code, mma, block, B, panels, block.arguments[PANEL_STRIDE]);
         block = skip(code, mma, block, C, done, ssa_i64(code, 1));
     }

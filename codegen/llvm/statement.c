@@ -3,13 +3,13 @@
 
 ssa matrix_address(struct emitter *emitter, const struct matrix *matrix, LLVMTypeRef type) {
     ssa buffer = evaluate_buffer(emitter, matrix->buffer);
-    return element_address(emitter->code, type, buffer, evaluate(emitter, matrix->index));
+    return element_address(emitter->code, type, buffer, evaluate_expr(emitter, matrix->index));
 }
 
 void span_open(struct emitter *emitter, const struct span *span, struct loop *loop) {
     struct bounds count = facts_of(emitter, span->count)->bounds;
-    loop->begin = evaluate(emitter, span->begin);
-    loop->end = ssa_add(emitter->code, loop->begin, evaluate(emitter, span->count));
+    loop->begin = evaluate_expr(emitter, span->begin);
+    loop->end = ssa_add(emitter->code, loop->begin, evaluate_expr(emitter, span->count));
     loop->step = 1;
     loop->at_least_once |= count.low >= 1;
     loop->at_most_once = count.high <= 1;
@@ -27,7 +27,7 @@ static void emit_loop(struct emitter *emitter, const struct statement *statement
 }
 
 static void emit_if(struct emitter *emitter, const struct statement *statement) {
-    struct branch branch = {.condition = evaluate(emitter, statement->condition)};
+    struct branch branch = {.condition = evaluate_expr(emitter, statement->condition)};
     branch_open(emitter->code, &branch);
     emit_body(emitter, &statement->body);
     if (statement->otherwise.count > 0) {

@@ -3,14 +3,14 @@
 #include "codegen/llvm/operation.h"
 
 struct payload payload_of(struct emitter *emitter, const struct store *store) {
-    struct payload payload = {.guard = store->guard ? evaluate(emitter, store->guard) : NULL};
+    struct payload payload = {.guard = store->guard ? evaluate_expr(emitter, store->guard) : NULL};
     if (!store->combines) {
         payload.value = evaluate_bits(emitter, store->value);
     } else if (store->combine == OP_ADD && is_fusable_product(store->value)) {
-        payload.value = evaluate(emitter, store->value->operands[0]);
-        payload.factor = evaluate(emitter, store->value->operands[1]);
+        payload.value = evaluate_expr(emitter, store->value->operands[0]);
+        payload.factor = evaluate_expr(emitter, store->value->operands[1]);
     } else {
-        payload.value = evaluate(emitter, store->value);
+        payload.value = evaluate_expr(emitter, store->value);
     }
     return payload;
 }

@@ -1,9 +1,12 @@
 // Transposes, by one function for each element size.
+//
+// A block is a vector's worth of rows by a segment's worth of columns. Loading moves each segment
+// to its place in a vector, which leaves only the cheap shuffles within segments.
 #include "codegen/llvm/emitter.h"
 
 enum {
     SEGMENT_BYTES = 16
-}; // shuffles within one are the cheap kind
+};
 
 enum parameter {
     FROM,
@@ -19,78 +22,62 @@ struct transposer {
     struct code *code;
     ssa parameters[PARAMETER_COUNT];
     LLVMTypeRef element;
-    int side;    // of a square block: the elements in a vector
-    int segment; // in elements
+    int lanes, segment; // the elements in a vector and in a segment
 };
+
+static ssa stride_of(const struct transposer *transposer, enum parameter matrix) {
+    return transposer->parameters[matrix == FROM ? FROM_STRIDE : TO_STRIDE];
+}
+
+static ssa advance(const struct transposer *transposer, ssa pointer, ssa count) {
+    return ssa_advance(transposer->code, transposer->element, pointer, count);
+}
 
 static ssa address(const struct transposer *transposer, enum parameter matrix, ssa row,
                    ssa column) {
+    ssa start = ssa_mul(transposer->code, row, stride_of(transposer, matrix));
+    return advance(transposer, advance(transposer, transposer->parameters[matrix], start), column);
+}
+
+// Segment j of vector i is from row j * segment + i.
+static void load_block(const struct transposer *transposer, ssa pointer, ssa *vectors) {
     struct code *code = transposer->code;
-    ssa stride = transposer->parameters[matrix == FROM ? FROM_STRIDE : TO_STRIDE];
-    ssa start = ssa_advance(code, transposer->element, transposer->parameters[matrix],
-                            ssa_mul(code, row, stride));
-    return ssa_advance(code, transposer->element, start, column);
-}
-
-// Interleaves the low or high halves of each `group` of lanes, `unit` lanes at a time.
-static ssa interleave(const struct transposer *transposer, ssa a, ssa b, int unit, int group,
-                      int half) {
-    int64_t lanes[MAX_LANES];
-    for (int i = 0; i < transposer->side; i++) {
-        int position = i % group / unit;
-        lanes[i] = (i - (i % group)) + (half * group / 2) + (position / 2 * unit) + (i % unit) +
-                   (position % 2 * transposer->side);
+    int segment = transposer->segment;
+    for (int i = 0; i < transposer->lanes; i++) {
+        vectors[i] =
+            ssa_load(code, LLVMVectorType(transposer->element, (unsigned)segment), pointer);
+        pointer = advance(transposer, pointer, stride_of(transposer, FROM));
     }
-    return ssa_shuffle(transposer->code, a, b, lanes, transposer->side);
+    for (int length = 2 * segment; length <= transposer->lanes; length *= 2)
+        for (int first = 0; first < transposer->lanes; first += length)
+            for (int i = first; i < first + segment; i++)
+                vectors[i] = ssa_slice(code, vectors[i], vectors[i + (length / 2)], 0, 1, length);
 }
 
-// Takes the even or odd segments of `a`, and then of `b`.
-static ssa deal(const struct transposer *transposer, ssa a, ssa b, int parity) {
+// Of the low or the high half of each segment.
+static ssa interleave(const struct transposer *transposer, ssa a, ssa b, int half) {
     int64_t lanes[MAX_LANES];
     int segment = transposer->segment;
-    for (int i = 0; i < transposer->side; i++)
-        lanes[i] = (((i / segment * 2) + parity) * segment) + (i % segment);
-    return ssa_shuffle(transposer->code, a, b, lanes, transposer->side);
-}
-
-// Transposes the small squares within segments, and then the square of segments.
-static void transpose_vectors(const struct transposer *transposer, ssa *rows) {
-    int segment = transposer->segment;
-    for (int distance = 1; distance < transposer->side; distance *= 2) {
-        for (int i = 0; i < transposer->side; i++) {
-            if (i & distance)
-                continue;
-            ssa a = rows[i], b = rows[i + distance];
-            for (int half = 0; half < 2; half++)
-                rows[i + (half * distance)] =
-                    distance < segment ? interleave(transposer, a, b, distance, segment, half)
-                                       : deal(transposer, a, b, half);
-        }
-    }
-}
-
-// Interleaving leaves the middle two of four rows exchanged.
-static int result_row(const struct transposer *transposer, int i) {
-    bool is_exchanged = transposer->segment == 4 && (i % 4 == 1 || i % 4 == 2);
-    return is_exchanged ? i ^ 3 : i;
+    for (int i = 0; i < transposer->lanes; i++)
+        lanes[i] = (i / segment * segment) + (((half * segment) + (i % segment)) / 2) +
+                   (i % 2 * transposer->lanes);
+    return ssa_shuffle(transposer->code, a, b, lanes, transposer->lanes);
 }
 
 static void move_block(const struct transposer *transposer, ssa row, ssa column) {
-    struct code *code = transposer->code;
-    LLVMTypeRef vector = LLVMVectorType(transposer->element, (unsigned)transposer->side);
-    ssa rows[MAX_LANES];
-    ssa pointer = address(transposer, FROM, row, column);
-    for (int i = 0; i < transposer->side; i++) {
-        rows[i] = ssa_load(code, vector, pointer);
-        pointer =
-            ssa_advance(code, transposer->element, pointer, transposer->parameters[FROM_STRIDE]);
+    int segment = transposer->segment;
+    ssa vectors[MAX_LANES] = {0}, shuffled[MAX_LANES];
+    load_block(transposer, address(transposer, FROM, row, column), vectors);
+    for (int done = 1; done < segment; done *= 2) {
+        for (int i = 0; i < segment; i++)
+            shuffled[i] = interleave(transposer, vectors[i / 2], vectors[(segment + i) / 2], i % 2);
+        for (int i = 0; i < segment; i++)
+            vectors[i] = shuffled[i];
     }
-    transpose_vectors(transposer, rows);
-    pointer = address(transposer, TO, column, row);
-    for (int i = 0; i < transposer->side; i++) {
-        ssa_store(code, rows[result_row(transposer, i)], pointer);
-        pointer =
-            ssa_advance(code, transposer->element, pointer, transposer->parameters[TO_STRIDE]);
+    ssa pointer = address(transposer, TO, column, row);
+    for (int i = 0; i < segment; i++) {
+        ssa_store(transposer->code, vectors[i], pointer);
+        pointer = advance(transposer, pointer, stride_of(transposer, TO));
     }
 }
 
@@ -101,19 +88,23 @@ static void move_element(const struct transposer *transposer, ssa row, ssa colum
 }
 
 // The last block of each axis steps back to fit, and so repeats some work.
-static void move_all(const struct transposer *transposer, int side) {
+static void move_all(const struct transposer *transposer, bool in_blocks) {
     struct code *code = transposer->code;
+    int sides[] = {in_blocks ? transposer->lanes : 1, in_blocks ? transposer->segment : 1};
     struct loop loops[2];
     ssa starts[2];
     for (int axis = 0; axis < 2; axis++) {
         ssa extent = transposer->parameters[ROWS + axis];
-        loops[axis] = (struct loop){
-            .begin = ssa_i64(code, 0), .end = extent, .step = side, .at_least_once = side > 1};
+        loops[axis] = (struct loop){.begin = ssa_i64(code, 0),
+                                    .end = extent,
+                                    .step = sides[axis],
+                                    .at_least_once = in_blocks};
         starts[axis] = loop_open(code, &loops[axis]);
-        if (side > 1)
-            starts[axis] = ssa_min(code, starts[axis], ssa_immediate(code, LLVMSub, extent, side));
+        if (in_blocks)
+            starts[axis] =
+                ssa_min(code, starts[axis], ssa_immediate(code, LLVMSub, extent, sides[axis]));
     }
-    (side > 1 ? move_block : move_element)(transposer, starts[0], starts[1]);
+    (in_blocks ? move_block : move_element)(transposer, starts[0], starts[1]);
     loop_close(code, &loops[1]);
     loop_close(code, &loops[0]);
 }
@@ -130,17 +121,19 @@ static ssa transposer_for(struct code *code, LLVMTypeRef element, int bytes) {
     struct function outer = function_open(code, name, types, PARAMETER_COUNT, false);
     struct transposer transposer = {.code = code,
                                     .element = element,
-                                    .side = code->target->vector_bytes / bytes,
+                                    .lanes = code->target->vector_bytes / bytes,
                                     .segment = SEGMENT_BYTES / bytes};
     function = code->function.value;
     LLVMGetParams(function, transposer.parameters);
 
-    ssa shortest = ssa_min(code, transposer.parameters[ROWS], transposer.parameters[COLUMNS]);
-    struct branch branch = {.condition = ssa_less(code, shortest, ssa_i64(code, transposer.side))};
+    ssa is_tall = ssa_less(code, ssa_i64(code, transposer.lanes - 1), transposer.parameters[ROWS]);
+    ssa is_wide =
+        ssa_less(code, ssa_i64(code, transposer.segment - 1), transposer.parameters[COLUMNS]);
+    struct branch branch = {.condition = ssa_both(code, is_tall, is_wide)};
     branch_open(code, &branch);
-    move_all(&transposer, 1);
+    move_all(&transposer, true);
     branch_else(code, &branch, NULL);
-    move_all(&transposer, transposer.side);
+    move_all(&transposer, false);
     branch_close(code, &branch, NULL);
     function_close(code, outer);
     return function;
@@ -152,8 +145,8 @@ void emit_transpose(struct emitter *emitter, const struct transpose *transpose) 
     ssa arguments[PARAMETER_COUNT];
     arguments[FROM] = matrix_address(emitter, &transpose->from, element);
     arguments[TO] = matrix_address(emitter, &transpose->to, element);
-    arguments[ROWS] = evaluate(emitter, transpose->rows);
-    arguments[COLUMNS] = evaluate(emitter, transpose->columns);
+    arguments[ROWS] = evaluate_expr(emitter, transpose->rows);
+    arguments[COLUMNS] = evaluate_expr(emitter, transpose->columns);
     arguments[FROM_STRIDE] = evaluate_dim(emitter, transpose->from.row_stride);
     arguments[TO_STRIDE] = evaluate_dim(emitter, transpose->to.row_stride);
     function_call(code, transposer_for(code, element, transpose->element_bytes), arguments);
