@@ -19,9 +19,10 @@ static struct node *follow(const jit_graph *handle, const struct survey *survey,
     return node;
 }
 
-// `replacement`, on what its stale operands have become.
+// `replacement`, with what its stale parts have become.
 static struct node *refresh(jit_graph *handle, struct survey *survey, struct node *replacement) {
     struct graph *graph = handle->graph;
+    replacement = follow(handle, survey, replacement);
     if (!handle->moved.entries || is_live(survey, replacement))
         return replacement;
     node_list stale = plan_edit(survey, NULL, replacement, (node_list){0}).inside;

@@ -40,7 +40,7 @@ static const struct attribute *encode(struct machine *machine, struct value valu
     default:
         return marked(context, MARKER_NONE);
     }
-    spend(machine, value.count);
+    machine_spend(machine, value.count);
     const struct attribute **items = NEW(context, const struct attribute *, value.count);
     for (int i = 0; i < value.count; i++)
         items[i] = encode(machine, value.items[i], operands);
@@ -113,7 +113,7 @@ static struct value run_body(struct machine *machine, const struct definition *d
     machine->expand = expand;
     machine->calls++;
     struct value result = {0};
-    execute(machine, &scope, definition->body.items, definition->body.count, &result);
+    machine_execute(machine, &scope, definition->body.items, definition->body.count, &result);
     machine->calls--;
     machine->expand = outer_expand;
     machine->added = added;
@@ -144,8 +144,8 @@ static struct value apply_definition(struct machine *machine, const struct defin
         graph_node(machine->graph, OP_CALL, operands.items, operands.count, attributes));
 }
 
-struct value apply(struct machine *machine, const struct callee *callee,
-                   const struct value *arguments) {
+struct value machine_apply(struct machine *machine, const struct callee *callee,
+                           const struct value *arguments) {
     struct value result;
     if (callee->kind == CALLEE_PRIMITIVE)
         result = apply_primitive(machine, callee->op, arguments);
@@ -153,7 +153,7 @@ struct value apply(struct machine *machine, const struct callee *callee,
         result = apply_definition(machine, callee->definition, arguments);
     else
         result = callee->function(machine, arguments);
-    check(machine);
+    machine_check(machine);
     return result;
 }
 
@@ -162,26 +162,27 @@ struct value apply_named(struct machine *machine, const char *name,
     struct context *context = machine->context;
     const struct callee *callee = library_callee(machine->graph->library, name);
     if (!callee)
-        reject(machine, "unknown op `%s`; expected a primitive or a definition", name);
+        machine_reject(machine, "unknown op `%s`; expected a primitive or a definition", name);
     struct value *ordered = new_items(machine, callee->parameter_count);
     bool *given = NEW(context, bool, callee->parameter_count);
     for (int i = 0; i < count; i++) {
         int parameter = parameter_for(callee, arguments[i].name, i);
         if (parameter < 0 || given[parameter])
-            reject(machine, "argument %d does not fit %s", i + 1, signature_text(context, callee));
+            machine_reject(machine, "argument %d does not fit %s", i + 1,
+                           signature_text(context, callee));
         given[parameter] = true;
         ordered[parameter] = arguments[i].value;
     }
     for (int i = 0; i < callee->parameter_count; i++) {
         const struct parameter *parameter = &callee->parameters[i];
         if (!given[i] && !parameter->fallback)
-            reject(machine, "%s needs its argument `%s`", signature_text(context, callee),
-                   parameter->name);
+            machine_reject(machine, "%s needs its argument `%s`", signature_text(context, callee),
+                           parameter->name);
         if (!given[i])
-            ordered[i] =
-                evaluate(machine, &(struct scope){.graph = machine->graph}, parameter->fallback);
+            ordered[i] = machine_evaluate(machine, &(struct scope){.graph = machine->graph},
+                                          parameter->fallback);
     }
-    return apply(machine, callee, ordered);
+    return machine_apply(machine, callee, ordered);
 }
 
 struct named_call {
@@ -221,7 +222,7 @@ struct direct_call {
 
 static void run_direct_call(struct machine *machine, void *data) {
     struct direct_call *call = data;
-    call->result = as_lone_operand(machine, apply(machine, call->callee, call->arguments));
+    call->result = as_lone_operand(machine, machine_apply(machine, call->callee, call->arguments));
 }
 
 struct node *call_expanded(struct graph *graph, const struct callee *callee,
@@ -247,13 +248,14 @@ static void run_expansion(struct machine *machine, void *data) {
     if (call->place)
         context->place = call->place;
     if (!callee || callee->kind != CALLEE_DEFINITION)
-        reject(machine, "unknown definition `%s`", name);
+        machine_reject(machine, "unknown definition `%s`", name);
     struct node *body = as_lone_operand(
         machine, run_body(machine, callee->definition,
                           node_arguments(context, machine->graph, call), expansion->deep));
     if (body->dtype != call->dtype || !same_shape(body, call))
-        reject(machine, "`%s` gave %s when it was called, but now gives %s", name,
-               type_text(context, machine->graph, call), type_text(context, machine->graph, body));
+        machine_reject(machine, "`%s` gave %s when it was called, but now gives %s", name,
+                       type_text(context, machine->graph, call),
+                       type_text(context, machine->graph, body));
     if (!body->name)
         body->name = call->name;
     expansion->body = body;
@@ -304,8 +306,8 @@ struct value apply_region(struct machine *machine, struct value value, struct va
         reject_value(machine, "a region", value);
     const struct region *region = value.region;
     if (inputs.count != region->holes.count)
-        reject(machine, "the region has %d inputs, but is given %d", region->holes.count,
-               inputs.count);
+        machine_reject(machine, "the region has %d inputs, but is given %d", region->holes.count,
+                       inputs.count);
     struct value *images = new_items(machine, region->nodes.count);
     for (int i = 0; i < region->nodes.count; i++) {
         struct node copy = *region->nodes.items[i];
@@ -317,12 +319,12 @@ struct value apply_region(struct machine *machine, struct value value, struct va
                                  : inner >= 0
                                      ? images[inner]
                                      : side_input(machine, region, inputs, copy.operands[j]);
-            check(machine);
+            machine_check(machine);
             operands[j] = as_tensor(machine, image);
         }
         copy.operands = operands;
-        images[i] = apply(machine, node_callee(machine->graph, &copy),
-                          node_arguments(context, machine->graph, &copy));
+        images[i] = machine_apply(machine, node_callee(machine->graph, &copy),
+                                  node_arguments(context, machine->graph, &copy));
     }
     return images[region->nodes.count - 1];
 }

@@ -37,7 +37,7 @@ static bool store_number(enum dtype dtype, void *bytes, int64_t index, struct va
 // Counts the elements, and stores those that there is room for.
 static void fill(struct machine *machine, struct filling *filling, struct value data) {
     if (data.kind == VALUE_LIST) {
-        spend(machine, data.count);
+        machine_spend(machine, data.count);
         for (int i = 0; i < data.count; i++)
             fill(machine, filling, data.items[i]);
         return;
@@ -58,9 +58,9 @@ static const struct attribute *bytes_of_list(struct machine *machine, enum dtype
     struct filling filling = {.dtype = dtype};
     fill(machine, &filling, data);
     if (!dim_equals(elements, filling.count))
-        reject(machine, "constant: the shape has %s elements, but the data has %lld",
-               value_spelling(machine->context, machine->graph, value_dim(elements)),
-               (long long)filling.count);
+        machine_reject(machine, "constant: the shape has %s elements, but the data has %lld",
+                       value_spelling(machine->context, machine->graph, value_dim(elements)),
+                       (long long)filling.count);
     size_t size = bytes_for(dtype, filling.count);
     filling = (struct filling){dtype, 0, filling.count, NEW(machine->context, char, size)};
     fill(machine, &filling, data);
@@ -69,9 +69,10 @@ static const struct attribute *bytes_of_list(struct machine *machine, enum dtype
 
 static const struct attribute *bytes_of_text(struct machine *machine, const char *text) {
     size_t length = strlen(text);
-    spend(machine, (int64_t)length / 16);
+    machine_spend(machine, (int64_t)length / 16);
     if (length % 2 != 0 || strspn(text, "0123456789abcdefABCDEF") != length)
-        reject(machine, "constant: expected two hexadecimal digits for each byte of the data");
+        machine_reject(machine,
+                       "constant: expected two hexadecimal digits for each byte of the data");
     unsigned char *bytes = NEW(machine->context, unsigned char, length / 2);
     for (size_t i = 0; i < length; i++) {
         long digit = strchr(hexadecimal_digits, text[i] | 0x20) - hexadecimal_digits;

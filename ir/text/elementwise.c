@@ -40,9 +40,9 @@ static struct value on_tensors(struct machine *machine, enum op op, const struct
     for (int i = 0; i < count; i++) {
         operands[i] = as_operand(machine, arguments[i], i < first ? DTYPE_BOOL : dtype);
         if (i >= first && operands[i]->dtype != dtype)
-            reject(machine, "%s: the operands are %s and %s; expected one dtype, so cast one",
-                   op_table[op].name, dtype_table[dtype].name,
-                   dtype_table[operands[i]->dtype].name);
+            machine_reject(
+                machine, "%s: the operands are %s and %s; expected one dtype, so cast one",
+                op_table[op].name, dtype_table[dtype].name, dtype_table[operands[i]->dtype].name);
     }
     return value_tensor(build_elementwise(machine->graph, op, operands, count));
 }
@@ -65,13 +65,13 @@ static struct value repeat_list(struct machine *machine, struct value list, int6
 // An op with an operand that is no number.
 static struct value on_others(struct machine *machine, enum op op, const struct value *arguments) {
     if (op == OP_EQ || op == OP_NE) {
-        spend(machine, arguments[0].count);
+        machine_spend(machine, arguments[0].count);
         return value_bool(value_equals(arguments[0], arguments[1]) == (op == OP_EQ));
     }
     if (op == OP_ADD && count_kind(arguments, 2, VALUE_LIST) == 2)
         return join_lists(machine, arguments[0], arguments[1]);
     if (op == OP_ADD && count_kind(arguments, 2, VALUE_TEXT) == 2) {
-        spend(machine, (int64_t)(strlen(arguments[0].text) + strlen(arguments[1].text)));
+        machine_spend(machine, (int64_t)(strlen(arguments[0].text) + strlen(arguments[1].text)));
         return value_text(
             formatted(machine->context, "%s%s", arguments[0].text, arguments[1].text));
     }
@@ -169,11 +169,11 @@ struct value apply_elementwise(struct machine *machine, enum op op, const struct
 struct value apply_floor_division(struct machine *machine, const struct value *arguments) {
     if (count_kind(arguments, 2, VALUE_DIM) == 2) {
         if (dim_equals(arguments[1].dim, 0))
-            reject(machine, "division by zero");
+            machine_reject(machine, "division by zero");
         return value_dim(dim_floor_div(machine->context, arguments[0].dim, arguments[1].dim));
     }
     struct value quotient = apply_elementwise(machine, OP_DIV, arguments);
-    check(machine);
+    machine_check(machine);
     if (quotient.kind == VALUE_TENSOR && !dtype_is(quotient.node->dtype, FAMILY_FLOAT))
         return quotient;
     return apply_elementwise(machine, OP_FLOOR, &quotient);

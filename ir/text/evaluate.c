@@ -22,7 +22,7 @@ const struct value *scope_find(const struct scope *scope, const char *name) {
 }
 
 static void descend(struct machine *machine) {
-    spend(machine, 1);
+    machine_spend(machine, 1);
     if (++machine->depth > MAX_DEPTH)
         abandon(machine->context, FAILURE_LIMIT,
                 "expressions and calls are nested deeper than the limit of %d", MAX_DEPTH);
@@ -30,7 +30,7 @@ static void descend(struct machine *machine) {
 
 static struct value look_up(struct machine *machine, struct scope *scope, const char *name,
                             struct position position) {
-    spend(machine, scope->bindings.count / 16);
+    machine_spend(machine, scope->bindings.count / 16);
     const struct value *bound = scope_find(scope, name);
     struct value value;
     if (bound)
@@ -38,12 +38,12 @@ static struct value look_up(struct machine *machine, struct scope *scope, const 
     if (scope->resolve && scope->resolve(scope, name, &value))
         return value;
     visit_position(machine, position);
-    reject(machine, "unknown name `%s`", name);
+    machine_reject(machine, "unknown name `%s`", name);
 }
 
 static bool evaluate_condition(struct machine *machine, struct scope *scope,
                                const struct expression *condition) {
-    struct value value = evaluate(machine, scope, condition);
+    struct value value = machine_evaluate(machine, scope, condition);
     if (value.kind != VALUE_BOOL)
         visit_position(machine, condition->position);
     return as_condition(machine, value);
@@ -53,20 +53,20 @@ static struct value evaluate_list(struct machine *machine, struct scope *scope,
                                   expression_list expressions) {
     struct value *items = new_items(machine, expressions.count);
     for (int i = 0; i < expressions.count; i++)
-        items[i] = evaluate(machine, scope, expressions.items[i]);
+        items[i] = machine_evaluate(machine, scope, expressions.items[i]);
     return make_list(machine, items, expressions.count);
 }
 
 static struct value evaluate_comprehension(struct machine *machine, struct scope *scope,
                                            const struct expression *list) {
     struct expression *const *parts = list->items.items;
-    struct value source = as_list(machine, evaluate(machine, scope, parts[1]));
+    struct value source = as_list(machine, machine_evaluate(machine, scope, parts[1]));
     struct value *items = new_items(machine, source.count);
     int count = 0;
     for (int i = 0; i < source.count; i++) {
         scope_bind(scope, list->name, source.items[i]);
         if (!parts[2] || evaluate_condition(machine, scope, parts[2]))
-            items[count++] = evaluate(machine, scope, parts[0]);
+            items[count++] = machine_evaluate(machine, scope, parts[0]);
         scope->bindings.count--;
     }
     return make_list(machine, items, count);
@@ -80,12 +80,12 @@ static struct value evaluate_call(struct machine *machine, struct scope *scope,
     for (int i = 0; i < count; i++) {
         const struct expression *given = call->items.items[i];
         const struct expression *fallback = call->callee->parameters[i].fallback;
-        arguments[i] = given
-                           ? evaluate(machine, scope, given)
-                           : evaluate(machine, &(struct scope){.graph = machine->graph}, fallback);
+        arguments[i] =
+            given ? machine_evaluate(machine, scope, given)
+                  : machine_evaluate(machine, &(struct scope){.graph = machine->graph}, fallback);
     }
     visit_position(machine, call->position);
-    return apply(machine, call->callee, arguments);
+    return machine_apply(machine, call->callee, arguments);
 }
 
 static struct value evaluate_compound(struct machine *machine, struct scope *scope,
@@ -103,8 +103,8 @@ static struct value evaluate_compound(struct machine *machine, struct scope *sco
         return value_bool(evaluate_condition(machine, scope, items[0]) ||
                           evaluate_condition(machine, scope, items[1]));
     case EXPRESSION_CONDITIONAL:
-        return evaluate(machine, scope,
-                        items[evaluate_condition(machine, scope, items[0]) ? 1 : 2]);
+        return machine_evaluate(machine, scope,
+                                items[evaluate_condition(machine, scope, items[0]) ? 1 : 2]);
     case EXPRESSION_REGION: {
         struct value region = look_up(machine, scope, expression->name, expression->position);
         struct value inputs = evaluate_list(machine, scope, expression->items);
@@ -116,8 +116,8 @@ static struct value evaluate_compound(struct machine *machine, struct scope *sco
     }
 }
 
-struct value evaluate(struct machine *machine, struct scope *scope,
-                      const struct expression *expression) {
+struct value machine_evaluate(struct machine *machine, struct scope *scope,
+                              const struct expression *expression) {
     switch (expression->kind) {
     case EXPRESSION_NONE:
         return (struct value){0};
@@ -144,7 +144,7 @@ struct value evaluate(struct machine *machine, struct scope *scope,
 
 static void execute_binding(struct machine *machine, struct scope *scope,
                             const struct statement *binding) {
-    struct value value = evaluate(machine, scope, binding->value);
+    struct value value = machine_evaluate(machine, scope, binding->value);
     int count = binding->names.count;
     if (count > 1 && (value.kind != VALUE_LIST || value.count != count)) {
         visit_position(machine, binding->position);
@@ -160,17 +160,17 @@ static bool requirement_holds(struct machine *machine, struct scope *scope,
     const struct callee *callee = condition->kind == EXPRESSION_CALL ? condition->callee : NULL;
     if (callee != primitive_callee(OP_LE) && callee != primitive_callee(OP_LT))
         return evaluate_condition(machine, scope, condition);
-    struct value sides[] = {evaluate(machine, scope, condition->items.items[0]),
-                            evaluate(machine, scope, condition->items.items[1])};
+    struct value sides[] = {machine_evaluate(machine, scope, condition->items.items[0]),
+                            machine_evaluate(machine, scope, condition->items.items[1])};
     visit_position(machine, condition->position);
     if (sides[0].kind != VALUE_DIM || sides[1].kind != VALUE_DIM)
-        return as_condition(machine, apply(machine, callee, sides));
+        return as_condition(machine, machine_apply(machine, callee, sides));
     struct context *context = machine->context;
     const struct dim *room = dim_offset(context, dim_sub(context, sides[1].dim, sides[0].dim),
                                         callee->op == OP_LT ? -1 : 0);
     if (!dim_is_constant(room))
         graph_require(machine->graph, room);
-    check(machine);
+    machine_check(machine);
     return !dim_is_constant(room) || room->constant >= 0;
 }
 
@@ -186,24 +186,25 @@ static void execute_requirement(struct machine *machine, struct scope *scope,
                    ? parts.items[i].text
                    : value_spelling(machine->context, machine->graph, parts.items[i]));
     visit_position(machine, requirement->position);
-    reject(machine, "%s", parts.count ? text_string(&message) : "this requirement does not hold");
+    machine_reject(machine, "%s",
+                   parts.count ? text_string(&message) : "this requirement does not hold");
 }
 
-bool execute(struct machine *machine, struct scope *scope, const struct statement *statements,
-             int count, struct value *result) {
+bool machine_execute(struct machine *machine, struct scope *scope,
+                     const struct statement *statements, int count, struct value *result) {
     bool returned = false;
     descend(machine);
     for (int i = 0; i < count && !returned; i++) {
         const struct statement *statement = &statements[i];
-        spend(machine, 1);
+        machine_spend(machine, 1);
         if (statement->kind == STATEMENT_RETURN) {
-            *result = evaluate(machine, scope, statement->value);
+            *result = machine_evaluate(machine, scope, statement->value);
             returned = true;
         } else if (statement->kind == STATEMENT_IF) {
             block chosen = evaluate_condition(machine, scope, statement->value)
                                ? statement->then
                                : statement->otherwise;
-            returned = execute(machine, scope, chosen.items, chosen.count, result);
+            returned = machine_execute(machine, scope, chosen.items, chosen.count, result);
         } else if (statement->kind == STATEMENT_REQUIRE) {
             execute_requirement(machine, scope, statement);
         } else {
@@ -219,7 +220,7 @@ const struct dim *const *evaluate_strides(struct machine *machine, struct scope 
     if (!strides)
         return NULL;
     const struct dim **dims = NEW(machine->context, const struct dim *, MAX_RANK);
-    struct value list = evaluate(machine, scope, strides);
+    struct value list = machine_evaluate(machine, scope, strides);
     visit_position(machine, strides->position);
     if (as_shape(machine, list, dims) != rank)
         reject_value(machine, formatted(machine->context, "%d strides, one for each axis", rank),
@@ -230,17 +231,17 @@ const struct dim *const *evaluate_strides(struct machine *machine, struct scope 
 struct node *add_typed_input(struct machine *machine, struct scope *scope, const char *name,
                              const struct type_syntax *type) {
     struct graph *graph = machine->graph;
-    struct value extents = evaluate(machine, scope, type->shape);
+    struct value extents = machine_evaluate(machine, scope, type->shape);
     visit_position(machine, type->dtype->position);
-    enum dtype dtype = as_dtype(machine, evaluate(machine, scope, type->dtype));
+    enum dtype dtype = as_dtype(machine, machine_evaluate(machine, scope, type->dtype));
     const struct dim *shape[MAX_RANK];
     int rank = as_shape(machine, extents, shape);
     const struct dim *const *strides = evaluate_strides(machine, scope, type->strides, rank);
     visit_position(machine, type->dtype->position);
     if (table_find(&graph->symbol_names, name, strlen(name)))
-        reject(machine, "`%s` is a symbolic dim; expected a new name for the input", name);
+        machine_reject(machine, "`%s` is a symbolic dim; expected a new name for the input", name);
     struct node *input = graph_add_input(graph, name, dtype, shape, rank, strides);
-    check(machine);
+    machine_check(machine);
     graph->inputs.items[graph->inputs.count - 1].constant = type->constant;
     graph->inputs.items[graph->inputs.count - 1].role = type->role;
     return input;
@@ -261,12 +262,12 @@ static void serve(struct machine *machine, void *data) {
     struct request *request = data;
     struct scope *scope = request->scope;
     if (request->expression)
-        request->result = evaluate(machine, scope, request->expression);
+        request->result = machine_evaluate(machine, scope, request->expression);
     else if (request->type)
         request->result =
             value_tensor(add_typed_input(machine, scope, request->name, request->type));
     else
-        execute(machine, scope, request->statements, request->count, &request->result);
+        machine_execute(machine, scope, request->statements, request->count, &request->result);
 }
 
 static struct value submit(struct request request) {

@@ -81,7 +81,7 @@ static struct value is_static(struct machine *machine, argument_list arguments) 
 }
 
 static struct value is_same(struct machine *machine, argument_list arguments) {
-    spend(machine, arguments[0].count);
+    machine_spend(machine, arguments[0].count);
     return value_bool(value_equals(arguments[0], arguments[1]));
 }
 
@@ -103,7 +103,7 @@ static struct value get_op(struct machine *machine, argument_list arguments) {
 
 static struct value get_operands(struct machine *machine, argument_list arguments) {
     const struct node *x = as_tensor(machine, arguments[0]);
-    spend(machine, x->operand_count);
+    machine_spend(machine, x->operand_count);
     return value_tensors(machine->context, x->operands, x->operand_count);
 }
 
@@ -118,13 +118,14 @@ static struct value get_attribute(struct machine *machine, argument_list argumen
                                signature_text(machine->context, callee)),
                      arguments[1]);
     struct value value = node_arguments(machine->context, machine->graph, x)[parameter];
-    spend(machine, x->op == OP_CONSTANT ? (int64_t)x->attributes[2]->count : x->operand_count);
+    machine_spend(machine,
+                  x->op == OP_CONSTANT ? (int64_t)x->attributes[2]->count : x->operand_count);
     return value;
 }
 
 static const struct usage *usage_of(struct machine *machine) {
     if (!machine->usage)
-        reject(machine, "only a rule can ask about the uses of a value");
+        machine_reject(machine, "only a rule can ask about the uses of a value");
     return machine->usage;
 }
 
@@ -136,9 +137,10 @@ static struct value get_uses(struct machine *machine, argument_list arguments) {
 static struct value get_users(struct machine *machine, argument_list arguments) {
     const struct usage *usage = usage_of(machine);
     if (!usage->users)
-        reject(machine, "users() must be called by the rule itself, and not by a definition");
+        machine_reject(machine,
+                       "users() must be called by the rule itself, and not by a definition");
     node_list users = usage->users(usage, as_tensor(machine, arguments[0]));
-    spend(machine, users.count);
+    machine_spend(machine, users.count);
     return value_tensors(machine->context, users.items, users.count);
 }
 
@@ -159,7 +161,7 @@ static int length_of(struct machine *machine, struct value value) {
     if (value.kind != VALUE_TEXT)
         return value.kind == VALUE_LIST ? value.count : as_list(machine, value).count;
     size_t length = strlen(value.text);
-    spend(machine, length > INT32_MAX ? INT64_MAX : (int64_t)length);
+    machine_spend(machine, length > INT32_MAX ? INT64_MAX : (int64_t)length);
     return (int)length;
 }
 
@@ -177,8 +179,8 @@ static struct value get_item(struct machine *machine, argument_list arguments) {
     int count = length_of(machine, arguments[0]);
     int64_t index = as_integer(machine, arguments[1]);
     if (index < -count || index >= count)
-        reject(machine, "position %lld is outside %.200s", (long long)index,
-               value_spelling(machine->context, machine->graph, arguments[0]));
+        machine_reject(machine, "position %lld is outside %.200s", (long long)index,
+                       value_spelling(machine->context, machine->graph, arguments[0]));
     index += index < 0 ? count : 0;
     return arguments[0].kind == VALUE_TEXT ? part_of(machine, arguments[0], (int)index, 1)
                                            : arguments[0].items[index];
@@ -206,7 +208,7 @@ static struct value make_range(struct machine *machine, argument_list arguments)
     if (end > first && __builtin_sub_overflow(end, first, &count))
         count = INT64_MAX;
     // An integer costs several times the memory of a list's item.
-    spend(machine, count > INT32_MAX ? count : 8 * count);
+    machine_spend(machine, count > INT32_MAX ? count : 8 * count);
     struct value *items = new_items(machine, count);
     for (int64_t i = 0; i < count; i++)
         items[i] = integer(machine, first + i);
@@ -238,7 +240,7 @@ static struct value fold(struct machine *machine, enum op op, struct value list,
     struct value pair[2] = {integer(machine, identity)};
     for (int i = 0, count = as_list(machine, list).count; i < count; i++) {
         pair[1] = list.items[i];
-        pair[0] = i ? apply(machine, primitive_callee(op), pair) : pair[1];
+        pair[0] = i ? machine_apply(machine, primitive_callee(op), pair) : pair[1];
     }
     return pair[0];
 }
@@ -260,7 +262,7 @@ static struct value pick(struct machine *machine, argument_list arguments) {
 }
 
 static int position_in(struct machine *machine, struct value list, struct value item) {
-    spend(machine, (int64_t)as_list(machine, list).count * item.count);
+    machine_spend(machine, (int64_t)as_list(machine, list).count * item.count);
     for (int i = 0; i < list.count; i++)
         if (value_equals(list.items[i], item))
             return i;
@@ -309,8 +311,8 @@ static struct value some(struct machine *machine, argument_list arguments) {
 static int wrap_axis(struct machine *machine, struct value axis, struct value of_rank) {
     int64_t given = as_integer(machine, axis), rank = as_integer(machine, of_rank);
     if (rank < 0 || rank > MAX_RANK || given < -rank || given >= rank)
-        reject(machine, "axis %lld is out of range for rank %lld", (long long)given,
-               (long long)rank);
+        machine_reject(machine, "axis %lld is out of range for rank %lld", (long long)given,
+                       (long long)rank);
     return (int)(given < 0 ? given + rank : given);
 }
 
@@ -326,7 +328,7 @@ static struct value axes_of(struct machine *machine, argument_list arguments) {
     for (int i = 0; i < list.count; i++) {
         int axis = wrap_axis(machine, list.items[i], arguments[1]);
         if (has_axis(set, axis))
-            reject(machine, "axis %d is given twice", axis);
+            machine_reject(machine, "axis %d is given twice", axis);
         set |= axis_bit(axis);
     }
     int axes[MAX_RANK], count = 0;
@@ -357,9 +359,9 @@ static struct value broadcast_shapes(struct machine *machine, argument_list argu
         if (dim_equals(shape[at], 1))
             shape[at] = shorter[i];
         else if (shape[at] != shorter[i] && !dim_equals(shorter[i], 1))
-            reject(machine, "%s and %s do not broadcast together",
-                   value_spelling(machine->context, machine->graph, arguments[0]),
-                   value_spelling(machine->context, machine->graph, arguments[1]));
+            machine_reject(machine, "%s and %s do not broadcast together",
+                           value_spelling(machine->context, machine->graph, arguments[0]),
+                           value_spelling(machine->context, machine->graph, arguments[1]));
     }
     return value_dims(machine->context, shape, rank);
 }

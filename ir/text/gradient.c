@@ -59,11 +59,11 @@ static void distribute(struct machine *machine, struct differentiation *work, co
         struct node *tensor = as_operand(machine, share, operand->dtype);
         if (share.kind != VALUE_TENSOR)
             tensor = build_broadcast(machine->graph, tensor, operand->shape, operand->rank, NULL);
-        check(machine);
+        machine_check(machine);
         if (!same_shape(tensor, operand))
-            reject(machine, "`%s` is %s; expected the shape of its argument, %s", name,
-                   type_text(context, machine->graph, tensor),
-                   type_text(context, machine->graph, operand));
+            machine_reject(machine, "`%s` is %s; expected the shape of its argument, %s", name,
+                           type_text(context, machine->graph, tensor),
+                           type_text(context, machine->graph, operand));
         *work->next++ = tensor;
     }
 }
@@ -82,7 +82,7 @@ static void differentiate(struct machine *machine, void *data) {
     scope_bind(&scope, formatted(context, "d%s", gradient->result), value_tensor(work->incoming));
     int given = scope.bindings.count;
     struct value unused;
-    execute(machine, &scope, gradient->body.items, gradient->body.count, &unused);
+    machine_execute(machine, &scope, gradient->body.items, gradient->body.count, &unused);
 
     // Only what the body has bound counts, even if the header has names such as `x` and `dx`.
     scope.bindings.items += given;

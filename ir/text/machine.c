@@ -74,7 +74,7 @@ void visit_position(struct machine *machine, struct position position) {
     }
 }
 
-void reject(struct machine *machine, const char *format, ...) {
+void machine_reject(struct machine *machine, const char *format, ...) {
     char cause[sizeof machine->context->message];
     va_list arguments;
     va_start(arguments, format);
@@ -84,17 +84,17 @@ void reject(struct machine *machine, const char *format, ...) {
 }
 
 void reject_value(struct machine *machine, const char *what, struct value value) {
-    reject(machine, "expected %s, but got %s%.200s", what,
-           value.kind == VALUE_TENSOR ? "a tensor " : "",
-           value_spelling(machine->context, machine->graph, value));
+    machine_reject(machine, "expected %s, but got %s%.200s", what,
+                   value.kind == VALUE_TENSOR ? "a tensor " : "",
+                   value_spelling(machine->context, machine->graph, value));
 }
 
-void check(struct machine *machine) {
+void machine_check(struct machine *machine) {
     if (failed(machine->context))
-        reject(machine, "the first error stands");
+        machine_reject(machine, "the first error stands");
 }
 
-void spend(struct machine *machine, int64_t steps) {
+void machine_spend(struct machine *machine, int64_t steps) {
     if (steps > machine->steps)
         abandon(machine->context, FAILURE_LIMIT,
                 "evaluation is over its limit of %d steps, and %d more for each byte of a graph",
@@ -138,7 +138,7 @@ enum dtype as_dtype(struct machine *machine, struct value value) {
 struct value as_list(struct machine *machine, struct value value) {
     if (value.kind != VALUE_LIST)
         reject_value(machine, "a list", value);
-    spend(machine, value.count);
+    machine_spend(machine, value.count);
     return value;
 }
 
@@ -173,15 +173,15 @@ static struct node *scalar_operand(struct machine *machine, struct value value, 
     } else if (value.kind != VALUE_DIM) {
         reject_value(machine, "a tensor or a number", value);
     }
-    reject(machine, "%s is not a value of %s", value_spelling(machine->context, graph, value),
-           dtype_table[dtype].name);
+    machine_reject(machine, "%s is not a value of %s",
+                   value_spelling(machine->context, graph, value), dtype_table[dtype].name);
 }
 
 struct node *as_operand(struct machine *machine, struct value value, enum dtype dtype) {
     if (value.kind == VALUE_TENSOR)
         return value.node;
     struct node *scalar = scalar_operand(machine, value, dtype);
-    check(machine);
+    machine_check(machine);
     return scalar;
 }
 
@@ -193,7 +193,7 @@ struct node *as_lone_operand(struct machine *machine, struct value value) {
 }
 
 struct value *new_items(struct machine *machine, int64_t count) {
-    spend(machine, count > INT32_MAX ? INT64_MAX : count);
+    machine_spend(machine, count > INT32_MAX ? INT64_MAX : count);
     return NEW(machine->context, struct value, count);
 }
 
@@ -203,12 +203,12 @@ static void weigh(struct machine *machine, struct value list, int depth) {
     if (depth > MAX_LIST_DEPTH)
         abandon(machine->context, FAILURE_LIMIT, "lists are nested deeper than the limit of %d",
                 MAX_LIST_DEPTH);
-    spend(machine, list.count);
+    machine_spend(machine, list.count);
     for (int i = 0; i < list.count; i++) {
         if (list.items[i].kind == VALUE_LIST)
             weigh(machine, list.items[i], depth + 1);
         else if (list.items[i].kind == VALUE_TEXT)
-            spend(machine, (int64_t)strlen(list.items[i].text));
+            machine_spend(machine, (int64_t)strlen(list.items[i].text));
     }
 }
 

@@ -22,12 +22,12 @@ struct machine machine_for(struct graph *graph);
 bool machine_run(struct machine *machine, void (*work)(struct machine *machine, void *data),
                  void *data);
 
-_Noreturn void reject(struct machine *machine, const char *format, ...) PRINTF_LIKE(2, 3);
+_Noreturn void machine_reject(struct machine *machine, const char *format, ...) PRINTF_LIKE(2, 3);
 // "expected WHAT, but got VALUE".
 _Noreturn void reject_value(struct machine *machine, const char *what, struct value value);
 // Leaves if the context has failed.
-void check(struct machine *machine);
-void spend(struct machine *machine, int64_t steps);
+void machine_check(struct machine *machine);
+void machine_spend(struct machine *machine, int64_t steps);
 void visit_position(struct machine *machine, struct position position);
 
 // Each rejects a value of another kind.
@@ -48,11 +48,11 @@ struct node *as_lone_operand(struct machine *machine, struct value value);
 struct value *new_items(struct machine *machine, int64_t count);
 struct value make_list(struct machine *machine, const struct value *items, int count);
 
-struct value evaluate(struct machine *machine, struct scope *scope,
-                      const struct expression *expression);
+struct value machine_evaluate(struct machine *machine, struct scope *scope,
+                              const struct expression *expression);
 // Tells whether a `return` has set `result`.
-bool execute(struct machine *machine, struct scope *scope, const struct statement *statements,
-             int count, struct value *result);
+bool machine_execute(struct machine *machine, struct scope *scope,
+                     const struct statement *statements, int count, struct value *result);
 struct node *add_typed_input(struct machine *machine, struct scope *scope, const char *name,
                              const struct type_syntax *type);
 // Strides for a tensor of that rank, or NULL for a NULL expression.
@@ -60,8 +60,8 @@ const struct dim *const *evaluate_strides(struct machine *machine, struct scope 
                                           const struct expression *strides, int rank);
 
 // Each takes one argument for each parameter.
-struct value apply(struct machine *machine, const struct callee *callee,
-                   const struct value *arguments);
+struct value machine_apply(struct machine *machine, const struct callee *callee,
+                           const struct value *arguments);
 struct value apply_primitive(struct machine *machine, enum op op, const struct value *arguments);
 struct value apply_elementwise(struct machine *machine, enum op op, const struct value *arguments);
 struct value apply_floor_division(struct machine *machine, const struct value *arguments);

@@ -168,9 +168,9 @@ static const struct attribute *deduced_shape(struct machine *machine, const stru
 static const struct attribute *trailing_axes(struct machine *machine, const struct node *x,
                                              struct value shape) {
     if (as_list(machine, shape).count < x->rank)
-        reject(machine, "broadcast: %s does not fit %s",
-               type_text(machine->context, machine->graph, x),
-               value_spelling(machine->context, machine->graph, shape));
+        machine_reject(machine, "broadcast: %s does not fit %s",
+                       type_text(machine->context, machine->graph, x),
+                       value_spelling(machine->context, machine->graph, shape));
     int axes[MAX_RANK];
     for (int i = 0; i < x->rank; i++)
         axes[i] = shape.count - x->rank + i;
@@ -181,7 +181,8 @@ static const struct dim *repeated_size(struct machine *machine, const struct nod
                                        const struct value *arguments) {
     int64_t axis = as_integer(machine, arguments[1]);
     if (axis < -x->rank || axis >= x->rank)
-        reject(machine, "repeat: axis %lld is out of range for rank %d", (long long)axis, x->rank);
+        machine_reject(machine, "repeat: axis %lld is out of range for rank %d", (long long)axis,
+                       x->rank);
     return dim_mul(machine->context, x->shape[axis < 0 ? axis + x->rank : axis],
                    as_dim(machine, arguments[2]));
 }
@@ -209,7 +210,7 @@ static void complete(struct machine *machine, enum op op, const struct value *ar
     struct node **operands = draft->operands.items;
     if (op == OP_REDUCE || op == OP_SCATTER_ADD)
         operands[0] = build_cast(graph, operands[0], dtype_table[operands[0]->dtype].accumulator);
-    check(machine);
+    machine_check(machine);
     if (op == OP_RESHAPE)
         draft->attributes[0] = deduced_shape(machine, operands[0], arguments[1]);
     else if (op == OP_BROADCAST && arguments[2].kind == VALUE_NONE)
@@ -219,7 +220,7 @@ static void complete(struct machine *machine, enum op op, const struct value *ar
             attribute_dim(machine->context, repeated_size(machine, operands[0], arguments));
     else if (op == OP_GATHER || op == OP_SCATTER_ADD)
         broadcast_together(graph, draft->operands, op == OP_GATHER);
-    check(machine);
+    machine_check(machine);
 }
 
 static bool changes_nothing(const struct node *node) {

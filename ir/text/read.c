@@ -87,7 +87,7 @@ static void add_output(struct reader *reader, const char *name, struct node *nod
     const struct dim *const *dims = evaluate_strides(machine, &reader->scope, strides, node->rank);
     reader->declaring = false;
     graph_add_output(machine->graph, name, node, dims);
-    check(machine);
+    machine_check(machine);
 }
 
 // ---- Whole files --------------------------------------------------------------------------------
@@ -118,11 +118,12 @@ static void check_type(struct reader *reader, struct value value, const struct t
     struct machine *machine = &reader->machine;
     const struct dim *shape[MAX_RANK];
     struct node stated = {.dtype = (enum dtype)type->dtype->integer, .shape = shape};
-    struct value extents = evaluate(machine, &reader->scope, type->shape);
+    struct value extents = machine_evaluate(machine, &reader->scope, type->shape);
     visit_position(machine, type->dtype->position);
     stated.rank = as_shape(machine, extents, shape);
     if (type->strides || type->constant || type->role != ROLE_DATA)
-        reject(machine, "expected only a dtype and a shape here; an output's strides come last");
+        machine_reject(machine,
+                       "expected only a dtype and a shape here; an output's strides come last");
     if (value.kind != VALUE_TENSOR || value.node->dtype != stated.dtype ||
         !same_shape(value.node, &stated))
         reject_value(machine, type_text(machine->context, machine->graph, &stated), value);
@@ -133,8 +134,8 @@ static struct value read_value(struct reader *reader) {
     struct parser *parser = &reader->parser;
     const struct type_syntax *type = take(parser, ":") ? read_type(reader) : NULL;
     expect(parser, "=");
-    struct value value =
-        evaluate(&reader->machine, &reader->scope, linked(reader, parse_expressions(parser)));
+    struct value value = machine_evaluate(&reader->machine, &reader->scope,
+                                          linked(reader, parse_expressions(parser)));
     if (type)
         check_type(reader, value, type);
     return value;
@@ -214,7 +215,7 @@ static void read_item(struct reader *reader) {
         struct statement requirement = parse_statement(parser);
         struct value unused;
         link_statement(&reader->linker, &requirement, false);
-        execute(&reader->machine, &reader->scope, &requirement, 1, &unused);
+        machine_execute(&reader->machine, &reader->scope, &requirement, 1, &unused);
     } else if (at_keyword(parser, "rule") || at_keyword(parser, "grad")) {
         reject_at(context, FAILURE_INVALID, current(parser)->position,
                   "rules and gradients belong in a .rules file; expected a graph");
@@ -290,7 +291,7 @@ static void read_expression_piece(struct machine *machine, void *data) {
         *table_slot(machine->context, &reader->values, name, strlen(name)) =
             (void *)&piece->operands[i];
     }
-    struct value value = evaluate(machine, &reader->scope, read_whole_expression(reader));
+    struct value value = machine_evaluate(machine, &reader->scope, read_whole_expression(reader));
     piece->value = piece->tensor ? value_tensor(as_lone_operand(machine, value)) : value;
 }
 
