@@ -7,14 +7,17 @@
 #include <cmocka.h>
 
 static void forward(void **state) {
+    (void)state;
     assert_true(property_holds("forward", random_attention_forward, 20));
 }
 
 static void backward(void **state) {
+    (void)state;
     assert_true(property_holds("backward", random_attention_backward, 20));
 }
 
 static void gradient(void **state) {
+    (void)state;
     assert_true(property_holds("gradient", random_attention_gradient, 15));
 }
 

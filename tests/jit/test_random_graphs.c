@@ -7,22 +7,27 @@
 #include <cmocka.h>
 
 static void elementwise(void **state) {
+    (void)state;
     assert_true(property_holds("elementwise", random_elementwise_graph, 40));
 }
 
 static void views(void **state) {
+    (void)state;
     assert_true(property_holds("views", random_view_graph, 40));
 }
 
 static void reductions(void **state) {
+    (void)state;
     assert_true(property_holds("reductions", random_reduction_graph, 40));
 }
 
 static void contractions(void **state) {
+    (void)state;
     assert_true(property_holds("contractions", random_contraction_graph, 40));
 }
 
 static void mixed(void **state) {
+    (void)state;
     assert_true(property_holds("mixed", random_mixed_graph, 20));
 }
 

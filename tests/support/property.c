@@ -79,6 +79,7 @@ static bool attempt(struct search *search, struct choices *choices) {
     choices->next = 0;
     trial_choose_settings(&trial, choices);
     search->generate(&trial, choices);
+    trial.evaluator = setting("GRADFUSE_TEST_EVAL", trial.evaluator);
     choices->count = choices->next;
     bool first = !choices->replaying, kept = false;
     if (failed(&context)) {

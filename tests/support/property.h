@@ -5,6 +5,7 @@
 //   GRADFUSE_TEST_ONLY    the name of the one property to try
 //   GRADFUSE_TEST_SHRINK  seconds to spend on shrinking each failure (20)
 //   GRADFUSE_TEST_KEEP    a folder that receives NAME-SEED.gf for each failure; the search goes on
+//   GRADFUSE_TEST_EVAL    1 runs every trial on the evaluator, and 0 none
 //   GRADFUSE_TEST_SHOW    1 prints each graph before it runs
 #pragma once
 

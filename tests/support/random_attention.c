@@ -28,7 +28,7 @@ struct attention {
     // Extents as text. `heads` is one axis, or two in the grouped spelling.
     const char *batch, *key_heads, *group, *heads, *queries, *keys, *depth, *value_depth;
     bool spans_scores;              // no length or depth is 1, so each product stays a matmul
-    int step;                       // the scores so far are s<step>
+    int step;                       // the scores so far are x<step>
     int bias_step;                  // the scores just after the bias was added, or 0
     const char *bias_gradient;      // from `g`, the gradient of those scores
     LIST(const char *) derivatives; // of each step, applied to `g`
@@ -143,9 +143,9 @@ static void add_step(struct attention *attention, const char *parameter, const c
                      const char *derivative) {
     int step = ++attention->step;
     line(attention, "def step%d(x, i, j, t) = %s", step, formula);
-    line(attention, "s%d = step%d(s%d, i, j, %s)", step, step, step - 1, parameter);
+    line(attention, "x%d = step%d(x%d, i, j, %s)", step, step, step - 1, parameter);
     PUSH(attention->trial->context, attention->derivatives,
-         TEXT(attention, "def back%d(g, x, y, i, j, t) = %s\ng%d = back%d(g%d, s%d, s%d, i, j, %s)",
+         TEXT(attention, "def back%d(g, x, y, i, j, t) = %s\ng%d = back%d(g%d, x%d, x%d, i, j, %s)",
               step, derivative, step - 1, step, step, step - 1, step, parameter));
 }
 
@@ -183,7 +183,7 @@ static void add_bias(struct attention *attention) {
         bool grouped = attention->spelling == SPELLING_GROUPED;
         line(attention, "input bias: %s[9, %s]", type,
              grouped ? attention->key_heads : attention->heads);
-        line(attention, "entry = [%s, positions(shape(s0), 1)]", buckets);
+        line(attention, "entry = [%s, positions(shape(x0), 1)]", buckets);
         add_step(attention, "gather(bias, entry)", "x + f32(t)", "g");
         attention->bias_gradient = "scatter_add(g, entry, shape(bias))";
     } else {
@@ -197,7 +197,7 @@ static void add_bias(struct attention *attention) {
 static void add_modifier(struct attention *attention) {
     static const char *const modifiers[][3] = {
         {"3", "tanh(x / t) * t", "g * (1 - (y / t) * (y / t))"},
-        {"exp(-f32(positions(shape(s0), 1) + 3))", "x - t * f32(abs(i - j))", "g"},
+        {"exp(-f32(positions(shape(x0), 1) + 3))", "x - t * f32(abs(i - j))", "g"},
         {"0.25", "select(x > 0, x * x / (1 + x), 0) + x * t",
          "g * (select(x > 0, 1 - 1 / ((1 + x) * (1 + x)), 0) + t)"},
         {"0.5", "x + sin(x) * t", "g * (1 + cos(x) * t)"},
@@ -255,8 +255,8 @@ static void add_scores(struct attention *attention, bool needs_bias) {
     declare(attention, "k", true, attention->depth);
     declare(attention, "v", true, attention->value_depth);
     define_products(attention);
-    line(attention, "s0 = over_depth(q, share(k))");
-    line(attention, "i = positions(shape(s0), -2); j = positions(shape(s0), -1)");
+    line(attention, "x0 = over_depth(q, share(k))");
+    line(attention, "i = positions(shape(x0), -2); j = positions(shape(x0), -1)");
     add_scale(attention);
     bool biased = one_in(choices, 2) || needs_bias, bias_first = one_in(choices, 3);
     if (biased && bias_first)
@@ -267,7 +267,7 @@ static void add_scores(struct attention *attention, bool needs_bias) {
         add_bias(attention);
     for (int i = 0; another(choices, 1) && i < 2; i++)
         add_mask(attention);
-    line(attention, "s = s%d", attention->step);
+    line(attention, "s = x%d", attention->step);
     if (one_in(choices, 4)) {
         line(attention, "input seed: s64[]");
         line(attention, "def drop(x, seed) = dropout(x, seed, 7, 0.25)");
@@ -321,7 +321,7 @@ void random_attention_forward(struct trial *trial, struct choices *choices) {
     if (one_in(choices, 3))
         line(&attention, "output statistics = logsumexp(s, -1, keep_dims=true)");
     if (one_in(choices, 5))
-        line(&attention, "output inner = %s", one_in(choices, 2) ? "s1" : "p");
+        line(&attention, "output inner = %s", one_in(choices, 2) ? "x1" : "p");
     finish(&attention, false);
 }
 
