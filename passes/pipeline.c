@@ -144,7 +144,7 @@ static int run_rules(struct pipeline *pipeline, struct rewrite_options options) 
         if (options.rules.items[i] == pipeline->explained)
             explain(pipeline);
     pipeline->expanded &= options.expand;
-    return rewrite_graph(pipeline->graph, &options, pipeline->report);
+    return apply_rules(pipeline->graph, &options, pipeline->report);
 }
 
 static int run_rule_phase(struct pipeline *pipeline, enum phase phase) {

@@ -14,8 +14,8 @@ struct rewrite_options {
 #define FOLD_CONSTANTS "fold_constants"
 
 // Rewrites until no rule fires, and gives the number of firings. Rules that loop are an error.
-int rewrite_graph(struct graph *graph, const struct rewrite_options *options,
-                  struct pipeline_report *report);
+int apply_rules(struct graph *graph, const struct rewrite_options *options,
+                struct pipeline_report *report);
 
 // Fires `rule` at the first place where it can, and nowhere else. If there is none, gives false
 // with no error, and sets `reason` to why the nearest miss failed.

@@ -227,8 +227,8 @@ static void run_rounds(struct engine *engine) {
     }
 }
 
-int rewrite_graph(struct graph *graph, const struct rewrite_options *options,
-                  struct pipeline_report *report) {
+int apply_rules(struct graph *graph, const struct rewrite_options *options,
+                struct pipeline_report *report) {
     struct context *context = graph->context;
     if (options->rules.count == 0 && !options->fold_constants)
         return 0;
