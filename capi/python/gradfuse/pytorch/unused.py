@@ -1,6 +1,6 @@
 """Spares the backward pass the gradients of outputs that the loss does not use.
 
-A language model returns its logits beside its loss. Autograd would fill a gradient of that size with
+A language model returns its logits beside its loss. Autograd would fill a gradient that large with
 zeros on every step, for the backward pass to read and add.
 """
 
