@@ -91,6 +91,10 @@ CASES = {
 }  # fmt: skip
 
 
+def gradients(*arguments):
+    return torch.autograd.grad(*arguments, retain_graph=True, materialize_grads=True)
+
+
 def assert_matches(function, inputs, **options):
     fast, record = compiled(function, **options)
     actual, expected = fast(*inputs), function(*inputs)
@@ -100,14 +104,16 @@ def assert_matches(function, inputs, **options):
         assert a.is_contiguous() == b.is_contiguous(), index
         if b.requires_grad:
             seed = torch.randn_like(b)
-            gradients = [
-                torch.autograd.grad(y, leaves, seed, retain_graph=True, materialize_grads=True)
-                for y in (a, b)
-            ]
+            # Zeros for the other results let one backward program serve for all.
+            others = [y for y in actual if y.requires_grad and y is not a]
             torch.testing.assert_close(
-                *gradients, rtol=1e-4, atol=1e-5, msg=lambda m, i=index: f"gradient {i}: {m}"
+                gradients([a, *others], leaves, [seed, *map(torch.zeros_like, others)]),
+                gradients(b, leaves, seed),
+                rtol=1e-4,
+                atol=1e-5,
+                msg=lambda m, i=index: f"gradient {i}: {m}",
             )
-    return record
+    assert not record.fallbacks, record
 
 
 def operands():
@@ -117,12 +123,12 @@ def operands():
 
 @pytest.mark.parametrize("case", CASES)
 def test_op(case):
-    assert not assert_matches(CASES[case], operands()).fallbacks
+    assert_matches(CASES[case], operands())
 
 
 @pytest.mark.parametrize("case", ["views", "joins", "reductions", "indexing"])
 def test_op_with_symbolic_sizes(case):
-    assert not assert_matches(CASES[case], operands(), dynamic=True).fallbacks
+    assert_matches(CASES[case], operands(), dynamic=True)
 
 
 def test_special_values():
@@ -155,7 +161,7 @@ def test_attention(variant):
     heads = 2 if variant == "grouped" else 4
     shapes = [(2, 5, 4, 3), (2, heads, 9, 3), (2, heads, 9, 3), (4, 5, 9)]
     inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
-    assert not assert_matches(function, inputs).fallbacks
+    assert_matches(function, inputs)
 
 
 def test_a_row_of_large_fills_keeps_its_gradient():

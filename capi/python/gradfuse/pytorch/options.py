@@ -39,7 +39,9 @@ class Options:
             choose("gradfuse option", name, tuple(field.name for field in fields(Options)))
         options = Options(**given or {})
         choose("engine", options.engine, ENGINES)
-        options.rules = options.rule_set()  # so that a broken file is reported before tracing
+        # A broken rule file or a missing library is an error, and no cause to fall back.
+        options.for_compile()
+        options.rules = options.rule_set()
         return options
 
     def rule_set(self) -> Rules | None:

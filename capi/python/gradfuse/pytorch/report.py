@@ -55,7 +55,7 @@ class GraphReport:
         return "\n".join(lines)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Explanation:
     """Every graph that was compiled with this as the option `record`."""
 
@@ -69,7 +69,7 @@ class Explanation:
     def fallbacks(self) -> list[Fallback]:
         return [fallback for graph in self.graphs for fallback in graph.fallbacks]
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         total = f"graphs: {len(self.graphs)}, programs: {len(self.programs)}, "
         total += f"ops that fell back: {len(self.fallbacks)}"
         return "\n".join([*map(str, self.graphs), total])
