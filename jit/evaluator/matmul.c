@@ -149,12 +149,33 @@ static bool try_library(struct job *job, enum dtype dtype) {
            onednn_multiply(context, call, job->interpreter->threads);
 }
 
+// Gives each step's operand the result's shape, since oneDNN is fast for only some broadcasts.
+static bool spread_steps(struct job *job) {
+    const int64_t *shape = job->call.result.shape;
+    for (int i = 0; i < job->call.step_count; i++) {
+        struct tensor *operand = &job->call.operands[i], spread = *operand, copy;
+        for (int axis = 0; axis < 3; axis++) {
+            spread.strides[axis] = operand->shape[axis] == 1 ? 0 : operand->strides[axis];
+            spread.shape[axis] = shape[axis];
+        }
+        if (!copy_as(job, &spread, shape, DTYPE_F32, &copy))
+            return false;
+        tensor_release(operand);
+        *operand = copy;
+    }
+    return true;
+}
+
+// Tries the operands as they are, then widened, and then in the plainest form of all.
 static bool multiply_by_library(struct job *job, enum dtype dtype) {
+    struct context *context = job->interpreter->context;
     struct onednn_matmul *call = &job->call;
     bool done =
         is_library_type(call->a.dtype) && call->a.dtype == call->b.dtype && try_library(job, dtype);
-    done = done || (!failed(job->interpreter->context) && convert(job, &call->a, DTYPE_F32) &&
+    done = done || (!failed(context) && convert(job, &call->a, DTYPE_F32) &&
                     convert(job, &call->b, DTYPE_F32) && try_library(job, DTYPE_F32));
+    call->at_any_speed = true;
+    done = done || (!failed(context) && spread_steps(job) && try_library(job, DTYPE_F32));
     return done && convert(job, &call->result, dtype);
 }
 

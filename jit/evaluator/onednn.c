@@ -106,21 +106,16 @@ static dnnl_status_t prepare(struct call *call, const struct onednn_matmul *matm
     return describe(call);
 }
 
-// oneDNN's last resort is a plain loop, which is far slower than widening to f32.
+// oneDNN's last resort is a plain loop, which is far slower than copying the operands.
 static bool is_last_resort(const struct call *call) {
     const char *name = NULL;
     dnnl_primitive_desc_query(call->description, dnnl_query_impl_info_str, 0, (void *)&name);
     return name && strncmp(name, "ref", 3) == 0;
 }
 
-static bool is_all_f32(const struct onednn_matmul *matmul) {
-    return matmul->a.dtype == DTYPE_F32 && matmul->b.dtype == DTYPE_F32 &&
-           matmul->result.dtype == DTYPE_F32;
-}
-
 static dnnl_status_t execute(struct call *call, const struct onednn_matmul *matmul) {
     TRY(prepare(call, matmul));
-    if (!is_all_f32(matmul) && is_last_resort(call))
+    if (!matmul->at_any_speed && is_last_resort(call))
         return dnnl_unimplemented;
     TRY(dnnl_primitive_create(&call->primitive, call->description));
     TRY(dnnl_primitive_execute(call->primitive, call->stream, FIRST_STEP + matmul->step_count,
@@ -151,7 +146,7 @@ bool onednn_multiply(struct context *context, const struct onednn_matmul *matmul
 
     if (status == dnnl_out_of_memory)
         fail(context, FAILURE_MEMORY, "oneDNN ran out of memory in a matmul");
-    else if (status != dnnl_success && is_all_f32(matmul))
-        fail(context, FAILURE_INTERNAL, "oneDNN failed an f32 matmul with status %d", (int)status);
+    else if (status != dnnl_success && matmul->at_any_speed)
+        fail(context, FAILURE_INTERNAL, "oneDNN failed a matmul with status %d", (int)status);
     return status == dnnl_success;
 }

@@ -15,7 +15,8 @@ struct onednn_matmul {
     int step_count;
     enum op ops[MAX_EPILOGUE_STEPS]; // add, sub, mul or div
     struct tensor operands[MAX_EPILOGUE_STEPS];
+    bool at_any_speed;
 };
 
-// False on an error, and with no error if oneDNN lacks these types on this CPU.
+// False on an error, and with no error if oneDNN has no fast code for this on this CPU.
 bool onednn_multiply(struct context *context, const struct onednn_matmul *matmul, int threads);

@@ -10,7 +10,9 @@
 
 #include <cmocka.h>
 
-enum { MAX_PORTS = 6 };
+enum {
+    MAX_PORTS = 6
+};
 
 struct fixture {
     struct context context;
@@ -41,7 +43,8 @@ static void open_graph(struct fixture *f, const char *body) {
         *input = tensor_for(f, f->graph->inputs.items[i].node);
         for (int64_t at = 0; at < tensor_elements(input); at++) {
             union scalar value = {.real = (rand_r(&seed) % 2000 - 1000) / 128.0};
-            scalar_store(input->dtype, input->data, at, scalar_cast(DTYPE_F64, input->dtype, value));
+            scalar_store(input->dtype, input->data, at,
+                         scalar_cast(DTYPE_F64, input->dtype, value));
         }
     }
     f->evaluator = evaluator_create(&f->context, f->graph, symbols, f->inputs, 2);
@@ -104,6 +107,33 @@ static void any_contraction_is_one_call(void **state) {
     assert_right("input a: f32[K]\noutput y = contract(\"k,k->\", a, a)", 1);
 }
 
+// oneDNN picks its code by the sizes, the layout and the way in which each step is broadcast.
+static void random_sizes_and_steps(void **state) {
+    (void)state;
+    static const int extents[] = {1, 2, 3, 16, 17, 64, 67, 130};
+    static const char *const dtypes[] = {"f32", "f32", "bf16", "f16"};
+    const char *count = getenv("GRADFUSE_TEST_COUNT");
+    for (unsigned trial = 0, seed = 1; trial < (count ? strtoul(count, NULL, 10) : 40); trial++) {
+        struct context context = {0};
+        int bits = rand_r(&seed), size[4] = {1 + rand_r(&seed) % 3};
+        for (int i = 1; i < 4; i++)
+            size[i] = extents[rand_r(&seed) % COUNT_OF(extents)];
+        int b = size[0], m = size[1], n = size[2], k = size[3];
+        const char *dtype = dtypes[rand_r(&seed) % COUNT_OF(dtypes)];
+        struct text text = {0};
+        append(&context, &text, "input a: %s[%d, %d, %d]; input b: %s[%d, %d, %d]\n", dtype, b,
+               bits & 1 ? k : m, bits & 1 ? m : k, dtype, b, bits & 2 ? n : k, bits & 2 ? k : n);
+        for (int step = 0, axes = bits >> 4; step < 2; step++, axes >>= 3)
+            append(&context, &text, "input s%d: f32[%d, %d, %d]\n", step, axes & 1 ? b : 1,
+                   axes & 2 ? m : 1, axes & 4 ? n : 1);
+        append(&context, &text, "output y = %s(contract(\"b%s,b%s->bmn\", a, b) %s + s1)",
+               bits & 4 ? dtype : "f32", bits & 1 ? "km" : "mk", bits & 2 ? "nk" : "kn",
+               bits & 8 ? "* s0" : "");
+        assert_right(text_string(&text), 1);
+        context_release(&context);
+    }
+}
+
 static void the_rest_needs_no_library(void **state) {
     (void)state;
     assert_right(SPELLED("f64") "output y = sum(a * b, 1) + 1", 0);
@@ -146,6 +176,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_matmul_with_its_epilogue_is_one_call),
         cmocka_unit_test(any_contraction_is_one_call),
+        cmocka_unit_test(random_sizes_and_steps),
         cmocka_unit_test(the_rest_needs_no_library),
         cmocka_unit_test(a_shared_product_is_computed_once),
         cmocka_unit_test(it_is_lazy_and_remembers),
