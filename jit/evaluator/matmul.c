@@ -149,9 +149,9 @@ static bool try_library(struct job *job, enum dtype dtype) {
            onednn_multiply(context, call, job->interpreter->threads);
 }
 
-// Gives each step's operand the result's shape, since oneDNN is fast for only some broadcasts.
+// Gives each step's operand the result's shape.
 static bool spread_steps(struct job *job) {
-    const int64_t *shape = job->call.result.shape;
+    int64_t shape[] = {job->call.a.shape[0], job->call.a.shape[1], job->call.b.shape[2]};
     for (int i = 0; i < job->call.step_count; i++) {
         struct tensor *operand = &job->call.operands[i], spread = *operand, copy;
         for (int axis = 0; axis < 3; axis++) {
@@ -166,10 +166,14 @@ static bool spread_steps(struct job *job) {
     return true;
 }
 
-// Tries the operands as they are, then widened, and then in the plainest form of all.
+// Tries the operands as they are, then widened, and then with no broadcast in the steps, since
+// oneDNN has fast code for only some types and broadcasts.
 static bool multiply_by_library(struct job *job, enum dtype dtype) {
     struct context *context = job->interpreter->context;
     struct onednn_matmul *call = &job->call;
+    // oneDNN 3.13 misplaces a broadcast step in a batch of transposed matrices times vectors.
+    if (call->b.shape[2] == 1 && !spread_steps(job))
+        return false;
     bool done =
         is_library_type(call->a.dtype) && call->a.dtype == call->b.dtype && try_library(job, dtype);
     done = done || (!failed(context) && convert(job, &call->a, DTYPE_F32) &&

@@ -104,6 +104,9 @@ static void any_contraction_is_one_call(void **state) {
                  "output y = matmul(broadcast(a, [M, K], [0]), b)",
                  1);
     assert_right("input a: f32[M]; input b: f32[N]\noutput y = contract(\"m,n->nm\", a, b)", 1);
+    assert_right("input a: f32[2, K, M]; input b: f32[2, K]; input c: f32[M]\n"
+                 "output y = contract(\"bkm,bk->bm\", a, b) + c",
+                 1);
     assert_right("input a: f32[K]\noutput y = contract(\"k,k->\", a, a)", 1);
 }
 
