@@ -350,6 +350,10 @@ bool dim_is_at_most(struct context *context, const struct dim *a, const struct d
     if (least && least->kind == ATOM_MIN &&
         (dim_is_at_most(context, least->left, b) || dim_is_at_most(context, least->right, b)))
         return true;
+    const struct atom *most = as_atom(b);
+    if (most && most->kind == ATOM_MAX &&
+        (dim_is_at_most(context, a, most->left) || dim_is_at_most(context, a, most->right)))
+        return true;
     struct draft gap;
     start(&gap);
     add_scaled(&gap, b, 1);

@@ -12,6 +12,9 @@ enum {
     LARGEST_FREE_VALUE = 160,
     HEAVIEST_GROUP = 320,
     SIBLING_WINDOW = 24,
+    // A row is one thread's, so a few long ones are better summed in parts.
+    FEW_ROWS = 16,
+    LONG_ROW = 1 << 16,
 };
 
 struct group *add_group(struct grouping *grouping, enum kernel_kind kind, const struct node *space) {
@@ -270,13 +273,20 @@ static bool join_as_side(struct grouping *grouping, struct node *sum) {
     return false;
 }
 
+static bool has_few_long_rows(struct context *context, const struct node *reduce) {
+    const struct dim *rows = node_elements(context, reduce);
+    const struct dim *elements = node_elements(context, reduce->operands[0]);
+    return dim_is_constant(rows) && rows->constant < FEW_ROWS &&
+           (!dim_is_constant(elements) || elements->constant > rows->constant * LONG_ROW);
+}
+
 static void place_reduction(struct grouping *grouping, struct node *node) {
     const struct node *x = node->operands[0];
     const struct value *operand = value_of(grouping, x);
     axis_set axes = node_axes(node, 1);
     // Vectors run along memory, so they are reduced across only if the fastest axis is.
     int fastest = operand->fastest == NO_AXIS ? x->rank - 1 : operand->fastest;
-    bool as_rows = x->rank == 0 || has_axis(axes, fastest);
+    bool as_rows = x->rank > 0 && has_axis(axes, fastest) && !has_few_long_rows(grouping->context, node);
 
     struct group *group = operand->latest;
     struct axis_map map = operand->map;

@@ -1,0 +1,348 @@
+// The chain schedule: contractions that give tiles of scores, a row program over those tiles, and
+// consumers of any value in that program. No tensor of the size of the scores is ever stored.
+//
+// A task is a head, or a share of a head's blocks of queries when heads are too few. What sums over
+// queries, as dK does, then has a private copy for each share, and a last phase adds those in order.
+#include "codegen/schedule/chain.h"
+#include "codegen/schedule/schedules.h"
+
+// Multiply-adds that make a share of a head worth a task of its own.
+enum { SHARE_WORK = 1 << 18, SEGMENT_BLOCKS = 4 };
+
+// Gives each batch axis of `set` its value from a position among them.
+static void enter_position(struct chain *chain, axis_set set, const struct expr *position) {
+    struct axes axes = axes_of(chain->builder, chain->kernel->shape, set);
+    struct point values = {0};
+    spread_axes(chain->builder, &axes, position, &values);
+    for (int i = 0; i < axes.count; i++)
+        enter_let(chain->builder, chain->point.at[axes.numbers[i]], values.at[axes.numbers[i]]);
+}
+
+static void enter_axes(struct chain *chain, axis_set set) {
+    for (int axis = 0; axis < chain->kernel->rank; axis++)
+        if (has_axis(set, axis))
+            enter_loop(chain->builder, chain->point.at[axis]);
+}
+
+// The multiply-adds for one position among the owned axes.
+static const struct dim *head_work(struct chain *chain) {
+    struct builder *builder = chain->builder;
+    const struct dim *depth = fixed(builder, 16); // the row program's share
+    EACH_CONTRACTION(each, chain) {
+        depth = dim_add(builder->context, depth, each->free->dim);
+    }
+    const struct dim *rows = dim_max(builder->context, chain->queries.extent, fixed(builder, 8));
+    const struct dim *factors[] = {depth, rows, chain->keys.extent, batch_count(chain, chain->looped | chain->summed)};
+    return dim_product(builder->context, factors, COUNT_OF(factors));
+}
+
+// 1 if heads are shared out, and else 0.
+static const struct dim *is_shared(const struct chain *chain) {
+    return clamped(chain->builder, dim_offset(chain->builder->context, chain->parts, -1), 0, fixed(chain->builder, 1));
+}
+
+// The batch axes that a consumer keeps, of those that some other one sums over.
+static axis_set kept_axes(const struct chain *chain, const struct chain_contraction *consumer) {
+    return chain->summed & ~consumer->summed_batch;
+}
+
+static const struct dim *key_sum_elements(struct chain *chain, const struct chain_contraction *consumer) {
+    struct builder *builder = chain->builder;
+    return times(builder, times(builder, batch_count(chain, kept_axes(chain, consumer)), chain->keys.extent),
+                 consumer->sums.row_stride);
+}
+
+// The keys' sums in a slot, at the current position among the axes that they keep.
+static struct matrix key_sums_in(struct chain *chain, const struct chain_contraction *consumer,
+                                 const struct expr *slot) {
+    struct builder *builder = chain->builder;
+    struct matrix sums = consumer->sums;
+    sums.index = index_step(builder->pool, index_scale(builder->pool, slot, key_sum_elements(chain, consumer)),
+                            batch_position(chain, kept_axes(chain, consumer)),
+                            times(builder, chain->keys.extent, sums.row_stride));
+    return sums;
+}
+
+static const struct expr *shared_slot(struct chain *chain, const struct expr *part) {
+    return index_step(chain->builder->pool, part, batch_position(chain, chain->owned | chain->looped), chain->parts);
+}
+
+// A whole head is summed in its thread's slot. A share's sums must outlast its task.
+static const struct expr *plan_consumers(struct chain *chain) {
+    struct builder *builder = chain->builder;
+    struct expr_pool *pool = builder->pool;
+    const struct dim *shares = times(builder, is_shared(chain),
+                                     times(builder, chain->parts, batch_count(chain, chain->owned | chain->looped)));
+    const struct dim *slots = dim_max(builder->context, shares, builder->threads);
+    const struct expr *slot = expr_select(pool, expr_binary(pool, OP_LE, index_dim(pool, chain->parts), index_constant(pool, 1)),
+                                          builder->kernel->thread, shared_slot(chain, chain->part));
+    EACH_CONTRACTION(each, chain) {
+        enum dtype dtype = each->member->node->dtype;
+        if (each->kind == OVER_KEYS) {
+            each->sums = add_tile(builder, "sums", dtype, span_capacity(builder, chain->query), each->free->dim);
+        } else if (each->kind == OVER_QUERIES) {
+            each->sums = (struct matrix){.row_stride = padded_row(builder, each->free->dim), .column_stride = fixed(builder, 1)};
+            each->sums.buffer = add_scratch(builder, SPACE_SHARED, "key_sums", dtype, times(builder, slots, key_sum_elements(chain, each)));
+            each->sums = key_sums_in(chain, each, slot);
+        }
+    }
+    return slot;
+}
+
+static struct matrix rows_from(struct builder *builder, struct matrix matrix, struct span rows) {
+    matrix.index = index_step(builder->pool, matrix.index, rows.begin, matrix.row_stride);
+    return matrix;
+}
+
+static void add_matrix(struct builder *builder, enum dtype dtype, struct matrix to, struct matrix from,
+                       struct span rows, struct span columns) {
+    add_store(builder, rows, columns,
+              (struct store){to.buffer, tile_index(builder, to, rows, columns),
+                             load_matrix(builder, dtype, from, rows, columns), .combines = true, .combine = OP_ADD});
+}
+
+// Stores the keys' sums, first adding up the shares if `shared`.
+static void finish_keys(struct chain *chain, bool shared) {
+    struct builder *builder = chain->builder;
+    statement_list *outside = builder->body;
+    EACH_CONTRACTION(each, chain) {
+        if (each->kind != OVER_QUERIES)
+            continue;
+        enum dtype dtype = each->member->node->dtype;
+        struct span width = whole_span(builder, each->free);
+        struct matrix sums = shared ? key_sums_in(chain, each, shared_slot(chain, index_constant(builder->pool, 0))) : each->sums;
+        sums = rows_from(builder, sums, chain->key);
+        enter_axes(chain, kept_axes(chain, each));
+        statement_list *position = builder->body;
+        if (shared) {
+            struct matrix share = key_sums_in(chain, each, shared_slot(chain, enter_later_parts(builder, chain->parts)));
+            add_matrix(builder, dtype, sums, rows_from(builder, share, chain->key), chain->key, width);
+            builder->body = position;
+        }
+        add_turned_map(builder, chain->key, width,
+                       result_stores(chain->lowering, each->member, &each->labels, load_matrix(builder, dtype, sums, chain->key, width)));
+        builder->body = outside;
+    }
+}
+
+static bool sums_over_queries(struct chain *chain) {
+    EACH_CONTRACTION(each, chain) {
+        if (each->kind == OVER_QUERIES)
+            return true;
+    }
+    return false;
+}
+
+typedef LIST(const struct total *) total_list;
+
+// Totals that have no owner get a copy for each thread, so there are as many tasks as copies.
+static total_list begin_totals(struct chain *chain, const struct dim *units) {
+    struct builder *builder = chain->builder;
+    const struct dim *copies = clamped(builder, builder->threads, 1, units);
+    total_list totals = {0};
+    for (int i = 0; i < chain->sums.count; i++) {
+        struct chain_sum *sum = &chain->sums.items[i];
+        sum->total = plan_total(chain->lowering, sum->total.member, sum->is_owned ? fixed(builder, 1) : copies);
+        chain->copies = sum->is_owned ? chain->copies : copies;
+        if (!sum->is_opened)
+            clear_total(chain->lowering, &sum->total);
+        PUSH(builder->context, totals, &sum->total);
+    }
+    EACH_CONTRACTION(each, chain) {
+        if (each->kind != OVER_KEYS || !each->summed_batch)
+            continue;
+        each->total = plan_total(chain->lowering, each->member, copies);
+        chain->copies = copies;
+        clear_total(chain->lowering, &each->total);
+        PUSH(builder->context, totals, &each->total);
+    }
+    return totals;
+}
+
+static void begin_task(struct chain *chain, const struct dim *units) {
+    struct builder *builder = chain->builder;
+    const struct dim *cost = dim_floor_div(builder->context, head_work(chain), fixed(builder, 4));
+    const struct expr *unit = NULL;
+    if (chain->copies) {
+        chain->copy = begin_phase(builder, chain->copies, times(builder, cost, blocks_of(builder, units, chain->copies)));
+        unit = counter(builder, "unit", units);
+        enter_span(builder, share_of(builder, unit, chain->copy, chain->copies));
+    } else {
+        unit = begin_phase(builder, units, cost);
+    }
+    chain->part = index_remainder(builder->pool, unit, chain->parts);
+    enter_position(chain, chain->owned, index_quotient(builder->pool, unit, chain->parts));
+}
+
+// Shares take blocks in turn, which evens out a causal mask's work.
+static void enter_query_blocks(struct chain *chain) {
+    struct builder *builder = chain->builder;
+    struct expr_pool *pool = builder->pool;
+    if (dim_equals(chain->parts, 1)) {
+        enter_loop(builder, chain->query_block);
+        return;
+    }
+    struct span turns = whole_span(builder, expr_variable(pool, "turn", chain->query_blocks));
+    turns.count = index_sub(pool, turns.count, chain->part);
+    turns.count = count_blocks(builder, turns, chain->parts);
+    enter_span(builder, turns);
+    enter_let(builder, chain->query_block, index_step(pool, chain->part, turns.variable, chain->parts));
+}
+
+static void schedule_heads(struct chain *chain) {
+    struct builder *builder = chain->builder;
+    struct context *context = builder->context;
+    struct expr_pool *pool = builder->pool;
+    const struct dim *heads = batch_count(chain, chain->owned);
+    const struct dim *worth = dim_floor_div(context, head_work(chain), fixed(builder, SHARE_WORK));
+    chain->parts = parts_for_threads(builder, heads, clamped(builder, worth, 1, chain->query_blocks));
+    total_list totals = begin_totals(chain, times(builder, heads, chain->parts));
+    begin_task(chain, times(builder, heads, chain->parts));
+    lower_chain(chain);
+    const struct expr *slot = plan_consumers(chain);
+
+    enter_axes(chain, chain->looped);
+    statement_list *head = builder->body;
+    EACH_CONTRACTION(each, chain) {
+        if (each->kind != OVER_QUERIES)
+            continue;
+        const struct dim *elements = key_sum_elements(chain, each);
+        add_fill(builder, each->sums.buffer, index_scale(pool, slot, elements), index_dim(pool, elements),
+                 expr_real(pool, each->member->node->dtype, 0));
+    }
+    enter_axes(chain, chain->summed);
+    pack_keys(chain);
+    enter_query_blocks(chain);
+    stage_queries(chain, 0, chain->program.sweep_count);
+    clear_query_sums(chain, 0, chain->program.sweep_count);
+    add_chain_sweeps(chain);
+    finish_queries(chain);
+
+    if (sums_over_queries(chain)) {
+        builder->body = head;
+        enter_if(builder, expr_binary(pool, OP_LE, index_dim(pool, chain->parts), index_constant(pool, 1)));
+        enter_loop(builder, chain->key_block);
+        finish_keys(chain, false);
+    }
+    if (sums_over_queries(chain) && !dim_equals(chain->parts, 1)) {
+        axis_set outer = chain->owned | chain->looped;
+        const struct dim *units = times(builder, is_shared(chain), times(builder, batch_count(chain, outer), chain->key_blocks));
+        const struct expr *unit = begin_phase(builder, units, fixed(builder, 1 << 14));
+        enter_position(chain, outer, index_quotient(pool, unit, chain->key_blocks));
+        enter_let(builder, chain->key_block, index_remainder(pool, unit, chain->key_blocks));
+        finish_keys(chain, true);
+    }
+    for (int i = 0; i < totals.count; i++)
+        finish_total(chain->lowering, totals.items[i]);
+}
+
+// The index of a query's entry in what a segment of the current head leaves for later phases.
+static const struct expr *segment_row(struct chain *chain, const struct expr *segment) {
+    struct expr_pool *pool = chain->builder->pool;
+    const struct expr *slot = index_step(pool, segment, batch_position(chain, chain->owned), chain->segments);
+    return index_scale(pool, slot, chain->queries.extent);
+}
+
+static struct matrix segment_sums(struct chain *chain, const struct chain_contraction *consumer,
+                                  const struct expr *segment) {
+    struct matrix sums = consumer->sums;
+    sums.index = index_scale(chain->builder->pool, segment_row(chain, segment), sums.row_stride);
+    return sums;
+}
+
+// Combines what the segments found for the rows in the sweeps before `sweep`.
+static void gather_rows(struct chain *chain, int sweep) {
+    struct builder *builder = chain->builder;
+    struct expr_pool *pool = builder->pool;
+    struct span segment = whole_span(builder, expr_variable(pool, "segment", chain->segments));
+    const struct expr *query = chain->query.variable;
+    store_list starts = {0}, stores = {0};
+    for (int i = 0; i < chain->rows.count; i++) {
+        const struct chain_row *row = &chain->rows.items[i];
+        const struct work *work = &chain->program.works.items[row->work];
+        enum dtype dtype = row->member->node->dtype;
+        if (work->sweep >= sweep)
+            continue;
+        const struct expr *index = index_add(pool, segment_row(chain, segment.variable), query);
+        PUSH(builder->context, starts, (struct store){row->results, query, identity_of(builder, work->store.combine, dtype)});
+        PUSH(builder->context, stores,
+             (struct store){row->results, query, expr_load(pool, dtype, row->segments, index, NULL),
+                            .combines = true, .combine = work->store.combine});
+    }
+    add_map(builder, single_span(builder), chain->query, starts);
+    add_map(builder, segment, chain->query, stores);
+}
+
+static void leave_rows(struct chain *chain, int sweep, const struct expr *segment) {
+    struct builder *builder = chain->builder;
+    const struct expr *query = chain->query.variable;
+    store_list stores = {0};
+    for (int i = 0; i < chain->rows.count; i++) {
+        const struct chain_row *row = &chain->rows.items[i];
+        if (chain->program.works.items[row->work].sweep == sweep)
+            PUSH(builder->context, stores,
+                 (struct store){row->segments, index_add(builder->pool, segment_row(chain, segment), query),
+                                expr_load(builder->pool, row->member->node->dtype, row->results, query, NULL)});
+    }
+    add_map(builder, single_span(builder), chain->query, stores);
+}
+
+// For decoding: with few queries in all, each sweep is a phase whose tasks are segments of the keys.
+static void schedule_segments(struct chain *chain) {
+    struct builder *builder = chain->builder;
+    struct context *context = builder->context;
+    struct expr_pool *pool = builder->pool;
+    const struct dim *heads = batch_count(chain, chain->owned);
+    chain->segments = parts_for_threads(builder, heads, dim_floor_div(context, chain->key_blocks, fixed(builder, SEGMENT_BLOCKS)));
+    const struct dim *units = times(builder, heads, chain->segments);
+    const struct dim *rows = times(builder, units, chain->queries.extent);
+    lower_chain(chain);
+    for (int i = 0; i < chain->rows.count; i++)
+        chain->rows.items[i].segments = add_scratch(builder, SPACE_SHARED, "segment_rows", chain->rows.items[i].member->node->dtype, rows);
+    EACH_CONTRACTION(each, chain) {
+        if (each->kind != OVER_KEYS)
+            continue;
+        each->sums = (struct matrix){.row_stride = padded_row(builder, each->free->dim), .column_stride = fixed(builder, 1)};
+        each->sums.buffer = add_scratch(builder, SPACE_SHARED, "segment_sums", each->member->node->dtype, times(builder, rows, each->sums.row_stride));
+    }
+
+    for (int sweep = 0; sweep < chain->program.sweep_count; sweep++) {
+        const struct expr *unit = begin_phase(builder, units, dim_floor_div(context, head_work(chain), fixed(builder, 8)));
+        const struct expr *segment = index_remainder(pool, unit, chain->segments);
+        enter_position(chain, chain->owned, index_quotient(pool, unit, chain->segments));
+        chain->key_range = share_of(builder, chain->key_block, segment, chain->segments);
+        EACH_CONTRACTION(each, chain) {
+            if (each->kind == OVER_KEYS)
+                each->sums = segment_sums(chain, each, segment);
+        }
+        gather_rows(chain, sweep);
+        stage_queries(chain, sweep, sweep + 1);
+        clear_query_sums(chain, sweep, sweep + 1);
+        add_chain_sweep(chain, sweep);
+        leave_rows(chain, sweep, segment);
+    }
+
+    enter_position(chain, chain->owned, begin_phase(builder, heads, fixed(builder, 1 << 10)));
+    gather_rows(chain, chain->program.sweep_count);
+    statement_list *head = builder->body;
+    const struct expr *later = enter_later_parts(builder, chain->segments);
+    EACH_CONTRACTION(each, chain) {
+        if (each->kind != OVER_KEYS)
+            continue;
+        each->sums = segment_sums(chain, each, index_constant(pool, 0));
+        add_matrix(builder, each->member->node->dtype, each->sums, segment_sums(chain, each, later), chain->query, whole_span(builder, each->free));
+    }
+    builder->body = head;
+    finish_queries(chain);
+}
+
+void schedule_chain(struct lowering *lowering) {
+    struct chain chain = {lowering, lowering->builder, lowering->kernel};
+    // Scores far below a row's maximum give denormal weights, which some CPUs take very long over.
+    lowering->builder->kernel->flushes_denormals = true;
+    plan_chain(&chain);
+    if (chain.splits_keys)
+        schedule_segments(&chain);
+    else
+        schedule_heads(&chain);
+}

@@ -1,0 +1,98 @@
+// The state of the chain schedule, which three files share:
+//   chain_plan.c   the axes, the blocks, and the row program with its operands
+//   chain_sweep.c  the statements for one block of queries
+//   chain.c        the tasks, and what they add up between them
+#pragma once
+
+#include "codegen/schedule/closed.h"
+#include "codegen/schedule/factor.h"
+#include "codegen/schedule/totals.h"
+
+enum contraction_kind {
+    SCORES,       // [queries, depth] by [keys, depth] gives a tile, as Q K' does
+    OVER_KEYS,    // a tile by [keys, width] gives rows of the result, as P V does
+    OVER_QUERIES, // a tile, turned, by [queries, width] adds to every key's row, as P' dO does
+};
+
+struct chain_contraction {
+    const struct member *member;
+    enum contraction_kind kind;
+    enum mma_kind mma;
+    const struct expr *free; // the variable of its depth or width
+    struct point labels;
+    // The operands that are not tiles. One has the queries and one has the keys, if it has either.
+    const struct expr *query_operand, *key_operand;
+    struct matrix staged_queries; // for SCORES
+    struct panels packed;         // the operand that the mma wants on its right
+    struct matrix tile;           // of scores, or of the value that is consumed
+    const struct expr *value;     // the load of the scores, or what is consumed
+    int sweep;
+    struct matrix sums;           // of a consumer
+    axis_set summed_batch;
+    struct total total; // for OVER_KEYS, if it sums over batch axes
+};
+
+struct chain_row {
+    const struct member *member;
+    int work;
+    const struct buffer *lanes, *results; // each row's vector of partial results, and their fold
+    const struct buffer *segments;        // each segment's results, when keys are split
+};
+
+struct chain_sum {
+    struct total total;
+    axis_set summed_batch;
+    bool is_owned;  // each element has one task, so there is one copy
+    bool is_opened; // the first batch stores, and later ones add: no clearing is needed
+};
+
+struct chain {
+    struct lowering *lowering;
+    struct builder *builder;
+    const struct kernel *kernel;
+    struct axes queries, keys;
+    // The batch axes: those that tasks share out, those that a task loops over, and within them
+    // those that the keys' sums run over.
+    axis_set owned, looped, summed;
+    struct point point;
+
+    const struct dim *block_queries, *block_keys, *query_blocks, *key_blocks;
+    const struct expr *query_block, *key_block;
+    struct span query, key; // of the current tile
+    struct span key_range;  // of blocks that a sweep covers
+
+    bool streamed;    // too few queries to pack anything for
+    bool packs_keys;  // once for all blocks of queries
+    bool splits_keys; // tasks share out the keys of a row
+    const struct dim *parts, *copies, *segments;
+    const struct expr *part, *copy;
+
+    LIST(struct chain_contraction) contractions;
+    LIST(struct chain_row) rows;
+    LIST(struct chain_sum) sums;
+    struct row_program program;
+    struct matrix saved_tile; // where the current tile is in any buffer of saved values
+    struct closure closure;
+    int checked_sweeps; // that run before the closure's rows can be checked
+    const struct buffer *open_blocks;
+};
+
+#define EACH_CONTRACTION(each, chain)                                                              \
+    for (struct chain_contraction *each = (chain)->contractions.items;                             \
+         each && each < (chain)->contractions.items + (chain)->contractions.count; each++)
+
+void plan_chain(struct chain *chain);
+// Builds the row program, once the tasks' variables exist.
+void lower_chain(struct chain *chain);
+
+// The position among the batch axes of `set`, and how many there are.
+const struct expr *batch_position(struct chain *chain, axis_set set);
+const struct dim *batch_count(const struct chain *chain, axis_set set);
+
+void pack_keys(struct chain *chain);
+void stage_queries(struct chain *chain, int first_sweep, int end_sweep);
+void clear_query_sums(struct chain *chain, int first_sweep, int end_sweep);
+void add_chain_sweep(struct chain *chain, int sweep);
+// Every sweep, skipping the closed tiles.
+void add_chain_sweeps(struct chain *chain);
+void finish_queries(struct chain *chain);

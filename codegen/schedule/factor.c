@@ -1,0 +1,326 @@
+#include "codegen/schedule/factor.h"
+
+#include "codegen/substitute.h"
+
+enum {
+    // Rows this close together are read in place: they share pages and spread over cache sets.
+    NEAR_STRIDE = 128,
+    // Steps of the depth for each load and store of a streamed product's result.
+    STREAMED_STEPS = 4,
+};
+
+static const struct {
+    enum dtype element;
+    int grouping;
+} mma_table[] = {
+    [MMA_F32] = {DTYPE_F32, 1},        [MMA_F64] = {DTYPE_F64, 1},
+    [MMA_S32] = {DTYPE_S32, 1},        [MMA_S64] = {DTYPE_S64, 1},
+    [MMA_BF16_PAIRS] = {DTYPE_U32, 2}, [MMA_INT8_FOURS] = {DTYPE_U32, 4},
+};
+
+enum mma_kind choose_mma(const struct target *target, enum dtype left, enum dtype right) {
+    if (left == DTYPE_BF16 && right == DTYPE_BF16 && (target->traits & TARGET_BF16_DOT))
+        return MMA_BF16_PAIRS;
+    if (left == DTYPE_U8 && right == DTYPE_S8 && (target->traits & TARGET_INT8_DOT))
+        return MMA_INT8_FOURS;
+    enum dtype wide = dtype_table[left].accumulator;
+    if (dtype_is(wide, FAMILY_FLOAT))
+        return wide == DTYPE_F32 ? MMA_F32 : MMA_F64;
+    return dtype_table[wide].bits == 32 ? MMA_S32 : MMA_S64;
+}
+
+int mma_grouping(enum mma_kind kind) {
+    return mma_table[kind].grouping;
+}
+
+enum dtype mma_element(enum mma_kind kind) {
+    return mma_table[kind].element;
+}
+
+int panel_width(const struct target *target, enum mma_kind kind) {
+    return target->tile_vectors * target->vector_bytes * 8 / dtype_table[mma_element(kind)].bits;
+}
+
+// The span of the packed elements that hold a span of the depth.
+static struct span grouped_span(struct builder *builder, struct span depth, int grouping) {
+    struct expr_pool *pool = builder->pool;
+    const struct dim *size = fixed(builder, grouping);
+    return (struct span){expr_variable(pool, "word", blocks_of(builder, depth.variable->dim, size)),
+                         index_quotient(pool, depth.begin, size), count_blocks(builder, depth, size)};
+}
+
+static const struct dim *grouped_capacity(struct builder *builder, struct span depth, int grouping) {
+    return blocks_of(builder, span_capacity(builder, depth), fixed(builder, grouping));
+}
+
+// Sees an operand in memory as a matrix of packed elements, [across, depth].
+static bool in_memory(struct builder *builder, enum mma_kind kind, struct factor factor,
+                      struct matrix *matrix) {
+    const struct expr *value = factor.value;
+    int grouping = mma_grouping(kind);
+    if (!is_plain_load(value) ||
+        !as_matrix(builder, value->buffer, value->operands[0], factor.across, factor.depth, matrix))
+        return false;
+    if (grouping == 1)
+        return value->dtype == mma_element(kind);
+    if (!dim_equals(matrix->column_stride, 1) || !dim_is_multiple(matrix->row_stride, grouping) ||
+        !index_is_multiple(matrix->index, grouping) || !index_is_multiple(factor.depth.count, grouping))
+        return false;
+    matrix->index = index_quotient(builder->pool, matrix->index, fixed(builder, grouping));
+    matrix->row_stride = dim_floor_div(builder->context, matrix->row_stride, fixed(builder, grouping));
+    return true;
+}
+
+static bool is_near(const struct dim *stride) {
+    return is_at_most(stride, NEAR_STRIDE) && stride->constant >= 0;
+}
+
+bool left_in_place(struct builder *builder, enum mma_kind kind, struct factor factor,
+                   struct matrix *matrix) {
+    return in_memory(builder, kind, factor, matrix) &&
+           (is_near(matrix->column_stride) || matrix->buffer->space != SPACE_ARGUMENT);
+}
+
+static bool runs_along_depth(struct builder *builder, struct factor factor) {
+    if (is_at_most(span_capacity(builder, factor.across), 1))
+        return true;
+    return scattered_loads(builder, factor.value, factor.depth.variable) <
+           scattered_loads(builder, factor.value, factor.across.variable);
+}
+
+// Stages narrow elements along the depth, where they form words as they lie: [across, depth].
+static struct matrix stage_words(struct builder *builder, int grouping, struct factor factor) {
+    struct expr_pool *pool = builder->pool;
+    struct matrix words = add_tile(builder, "words", DTYPE_U32, span_capacity(builder, factor.across),
+                                   grouped_capacity(builder, factor.depth, grouping));
+    struct matrix narrow = words;
+    narrow.row_stride = dim_scale(builder->context, words.row_stride, grouping);
+    if (!index_is_multiple(factor.depth.count, grouping)) {
+        const struct expr *last = index_quotient(pool, factor.depth.count, fixed(builder, grouping));
+        struct span rest = {expr_variable(pool, "rest", words.row_stride), last,
+                            index_sub(pool, grouped_span(builder, factor.depth, grouping).count, last)};
+        add_store(builder, factor.across, rest,
+                  (struct store){words.buffer,
+                                 matrix_index(builder, words, span_offset(builder, factor.across), rest.variable),
+                                 expr_real(pool, DTYPE_U32, 0)});
+    }
+    add_store(builder, factor.across, factor.depth,
+              (struct store){words.buffer, tile_index(builder, narrow, factor.across, factor.depth),
+                             factor.value});
+    return words;
+}
+
+// Stores the words of `word` by interleaving steps of the depth. `index` is that of the word.
+static void interleave(struct builder *builder, int grouping, struct factor factor, struct span word,
+                       const struct buffer *buffer, const struct expr *index) {
+    struct expr_pool *pool = builder->pool;
+    const struct dim *size = fixed(builder, grouping);
+    const struct expr *last = index_add(pool, factor.depth.begin,
+                                        index_add(pool, factor.depth.count, index_constant(pool, -1)));
+    bool whole = index_is_multiple(factor.depth.count, grouping);
+    store_list stores = {0};
+    for (int i = 0; i < grouping; i++) {
+        const struct expr *step = index_step(pool, index_constant(pool, i), word.variable, size);
+        bool exists = whole || i == 0;
+        const struct expr *value = expr_substitute(pool, factor.value, factor.depth.variable,
+                                                   exists ? step : expr_binary(pool, OP_MIN, step, last));
+        if (!exists)
+            value = expr_select(pool, expr_binary(pool, OP_LE, step, last), value,
+                                expr_real(pool, value->dtype, 0));
+        PUSH(builder->context, stores,
+             (struct store){buffer, index_step(pool, index_constant(pool, i), index, size), value});
+    }
+    add_map(builder, word, factor.across, stores);
+}
+
+struct matrix stage_left(struct builder *builder, enum mma_kind kind, struct factor factor) {
+    struct matrix matrix;
+    if (left_in_place(builder, kind, factor, &matrix))
+        return matrix;
+    int grouping = mma_grouping(kind);
+    const struct dim *rows = span_capacity(builder, factor.across);
+    const struct dim *depth = grouped_capacity(builder, factor.depth, grouping);
+    if (grouping == 1) {
+        matrix = add_tile(builder, "left", mma_element(kind), rows, depth);
+        struct store store = {matrix.buffer, tile_index(builder, matrix, factor.across, factor.depth),
+                              expr_cast(builder->pool, factor.value, mma_element(kind))};
+        add_turned_map(builder, factor.across, factor.depth, (store_list){&store, 1});
+        return matrix;
+    }
+    if (scattered_loads(builder, factor.value, factor.depth.variable) <=
+        scattered_loads(builder, factor.value, factor.across.variable))
+        return stage_words(builder, grouping, factor);
+    matrix = add_tile(builder, "left", DTYPE_U32, depth, rows);
+    struct span word = grouped_span(builder, factor.depth, grouping);
+    interleave(builder, grouping, factor, word, matrix.buffer,
+               tile_index(builder, matrix, word, factor.across));
+    return (struct matrix){matrix.buffer, matrix.index, matrix.column_stride, matrix.row_stride};
+}
+
+struct panels lay_out_panels(struct builder *builder, enum mma_kind kind, const struct dim *columns,
+                             const struct dim *depth) {
+    struct context *context = builder->context;
+    const struct dim *width = fixed(builder, panel_width(builder->target, kind));
+    if (is_at_most(columns, width->constant))
+        width = dim_round_up(context, columns, width->constant / builder->target->tile_vectors);
+    const struct dim *steps = blocks_of(builder, depth, fixed(builder, mma_grouping(kind)));
+    return (struct panels){{NULL, index_constant(builder->pool, 0), width, fixed(builder, 1)},
+                           times(builder, width, steps)};
+}
+
+const struct dim *panel_elements(struct builder *builder, enum mma_kind kind, struct panels panels,
+                                 const struct dim *columns) {
+    const struct dim *width = fixed(builder, panel_width(builder->target, kind));
+    return times(builder, blocks_of(builder, columns, width), panels.panel_stride);
+}
+
+// Packs one panel at a time, by a transpose.
+static void pack_turned(struct builder *builder, enum mma_kind kind, struct factor factor,
+                        struct panels to) {
+    struct expr_pool *pool = builder->pool;
+    const struct dim *width = fixed(builder, panel_width(builder->target, kind));
+    statement_list *outside = builder->body;
+    const struct dim *most = blocks_of(builder, span_capacity(builder, factor.across), width);
+    const struct expr *panel = counter(builder, "panel", most);
+    enter_span(builder, (struct span){panel, index_constant(pool, 0),
+                                      count_blocks(builder, factor.across, width)});
+    factor.across = inner_block(builder, factor.across, panel, width);
+    to.matrix.index = index_step(pool, to.matrix.index, panel, to.panel_stride);
+
+    int grouping = mma_grouping(kind);
+    if (grouping == 1) {
+        struct store store = {to.matrix.buffer, tile_index(builder, to.matrix, factor.depth, factor.across),
+                              expr_cast(pool, factor.value, mma_element(kind))};
+        add_turned_map(builder, factor.across, factor.depth, (store_list){&store, 1});
+    } else {
+        struct matrix words;
+        if (!in_memory(builder, kind, factor, &words))
+            words = stage_words(builder, grouping, factor);
+        add_statement(builder, STATEMENT_TRANSPOSE)->transpose = (struct transpose){
+            words, to.matrix, factor.across.count, grouped_span(builder, factor.depth, grouping).count, 4};
+    }
+    builder->body = outside;
+}
+
+void pack_right(struct builder *builder, enum mma_kind kind, struct factor factor, struct panels to) {
+    struct expr_pool *pool = builder->pool;
+    int width = panel_width(builder->target, kind), grouping = mma_grouping(kind);
+    if (runs_along_depth(builder, factor) || width % target_lanes(builder->target) != 0) {
+        pack_turned(builder, kind, factor, to);
+        return;
+    }
+    // Whole rows are read in order, and dealt out to the panels.
+    const struct expr *column = span_offset(builder, factor.across);
+    if (!is_at_most(span_capacity(builder, factor.across), width))
+        column = index_step(pool, column, index_quotient(pool, column, fixed(builder, width)),
+                            dim_offset(builder->context, to.panel_stride, -width));
+    struct span step = grouping == 1 ? factor.depth : grouped_span(builder, factor.depth, grouping);
+    const struct expr *index = matrix_index(builder, to.matrix, span_offset(builder, step), column);
+    if (grouping > 1)
+        interleave(builder, grouping, factor, step, to.matrix.buffer, index);
+    else
+        add_store(builder, step, factor.across,
+                  (struct store){to.matrix.buffer, index, expr_cast(pool, factor.value, mma_element(kind))});
+}
+
+struct panels stage_right(struct builder *builder, enum mma_kind kind, struct factor factor) {
+    int width = panel_width(builder->target, kind);
+    struct matrix source;
+    if (mma_grouping(kind) == 1 && in_memory(builder, kind, factor, &source) &&
+        dim_equals(source.row_stride, 1) && is_near(source.column_stride) &&
+        index_is_multiple(factor.across.count, width / builder->target->tile_vectors))
+        return (struct panels){{source.buffer, source.index, source.column_stride, source.row_stride},
+                               fixed(builder, width)};
+
+    const struct dim *columns = span_capacity(builder, factor.across);
+    struct panels panels = lay_out_panels(builder, kind, columns, span_capacity(builder, factor.depth));
+    panels.matrix.buffer = add_scratch(builder, SPACE_LOCAL, "right", mma_element(kind),
+                                       panel_elements(builder, kind, panels, columns));
+    pack_right(builder, kind, factor, panels);
+    return panels;
+}
+
+struct panels panels_from(struct builder *builder, enum mma_kind kind, struct panels panels,
+                          const struct expr *column, const struct expr *depth) {
+    struct expr_pool *pool = builder->pool;
+    const struct expr *panel =
+        index_quotient(pool, column, fixed(builder, panel_width(builder->target, kind)));
+    const struct expr *step = index_quotient(pool, depth, fixed(builder, mma_grouping(kind)));
+    const struct expr *start = index_step(pool, panels.matrix.index, panel, panels.panel_stride);
+    panels.matrix.index = index_step(pool, start, step, panels.matrix.row_stride);
+    return panels;
+}
+
+void add_mma(struct builder *builder, const struct block_product *product, struct matrix left,
+             struct panels right) {
+    add_statement(builder, STATEMENT_MMA)->mma = (struct mma){
+        .kind = product->kind,
+        .a = left,
+        .b = right.matrix,
+        .c = product->result,
+        .panel_stride = right.panel_stride,
+        .rows = product->rows.count,
+        .columns = product->columns.count,
+        .depth = count_blocks(builder, product->depth, fixed(builder, mma_grouping(product->kind))),
+        .accumulate = product->accumulate,
+        .all_rows = product->rows.variable->dim,
+        .all_columns = product->columns.variable->dim,
+    };
+}
+
+// The stores that add steps `first` to `first + count - 1` of the depth to each row of the result.
+static store_list streamed_steps(struct builder *builder, struct matrix staged, int rows,
+                                 struct factor right, struct matrix result, const struct expr *first,
+                                 int count) {
+    struct expr_pool *pool = builder->pool;
+    store_list stores = {0};
+    for (int row = 0; row < rows; row++) {
+        const struct expr *sum = NULL, *at = index_constant(pool, row);
+        for (int i = 0; i < count; i++) {
+            const struct expr *step = index_add(pool, first, index_constant(pool, i));
+            const struct expr *b = expr_substitute(pool, right.value, right.depth.variable, step);
+            const struct expr *index = matrix_index(builder, staged, at, index_sub(pool, step, right.depth.begin));
+            const struct expr *a = expr_load(pool, b->dtype, staged.buffer, index, NULL);
+            sum = sum ? expr_apply(pool, OP_FMA, (const struct expr *[]){a, b, sum})
+                      : expr_binary(pool, OP_MUL, a, b);
+        }
+        PUSH(builder->context, stores,
+             (struct store){result.buffer, matrix_index(builder, result, at, span_offset(builder, right.across)),
+                            sum, .combines = true, .combine = OP_ADD});
+    }
+    return stores;
+}
+
+void stream_product(struct builder *builder, struct factor left, struct factor right,
+                    struct matrix result, enum dtype dtype) {
+    struct expr_pool *pool = builder->pool;
+    int rows = (int)left.across.variable->dim->constant;
+    struct matrix staged;
+    left.value = expr_cast(pool, left.value, dtype);
+    right.value = expr_cast(pool, right.value, dtype);
+    if (!is_plain_load(left.value) ||
+        !as_matrix(builder, left.value->buffer, left.value->operands[0], left.across, left.depth, &staged) ||
+        !dim_equals(staged.column_stride, 1)) {
+        staged = add_tile(builder, "left", dtype, fixed(builder, rows), span_capacity(builder, left.depth));
+        add_store(builder, left.across, left.depth,
+                  (struct store){staged.buffer, tile_index(builder, staged, left.across, left.depth), left.value});
+    }
+    const struct expr *step = right.depth.variable;
+    if (runs_along_depth(builder, right)) {
+        add_map(builder, right.across, right.depth,
+                streamed_steps(builder, staged, rows, right, result, step, 1));
+        return;
+    }
+    const struct dim *size = fixed(builder, STREAMED_STEPS);
+    struct span group = {expr_variable(pool, "steps", dim_floor_div(builder->context, step->dim, size)),
+                         index_quotient(pool, right.depth.begin, size),
+                         index_quotient(pool, right.depth.count, size)};
+    add_map(builder, group, right.across,
+            streamed_steps(builder, staged, rows, right, result,
+                           index_scale(pool, group.variable, size), STREAMED_STEPS));
+    if (index_is_multiple(right.depth.count, STREAMED_STEPS))
+        return;
+    struct span rest = {step, index_step(pool, right.depth.begin, group.count, size),
+                        index_remainder(pool, right.depth.count, size)};
+    add_map(builder, rest, right.across, streamed_steps(builder, staged, rows, right, result, step, 1));
+}

@@ -1,0 +1,57 @@
+// Multiplying blocks of two operands: choosing the instruction, and bringing each operand to where
+// the mma can read it. Casts, dequantising and any other prologue happen on that way.
+#pragma once
+
+#include "codegen/schedule/maps.h"
+
+// A block of an operand. `across` is the product's rows for the left one, and its columns for the
+// right one.
+struct factor {
+    const struct expr *value;
+    struct span across, depth;
+};
+
+// A right operand in panels as wide as a register tile.
+struct panels {
+    struct matrix matrix;
+    const struct dim *panel_stride;
+};
+
+// With at most this many rows, packing the right operand costs more than it saves.
+enum { STREAMED_ROWS = 4 };
+
+enum mma_kind choose_mma(const struct target *target, enum dtype left, enum dtype right);
+// How many steps of the depth share one element of a packed operand.
+int mma_grouping(enum mma_kind kind);
+enum dtype mma_element(enum mma_kind kind);
+int panel_width(const struct target *target, enum mma_kind kind);
+
+// Whether the mma can read a left operand where it is.
+bool left_in_place(struct builder *builder, enum mma_kind kind, struct factor factor,
+                   struct matrix *matrix);
+struct matrix stage_left(struct builder *builder, enum mma_kind kind, struct factor factor);
+struct panels stage_right(struct builder *builder, enum mma_kind kind, struct factor factor);
+
+// Panels, as yet in no buffer, for a right operand of that size, and the elements that they take.
+struct panels lay_out_panels(struct builder *builder, enum mma_kind kind, const struct dim *columns, const struct dim *depth);
+const struct dim *panel_elements(struct builder *builder, enum mma_kind kind, struct panels panels,
+                                 const struct dim *columns);
+void pack_right(struct builder *builder, enum mma_kind kind, struct factor factor, struct panels to);
+// The part of `panels` from a column that starts a panel, and from a step of the depth, on.
+struct panels panels_from(struct builder *builder, enum mma_kind kind, struct panels panels,
+                          const struct expr *column, const struct expr *depth);
+
+struct block_product {
+    enum mma_kind kind;
+    struct span rows, columns, depth;
+    struct matrix result;
+    const struct expr *accumulate;
+};
+
+void add_mma(struct builder *builder, const struct block_product *product, struct matrix left,
+             struct panels right);
+
+// result += left * right for a few rows, all of them, reading each element of `right` once and
+// storing none.
+void stream_product(struct builder *builder, struct factor left, struct factor right,
+                    struct matrix result, enum dtype dtype);

@@ -1,0 +1,171 @@
+// Where tensors are in memory, and the stores that put them there.
+#include "codegen/schedule/lower.h"
+
+#include <string.h>
+
+int add_storage(struct memory *memory, struct storage storage) {
+    PUSH(memory->plan->graph->context, memory->schedule->storages, storage);
+    return memory->schedule->storages.count - 1;
+}
+
+const struct buffer *storage_buffer(struct lowering *lowering, int storage) {
+    struct context *context = lowering->builder->context;
+    void **slot = table_slot(context, &lowering->buffers, &storage, sizeof storage);
+    if (!*slot) {
+        struct buffer buffer = {SPACE_ARGUMENT, "argument", lowering->step.arguments.count};
+        PUSH(context, lowering->step.arguments, storage);
+        *slot = duplicate(context, &buffer, sizeof buffer);
+    }
+    return *slot;
+}
+
+const struct layout *leaf_layout(struct memory *memory, const struct node *leaf) {
+    const struct graph *graph = memory->plan->graph;
+    struct context *context = graph->context;
+    struct layout **known = &memory->leaves[leaf->id];
+    if (*known)
+        return *known;
+    struct storage storage = {.kind = STORAGE_INPUT};
+    struct port port = {.node = (struct node *)leaf};
+    if (leaf->op == OP_INPUT) {
+        storage.port = (int)node_integer(leaf, 0);
+        port = graph->inputs.items[storage.port];
+    } else {
+        storage.kind = STORAGE_CONSTANT;
+        storage.data = leaf->attributes[2]->text;
+        storage.bytes = dim_constant(context, (int64_t)leaf->attributes[2]->count);
+    }
+    *known = NEW(context, struct layout, 1);
+    **known = (struct layout){add_storage(memory, storage), leaf->dtype};
+    memcpy((*known)->strides, port_strides(context, &port), (size_t)leaf->rank * sizeof(void *));
+    return *known;
+}
+
+const struct expr *layout_index(struct lowering *lowering, const struct layout *layout,
+                                const struct node *node, const struct expr *const *indices) {
+    struct expr_pool *pool = lowering->builder->pool;
+    const struct expr *index = index_constant(pool, 0);
+    for (int axis = 0; axis < node->rank; axis++)
+        if (!dim_equals(node->shape[axis], 1))
+            index = index_step(pool, index, indices[axis], layout->strides[axis]);
+    return index;
+}
+
+static bool leads(const struct member *member) {
+    return member->role == MEMBER_SUM || member->role == MEMBER_CONSUMER ||
+           member->role == MEMBER_SIDE;
+}
+
+// For each axis of a member, the axis of the points that it is stored at.
+static void own_axes(const struct member *member, int8_t *axes) {
+    const struct node *node = member->node;
+    axis_set dropped = member->role == MEMBER_ROW ? node_axes(node, 1) : 0;
+    for (int from = 0, axis = 0; axis < node->rank; from++)
+        if (!has_axis(dropped, from)) {
+            axes[axis] = leads(member) ? (int8_t)axis : member->axes[from];
+            axis++;
+        }
+}
+
+// Temporaries are laid out as their kernel walks them. A consumer's vectors run along its width.
+static int axis_key(const struct lowering *lowering, const struct member *member, int axis) {
+    const struct node *lead = leads(member) ? member->node : member->follows;
+    if (!lead)
+        return lowering->order[axis];
+    for (int i = 0; lead->op == OP_CONTRACT && i < lowering->kernel->members.count; i++) {
+        const struct member *consumer = &lowering->kernel->members.items[i];
+        if (consumer->node == lead &&
+            !has_axis(contraction_of(lead).in_operand[consumer->operand], axis))
+            return MAX_RANK + axis;
+    }
+    return axis;
+}
+
+static struct layout temporary_layout(struct lowering *lowering, const struct member *member,
+                                      const int8_t *axes) {
+    struct context *context = lowering->builder->context;
+    const struct node *node = member->node;
+    struct layout layout = {.dtype = node->dtype};
+    if (dtype_table[node->dtype].bits < 8)
+        layout.dtype = dtype_is(node->dtype, FAMILY_SIGNED) ? DTYPE_S8 : DTYPE_U8;
+    for (int axis = 0; axis < node->rank; axis++) {
+        layout.strides[axis] = dim_constant(context, 1);
+        for (int other = 0; other < node->rank; other++)
+            if (axis_key(lowering, member, axes[other]) > axis_key(lowering, member, axes[axis]))
+                layout.strides[axis] = dim_mul(context, layout.strides[axis], node->shape[other]);
+    }
+    const struct dim *bytes =
+        dim_scale(context, node_elements(context, node), dtype_table[layout.dtype].bits / 8);
+    layout.storage =
+        add_storage(lowering->memory, (struct storage){.kind = STORAGE_TEMPORARY, .bytes = bytes});
+    return layout;
+}
+
+static store_list member_places(struct lowering *lowering, const struct member *member,
+                                const struct point *point) {
+    struct builder *builder = lowering->builder;
+    const struct node *node = member->node;
+    int8_t axes[MAX_RANK];
+    own_axes(member, axes);
+    layout_list *layouts = &lowering->memory->layouts[node->id];
+    if (layouts->count == 0)
+        PUSH(builder->context, *layouts, temporary_layout(lowering, member, axes));
+
+    const struct expr *indices[MAX_RANK];
+    for (int axis = 0; axis < node->rank; axis++)
+        indices[axis] = point->at[axes[axis]];
+    store_list places = {0};
+    for (int i = 0; i < layouts->count; i++) {
+        const struct layout *layout = &layouts->items[i];
+        PUSH(builder->context, places,
+             (struct store){storage_buffer(lowering, layout->storage),
+                            layout_index(lowering, layout, node, indices),
+                            expr_real(builder->pool, layout->dtype, 0)});
+    }
+    return places;
+}
+
+struct store member_place(struct lowering *lowering, const struct member *member,
+                          const struct point *point) {
+    return member_places(lowering, member, point).items[0];
+}
+
+void add_member_stores(struct lowering *lowering, const struct member *member,
+                       const struct point *point, store_list *stores) {
+    int8_t axes[MAX_RANK];
+    own_axes(member, axes);
+    const struct expr *value = lower_at(lowering, member->node, axes, point);
+    store_list places = member_places(lowering, member, point);
+    for (int i = 0; i < places.count; i++) {
+        struct store store = places.items[i];
+        store.value = expr_cast(lowering->builder->pool, value, store.value->dtype);
+        // A total that was summed in its place is there already.
+        if (!is_plain_load(value) || value->buffer != store.buffer)
+            PUSH(lowering->builder->context, *stores, store);
+    }
+}
+
+store_list result_stores(struct lowering *lowering, const struct member *lead,
+                         const struct point *point, const struct expr *value) {
+    const struct kernel *kernel = lowering->kernel;
+    store_list stores = {0};
+    bind_anchor(lowering, lead->node, value);
+    for (int i = 0; i < kernel->members.count; i++) {
+        const struct member *member = &kernel->members.items[i];
+        if (member->stored && (member == lead || member->follows == lead->node))
+            add_member_stores(lowering, member, point, &stores);
+    }
+    return stores;
+}
+
+store_list space_stores(struct lowering *lowering, const struct point *point, bool rows) {
+    const struct kernel *kernel = lowering->kernel;
+    store_list stores = {0};
+    for (int i = 0; i < kernel->members.count; i++) {
+        const struct member *member = &kernel->members.items[i];
+        if (member->stored && !leads(member) && !member->follows &&
+            rows == (member->node->rank < kernel->rank))
+            add_member_stores(lowering, member, point, &stores);
+    }
+    return stores;
+}

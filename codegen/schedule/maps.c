@@ -1,0 +1,161 @@
+#include "codegen/schedule/maps.h"
+
+#include "codegen/substitute.h"
+
+struct map *add_map(struct builder *builder, struct span rows, struct span columns,
+                    store_list stores) {
+    if (stores.count == 0)
+        return NULL;
+    struct map *map = &add_statement(builder, STATEMENT_MAP)->map;
+    map->rows = rows;
+    map->columns = columns;
+    for (int i = 0; i < stores.count; i++)
+        PUSH(builder->context, map->stores, stores.items[i]);
+    return map;
+}
+
+void add_store(struct builder *builder, struct span rows, struct span columns, struct store store) {
+    add_map(builder, rows, columns, (store_list){&store, 1});
+}
+
+void add_fill(struct builder *builder, const struct buffer *buffer, const struct expr *index,
+              const struct expr *count, const struct expr *value) {
+    const struct dim *most = index_range(builder->context, count).high;
+    const struct expr *element = expr_variable(builder->pool, "element", most);
+    add_store(builder, single_span(builder),
+              (struct span){element, index_constant(builder->pool, 0), count},
+              (struct store){buffer, index_add(builder->pool, index, element), value});
+}
+
+// How far `index` moves from lane to lane, or NULL if that varies. A quotient by whole vectors
+// stays the same within one, given that blocks begin at whole vectors.
+static const struct dim *lane_stride(struct builder *builder, const struct expr *index,
+                                     const struct expr *variable) {
+    struct context *context = builder->context;
+    if (index == variable || !expr_uses(context, index, variable))
+        return fixed(builder, index == variable);
+    if (index->kind == EXPR_QUOTIENT) {
+        const struct dim *stride = lane_stride(builder, index->operands[0], variable);
+        bool steady = stride && (dim_equals(stride, 0) ||
+                                 (dim_equals(stride, 1) &&
+                                  dim_is_multiple(index->dim, target_lanes(builder->target))));
+        return steady ? fixed(builder, 0) : NULL;
+    }
+    if (index->kind != EXPR_SUM)
+        return NULL;
+    const struct dim *total = fixed(builder, 0);
+    for (int i = 0; i < index->operand_count; i++) {
+        const struct dim *stride = lane_stride(builder, index->operands[i], variable);
+        if (!stride)
+            return NULL;
+        total = dim_add(context, total, times(builder, stride, index->coefficients[i]));
+    }
+    return total;
+}
+
+static bool is_scattered(struct builder *builder, const struct expr *index,
+                         const struct expr *variable) {
+    const struct dim *stride = lane_stride(builder, index, variable);
+    return !stride || !(dim_equals(stride, 0) || dim_equals(stride, 1));
+}
+
+static int count_scattered(struct builder *builder, expr_list exprs, const struct expr *variable) {
+    int count = 0;
+    for (int i = 0; i < exprs.count; i++)
+        count += exprs.items[i]->kind == EXPR_LOAD &&
+                 is_scattered(builder, exprs.items[i]->operands[0], variable);
+    return count;
+}
+
+int scattered_loads(struct builder *builder, const struct expr *value,
+                    const struct expr *variable) {
+    return count_scattered(builder, exprs_below(builder->context, &value, 1), variable);
+}
+
+int scattered_stores(struct builder *builder, store_list stores, const struct expr *variable) {
+    int count = 0;
+    for (int i = 0; i < stores.count; i++)
+        count += is_scattered(builder, stores.items[i].index, variable);
+    return count;
+}
+
+expr_list store_exprs(struct context *context, store_list stores) {
+    expr_list roots = {0};
+    for (int i = 0; i < stores.count; i++) {
+        PUSH(context, roots, stores.items[i].index);
+        PUSH(context, roots, stores.items[i].value);
+        if (stores.items[i].guard)
+            PUSH(context, roots, stores.items[i].guard);
+    }
+    return exprs_below(context, roots.items, roots.count);
+}
+
+int scattered_operands(struct builder *builder, store_list stores, const struct expr *variable) {
+    return count_scattered(builder, store_exprs(builder->context, stores), variable);
+}
+
+bool as_matrix(struct builder *builder, const struct buffer *buffer, const struct expr *index,
+               struct span rows, struct span columns, struct matrix *matrix) {
+    struct expr_pool *pool = builder->pool;
+    *matrix = (struct matrix){buffer, index, index_stride(builder->context, index, rows.variable),
+                              index_stride(builder->context, index, columns.variable)};
+    if (!matrix->row_stride || !matrix->column_stride)
+        return false;
+    index = expr_substitute(pool, index, rows.variable, rows.begin);
+    matrix->index = expr_substitute(pool, index, columns.variable, columns.begin);
+    return true;
+}
+
+// Whether `store` is contiguous along `rows` and can be reached by a transpose.
+static bool can_turn(struct builder *builder, const struct store *store, struct span rows,
+                     struct span columns, struct matrix *to) {
+    return dtype_table[store->value->dtype].bits >= 32 && !store->combines && !store->guard &&
+           is_scattered(builder, store->index, columns.variable) &&
+           as_matrix(builder, store->buffer, store->index, columns, rows, to) &&
+           dim_equals(to->column_stride, 1);
+}
+
+static int cost_along(struct builder *builder, struct span rows, struct span columns,
+                      store_list stores) {
+    enum { TURNED = 1, SCATTERED = 4 };
+    int cost = SCATTERED * (scattered_operands(builder, stores, columns.variable) +
+                            scattered_stores(builder, stores, columns.variable));
+    struct matrix to;
+    for (int i = 0; i < stores.count; i++)
+        if (can_turn(builder, &stores.items[i], rows, columns, &to))
+            cost -= SCATTERED - TURNED;
+    // One column leaves every lane but one idle.
+    return cost + (is_at_most(span_capacity(builder, columns), 1) ? 2 * SCATTERED : 0);
+}
+
+void add_turned_map(struct builder *builder, struct span first, struct span second,
+                    store_list stores) {
+    struct context *context = builder->context;
+    bool swap = cost_along(builder, second, first, stores) < cost_along(builder, first, second, stores);
+    struct span rows = swap ? second : first, columns = swap ? first : second;
+    store_list direct = {0};
+    LIST(struct transpose) turns = {0};
+    for (int i = 0; i < stores.count; i++) {
+        struct store store = stores.items[i];
+        const struct expr *value = store.value;
+        struct transpose turn = {.rows = rows.count,
+                                 .columns = columns.count,
+                                 .element_bytes = dtype_table[value->dtype].bits / 8};
+        if (!can_turn(builder, &store, rows, columns, &turn.to)) {
+            PUSH(context, direct, store);
+            continue;
+        }
+        if (!is_plain_load(value) ||
+            !as_matrix(builder, value->buffer, value->operands[0], rows, columns, &turn.from) ||
+            !dim_equals(turn.from.column_stride, 1)) {
+            turn.from = add_tile(builder, "staged", value->dtype, span_capacity(builder, rows),
+                                 span_capacity(builder, columns));
+            PUSH(context, direct,
+                 (struct store){turn.from.buffer, tile_index(builder, turn.from, rows, columns), value});
+        }
+        PUSH(context, turns, turn);
+    }
+    add_map(builder, rows, columns, direct);
+    for (int i = 0; i < turns.count; i++)
+        add_statement(builder, STATEMENT_TRANSPOSE)->transpose = turns.items[i];
+}

@@ -1,0 +1,33 @@
+// Building maps, and judging which way a map should run.
+#pragma once
+
+#include "codegen/schedule/builder.h"
+
+struct map *add_map(struct builder *builder, struct span rows, struct span columns,
+                    store_list stores);
+void add_store(struct builder *builder, struct span rows, struct span columns, struct store store);
+// Sets `count` elements from `index` on.
+void add_fill(struct builder *builder, const struct buffer *buffer, const struct expr *index,
+              const struct expr *count, const struct expr *value);
+
+// A map over both spans, with vectors along whichever suits memory; `second` on a tie. If loads run
+// one way and stores the other, the values go through a transpose.
+void add_turned_map(struct builder *builder, struct span first, struct span second,
+                    store_list stores);
+
+// The accesses that need a gather or a scatter when vectors run along `variable`.
+int scattered_loads(struct builder *builder, const struct expr *value, const struct expr *variable);
+int scattered_stores(struct builder *builder, store_list stores, const struct expr *variable);
+// The same for the loads of all that the stores compute.
+int scattered_operands(struct builder *builder, store_list stores, const struct expr *variable);
+
+// Everything that the stores evaluate, operands first.
+expr_list store_exprs(struct context *context, store_list stores);
+
+// Sees memory as a matrix over the spans, if its index is linear in both.
+bool as_matrix(struct builder *builder, const struct buffer *buffer, const struct expr *index,
+               struct span rows, struct span columns, struct matrix *matrix);
+
+static inline bool is_plain_load(const struct expr *value) {
+    return value->kind == EXPR_LOAD && value->operand_count == 1;
+}

@@ -1,0 +1,160 @@
+#include "codegen/schedule/row_program.h"
+
+#include "codegen/substitute.h"
+
+int earliest_sweep(struct context *context, const struct row_program *program,
+                   const struct expr *value) {
+    int sweep = 0;
+    for (int i = 0; i < program->sources.count; i++) {
+        const struct source *source = &program->sources.items[i];
+        if (source->sweep > sweep && expr_uses(context, value, source->value))
+            sweep = source->sweep;
+    }
+    return sweep;
+}
+
+void add_work(struct context *context, struct row_program *program, struct store store,
+              const struct member *member) {
+    struct work work = {store, member};
+    const struct expr *parts[] = {store.value, store.index, store.guard};
+    for (int i = 0; i < COUNT_OF(parts); i++) {
+        int sweep = parts[i] ? earliest_sweep(context, program, parts[i]) : 0;
+        work.sweep = sweep > work.sweep ? sweep : work.sweep;
+    }
+    if (work.sweep >= program->sweep_count)
+        program->sweep_count = work.sweep + 1;
+    PUSH(context, program->works, work);
+}
+
+void add_row_reduction(struct lowering *lowering, struct row_program *program,
+                       const struct member *member, const struct point *point, struct store partial,
+                       const struct expr *result) {
+    struct context *context = lowering->builder->context;
+    partial.value = lower_at(lowering, member->node->operands[0], member->axes, point);
+    partial.combines = true;
+    partial.combine = reduce_op(member->node);
+    add_work(context, program, partial, member);
+    int sweep = program->works.items[program->works.count - 1].sweep;
+    PUSH(context, program->sources, (struct source){result, sweep + 1, false});
+    bind_anchor(lowering, member->node, result);
+}
+
+// By expression id. Sweeps count from 1 here, so that 0 is "never".
+struct saver {
+    struct context *context;
+    bool *is_precious;
+    int *computed_in, *last_loaded_in, *visited_in;
+    expr_list saved;
+};
+
+static void trace(struct saver *saver, const struct expr *expr, int sweep) {
+    if (!expr || saver->visited_in[expr->id] == sweep)
+        return;
+    saver->visited_in[expr->id] = sweep;
+    if (saver->computed_in[expr->id] && saver->is_precious[expr->id]) {
+        if (!saver->last_loaded_in[expr->id])
+            PUSH(saver->context, saver->saved, expr);
+        saver->last_loaded_in[expr->id] = sweep;
+        return;
+    }
+    saver->computed_in[expr->id] = sweep;
+    for (int i = 0; i < expr->operand_count; i++)
+        trace(saver, expr->operands[i], sweep);
+}
+
+static bool *find_precious(struct builder *builder, const struct row_program *program,
+                           const struct expr *column) {
+    store_list stores = {0};
+    for (int i = 0; i < program->works.count; i++) {
+        struct store store = program->works.items[i].store;
+        store.index = store.index ? store.index : store.value;
+        PUSH(builder->context, stores, store);
+    }
+    expr_list order = store_exprs(builder->context, stores);
+    const bool *varies = exprs_using(builder->pool, order, column);
+    bool *precious = NEW(builder->context, bool, builder->pool->count);
+    for (int i = 0; i < program->sources.count; i++)
+        precious[program->sources.items[i].value->id] = program->sources.items[i].costly;
+    for (int i = 0; i < order.count; i++) {
+        const struct expr *expr = order.items[i];
+        precious[expr->id] |=
+            varies[expr->id] && expr->kind == EXPR_APPLY && op_has(expr->op, TRAIT_COSTLY);
+    }
+    spread_marks(order, precious);
+    return precious;
+}
+
+// A buffer, and the last sweep that loads what is in it.
+struct shelf {
+    const struct buffer *buffer;
+    enum dtype dtype;
+    int busy_until;
+};
+
+typedef LIST(struct shelf) shelf_list;
+
+// A value may take the place of one that its own sweep loads for the last time.
+static const struct buffer *find_shelf(struct builder *builder, shelf_list *shelves,
+                                       enum dtype dtype, int from, int until,
+                                       const struct saving *saving) {
+    for (int i = 0; i < shelves->count; i++) {
+        struct shelf *shelf = &shelves->items[i];
+        if (shelf->dtype == dtype && shelf->busy_until <= from) {
+            shelf->busy_until = until;
+            return shelf->buffer;
+        }
+    }
+    const struct buffer *buffer = add_scratch(builder, saving->space, "saved", dtype, saving->elements);
+    PUSH(builder->context, *shelves, (struct shelf){buffer, dtype, until});
+    return buffer;
+}
+
+static void replace_in(struct expr_pool *pool, struct store *store,
+                       const struct expr *const *loads) {
+    store->value = expr_replace(pool, store->value, loads);
+    store->index = store->index ? expr_replace(pool, store->index, loads) : NULL;
+    store->guard = store->guard ? expr_replace(pool, store->guard, loads) : NULL;
+}
+
+void save_between_sweeps(struct builder *builder, struct row_program *program,
+                         const struct expr *column, struct saving saving) {
+    struct context *context = builder->context;
+    struct expr_pool *pool = builder->pool;
+    int count = pool->count;
+    struct saver saver = {context, find_precious(builder, program, column), NEW(context, int, count),
+                          NEW(context, int, count), NEW(context, int, count)};
+    for (int sweep = 0; sweep < program->sweep_count; sweep++) {
+        for (int i = 0; i < program->works.count; i++) {
+            const struct work *work = &program->works.items[i];
+            const struct expr *parts[] = {work->store.value, work->store.index, work->store.guard};
+            for (int j = 0; work->sweep == sweep && j < COUNT_OF(parts); j++)
+                trace(&saver, parts[j], sweep + 1);
+        }
+    }
+
+    const struct expr **loads = NEW(context, const struct expr *, count); // by the saved value's id
+    shelf_list shelves = {0};
+    for (int sweep = 0; sweep < program->sweep_count; sweep++) {
+        const struct expr **later = duplicate(context, loads, (size_t)count * sizeof(void *));
+        for (int i = 0; i < saver.saved.count; i++) {
+            const struct expr *value = saver.saved.items[i];
+            if (saver.computed_in[value->id] != sweep + 1)
+                continue;
+            const struct buffer *buffer = find_shelf(builder, &shelves, value->dtype, sweep + 1,
+                                                     saver.last_loaded_in[value->id], &saving);
+            later[value->id] =
+                expr_load(pool, value->dtype, buffer, saving.index, NULL);
+            for (int j = 0; j < program->works.count; j++) {
+                struct work *work = &program->works.items[j];
+                if (work->sweep == sweep && work->store.value == value)
+                    work->saved_in = buffer;
+            }
+            PUSH(context, program->works,
+                 (struct work){{buffer, saving.index, value}, .sweep = sweep});
+        }
+        for (int i = 0; i < program->works.count; i++)
+            if (program->works.items[i].sweep == sweep)
+                replace_in(pool, &program->works.items[i].store, loads);
+        loads = later;
+    }
+}

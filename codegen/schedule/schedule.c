@@ -1,0 +1,100 @@
+#include "codegen/schedule/schedules.h"
+
+#include <string.h>
+
+struct lowering *begin_step(struct memory *memory, const struct kernel *kernel, const char *name) {
+    struct context *context = memory->plan->graph->context;
+    struct lowering *lowering = NEW(context, struct lowering, 1);
+    lowering->memory = memory;
+    lowering->kernel = kernel;
+    lowering->builder = builder_create(context, memory->target, memory->threads);
+    const struct dim *zero = dim_constant(context, 0);
+    lowering->step = (struct step){name, lowering->builder->kernel, .flops = zero, .bytes = zero};
+    for (int axis = 0; axis < MAX_RANK; axis++)
+        lowering->order[axis] = axis;
+    return lowering;
+}
+
+void end_step(struct lowering *lowering) {
+    lowering->step.kernel->argument_count = lowering->step.arguments.count;
+    tile_collect_scalars(lowering->step.kernel);
+    PUSH(lowering->builder->context, lowering->memory->schedule->steps, lowering->step);
+}
+
+static const struct dim *bytes_of(struct context *context, const struct node *node) {
+    const struct dim *bits = dim_scale(context, node_elements(context, node), dtype_table[node->dtype].bits);
+    return dim_floor_div(context, bits, dim_constant(context, 8));
+}
+
+static const struct dim *flops_of(struct context *context, const struct node *node) {
+    if (node->op == OP_CONTRACT) {
+        struct contraction contraction = contraction_of(node);
+        return dim_scale(context, dim_product(context, contraction.extents, contraction.label_count), 2);
+    }
+    if (node->op == OP_REDUCE || node->op == OP_SCATTER_ADD)
+        return node_elements(context, node->operands[0]);
+    bool computes = node_class(node) == CLASS_ELEMENTWISE && dtype_is(node->dtype, FAMILY_FLOAT);
+    return computes && node->op != OP_CAST ? node_elements(context, node) : dim_constant(context, 0);
+}
+
+static void measure(struct lowering *lowering) {
+    struct context *context = lowering->builder->context;
+    const struct kernel *kernel = lowering->kernel;
+    struct step *step = &lowering->step;
+    struct footprint footprint = kernel_footprint(context, lowering->memory->plan, kernel);
+    for (int i = 0; i < footprint.computed.count; i++)
+        step->flops = dim_add(context, step->flops, flops_of(context, footprint.computed.items[i]));
+    for (int i = 0; i < footprint.loaded.count; i++)
+        step->bytes = dim_add(context, step->bytes, bytes_of(context, footprint.loaded.items[i]));
+    for (int i = 0; i < kernel->members.count; i++)
+        if (kernel->members.items[i].stored)
+            step->bytes = dim_add(context, step->bytes, bytes_of(context, kernel->members.items[i].node));
+}
+
+// Two elements of a 4-bit output share a byte, which two threads must not write.
+static bool shares_bytes(const struct memory *memory, const struct kernel *kernel) {
+    for (int i = 0; i < kernel->members.count; i++) {
+        const struct node *node = kernel->members.items[i].node;
+        if (dtype_table[node->dtype].bits < 8 && memory->layouts[node->id].count)
+            return true;
+    }
+    return false;
+}
+
+static void place_outputs(struct memory *memory) {
+    const struct graph *graph = memory->plan->graph;
+    for (int i = 0; i < graph->outputs.count; i++) {
+        struct destination at = output_destination(graph->context, &graph->outputs.items[i]);
+        struct layout layout = {add_storage(memory, (struct storage){STORAGE_OUTPUT, i}), at.node->dtype};
+        memcpy(layout.strides, at.strides, sizeof layout.strides);
+        PUSH(graph->context, memory->layouts[at.node->id], layout);
+    }
+}
+
+struct schedule *schedule_plan(const struct plan *plan, const struct target *target,
+                               bool pack_constants) {
+    static void (*const schedules[])(struct lowering *) = {
+        [KERNEL_ROWS] = schedule_rows, [KERNEL_MATMUL] = schedule_matmul, [KERNEL_CHAIN] = schedule_chain};
+    const struct graph *graph = plan->graph;
+    struct context *context = graph->context;
+    struct memory memory = {
+        .plan = plan,
+        .target = target,
+        .schedule = NEW(context, struct schedule, 1),
+        .threads = dim_symbol(context, graph->symbols.count),
+        .pack_constants = pack_constants,
+        .layouts = NEW(context, layout_list, graph->node_count),
+        .leaves = NEW(context, struct layout *, graph->node_count),
+    };
+    place_outputs(&memory);
+    for (int i = 0; i < plan->kernels.count && !failed(context); i++) {
+        const struct kernel *kernel = plan->kernels.items[i];
+        struct lowering *lowering = begin_step(&memory, kernel, kernel_name(kernel));
+        lowering->builder->serial = shares_bytes(&memory, kernel);
+        schedules[kernel->kind](lowering);
+        measure(lowering);
+        end_step(lowering);
+    }
+    find_in_place(memory.schedule, graph);
+    return failed(context) ? NULL : memory.schedule;
+}

@@ -1,0 +1,11 @@
+// The three families of schedule. Each builds the tile IR of one kernel.
+#pragma once
+
+#include "codegen/schedule/lower.h"
+
+void schedule_rows(struct lowering *lowering);
+void schedule_matmul(struct lowering *lowering);
+void schedule_chain(struct lowering *lowering);
+
+// Lists the outputs that may share an input's memory.
+void find_in_place(struct schedule *schedule, const struct graph *graph);
