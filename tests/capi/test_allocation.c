@@ -1,0 +1,171 @@
+// Counts the library's allocations, and fails each in turn. It defines the heap's two functions
+// itself, so the library's own are not linked.
+#include "ir/heap.h"
+#include "tests/support/engine.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+
+static atomic_long allocations, live, doomed = -1;
+static atomic_size_t largest = SIZE_MAX;
+
+void *heap_allocate(size_t size) {
+    void *memory = NULL;
+    if (allocations++ == doomed || size > largest ||
+        posix_memalign(&memory, HEAP_ALIGNMENT, size ? size : 1) != 0)
+        return NULL;
+    live++;
+    return memory;
+}
+
+void heap_free(void *memory) {
+    live -= memory != NULL;
+    free(memory);
+}
+
+struct session {
+    const char *folder;
+    jit_compile_options options;
+    bool keeps_disk;
+    jit_graph *graph, *joint;
+    jit_program *program;
+    char *text;
+};
+
+#define TRY(call)                                                                                  \
+    do {                                                                                           \
+        jit_status status = (call);                                                                \
+        if (status != JIT_OK)                                                                      \
+            return status;                                                                         \
+    } while (0)
+
+static jit_status run_twice(const jit_program *program) {
+    float x[] = {1, 2, 3, 4}, w[] = {1, 0, 0, 1}, y[4];
+    for (int turned = 0; turned < 2; turned++) {
+        TRY(jit_program_run(program,
+                            TENSORS(STRIDED(x, turned ? DIMS(1, 2) : NULL, 2, 2), DENSE(w, 2, 2)),
+                            TENSORS(DENSE(y, 2, 2)), NULL));
+        assert_true(y[0] == 1 && y[1] == x[1 + turned] && y[3] == 4);
+    }
+    return JIT_OK;
+}
+
+static jit_status use_everything(struct session *session) {
+    const char *text = "gradfuse 1\ninput x: f32[R, 2]\ninput w: f32[2, 2] constant\n"
+                       "output y = relu(matmul(x, w))\n";
+    jit_cache_options cache = {sizeof cache, .disk = true, .directory = session->folder};
+    TRY(jit_cache_create(&cache, &session->options.cache));
+    if (!session->keeps_disk)
+        TRY(jit_cache_clear(session->options.cache));
+    TRY(jit_graph_parse(NULL, text, strlen(text), "test.gf", &session->graph));
+    TRY(jit_compile_graph(session->graph, &session->options, &session->program));
+    TRY(jit_program_wait(session->program));
+    TRY(run_twice(session->program));
+    if (!session->keeps_disk)
+        return JIT_OK;
+    TRY(jit_graph_differentiate(session->graph, NULL, &session->joint, NULL));
+    return jit_graph_dump(session->joint, JIT_STAGE_DOT, NULL, &session->text);
+}
+
+static jit_status run_session(struct session session) {
+    session.options.size = sizeof session.options;
+    jit_status status = use_everything(&session);
+    jit_text_release(session.text);
+    jit_cache_release(session.options.cache);
+    jit_graph_release(session.joint);
+    jit_graph_release(session.graph);
+    jit_program_release(session.program);
+    return status;
+}
+
+static void fail_each_allocation(struct session session) {
+    doomed = -1;
+    assert_ok(run_session(session)); // also reads the built-in rules, which stay
+    long before = live, errors = 0;
+    for (doomed = 0;; doomed++) {
+        allocations = 0;
+        jit_status status = run_session(session);
+        if (status != JIT_OK && status != JIT_ERROR_MEMORY)
+            fail_msg("failing allocation %ld gives: %s", (long)doomed, jit_last_error());
+        if (live != before)
+            fail_msg("failing allocation %ld leaks %ld blocks", (long)doomed, live - before);
+        errors += status != JIT_OK;
+        if (allocations <= doomed)
+            break;
+    }
+    assert_true(errors > 5 && errors >= doomed - 2);
+    doomed = -1;
+}
+
+static void in_a_cold_compile(void **state) {
+    fail_each_allocation((struct session){*state, {.pack_constants = true}});
+}
+
+static void in_a_disk_hit_in_the_background(void **state) {
+    fail_each_allocation((struct session){*state, {.background = true}, .keeps_disk = true});
+}
+
+static void in_the_engines_without_code(void **state) {
+    fail_each_allocation((struct session){*state, {.engine = JIT_ENGINE_EVAL}});
+    fail_each_allocation((struct session){*state, {.engine = JIT_ENGINE_REFERENCE}});
+}
+
+static void a_run_allocates_nothing_once_its_workspace_exists(void **state) {
+    (void)state;
+    struct layer *layer = layer_create(NULL);
+    static float y[LAYER_ELEMENTS];
+    static char workspace[4 << 20];
+    jit_program *fresh = program_from(layer_graph(), NULL);
+    jit_run_options supplied = {sizeof supplied, 2, DIMS(1), workspace, sizeof workspace};
+    size_t bytes = 0;
+    assert_ok(jit_program_workspace(fresh, &supplied, &bytes));
+    supplied.symbols = NULL;
+    for (int round = 0; round < 2; round++) {
+        allocations = 0;
+        for (int rows = 0; rows <= LAYER_ROWS; rows += 3)
+            assert_ok(layer_run(layer, layer->program, rows, y, RUN_OPTIONS(.threads = 2)));
+        assert_in_range(allocations, 0, round == 0);
+    }
+    for (int rows = 0; rows <= LAYER_ROWS; rows += 3)
+        assert_ok(layer_run(layer, fresh, rows, y, &supplied));
+    assert_int_equal(allocations, 0);
+    jit_program_release(fresh);
+    layer_destroy(layer);
+}
+
+static void scratch_that_cannot_be_had_is_an_error(void **state) {
+    (void)state;
+    struct layer *layer = layer_create(NULL);
+    jit_program_release(layer->program);
+    layer->program = program_from(layer_graph(), NULL);
+    largest = sizeof layer->expected / 2;
+    assert_false(layer_repeats(layer, RUN_OPTIONS(.threads = 2)));
+    largest = SIZE_MAX;
+    assert_contains(jit_last_error(), "bytes of scratch");
+    assert_true(layer_repeats(layer, RUN_OPTIONS(.threads = 2)));
+    layer_destroy(layer);
+}
+
+static void a_small_cache_keeps_memory_level(void **state) {
+    (void)state;
+    const jit_compile_options *options = COMPILE_OPTIONS(.cache = memory_cache(4));
+    long full = 0;
+    for (int i = 1; i <= 24; i++) {
+        origin_of_scaling(1 + i, options);
+        full = i == 4 ? live : full;
+    }
+    assert_int_equal(live, full);
+    jit_cache_release(options->cache);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        IN_FOLDER(in_a_cold_compile),
+        IN_FOLDER(in_a_disk_hit_in_the_background),
+        IN_FOLDER(in_the_engines_without_code),
+        cmocka_unit_test(a_run_allocates_nothing_once_its_workspace_exists),
+        cmocka_unit_test(scratch_that_cannot_be_had_is_an_error),
+        cmocka_unit_test(a_small_cache_keeps_memory_level),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

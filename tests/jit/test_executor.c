@@ -1,0 +1,201 @@
+// The buffer planner and the executor, on executables made by hand with kernels written in C.
+#include "jit/executor.h"
+#include "jit/float_mode.h"
+#include "jit/memory.h"
+
+#include "tests/support/engine.h"
+
+#include <omp.h>
+#include <stdlib.h>
+
+enum { STEPS = 40, STORAGES = 60, USES = 3, PHASES = 3, MAX_TASKS = 50, LOCAL_BYTES = 100 };
+
+// Values: the thread count, then the constants 0, 1, 2 and so on.
+enum { CONSTANTS = 1000 };
+
+struct sample {
+    struct context context;
+    struct operation operations[CONSTANTS];
+    struct executable_storage storages[STORAGES + 1];
+    struct executable_step steps[STEPS];
+    int64_t arguments[STEPS * USES], numbers[STEPS * (PHASES + 1)];
+    struct executable executable;
+    struct layout layout;
+};
+
+static int64_t constant(int value) {
+    return 1 + value;
+}
+
+static void make_steps(struct sample *sample, unsigned *seed) {
+    for (int s = 0; s < STEPS; s++) {
+        int first = s * (PHASES + 1);
+        sample->steps[s] = (struct executable_step){.arguments = {s * USES, USES},
+                                                    .scalars = {first, 1},
+                                                    .task_counts = {first + 1, PHASES},
+                                                    .shared = STORAGES,
+                                                    .local_bytes = constant(LOCAL_BYTES),
+                                                    .flushes_denormals = s % 2};
+        sample->numbers[first] = constant(s);
+        for (int i = 1; i <= PHASES; i++)
+            sample->numbers[first + i] = constant(rand_r(seed) % (rand_r(seed) % 2 ? 3 : MAX_TASKS));
+        for (int i = 0; i < USES; i++)
+            sample->arguments[s * USES + i] = (s + rand_r(seed) % 12) % STORAGES;
+    }
+}
+
+static struct sample *sample_create(unsigned seed, int threads) {
+    struct sample *sample = calloc(1, sizeof *sample);
+    for (int i = 0; i < CONSTANTS; i++)
+        sample->operations[i] = (struct operation){OPERATION_CONSTANT, i};
+    for (int i = 0; i <= STORAGES; i++)
+        sample->storages[i] = (struct executable_storage){
+            STORAGE_TEMPORARY, constant(i < STORAGES ? rand_r(&seed) % CONSTANTS : 0)};
+    make_steps(sample, &seed);
+    sample->executable = (struct executable){.operations = {sample->operations, CONSTANTS},
+                                             .storages = {sample->storages, STORAGES + 1},
+                                             .steps = {sample->steps, STEPS},
+                                             .arguments = {sample->arguments, STEPS * USES},
+                                             .numbers = {sample->numbers, STEPS * (PHASES + 1)}};
+    layout_create(&sample->context, &sample->executable, &sample->layout);
+    sample->layout.values[0] = threads;
+    assert_true(layout_plan(&sample->context, &sample->layout));
+    return sample;
+}
+
+static void sample_destroy(struct sample *sample) {
+    context_release(&sample->context);
+    free(sample);
+}
+
+static bool is_live(const struct sample *sample, int storage, int step) {
+    bool before = false, after = false;
+    for (int i = 0; i < STEPS * USES; i++) {
+        before |= sample->arguments[i] == storage && i / USES <= step;
+        after |= sample->arguments[i] == storage && i / USES >= step;
+    }
+    return before && after;
+}
+
+// Gives the bytes that are live.
+static int64_t check_step(const struct sample *sample, int step) {
+    static bool taken[STORAGES * 1024];
+    memset(taken, 0, sizeof taken);
+    int64_t live = 0;
+    for (int i = 0; i < STORAGES; i++) {
+        if (!is_live(sample, i, step))
+            continue;
+        int64_t offset = sample->layout.offsets[i];
+        int64_t size = sample->layout.values[sample->storages[i].source];
+        assert_int_equal(offset % 64, 0);
+        assert_in_range(offset + size, size, sample->layout.queues_offset);
+        assert_null(memchr(taken + offset, true, (size_t)size));
+        memset(taken + offset, true, (size_t)size);
+        live += size;
+    }
+    return live;
+}
+
+static void live_buffers_are_apart_and_dead_ones_are_reused(void **state) {
+    (void)state;
+    for (unsigned seed = 0; seed < 50; seed++) {
+        struct sample *sample = sample_create(seed, 1);
+        int64_t peak = 0;
+        for (int step = 0; step < STEPS; step++) {
+            int64_t live = check_step(sample, step);
+            peak = live > peak ? live : peak;
+        }
+        assert_in_range(sample->layout.queues_offset, peak, 2 * peak);
+        sample_destroy(sample);
+    }
+}
+
+static struct {
+    const struct sample *sample;
+    atomic_int runs[STEPS * PHASES][MAX_TASKS], finished, busy[8], faults;
+} record;
+
+static int64_t task_count(int phase) {
+    return record.sample->layout.numbers[phase / PHASES * (PHASES + 1) + 1 + phase % PHASES];
+}
+
+static void recording_kernel(void *const *arguments, const int64_t *scalars, void *shared,
+                             void *local, int64_t phase, int64_t task, int64_t thread) {
+    (void)arguments, (void)shared;
+    int step = (int)scalars[0], position = step * PHASES + (int)phase;
+    int64_t earlier = 0;
+    for (int i = 0; i < position; i++)
+        earlier += task_count(i);
+    record.faults += record.finished < earlier || record.busy[thread]++ != 0 ||
+                     (uintptr_t)local % 64 != 0 ||
+                     (float_mode() & ~(uint64_t)FLOAT_MODE_FLAGS) != float_mode_for(step % 2);
+    memset(local, (int)thread, LOCAL_BYTES);
+    record.runs[position][task]++;
+    record.busy[thread]--;
+    record.finished++;
+}
+
+static void run_sample(unsigned seed, int threads, struct host_threads host) {
+    struct sample *sample = sample_create(seed, threads);
+    memset(&record, 0, sizeof record);
+    record.sample = sample;
+    char *workspace = allocate_aligned(&sample->context, (size_t)sample->layout.workspace_bytes);
+    memset(workspace, 0x55, (size_t)sample->layout.workspace_bytes);
+    void *arguments[STEPS * USES];
+    double milliseconds[STEPS];
+    uint64_t mode = float_mode();
+    execute(&(struct execution){&sample->layout, (kernel_entry[]){recording_kernel}, arguments,
+                                workspace, false, host, seed % 2 ? milliseconds : NULL});
+    assert_int_equal((float_mode() ^ mode) & ~(uint64_t)FLOAT_MODE_FLAGS, 0);
+    assert_int_equal(record.faults, 0);
+    for (int phase = 0; phase < STEPS * PHASES; phase++)
+        for (int task = 0; task < MAX_TASKS; task++)
+            assert_int_equal(record.runs[phase][task], task < task_count(phase));
+    sample_destroy(sample);
+}
+
+static void each_task_runs_once_after_the_phases_before_it(void **state) {
+    (void)state;
+    for (unsigned seed = 0; seed < 8; seed++)
+        run_sample(seed, 1 + (int)seed / 2, (struct host_threads){0});
+}
+
+static void a_smaller_team_does_all_the_work(void **state) {
+    (void)state;
+    int levels = omp_get_max_active_levels();
+    omp_set_max_active_levels(0);
+    run_sample(1, 5, (struct host_threads){0});
+    omp_set_max_active_levels(levels);
+}
+
+static void backwards(int count, void (*work)(int index, void *state), void *state, void *calls) {
+    ++*(int *)calls;
+    while (count > 0)
+        work(--count, state);
+}
+
+static void a_host_may_run_its_calls_in_any_order(void **state) {
+    (void)state;
+    int calls = 0;
+    run_sample(2, 4, (struct host_threads){backwards, &calls});
+    assert_true(calls > 0);
+}
+
+static void the_callers_mode_neither_leaks_in_nor_changes(void **state) {
+    (void)state;
+    uint64_t mode = float_mode();
+    float_mode_set(float_mode_for(true));
+    run_sample(3, 2, (struct host_threads){0});
+    float_mode_set(mode);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(live_buffers_are_apart_and_dead_ones_are_reused),
+        cmocka_unit_test(each_task_runs_once_after_the_phases_before_it),
+        cmocka_unit_test(a_smaller_team_does_all_the_work),
+        cmocka_unit_test(a_host_may_run_its_calls_in_any_order),
+        cmocka_unit_test(the_callers_mode_neither_leaks_in_nor_changes),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

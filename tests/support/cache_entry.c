@@ -1,0 +1,55 @@
+#include "tests/support/cache_entry.h"
+
+#include "jit/entry.h"
+#include "jit/layout.h"
+#include "jit/memory.h"
+#include "jit/packing.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct exercise {
+    struct context context;
+    struct bytes file;
+    bool accepted;
+};
+
+static void plan_layouts(struct context *context, const struct executable *executable) {
+    static const int64_t extents[] = {0, 1, 97, INT64_MAX / 3};
+    struct layout layout;
+    layout_create(context, executable, &layout);
+    for (int i = 0; i < COUNT_OF(extents); i++) {
+        for (int64_t symbol = 0; symbol < executable->symbol_count; symbol++)
+            layout.values[symbol] = extents[i];
+        layout.values[executable->symbol_count] = i + 1;
+        if (layout_plan(context, &layout))
+            packing_write_recipe(&layout, NEW(context, void *, executable->arguments.count),
+                                 NEW(context, int64_t, packing_recipe_length(executable)));
+        context_recover(context);
+    }
+}
+
+static void read_entry(void *data) {
+    struct exercise *exercise = data;
+    struct entry entry;
+    struct executable executable;
+    if (!entry_read(exercise->file, &entry))
+        return;
+    entry_is_intact(exercise->file);
+    differing_lines(&exercise->context, "rules: 0\ntarget: \n", entry.key.circumstances);
+    // A hit also demands the graph's own symbol count, which bounds the work.
+    exercise->accepted = executable_read(entry.value, &executable) && executable.symbol_count < 64;
+    if (exercise->accepted)
+        plan_layouts(&exercise->context, &executable);
+}
+
+bool exercise_cache_entry(const void *bytes, size_t size) {
+    char *copy = heap_allocate(size);
+    if (!copy)
+        abort();
+    struct exercise exercise = {.file = {size ? memcpy(copy, bytes, size) : copy, size}};
+    context_guard(&exercise.context, read_entry, &exercise);
+    context_release(&exercise.context);
+    heap_free(copy);
+    return exercise.accepted;
+}
