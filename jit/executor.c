@@ -141,7 +141,7 @@ static void walk(struct teammate self, void *state) {
     float_mode_change(&walker.mode, mode);
 }
 
-void execute(struct execution *execution) {
+void executor_run(struct execution *execution) {
     const struct teammate alone = {0, 1};
     if (execution->layout->parallel)
         clear_queues(execution, 0, alone);

@@ -19,4 +19,4 @@ struct execution {
     double *milliseconds;     // NULL, or receives each step's time
 };
 
-void execute(struct execution *execution);
+void executor_run(struct execution *execution);

@@ -9,7 +9,6 @@
 #include <llvm-c/Core.h>
 #include <llvm-c/LLJIT.h>
 #include <llvm-c/Object.h>
-#include <llvm-c/Target.h>
 
 // The key and the object follow it in the same block.
 struct loaded {
@@ -68,7 +67,7 @@ static bool define_runtime(struct context *context, LLVMOrcLLJITRef jit) {
 }
 
 static bool start(struct context *context, struct loader *loader) {
-    LLVMInitializeNativeTarget();
+    emit_set_up();
     LLVMOrcLLJITRef jit = NULL;
     if (!succeeds(context, LLVMOrcCreateLLJIT(&jit, NULL)))
         return false;

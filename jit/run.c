@@ -73,7 +73,7 @@ static void set_arguments(const struct running *running) {
 static void execute_steps(const struct running *running, bool preparing) {
     const struct frame *frame = running->target_frame;
     set_arguments(running);
-    execute(&(struct execution){&frame->layout, running->target->compiled->entries,
+    executor_run(&(struct execution){&frame->layout, running->target->compiled->entries,
                                 frame->arguments, running->workspace, preparing, running->run->host,
                                 running->run->profile ? frame->milliseconds : NULL});
 }

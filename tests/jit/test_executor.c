@@ -144,7 +144,7 @@ static void run_sample(unsigned seed, int threads, struct host_threads host) {
     void *arguments[STEPS * USES];
     double milliseconds[STEPS];
     uint64_t mode = float_mode();
-    execute(&(struct execution){&sample->layout, (kernel_entry[]){recording_kernel}, arguments,
+    executor_run(&(struct execution){&sample->layout, (kernel_entry[]){recording_kernel}, arguments,
                                 workspace, false, host, seed % 2 ? milliseconds : NULL});
     assert_int_equal((float_mode() ^ mode) & ~(uint64_t)FLOAT_MODE_FLAGS, 0);
     assert_int_equal(record.faults, 0);

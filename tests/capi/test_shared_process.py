@@ -1,0 +1,62 @@
+"""Another LLVM, oneDNN or OpenMP runtime in the process, loaded before or after gradfuse."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+
+def newest(*patterns):
+    found = sorted(path for pattern in patterns for path in Path("/usr").glob(pattern))
+    if not found:
+        pytest.skip(f"nothing matches {patterns}")
+    return found[-1]
+
+
+def other_llvmlite():
+    if not importlib.util.find_spec("llvmlite"):
+        pytest.skip("llvmlite is not installed")
+    return "llvmlite"
+
+
+def other_onednn():
+    prefix = os.getenv("GRADFUSE_ONEDNN_PREFIX")
+    return f"onednn={Path(prefix, 'lib/libdnnl.so') if prefix else newest('lib*/**/libdnnl.so')}"
+
+
+OTHERS = {
+    "llvmlite": other_llvmlite,
+    "libLLVM": lambda: f"llvm={newest('lib/llvm-*/lib/libLLVM.so')}",
+    "oneDNN": other_onednn,
+    "libgomp": lambda: "openmp=libgomp.so.1",
+    "libomp": lambda: f"openmp={newest('lib/llvm-*/lib/libomp.so*')}",
+}
+
+
+@pytest.fixture
+def host(root, build_dir):
+    library = build_dir / "libgradfuse.so"
+    if b"__asan_init" in library.read_bytes():
+        pytest.skip("Python cannot load a sanitized library")
+    folders = [str(root / "capi/python"), *filter(None, [os.getenv("PYTHONPATH")])]
+    settings = {"GRADFUSE_LIBRARY": str(library), "PYTHONPATH": os.pathsep.join(folders)}
+
+    def take(*steps):
+        command = [sys.executable, Path(__file__).with_name("shared_process.py"), *steps]
+        subprocess.run(command, env=os.environ | settings, check=True, timeout=120)
+
+    return take
+
+
+@pytest.mark.parametrize("first", [True, False], ids=["before", "after"])
+@pytest.mark.parametrize("name", OTHERS)
+def test_both_work(host, name, first):
+    other = OTHERS[name]()
+    host(*([other, "gradfuse"] if first else ["gradfuse", other]) * 2)
+
+
+def test_loading_in_a_child_of_a_host_that_used_openmp(host):
+    host("openmp=libgomp.so.1", "fork", "gradfuse")
