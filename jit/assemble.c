@@ -163,11 +163,12 @@ static void add_facts(struct assembly *assembly, const struct rewrite_list *rewr
     }
 }
 
-struct bytes assemble(struct context *context, const struct rewriting *rewriting,
-                      const struct lowering *lowering, const struct canonical_form *form,
-                      int symbol_count, const struct bytes *keys, const struct bytes *objects) {
+struct bytes assemble_executable(struct context *context, const struct planning *planning,
+                                 const struct lowering *lowering, const struct canonical_form *form,
+                                 int symbol_count, const struct bytes *keys,
+                                 const struct bytes *objects) {
     const struct schedule *schedule = lowering->schedule;
-    struct assembly assembly = {context, rewriting->graph, form, symbol_count};
+    struct assembly assembly = {context, planning->graph, form, symbol_count};
     for (int i = 0; i < schedule->storages.count; i++)
         add_storage(&assembly, &schedule->storages.items[i]);
     for (int i = 0; i < schedule->steps.count; i++)
@@ -178,7 +179,7 @@ struct bytes assemble(struct context *context, const struct rewriting *rewriting
              (struct executable_kernel){key, add_bytes(&assembly, objects[i])});
     }
     add_in_place(&assembly, schedule);
-    add_facts(&assembly, &rewriting->rewrites);
+    add_facts(&assembly, &planning->rewrites);
 
     struct executable executable = {form->inputs.count, form->outputs.count, form->symbols.count};
 #define ARRAY(type, name)                                                                          \

@@ -3,10 +3,11 @@
 
 #include "jit/executable.h"
 #include "jit/lower.h"
-#include "jit/rewrite.h"
+#include "jit/planning.h"
 
 // `form` is that of the graph before it was rewritten. There is a key and an object for each of the
 // lowering's distinct kernels. Gives the executable's block.
-struct bytes assemble(struct context *context, const struct rewriting *rewriting,
-                      const struct lowering *lowering, const struct canonical_form *form,
-                      int symbol_count, const struct bytes *keys, const struct bytes *objects);
+struct bytes assemble_executable(struct context *context, const struct planning *planning,
+                                 const struct lowering *lowering, const struct canonical_form *form,
+                                 int symbol_count, const struct bytes *keys,
+                                 const struct bytes *objects);

@@ -201,7 +201,7 @@ struct compiled *cache_obtain(struct context *context, struct cache *cache,
 
     compiled = confirm(&lookup, compiled);
     if (!compiled) {
-        compiled = compile(context, &lookup.job);
+        compiled = compile_or_load(context, &lookup.job);
         publish(&lookup, claim, compiled);
     }
     return compiled;

@@ -222,20 +222,20 @@ static void compile_afresh(struct compilation *compilation, const struct key *ke
     struct context *context = &compilation->context;
     const struct compile_job *job = compilation->job;
     struct lowering *lowering = &compilation->lowering;
-    struct rewriting rewriting = {0};
-    if (!rewrite_graph(context, job->snapshot->graph, job->settings, &rewriting))
+    struct planning planning = {0};
+    if (!planning_rewrite(context, job->snapshot->graph, job->settings, &planning))
         return;
     lap(&compilation->clock, &job->outcome->rewrite_ms);
-    if (!rewrite_group(&rewriting) ||
-        !lower_plan(rewriting.plan, &compilation->target, job->settings->pack_constants, lowering))
+    if (!planning_group(&planning) ||
+        !lower_plan(planning.plan, &compilation->target, job->settings->pack_constants, lowering))
         return;
     lap(&compilation->clock, &job->outcome->schedule_ms);
     if (!obtain_objects(compilation))
         return;
     lap(&compilation->clock, &job->outcome->emit_ms);
-    struct bytes block =
-        assemble(context, &rewriting, lowering, &job->snapshot->form,
-                 job->snapshot->graph->symbols.count, compilation->keys, compilation->objects);
+    struct bytes block = assemble_executable(context, &planning, lowering, &job->snapshot->form,
+                                             job->snapshot->graph->symbols.count, compilation->keys,
+                                             compilation->objects);
     if (load(compilation, block) && job->disk->folder)
         store(compilation, key, block);
     lap(&compilation->clock, &job->outcome->load_ms);
@@ -258,7 +258,7 @@ static void compile_guarded(void *data) {
     compile_afresh(compilation, &key);
 }
 
-struct compiled *compile(struct context *context, const struct compile_job *job) {
+struct compiled *compile_or_load(struct context *context, const struct compile_job *job) {
     struct compilation compilation = {.job = job, .clock = process_milliseconds()};
     if (!work_within(context, &compilation.context, compile_guarded, &compilation)) {
         compiled_release(compilation.result);

@@ -28,7 +28,7 @@ struct compile_job {
 };
 
 // NULL on an error. It never abandons the work of `context`, and keeps no memory there.
-struct compiled *compile(struct context *context, const struct compile_job *job);
+struct compiled *compile_or_load(struct context *context, const struct compile_job *job);
 
 struct compiled *compiled_retain(struct compiled *compiled);
 // Accepts NULL.

@@ -2,7 +2,7 @@
 
 #include "ir/text.h"
 #include "jit/binding.h"
-#include "jit/rewrite.h"
+#include "jit/planning.h"
 
 static const char *const *port_names(struct context *context, const struct graph *graph) {
     int count = graph->inputs.count + graph->outputs.count;
@@ -16,16 +16,16 @@ const char *dump_stage(struct context *context, const struct graph *graph, enum 
                        const struct settings *settings) {
     if (stage == STAGE_GRAPH)
         return text_print_graph(context, graph);
-    struct rewriting rewriting = {0};
-    if (!rewrite_graph(context, graph, settings, &rewriting))
+    struct planning planning = {0};
+    if (!planning_rewrite(context, graph, settings, &planning))
         return NULL;
     if (stage == STAGE_OPTIMIZED)
-        return text_print_graph(context, rewriting.graph);
-    if (!rewrite_group(&rewriting))
+        return text_print_graph(context, planning.graph);
+    if (!planning_group(&planning))
         return NULL;
     if (stage == STAGE_PLAN)
-        return plan_text(context, rewriting.plan);
+        return plan_text(context, planning.plan);
     if (stage == STAGE_DOT)
-        return plan_dot(context, rewriting.plan);
-    return dump_steps(rewriting.plan, port_names(context, graph), stage, settings);
+        return plan_dot(context, planning.plan);
+    return dump_steps(planning.plan, port_names(context, graph), stage, settings);
 }

@@ -1,7 +1,7 @@
 #include "jit/key.h"
 
 #include "codegen/emit.h"
-#include "jit/rewrite.h"
+#include "jit/planning.h"
 
 #include <inttypes.h>
 #include <link.h>

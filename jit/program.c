@@ -100,10 +100,10 @@ void program_wait(struct program *program) {
 
 static void rewrite_for_evaluating(struct program *program) {
     double start = process_milliseconds();
-    struct rewriting rewriting = {0};
-    rewrite_graph(&program->context, program->snapshot->graph, &program->settings, &rewriting);
-    program->primitives = rewriting.graph;
-    program->rewrites = rewriting.rewrites;
+    struct planning planning = {0};
+    planning_rewrite(&program->context, program->snapshot->graph, &program->settings, &planning);
+    program->primitives = planning.graph;
+    program->rewrites = planning.rewrites;
     lap(&start, &program->outcome.rewrite_ms);
 }
 
@@ -113,7 +113,7 @@ static void prepare_for_background(struct program *program) {
     if (program->compiled)
         adopt_code(program, &program->context);
     else
-        program->primitives = rewrite_to_primitives(&program->context, program->snapshot->graph);
+        program->primitives = expanded_copy(&program->context, program->snapshot->graph);
 }
 
 static void prepare(void *data) {
@@ -124,7 +124,7 @@ static void prepare(void *data) {
     if (settings->disable)
         settings->disable = formatted(&program->context, "%s", settings->disable);
     if (settings->engine == ENGINE_REFERENCE)
-        program->primitives = rewrite_to_primitives(&program->context, program->snapshot->graph);
+        program->primitives = expanded_copy(&program->context, program->snapshot->graph);
     else if (settings->engine == ENGINE_EVAL)
         rewrite_for_evaluating(program);
     else if (settings->background)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "jit/cache.h"
-#include "jit/rewrite.h"
+#include "jit/planning.h"
 
 struct program {
     struct context context;

@@ -14,7 +14,7 @@ struct rewrite_list {
 struct rewrite_list rewrite_list_create(struct context *context, int count);
 
 // Start it zeroed. It lives in the context of `graph`.
-struct rewriting {
+struct planning {
     struct graph *graph;
     struct pipeline_report *report;
     struct rewrite_list rewrites;
@@ -22,12 +22,12 @@ struct rewriting {
 };
 
 // The two stages, in order. Each gives false on an error, and `source` is only read.
-bool rewrite_graph(struct context *context, const struct graph *source,
-                   const struct settings *settings, struct rewriting *rewriting);
-bool rewrite_group(struct rewriting *rewriting);
+bool planning_rewrite(struct context *context, const struct graph *source,
+                      const struct settings *settings, struct planning *planning);
+bool planning_group(struct planning *planning);
 
 // A copy of `source` with definitions expanded and nothing rewritten. NULL on an error.
-const struct graph *rewrite_to_primitives(struct context *context, const struct graph *source);
+const struct graph *expanded_copy(struct context *context, const struct graph *source);
 
 // Two words that stand for the graph's rules and passes.
 const uint64_t *rules_digest(const struct graph *graph);

@@ -1,4 +1,4 @@
-#include "jit/rewrite.h"
+#include "jit/planning.h"
 
 #include "passes/pipeline.h"
 
@@ -7,24 +7,24 @@ struct rewrite_list rewrite_list_create(struct context *context, int count) {
                                  NEW(context, int, count)};
 }
 
-static void list_rewrites(struct rewriting *rewriting) {
-    const struct pipeline_report *report = rewriting->report;
-    rewriting->rewrites = rewrite_list_create(rewriting->graph->context, report->firings.count);
+static void list_rewrites(struct planning *planning) {
+    const struct pipeline_report *report = planning->report;
+    planning->rewrites = rewrite_list_create(planning->graph->context, report->firings.count);
     for (int i = 0; i < report->firings.count; i++) {
-        rewriting->rewrites.names[i] = report->firings.items[i].name;
-        rewriting->rewrites.firings[i] = report->firings.items[i].count;
+        planning->rewrites.names[i] = report->firings.items[i].name;
+        planning->rewrites.firings[i] = report->firings.items[i].count;
     }
 }
 
-bool rewrite_graph(struct context *context, const struct graph *source,
-                   const struct settings *settings, struct rewriting *rewriting) {
-    rewriting->graph = graph_clone(context, source, NULL);
-    rewriting->report = NEW(context, struct pipeline_report, 1);
-    if (!rewriting->graph ||
-        !run_pipeline(rewriting->graph, &(struct pipeline_options){.disable = settings->disable},
-                      rewriting->report))
+bool planning_rewrite(struct context *context, const struct graph *source,
+                      const struct settings *settings, struct planning *planning) {
+    planning->graph = graph_clone(context, source, NULL);
+    planning->report = NEW(context, struct pipeline_report, 1);
+    if (!planning->graph ||
+        !run_pipeline(planning->graph, &(struct pipeline_options){.disable = settings->disable},
+                      planning->report))
         return false;
-    list_rewrites(rewriting);
+    list_rewrites(planning);
     return true;
 }
 
@@ -42,20 +42,20 @@ static void forget_idle_strides(struct context *context, struct port *ports, int
     }
 }
 
-bool rewrite_group(struct rewriting *rewriting) {
-    struct graph *graph = rewriting->graph;
+bool planning_group(struct planning *planning) {
+    struct graph *graph = planning->graph;
     forget_idle_strides(graph->context, graph->inputs.items, graph->inputs.count);
     forget_idle_strides(graph->context, graph->outputs.items, graph->outputs.count);
-    struct fusions *fusions = &rewriting->report->fusions;
-    rewriting->plan = group_kernels(graph, fusions);
+    struct fusions *fusions = &planning->report->fusions;
+    planning->plan = group_kernels(graph, fusions);
     for (int i = 0; i < FUSION_COUNT; i++)
         if (fusions->firings[i] > 0)
-            report_firings(graph->context, rewriting->report, fusion_names[i], fusions->firings[i]);
-    list_rewrites(rewriting);
-    return rewriting->plan && !failed(graph->context);
+            report_firings(graph->context, planning->report, fusion_names[i], fusions->firings[i]);
+    list_rewrites(planning);
+    return planning->plan && !failed(graph->context);
 }
 
-const struct graph *rewrite_to_primitives(struct context *context, const struct graph *source) {
+const struct graph *expanded_copy(struct context *context, const struct graph *source) {
     struct graph *graph = graph_clone(context, source, NULL);
     return graph && expand_calls(graph) ? graph : NULL;
 }
