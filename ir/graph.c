@@ -124,8 +124,13 @@ struct node *graph_node(struct graph *graph, enum op op, struct node *const *ope
     draft.shape = copy_dims(context, shape, draft.rank);
     draft.operands = duplicate(context, operands, (size_t)operand_count * sizeof(struct node *));
     draft.place = context->place;
-    draft.id = graph->node_count++;
-    return *slot = duplicate(context, &draft, sizeof draft);
+    draft.id = graph->node_count;
+    PUSH(context, graph->all_nodes, duplicate(context, &draft, sizeof draft));
+    return *slot = graph->all_nodes.items[graph->node_count++];
+}
+
+bool graph_has_node(const struct graph *graph, const struct node *node) {
+    return node->id < graph->node_count && graph->all_nodes.items[node->id] == node;
 }
 
 struct node *graph_rebuild(struct graph *graph, const struct node *node,

@@ -68,6 +68,7 @@ struct graph {
     // Dims that must not be negative once symbols are bound, such as the room after a slice.
     LIST(const struct dim *) requirements;
     int node_count;
+    node_list all_nodes; // by id
     struct table nodes;
     struct table symbol_names, input_names, output_names, required;
 };
@@ -95,6 +96,9 @@ bool graph_add_output(struct graph *graph, const char *name, struct node *node,
 // error, and for a NULL operand, so that a caller need only check the last result.
 struct node *graph_node(struct graph *graph, enum op op, struct node *const *operands,
                         int operand_count, const struct attribute *const *attributes);
+
+// Whether `node` is one of this graph's. Only reads.
+bool graph_has_node(const struct graph *graph, const struct node *node);
 
 // `node` with other operands.
 struct node *graph_rebuild(struct graph *graph, const struct node *node,
