@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.20)
 project(gradfuse VERSION 0.1.0 DESCRIPTION "A JIT tensor compiler for CPUs" LANGUAGES C)
 
 option(BUILD_TESTING "Build the tests and examples" ON)
+option(GRADFUSE_WERROR "Treat warnings as errors" OFF)
 option(GRADFUSE_FUZZ "Build the libFuzzer targets, which needs Clang" OFF)
 set(GRADFUSE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -17,6 +18,9 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off)
 add_link_options(LINKER:--build-id) # which the disk cache's key holds
+if(GRADFUSE_WERROR)
+  add_compile_options(-Werror)
+endif()
 if(GRADFUSE_SANITIZE)
   add_compile_options(-fsanitize=${GRADFUSE_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)

@@ -19,6 +19,8 @@ foreach(source IN LISTS sources)
   set_tests_properties(${name} PROPERTIES LABELS ${folder} TIMEOUT 600)
 endforeach()
 
+add_subdirectory(fuzz)
+
 add_custom_target(benchmarks)
 file(GLOB sources CONFIGURE_DEPENDS bench/engine.c)
 if(sources)

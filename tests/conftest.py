@@ -18,7 +18,7 @@ os.environ["GRADFUSE_BUILD_DIR"] = str(BUILD)
 os.environ.setdefault("GRADFUSE_LIBRARY", str(BUILD / "libgradfuse.so"))
 
 # These need PyTorch, so pytest collects them only when they are named.
-collect_ignore = ["python/pytorch", "docs/pytorch"]
+collect_ignore = ["python/pytorch"]
 
 
 def pytest_collect_file(parent, file_path):

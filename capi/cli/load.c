@@ -60,7 +60,9 @@ void load_graph_twice(struct scope *scope, const struct options *options,
     const char *path = graph_path(options);
     struct bytes text = read_file(scope, path, graph_bytes_wanted);
     for (int i = 0; i < 2; i++) {
-        require(jit_graph_parse(rules[i], text.data, text.size, path, &graphs[i]));
+        if (jit_graph_parse(rules[i], text.data, text.size, path, &graphs[i]) != JIT_OK)
+            stop(EXIT_BAD_INPUT, "%s%s", jit_last_error(),
+                 i ? "\nThe graph needs the added files: name a rule with --without." : "");
         hold_graph(scope, graphs[i]);
     }
 }
