@@ -70,7 +70,7 @@ def attention_backward(work):
 
 
 def layer(work):
-    def function(x, weights, key):
+    def function(x, weights, key=None):
         e = work.width
         matrices, biases = weights[: 4 * e * e].reshape(4, e, e), weights[4 * e * e :].reshape(4, e)
         q, k, v = (
