@@ -1,5 +1,6 @@
 // A value that several kernels compute is drawn in each of them. What reaches memory is filled in,
 // and only such values have arrows that leave a cluster.
+#include "ir/scalar.h"
 #include "ir/text.h"
 #include "jit/dump.h"
 
@@ -46,6 +47,10 @@ static const char *node_title(const struct drawing *drawing, const struct node *
     bool spelled = node->op == OP_CONTRACT || node->op == OP_REDUCE;
     if (node->op == OP_INPUT)
         return drawing->plan->graph->inputs.items[node_integer(node, 0)].name;
+    if (node->op == OP_CONSTANT && node->rank == 0) {
+        union scalar value = scalar_load(node->dtype, node->attributes[2]->text, 0);
+        return formatted(drawing->context, "%g", scalar_cast(node->dtype, DTYPE_F64, value).real);
+    }
     return formatted(drawing->context, "%s%s%s%s%s", name ? name : "", name ? " = " : "",
                      op_table[node->op].name, spelled ? " " : "",
                      spelled ? node->attributes[0]->text : "");

@@ -15,6 +15,8 @@ static struct {
     bool exiting;
 } process = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
 
+static _Thread_local bool thread_uses_llvm, thread_exits;
+
 void process_lock(void) {
     pthread_mutex_lock(&process.lock);
 }
@@ -88,30 +90,11 @@ __attribute__((constructor)) static void set_up(void) {
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 
-bool process_use_llvm(struct context *context, void (*work)(void *data), void *data) {
-    process_lock();
-    while (process.forks_waiting > 0)
-        process_wait();
-    bool exiting = process.exiting;
-    process.llvm_users++;
-    process_unlock();
-
-    if (exiting)
-        fail(context, FAILURE_UNSUPPORTED, "cannot compile while the process exits");
-    else
-        context_guard(context, work, data);
-
-    process_lock();
-    if (--process.llvm_users == 0)
-        process_wake();
-    process_unlock();
-    return !failed(context);
-}
-
+// Other threads must be out of LLVM, and stay out, before its globals are destroyed.
 static void before_exit(void) {
     process_lock();
-    process.exiting = true;
-    while (process.llvm_users > 0)
+    process.exiting = thread_exits = true;
+    while (process.llvm_users > thread_uses_llvm)
         process_wait();
     process_unlock();
 }
@@ -120,9 +103,30 @@ static void register_exit_handler(void) {
     (void)atexit(before_exit);
 }
 
-void process_guard_exit(void) {
+bool process_use_llvm(struct context *context, void (*work)(void *data), void *data) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, register_exit_handler);
+    process_lock();
+    while (process.forks_waiting > 0)
+        process_wait();
+    bool refused = process.exiting && !thread_exits;
+    process.llvm_users++;
+    process_unlock();
+
+    thread_uses_llvm = true;
+    if (refused) {
+        fail(context, FAILURE_UNSUPPORTED, "cannot compile while the process exits");
+    } else {
+        pthread_once(&once, register_exit_handler);
+        context_guard(context, work, data);
+    }
+    thread_uses_llvm = false;
+
+    process_lock();
+    process.llvm_users--;
+    if (process.forks_waiting > 0 || process.exiting)
+        process_wake();
+    process_unlock();
+    return !failed(context);
 }
 
 double process_milliseconds(void) {

@@ -16,10 +16,8 @@ void process_wake(void);
 unsigned process_generation(void);
 
 // Runs `work`, which uses LLVM, under a guard. A fork() waits for it to end, since the child would
-// inherit LLVM's locks held. False on an error.
+// inherit LLVM's locks held, and so does exit(). Calls do not nest. False on an error.
 bool process_use_llvm(struct context *context, void (*work)(void *data), void *data);
-// Makes exit() wait for such work too, and refuse more, before LLVM's globals are destroyed.
-void process_guard_exit(void);
 
 // Reads a small file of /proc or /sys into `text`, allocating nothing. False if it cannot.
 bool process_read_file(const char *path, char *text, size_t capacity);

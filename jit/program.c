@@ -60,7 +60,6 @@ static void *compile_in_background(void *data) {
 }
 
 static void start_in_background(struct program *program) {
-    process_guard_exit();
     pthread_t thread;
     if (pthread_create(&thread, NULL, compile_in_background, program) == 0)
         pthread_detach(thread);
