@@ -127,17 +127,15 @@ bool is_fusable_product(const struct expr *expr) {
 static ssa apply(struct emitter *emitter, const struct expr *expr,
                  ssa (*operand)(struct emitter *, const struct expr *)) {
     struct code *code = emitter->code;
-    const struct expr *operands[3] = {0};
+    const struct expr *const *operands = expr->operands, *fused[3];
     int count = expr->operand_count;
     enum op op = expr->op;
-    for (int i = 0; i < count; i++)
-        operands[i] = expr->operands[i];
     if (op == OP_ADD && (is_fusable_product(operands[0]) || is_fusable_product(operands[1]))) {
         int side = !is_fusable_product(operands[0]);
-        const struct expr *product = operands[side];
-        operands[2] = operands[!side];
-        operands[0] = product->operands[0];
-        operands[1] = product->operands[1];
+        fused[0] = operands[side]->operands[0];
+        fused[1] = operands[side]->operands[1];
+        fused[2] = operands[!side];
+        operands = fused;
         op = OP_FMA;
         count = 3;
     }

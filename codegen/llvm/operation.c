@@ -125,7 +125,7 @@ ssa operation_unfitted(struct code *code, enum op op, enum dtype dtype, const ss
 }
 
 ssa operation_combine(struct code *code, enum op op, enum dtype dtype, ssa total, ssa value) {
-    ssa result = operation_unfitted(code, op, dtype, (ssa[]){total, value});
+    ssa result = operation_unfitted(code, op, dtype, (ssa[3]){total, value});
     return operation_fits(op) ? result : fit_element(code, dtype, result);
 }
 
