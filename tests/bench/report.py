@@ -131,7 +131,7 @@ def markdown(saved, names):
 
 def chart(results):
     """A bar for each ratio, on a logarithmic axis that starts from parity."""
-    left, width, top, pitch = 340, 420, 44, 24
+    left, width, top, pitch = 360, 420, 44, 24
     values = [value for result in results for value in (result["ratio"], result["bar"])]
     low, high = math.floor(math.log2(min(0.5, *values))), math.ceil(math.log2(max(2, *values)))
     bottom = top + pitch * len(results)
@@ -146,7 +146,8 @@ def chart(results):
     for power in range(low, high + 1):
         at, colour = x(2**power), "#555" if power == 0 else "#ddd"
         parts.append(f'<path d="M{at} {top - 6}V{bottom}" stroke="{colour}"/>')
-        parts.append(text(at, bottom + 16, f"{2**power:g}x", "middle"))
+        if power % math.ceil((high - low) / 8) == 0:
+            parts.append(text(at, bottom + 16, f"{2**power:.3g}x", "middle"))
     for i, result in enumerate(results):
         y, ratio = top + pitch * i, result["ratio"]
         colour = "#2b7bba" if meets_bar(result) else "#e08a2e"

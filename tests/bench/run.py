@@ -75,9 +75,9 @@ def run(rows, options, saved):
     if saved.get("machine", here) != here:
         sys.exit(f"{options.results} is for another CPU or thread count; choose another --results")
     saved["machine"] = here
-    if "peaks" not in saved or not options.quick:
-        peaks = machine.measure_peaks(options.threads)
-        saved["peaks"] = {k: max(v, saved.get("peaks", {}).get(k, 0)) for k, v in peaks.items()}
+    # Noise only ever lowers a peak, so the best of all runs counts.
+    peaks = machine.measure_peaks(options.threads)
+    saved["peaks"] = {k: max(v, saved.get("peaks", {}).get(k, 0)) for k, v in peaks.items()}
     bench, fresh = Bench(options, saved["peaks"], note), {}
     try:
         for number, row in enumerate(rows, 1):
