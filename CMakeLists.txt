@@ -65,7 +65,11 @@ add_custom_command(
 target_sources(passes PRIVATE embedded.c)
 
 set(exports ${PROJECT_SOURCE_DIR}/capi/package/exports.map)
-add_library(gradfuse SHARED $<TARGET_OBJECTS:capi>)
+add_library(gradfuse SHARED)
+# Objects and not archives, so that a name defined in two layers is an error.
+foreach(layer ir passes codegen jit capi)
+  target_sources(gradfuse PRIVATE $<TARGET_OBJECTS:${layer}>)
+endforeach()
 add_library(gradfuse::gradfuse ALIAS gradfuse)
 set_target_properties(gradfuse PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
                                           LINK_DEPENDS ${exports})
@@ -82,7 +86,6 @@ add_executable(command ${sources})
 set_target_properties(command PROPERTIES OUTPUT_NAME gradfuse)
 target_include_directories(command PRIVATE ${view})
 target_link_libraries(command PRIVATE gradfuse jansson m)
-target_link_options(command PRIVATE LINKER:--unresolved-symbols=ignore-all LINKER:-z,lazy)
 
 include(capi/package/install.cmake)
 

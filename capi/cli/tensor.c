@@ -136,6 +136,24 @@ bool may_overlap_itself(const jit_tensor *tensor) {
     return false;
 }
 
+// The library copies only to elements that lie apart, so `to` is cut into slices that do.
+static void store_slices(jit_tensor from, jit_tensor to) {
+    if (!may_overlap_itself(&to)) {
+        require(jit_tensor_copy(&from, &to));
+        return;
+    }
+    int bits = jit_dtype_bits(to.dtype);
+    if (to.shape[0] > 1 && to.strides[0] * bits % 8 != 0)
+        stop(EXIT_BAD_INPUT, "cannot fill a 4-bit input whose strides overlap and are odd");
+    for (int64_t i = 0; i < to.shape[0]; i++) {
+        char *source = (char *)from.data + i * from.strides[0] * jit_dtype_bits(from.dtype) / 8;
+        char *target = (char *)to.data + i * to.strides[0] * bits / 8;
+        store_slices(
+            (jit_tensor){source, from.dtype, from.rank - 1, from.shape + 1, from.strides + 1},
+            (jit_tensor){target, to.dtype, to.rank - 1, to.shape + 1, to.strides + 1});
+    }
+}
+
 void store_values(const jit_tensor *from, const jit_tensor *to) {
     int64_t shape[JIT_MAX_RANK], strides[JIT_MAX_RANK], dense_stride = 1;
     for (int axis = to->rank - 1; axis >= 0; axis--) {
@@ -144,7 +162,6 @@ void store_values(const jit_tensor *from, const jit_tensor *to) {
         strides[axis] = from->strides ? from->strides[axis] : dense_stride;
         dense_stride *= to->shape[axis];
     }
-    jit_tensor source = {from->data, from->dtype, to->rank, shape, strides};
-    jit_tensor target = {to->data, to->dtype, to->rank, shape, to->strides};
-    require(jit_tensor_copy(&source, &target));
+    store_slices((jit_tensor){from->data, from->dtype, to->rank, shape, strides},
+                 (jit_tensor){to->data, to->dtype, to->rank, shape, to->strides});
 }

@@ -63,7 +63,7 @@ def npy_seeds():
 def cache_seeds():
     graphs = [
         "input x: f32[N]\noutput y = x + x",
-        "input x: f32[N, 3]\nrequire N <= 9\ns = sum(x, 0)\noutput y = x * s + constant(f32, [3], [1, 2, 3])",
+        "input x: f32[N, 3]\nrequire N <= 9\noutput y = sum(x, 0) + constant(f32, [3], [1, 2, 3])",
     ]
     with tempfile.TemporaryDirectory() as folder:
         for graph in graphs:
@@ -92,7 +92,8 @@ def write_dictionary(path):
     path.write_text("".join(f'"{word}"\n' for word in sorted(words)))
 
 
-def fuzz(target, seconds, seed):
+def prepare(target):
+    """Writes the seeds, and gives the fuzzer's command."""
     folder = BUILD / "fuzz" / target
     corpus, seeds = folder / "corpus", folder / "seeds"
     corpus.mkdir(parents=True, exist_ok=True)
@@ -101,9 +102,13 @@ def fuzz(target, seconds, seed):
         (seeds / str(index)).write_bytes(data)
     write_dictionary(folder / "dictionary")
     command = [BUILD / f"fuzz_{target}", corpus, seeds, *HERE.glob(f"found/{target}")]
-    command += [f"-max_total_time={seconds}", f"-seed={seed}", f"-max_len={MAX_LENGTH}"]
     command += [f"-dict={folder}/dictionary", f"-artifact_prefix={folder}/", "-timeout=60"]
     command += ["-rss_limit_mb=4096", "-malloc_limit_mb=1000000"]  # a refusal is the library's job
+    return [*command, f"-max_len={MAX_LENGTH}"]
+
+
+def fuzz(target, seconds, seed):
+    command = [*prepare(target), f"-max_total_time={seconds}", f"-seed={seed}"]
     environment = os.environ | {"ASAN_OPTIONS": "allocator_may_return_null=1"}
     result = subprocess.run(command, env=environment, capture_output=True, errors="replace")
     if result.returncode:
