@@ -62,7 +62,7 @@ CASES = {
     "joins": lambda x, y, i: [
         torch.cat([x, i, y[:, :0], torch.empty(0)], 1), torch.stack([x, y], -1),
         F.pad(x, (1, 2, 0, 1), value=3), F.pad(x, (-1, 2, 1, -2)), assign(x, (slice(1, 3),), y[:2]),
-        assign(x, (slice(None), slice(1, None, 3)), y[:, :2]), assign(x, -1, 4),
+        assign(x, (slice(None), slice(1, None, 3)), y[:, :1]), assign(x, -1, 4),
     ],
     "reductions": lambda x, y, i: [
         x.sum(), x.sum(0), x.mean((0, 1), keepdim=True), x.mean(-1), x.amax(1), x.amin(0), i.max(),
@@ -80,7 +80,7 @@ CASES = {
     "indexing": lambda x, y, i: [
         F.embedding(i, x), F.embedding(i, x, padding_idx=2), x[i - 5], x[:, i[0]], x[i, i[0]],
         x[None].expand(5, 5, 7)[i[0], :, i[1]], x.gather(1, i[:3]), x.index_select(1, i[0]),
-        x.scatter_add(0, i[:2], y), x.scatter(1, i[:, :2], 3.0), x.index_put((i[0],), y[0], True),
+        x.scatter_add(0, i, y), x.scatter(1, i[:, :2], 3.0), x.index_put((i[0],), y[0], True),
     ],
     "losses": lambda x, y, i: [
         *(F.cross_entropy(x, i[:, 0], reduction=kind) for kind in ("mean", "sum", "none")),

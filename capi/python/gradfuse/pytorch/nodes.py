@@ -52,20 +52,32 @@ def element_count(node: Node) -> int:
     return math.prod(size if isinstance(size, int) else size.node.hint or 1 for size in value.shape)
 
 
+def is_backward(node: Node) -> bool:
+    """Whether a node of the joint graph was traced in the backward pass."""
+    return node.meta.get("partitioner_tag") in ("is_backward", "must_be_in_backward")
+
+
+def _add(graph: Any, value: Any, target: Any, *arguments: Any, **options: Any) -> Node:
+    node = graph.call_function(target, arguments, options)
+    node.meta["val"] = value
+    return node
+
+
+def _numbers(node: Node, query: Any, values: Any) -> list[Any]:
+    return [
+        value if isinstance(value, int) else _add(node.graph, value, query, node, axis)
+        for axis, value in enumerate(values)
+    ]
+
+
+def sizes_of(node: Node) -> list[Any]:
+    """Adds a node for each symbolic size, at the graph's insertion point."""
+    return _numbers(node, aten.sym_size.int, traced(node).shape)
+
+
 def blank_like(node: Node) -> Node:
-    """Adds, at the graph's insertion point, a tensor with the layout of `node` but not its data."""
+    """Adds a tensor with the layout of `node` but not its data."""
     like = traced(node)
-
-    def add(target: Any, arguments: Any, value: Any, **options: Any) -> Node:
-        added = node.graph.call_function(target, arguments, options)
-        added.meta["val"] = value
-        return added
-
-    def numbers(query: Any, values: Any) -> list[Any]:
-        return [
-            value if isinstance(value, int) else add(query, (node, axis), value)
-            for axis, value in enumerate(values)
-        ]
-
-    layout = numbers(aten.sym_size.int, like.shape), numbers(aten.sym_stride.int, like.stride())
-    return add(aten.empty_strided.default, layout, like, dtype=like.dtype, device=like.device)
+    layout = sizes_of(node), _numbers(node, aten.sym_stride.int, like.stride())
+    options = {"dtype": like.dtype, "device": like.device}
+    return _add(node.graph, like, aten.empty_strided.default, *layout, **options)

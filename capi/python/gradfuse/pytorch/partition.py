@@ -19,6 +19,7 @@ from .nodes import (
     base,
     blank_like,
     element_count,
+    is_backward,
     is_item,
     is_random,
     is_view,
@@ -26,6 +27,7 @@ from .nodes import (
     traced,
 )
 from .ops import CHEAP, TRANSLATIONS
+from .row_terms import take_row_terms_from_outputs
 
 _BATCHED_PRODUCTS = (aten.bmm.default, aten.baddbmm.default)
 _PRODUCTS = (*_BATCHED_PRODUCTS, aten.mm.default, aten.addmm.default)
@@ -46,6 +48,7 @@ def partition(joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **option
             joint, inputs, num_fwd_outputs=num_fwd_outputs, **options
         )
     _forget_unread_operands(joint)
+    take_row_terms_from_outputs(joint)
     _merge_repeats(joint)
     if partitioners.has_recomputable_ops(joint):
         partitioners.cleanup_recompute_tags(joint, is_default_partition=False)
@@ -75,7 +78,7 @@ def _forget_unread_operands(joint: GraphModule) -> None:
     """Keeps a tensor from being saved for its shape alone."""
     for node in list(joint.graph.nodes):
         position = _UNREAD_OPERANDS.get(getattr(node.target, "overloadpacket", None))
-        if position is not None and _is_backward(node):
+        if position is not None and is_backward(node):
             with joint.graph.inserting_before(node):
                 node.update_arg(position, blank_like(node.args[position]))
 
@@ -89,13 +92,9 @@ def _merge_repeats(joint: GraphModule) -> None:
             continue
         first = seen.setdefault(f"{node.target}{node.args}{node.kwargs}", node)
         same_region = first.meta.get("ac_graph_id") == node.meta.get("ac_graph_id")
-        if first is not node and (same_region or _is_backward(node)):
+        if first is not node and (same_region or is_backward(node)):
             node.replace_all_uses_with(first)
             joint.graph.erase_node(node)
-
-
-def _is_backward(node: Node) -> bool:
-    return bool(node.meta.get("partitioner_tag") in ("is_backward", "must_be_in_backward"))
 
 
 def _is_cheap(node: Node) -> bool:
@@ -196,7 +195,7 @@ def _cheapest_cut(joint: GraphModule, parameter_indices: list[int]) -> list[Node
     backward: set[Node] = set()
     for node in joint.graph.nodes:
         follows = not backward.isdisjoint(node.all_input_nodes)
-        if partitioners._is_tangent(node) or follows or _is_backward(node):
+        if partitioners._is_tangent(node) or follows or is_backward(node):
             backward.add(node)
     forward = [node for node in joint.graph.nodes if node not in backward and node is not output]
     placeholders = joint.graph.find_nodes(op="placeholder")

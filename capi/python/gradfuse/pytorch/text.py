@@ -139,7 +139,9 @@ def cast(item: Any, dtype: str) -> str:
         return call(dtype, bool(item))
     if dtype in FLOATS or not math.isfinite(item):
         return call(dtype, float(item))
-    return convert(call("s64", int(item)), "s64", dtype)
+    # The lowest integer is not a literal, since its magnitude overflows.
+    literal = f"{item + 1} - 1" if item == -(2**63) else int(item)
+    return convert(call("s64", literal), "s64", dtype)
 
 
 def convert(text: str, source: str, dtype: str) -> str:
