@@ -96,6 +96,8 @@ static struct section add_bytes(struct assembly *assembly, struct bytes bytes) {
 
 static void add_storage(struct assembly *assembly, const struct storage *storage) {
     struct executable_storage item = {.kind = storage->kind};
+    item.steady =
+        storage->kind == STORAGE_INPUT && assembly->graph->inputs.items[storage->port].constant;
     if (storage->kind == STORAGE_INPUT)
         item.source = assembly->form->inputs.canonical[storage->port];
     else if (storage->kind == STORAGE_OUTPUT)

@@ -31,6 +31,7 @@ struct section {
 struct executable_storage {
     int64_t kind;        // an enum storage_kind
     int64_t source;      // a port, or the value that is the size in bytes
+    int64_t steady;      // whether it is an input marked constant
     struct section data; // of a constant, in `pool`
 };
 

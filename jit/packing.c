@@ -28,10 +28,10 @@ void packing_write_recipe(const struct layout *layout, void *const *arguments, i
         for (int64_t i = step->arguments.first; i < step->arguments.first + step->arguments.count;
              i++) {
             int64_t storage = executable->arguments.items[i];
-            int64_t kind = executable->storages.items[storage].kind;
-            *recipe++ = kind == STORAGE_INPUT      ? (intptr_t)arguments[i]
-                        : kind == STORAGE_PREPARED ? layout->offsets[storage]
-                                                   : 0;
+            const struct executable_storage *item = &executable->storages.items[storage];
+            *recipe++ = item->steady                     ? (intptr_t)arguments[i]
+                        : item->kind == STORAGE_PREPARED ? layout->offsets[storage]
+                                                         : 0;
         }
         recipe = add_numbers(add_numbers(recipe, layout, step->scalars), layout, step->task_counts);
     }

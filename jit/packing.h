@@ -4,7 +4,7 @@
 #include "jit/layout.h"
 #include "jit/memory.h"
 
-// The recipe is all that the preparing steps were told: sizes and the inputs' addresses.
+// The recipe is all that the preparing steps were told: sizes and the constant inputs' addresses.
 struct packing {
     atomic_int references;
     struct scratch memory;

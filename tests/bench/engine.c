@@ -12,7 +12,10 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { ROUNDS = 7, TINY = 4 };
+enum {
+    ROUNDS = 7,
+    TINY = 4
+};
 
 static void need(bool condition, const char *what) {
     if (condition)
@@ -36,7 +39,10 @@ static double resident_mib(void) {
     return strtod(strchr(text, ' '), NULL) * (double)sysconf(_SC_PAGESIZE) / (1 << 20);
 }
 
-enum direction { AT_MOST, AT_LEAST };
+enum direction {
+    AT_MOST,
+    AT_LEAST
+};
 
 static void report(const char *name, const char *title, double value, const char *unit,
                    enum direction direction, double bar) {
@@ -64,9 +70,9 @@ static jit_graph *with_gradients(jit_graph *graph) {
 // NULL for one in memory only.
 static jit_cache *open_cache(const char *folder, int max_programs) {
     jit_cache *cache = NULL;
-    MUST(jit_cache_create(&(jit_cache_options){sizeof(jit_cache_options), max_programs,
-                                               folder != NULL, folder},
-                          &cache));
+    MUST(jit_cache_create(
+        &(jit_cache_options){sizeof(jit_cache_options), max_programs, folder != NULL, folder},
+        &cache));
     return cache;
 }
 
@@ -74,8 +80,8 @@ static double compile_ms(const jit_graph *graph, jit_cache *cache, jit_origin ex
     jit_program *program = NULL;
     jit_program_info info = {sizeof info};
     double start = now_ms();
-    MUST(jit_compile_graph(graph, &(jit_compile_options){sizeof(jit_compile_options), .cache = cache},
-                           &program));
+    MUST(jit_compile_graph(
+        graph, &(jit_compile_options){sizeof(jit_compile_options), .cache = cache}, &program));
     double elapsed = now_ms() - start;
     MUST(jit_program_query(program, &info));
     need(info.origin == expected, "the lookup");
@@ -166,12 +172,16 @@ static struct library_matmul library_matmul(float *const *matrices) {
 }
 
 static void calls(void) {
-    enum { CALLS = 20000, ELEMENTS = TINY * TINY };
+    enum {
+        CALLS = 20000,
+        ELEMENTS = TINY * TINY
+    };
     float a[ELEMENTS], ours[ELEMENTS], theirs[ELEMENTS];
     for (int i = 0; i < ELEMENTS; i++)
         a[i] = (float)i;
     const int64_t shape[] = {TINY, TINY};
-    jit_tensor tensors[] = {{a, JIT_F32, 2, shape}, {a, JIT_F32, 2, shape}, {ours, JIT_F32, 2, shape}};
+    jit_tensor tensors[] = {
+        {a, JIT_F32, 2, shape}, {a, JIT_F32, 2, shape}, {ours, JIT_F32, 2, shape}};
     jit_graph *graph =
         parse("gradfuse 1\ninput a: f32[4, 4]\ninput b: f32[4, 4]\noutput c = matmul(a, b)\n");
     jit_program *program = NULL;
@@ -224,8 +234,8 @@ static jit_graph *transformer(int layers) {
                     "input wv#: f32[4, 256, 64]\ninput wo#: f32[256, 256]\n"
                     "input up#: f32[1024, 256]\ninput down#: f32[256, 1024]\n"
                     "n# = layer_norm(h#)\n"
-                    "s# = matmul(matmul(n#, wq#), matmul(n#, wk#), transpose_b=true) * 0.125\n"
-                    "a# = matmul(softmax(causal(s#)), matmul(n#, wv#))\n"
+                    "scores# = matmul(matmul(n#, wq#), matmul(n#, wk#), transpose_b=true) * 0.125\n"
+                    "a# = matmul(softmax(causal(scores#)), matmul(n#, wv#))\n"
                     "r# = h# + linear(reshape(transpose(a#, 0, 1), [256, 256]), wo#)\n"
                     "h@ = r# + linear(gelu(linear(layer_norm(r#), up#)), down#)\n",
                     layers);
@@ -292,7 +302,10 @@ static void growth(void) {
 }
 
 static void churn(void) {
-    enum { COMPILES = 10000, SETTLED = 1000 };
+    enum {
+        COMPILES = 10000,
+        SETTLED = 1000
+    };
     jit_cache *cache = open_cache(NULL, 16);
     double settled = 0;
     for (int i = 1; i <= COMPILES; i++) {

@@ -133,6 +133,23 @@ static void a_run_allocates_nothing_once_its_workspace_exists(void **state) {
     layer_destroy(layer);
 }
 
+static void constants_are_packed_once(void **state) {
+    (void)state;
+    static float x[2][64 * 64], w[2][64 * 64], y[64 * 64];
+    jit_program *program = program_from(
+        graph_from("input x: f32[R, 64]\ninput w: f32[64, 64] constant\noutput y = matmul(x, w)"),
+        COMPILE_OPTIONS(.pack_constants = true));
+    for (int run = 0; run < 6; run++) {
+        int rows = 64 - run % 2;
+        allocations = 0;
+        assert_ok(jit_program_run(program,
+                                  TENSORS(DENSE(x[run % 2], rows, 64), DENSE(w[run / 3], 64, 64)),
+                                  TENSORS(DENSE(y, rows, 64)), NULL));
+        assert_int_equal(allocations > 0, run % 3 == 0);
+    }
+    jit_program_release(program);
+}
+
 static void scratch_that_cannot_be_had_is_an_error(void **state) {
     (void)state;
     struct layer *layer = layer_create(NULL);
@@ -164,6 +181,7 @@ int main(void) {
         IN_FOLDER(in_a_disk_hit_in_the_background),
         IN_FOLDER(in_the_engines_without_code),
         cmocka_unit_test(a_run_allocates_nothing_once_its_workspace_exists),
+        cmocka_unit_test(constants_are_packed_once),
         cmocka_unit_test(scratch_that_cannot_be_had_is_an_error),
         cmocka_unit_test(a_small_cache_keeps_memory_level),
     };

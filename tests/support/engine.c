@@ -77,7 +77,7 @@ jit_origin origin_of_scaling(int factor, const jit_compile_options *options) {
 jit_graph *layer_graph(void) {
     return graph_from("input x: f32[R, %d]\ninput w: f32[%d, %d] constant\n"
                       "h = softmax(matmul(x, w), axis=0)\n"
-                      "output y = matmul(h, w, transpose_b=true)",
+                      "output y = matmul(matmul(h, w, transpose_b=true), w)",
                       LAYER_WIDTH, LAYER_WIDTH, LAYER_WIDTH);
 }
 

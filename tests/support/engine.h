@@ -58,9 +58,13 @@ bool program_scales_by(const jit_program *program, int factor);
 // Compiles, checks and releases it.
 jit_origin origin_of_scaling(int factor, const jit_compile_options *options);
 
-// Two matmuls with a softmax between, large enough for threads and for scratch, with its tensors
+// Three matmuls and a softmax, large enough for threads and for scratch, with its tensors
 // and the result of a run on two threads.
-enum { LAYER_ROWS = 97, LAYER_WIDTH = 160, LAYER_ELEMENTS = LAYER_ROWS * LAYER_WIDTH };
+enum {
+    LAYER_ROWS = 97,
+    LAYER_WIDTH = 160,
+    LAYER_ELEMENTS = LAYER_ROWS * LAYER_WIDTH
+};
 
 struct layer {
     jit_program *program;
