@@ -9,7 +9,7 @@
 static size_t graph_bytes_wanted(const char *start, size_t size) {
     (void)start;
     (void)size;
-    return (size_t)1 << 30;
+    return (size_t)257 << 20;
 }
 
 static void release_rules(void *rules) {

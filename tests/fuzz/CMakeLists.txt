@@ -1,7 +1,7 @@
 # With GRADFUSE_FUZZ, each fuzz_NAME.c is a libFuzzer program. In every build it is also a test,
 # which replays the inputs in found/NAME/ that once made it fail.
 add_custom_target(fuzzers)
-add_library(fuzz_support STATIC exercise.c ${PROJECT_SOURCE_DIR}/capi/cli/npy.c)
+add_library(fuzz_support STATIC exercise.c ../support/cache_entry.c ../../capi/cli/npy.c)
 target_include_directories(fuzz_support PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(fuzz_support PUBLIC capi)
 

@@ -3,12 +3,9 @@
 #include "jit/entry.h"
 #include "jit/executable.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/support/cache_entry.h"
 
 #include <string.h>
-
-enum {
-    MAX_SYMBOLS = 1 << 10
-};
 
 static void touch(const struct executable *executable, struct section section) {
     (void)digest_of(executable_bytes(executable, section));
@@ -16,8 +13,6 @@ static void touch(const struct executable *executable, struct section section) {
 
 // Follows every index that a run would.
 static void walk(const struct executable *executable) {
-    if (executable->symbol_count > MAX_SYMBOLS)
-        return;
     volatile int64_t sum = 0;
     int64_t *values = calloc((size_t)executable_value_count(executable), sizeof *values);
     for (int64_t i = 0; i <= executable->symbol_count; i++)
@@ -62,14 +57,7 @@ static void read_value(struct bytes value) {
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     struct bytes file = {(const char *)data, size};
     struct entry entry;
-    if (!entry_read(file, &entry)) {
-        read_value(file);
-        return 0;
-    }
-    (void)entry_is_intact(file);
-    struct context context = {0};
-    (void)differing_lines(&context, "rules: 0\ncpu: none\n", entry.key.circumstances);
-    context_release(&context);
-    read_value(entry.value);
+    if (exercise_cache_entry(data, size) && entry_read(file, &entry))
+        read_value(entry.value);
     return 0;
 }

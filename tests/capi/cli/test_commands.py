@@ -73,7 +73,7 @@ def test_the_manual_has_every_flag(gradfuse, root, command):
         ("run g.gf --dim N=1 --rules absent.rules", 1, "absent.rules: "),
         ("run g.gf --dim N=1 --plugin absent.so", 1, "absent.so"),
         ("run g.gf --dim N=1 --disable nothing", 1, "nothing"),
-        ("dump g.gf --target z80", 1, "z80"),
+        ("dump g.gf --stage asm --target z80", 1, "z80"),
         ("dump g.gf -o absent/plan", 1, "absent/plan: cannot write"),
         ("dump g.gf -o /dev/full", 1, "No space left"),
         ("grad g.gf --wrt z", 1, "z"),
