@@ -163,13 +163,13 @@ static void choose_blocks(struct matmul *matmul) {
     struct matrix unused;
     struct factor left = {matmul->left_value, whole_span(builder, matmul->row), whole_span(builder, matmul->step)};
     bool deep = left_in_place(builder, matmul->kind, left, &unused);
-    int64_t most_depth = matmul->streamed ? STREAMED_DEPTH : grouping * (deep ? DEEP_BLOCK : SHALLOW_BLOCK);
+    int64_t most_depth = matmul->streamed ? STREAMED_DEPTH : grouping * (deep ? tuned("DEEP",DEEP_BLOCK) : tuned("SHALLOW",SHALLOW_BLOCK));
     matmul->block_depth = fixed(builder, most_depth);
     if (dim_is_constant(depth))
         matmul->block_depth = even_block(builder, depth, blocks_of(builder, depth, matmul->block_depth), unit);
 
     int64_t column_bytes = matmul->block_depth->constant / grouping * dtype_table[mma_element(matmul->kind)].bits / 8;
-    int64_t most_columns = matmul->streamed ? STREAMED_COLUMNS : target->l2_bytes / 2 / column_bytes;
+    int64_t most_columns = matmul->streamed ? STREAMED_COLUMNS : target->l2_bytes / 8 * tuned("L2",4) / column_bytes;
     most_columns = most_columns < width ? width : most_columns > STREAMED_COLUMNS ? STREAMED_COLUMNS : most_columns / width * width;
     const struct dim *column_blocks = blocks_of(builder, columns, fixed(builder, most_columns));
 
@@ -179,7 +179,7 @@ static void choose_blocks(struct matmul *matmul) {
     const struct dim *tasks = times(builder, matmul->batch.extent, column_blocks);
     bool splits_columns = is_at_most(rows, MANY_ROWS - 1) && !is_at_most(columns, 2 * width - 1);
     bool keeps_result = !dim_is_at_most(context, depth, matmul->block_depth);
-    const struct dim *row_blocks = keeps_result ? blocks_of(builder, rows, fixed(builder, TALLEST_BLOCK)) : one;
+    const struct dim *row_blocks = keeps_result ? blocks_of(builder, rows, fixed(builder, tuned("TALL",TALLEST_BLOCK))) : one;
     const struct dim *cuts = parts_for_threads(builder, times(builder, tasks, row_blocks), worth);
     matmul->parts = count_depth_parts(matmul);
     if (!dim_equals(matmul->parts, 1))
@@ -347,7 +347,7 @@ static void multiply_block(struct matmul *matmul, const struct task *task, const
         panels = stage_right(builder, matmul->kind, right);
 
     if (!matmul->streamed) {
-        const struct dim *height = fixed(builder, (int64_t)STRIP_TILES * builder->target->tile_rows);
+        const struct dim *height = fixed(builder, (int64_t)tuned("STRIP",STRIP_TILES) * builder->target->tile_rows);
         const struct expr *strip = counter(builder, "strip", blocks_of(builder, span_capacity(builder, task->rows), height));
         enter_span(builder, (struct span){strip, index_constant(pool, 0), count_blocks(builder, task->rows, height)});
         product.rows = inner_block(builder, task->rows, strip, height);
