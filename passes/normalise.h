@@ -26,3 +26,11 @@ int fold_sums(struct graph *graph);
 
 // The same through a rounding to bf16 or f16 between the two, which is dropped. Approximates.
 int fold_rounded_sums(struct graph *graph);
+
+// Looks up once for each diagonal what is indexed by a function of j - i, and sums a scatter by
+// such an index along the diagonals first. Reassociates.
+int tabulate_diagonals(struct graph *graph);
+
+// Gives the scores of each attention their own part of a sum or scatter that several share, as the
+// gradient of a shared bias is. Reassociates, and drops roundings to bf16 or f16 on the way.
+int distribute_sums(struct graph *graph);

@@ -22,6 +22,8 @@ static const struct normaliser {
     {"fold_operands", fold_operands},
     {"fold_sums", fold_sums},
     {"fold_rounded_sums", fold_rounded_sums},
+    {"tabulate_diagonals", tabulate_diagonals},
+    {"distribute_sums", distribute_sums},
 };
 
 struct pipeline {

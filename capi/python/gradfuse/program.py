@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 ENGINES = ("jit", "eval", "reference")
 LOG_LEVELS = ("warning", "info", "debug")
 _ORIGINS = ("miss", "memory", "disk")
-_ROLES = ("data", "positive", "probability", "fill", "statistic", "index")
+_ROLES = ("data", "positive", "probability", "fill", "statistic", "index", "step")
 _PHASES = ("lookup", "rewrite", "schedule", "emit", "load")
 
 Inputs = Sequence[Any] | Mapping[str, Any]
