@@ -4,7 +4,7 @@ set -euo pipefail
 graph=$(dirname "$0")/spelled_matmul.gf
 gradfuse=${GRADFUSE:-$(command -v gradfuse || echo "$(dirname "$0")/../build/gradfuse")}
 
-printf 'As written, with a product of 256 x 512 x 384 elements:\n\n'
+printf 'As written, with a product of 128 x 256 x 96 elements:\n\n'
 cat "$graph"
 
 printf '\nAfter the passes:\n\n'

@@ -125,7 +125,7 @@ def markdown(saved, names):
         if members:
             parts += [f"### {heading}", *([table(shown)] if shown else [])]
         if refused := len(members) - len(shown):
-            parts.append(f"No peer here runs {refused} more, which are not timed.")
+            parts.append(f"No peer here runs {refused} more, so those are not timed.")
     return "\n\n".join(parts)
 
 

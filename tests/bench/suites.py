@@ -27,7 +27,8 @@ def result_of(suite, title, **fields):
 
 
 def engine_results(suite, options):
-    found = machine.json_from([machine.BUILD / "bench_engine"], options.threads)
+    groups = ["hits", "calls", "layers", "growth"] if options.quick else []
+    found = machine.json_from([machine.BUILD / "bench_engine", *groups], options.threads)
     return {
         f"engine-{item['name']}": result_of(suite, item["title"], measure="figure", figure=item)
         | {"bar": item["bar"]}

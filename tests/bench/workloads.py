@@ -206,7 +206,7 @@ class GraphFile:
 
 def made_up(port, salt):
     """Values that suit an input's role, and that every float type holds exactly."""
-    fixed = {"probability": 0.125, "fill": -np.inf, "statistic": 8.0, "positive": 1.0}
+    fixed = {"probability": 0.125, "fill": -np.inf, "statistic": 8.0, "positive": 1.5}
     values = np.rint(np.asarray(noise(1, *port.shape, scale=4, salt=salt)[0]))
     if port.dtype == "bool":
         return values > -5

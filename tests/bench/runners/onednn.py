@@ -6,6 +6,7 @@ import math
 import sys
 from pathlib import Path
 
+import gradfuse
 import numpy as np
 from workloads import Attention, GraphFile, Matmul
 
@@ -85,25 +86,28 @@ class Partitions(Job):
         self.peer = onednn_peer.Peer(description)
         self.run = self.peer.run
         for number in self.peer.inputs:
-            dtype, values = self.peer.described[number]["dtype"], inputs[self.name(number)]
-            if dtype in ("s4", "u4") or dtype.startswith("f8"):
-                raise RefusedError(f"this harness cannot give it {dtype} values")
-            codes = values.view(np.uint32) >> 16 if dtype == "bf16" else values
-            self.peer.array(number)[...] = codes.reshape(self.peer.array(number).shape)
+            place = self.tensor(number)
+            values = gradfuse.as_tensor(inputs[self.name(number)].reshape(place.shape))
+            laid_out = values.astype(place.dtype, place.strides)
+            size = self.peer.buffer(number).nbytes
+            packed = place.dtype in ("s4", "u4")
+            ctypes.memmove(place.address, laid_out.address, (size + 1) // 2 if packed else size)
         self.run()
 
     def name(self, number):
         return self.names.get(number, str(number))
 
-    def output(self, number):
-        array = self.peer.array(number)
-        if self.peer.described[number]["dtype"] == "bf16":
-            return (array.astype(np.uint32) << 16).view(np.float32)
-        return array.copy()
+    def tensor(self, number):
+        """oneDNN's memory, in a form that converts the types which NumPy lacks."""
+        array, dtype = self.peer.array(number), self.peer.described[number]["dtype"]
+        strides = [stride // array.itemsize for stride in array.strides]
+        return gradfuse.Tensor(
+            array.ctypes.data, "bool" if dtype == "boolean" else dtype, array.shape, strides
+        )
 
     def outputs(self):
         self.run()
-        return {self.name(number): self.output(number) for number in self.peer.outputs}
+        return {self.name(number): self.tensor(number).numpy() for number in self.peer.outputs}
 
 
 def prepare(entry, inputs, _):
