@@ -126,7 +126,7 @@ jit_status graph_edit(jit_graph *handle, void (*work)(struct graph *graph, void 
 void require_own_value(struct context *context, const struct graph *graph, const jit_value *value) {
     if (!value)
         abandon(context, FAILURE_INVALID, "a value is NULL");
-    if (node_of(value)->id >= graph->node_count)
+    if (!graph_has_node(graph, node_of(value)))
         abandon(context, FAILURE_INVALID, "a value belongs to another graph");
 }
 

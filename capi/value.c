@@ -44,7 +44,7 @@ static struct value attribute_named(struct context *context, const struct questi
     if (strcmp(question->name, "dtype") == 0)
         return value_dtype(node->dtype);
     const struct callee *callee = node_callee(question->graph, node);
-    const struct value *arguments = node_arguments(context, question->graph, node);
+    const struct value *arguments = node_arguments(context, node);
     struct text known = {0};
     for (int i = 0; i < callee->parameter_count; i++) {
         const struct parameter *parameter = &callee->parameters[i];

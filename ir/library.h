@@ -132,8 +132,7 @@ struct node *call_expanded(struct graph *graph, const struct callee *callee,
 
 // The primitive or definition that `node` applies, and its argument for each parameter.
 const struct callee *node_callee(const struct graph *graph, const struct node *node);
-const struct value *node_arguments(struct context *context, const struct graph *graph,
-                                   const struct node *node);
+const struct value *node_arguments(struct context *context, const struct node *node);
 
 // The body of an OP_CALL, on its operands. With `deep`, the body's own calls are expanded too.
 struct node *expand_call(struct graph *graph, const struct node *call, bool deep);

@@ -28,7 +28,7 @@ const struct gradient *gradient_find(struct graph *graph, const struct node *nod
         for (int i = 0; i < library->gradients.count; i++) {
             const struct gradient *gradient = library->gradients.items[i];
             if (gradient->call->callee == callee &&
-                fits(graph, gradient, node_arguments(graph->context, graph, node)))
+                fits(graph, gradient, node_arguments(graph->context, node)))
                 return gradient;
         }
     }
@@ -73,7 +73,7 @@ static void differentiate(struct machine *machine, void *data) {
     struct context *context = machine->context;
     const struct gradient *gradient = work->gradient;
     expression_list names = gradient->call->items;
-    const struct value *arguments = node_arguments(context, machine->graph, work->node);
+    const struct value *arguments = node_arguments(context, work->node);
     struct scope scope = {.graph = machine->graph};
     for (int i = 0; i < names.count; i++)
         if (names.items[i] && names.items[i]->kind == EXPRESSION_NAME)

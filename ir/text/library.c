@@ -1,5 +1,5 @@
+#include "ir/text/functions.h"
 #include "ir/text/link.h"
-#include "ir/text/machine.h"
 
 #include <string.h>
 
@@ -30,6 +30,15 @@ void library_mix(struct library *library, const void *bytes, size_t size) {
     XXH128_hash_t mixed = XXH3_128bits(both, sizeof both);
     library->digest[0] = mixed.low64;
     library->digest[1] = mixed.high64;
+}
+
+static const struct callee *function_callee(const char *name) {
+    const struct callee *tables[] = {list_functions, tensor_functions};
+    for (int i = 0; i < COUNT_OF(tables); i++)
+        for (const struct callee *callee = tables[i]; callee->name; callee++)
+            if (callee->name[0] == name[0] && strcmp(callee->name, name) == 0)
+                return callee;
+    return NULL;
 }
 
 const struct callee *library_callee(const struct library *library, const char *name) {

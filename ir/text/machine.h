@@ -71,8 +71,6 @@ struct value apply_named(struct machine *machine, const char *name,
 struct value apply_region(struct machine *machine, struct value region, struct value inputs);
 
 const struct callee *primitive_callee(enum op op);
-// NULL for an unknown name.
-const struct callee *function_callee(const char *name);
 
 struct node *make_constant(struct machine *machine, const struct value *arguments);
 // The elements as a flat list where that is short and exact, and else the bytes in hexadecimal.

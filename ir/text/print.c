@@ -183,7 +183,7 @@ static bool is_default(const struct expression *fallback, struct value value) {
 static void print_call(struct printer *printer, const struct node *node) {
     struct context *context = printer->context;
     const struct callee *callee = node_callee(printer->graph, node);
-    const struct value *arguments = node_arguments(context, printer->graph, node);
+    const struct value *arguments = node_arguments(context, node);
     PRINT(printer, "%s(", text_quote_name(context, callee->name));
     bool by_name = false;
     const char *separator = "";

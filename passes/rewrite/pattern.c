@@ -14,7 +14,7 @@ static const struct value *arguments_of(struct matcher *matcher, const struct no
     while (matcher->arguments.count <= node->id)
         PUSH(context, matcher->arguments, NULL);
     const struct value **known = &matcher->arguments.items[node->id];
-    return *known ? *known : (*known = node_arguments(context, matcher->graph, node));
+    return *known ? *known : (*known = node_arguments(context, node));
 }
 
 bool heads_agree(struct matcher *matcher, const struct expression *pattern, struct node *node) {

@@ -46,4 +46,8 @@ output less_itself = c - c
 output by_tiny = c / 1e-40
 output by_input = x / c
 
+# 41 * (1 / 41) would round down to 0.
+# CHECK-NEXT: = x / 41.0
+output whole = x // 41
+
 # CHECK: output widened = h

@@ -67,6 +67,7 @@ EXPECTED = {
     "sum_to(x, [3, 1])": x.sum((0, 2))[:, None],
     "clamp(x, -1, v)": np.minimum(np.maximum(x, -1), v),
     "x % -2": x % -2,
+    "f32(i * 41) // 41": i,
     "(i - 2) % 3": (i - 2) % 3,
     "sign(wide)": np.sign(wide),
     "ceil(x)": np.ceil(x),

@@ -1,157 +1,8 @@
-// Functions that work at compile time.
-#include "ir/text/link.h"
-#include "ir/text/machine.h"
+// Compile-time functions of lists, shapes and axes.
+#include "ir/text/functions.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
-
-typedef const struct value *argument_list;
-
-static struct value integer(struct machine *machine, int64_t value) {
-    return value_integer(machine->context, value);
-}
-
-// ---- Tensors and types --------------------------------------------------------------------------
-
-static struct value get_shape(struct machine *machine, argument_list arguments) {
-    const struct node *x = as_tensor(machine, arguments[0]);
-    return value_dims(machine->context, x->shape, x->rank);
-}
-
-static struct value get_rank(struct machine *machine, argument_list arguments) {
-    return integer(machine, as_tensor(machine, arguments[0])->rank);
-}
-
-static struct value get_elements(struct machine *machine, argument_list arguments) {
-    return value_dim(node_elements(machine->context, as_tensor(machine, arguments[0])));
-}
-
-static enum dtype dtype_of(struct machine *machine, struct value value) {
-    if (value.kind != VALUE_TENSOR && value.kind != VALUE_DTYPE)
-        reject_value(machine, "a tensor or a dtype", value);
-    return value.kind == VALUE_TENSOR ? value.node->dtype : value.dtype;
-}
-
-static struct value get_dtype(struct machine *machine, argument_list arguments) {
-    return value_dtype(dtype_of(machine, arguments[0]));
-}
-
-static struct value is_float(struct machine *machine, argument_list arguments) {
-    return value_bool(dtype_is(dtype_of(machine, arguments[0]), FAMILY_FLOAT));
-}
-
-static struct value is_integer(struct machine *machine, argument_list arguments) {
-    return value_bool(dtype_is(dtype_of(machine, arguments[0]), FAMILY_INTEGER));
-}
-
-static struct value is_signed(struct machine *machine, argument_list arguments) {
-    return value_bool(dtype_is(dtype_of(machine, arguments[0]), FAMILY_SIGNED));
-}
-
-static struct value get_bits(struct machine *machine, argument_list arguments) {
-    return integer(machine, dtype_table[dtype_of(machine, arguments[0])].bits);
-}
-
-static struct value get_precision(struct machine *machine, argument_list arguments) {
-    return integer(machine, dtype_table[dtype_of(machine, arguments[0])].precision);
-}
-
-static struct value get_accumulator(struct machine *machine, argument_list arguments) {
-    return value_dtype(dtype_table[dtype_of(machine, arguments[0])].accumulator);
-}
-
-static struct value is_tensor(struct machine *machine, argument_list arguments) {
-    (void)machine;
-    return value_bool(arguments[0].kind == VALUE_TENSOR);
-}
-
-static struct value is_list(struct machine *machine, argument_list arguments) {
-    (void)machine;
-    return value_bool(arguments[0].kind == VALUE_LIST);
-}
-
-static struct value is_static(struct machine *machine, argument_list arguments) {
-    struct value list =
-        arguments[0].kind == VALUE_LIST ? as_list(machine, arguments[0]) : value_list(arguments, 1);
-    for (int i = 0; i < list.count; i++)
-        if (!value_is_integer(list.items[i]))
-            return value_bool(false);
-    return value_bool(true);
-}
-
-static struct value is_same(struct machine *machine, argument_list arguments) {
-    machine_spend(machine, arguments[0].count);
-    return value_bool(value_equals(arguments[0], arguments[1]));
-}
-
-static struct value get_scalar(struct machine *machine, argument_list arguments) {
-    double real;
-    if (arguments[0].kind == VALUE_TENSOR)
-        return splat_value(machine->context, arguments[0].node);
-    return value_as_real(arguments[0], &real) ? arguments[0] : (struct value){0};
-}
-
-static struct value is_uniform(struct machine *machine, argument_list arguments) {
-    return value_bool(splat_source(as_tensor(machine, arguments[0])) != NULL);
-}
-
-static struct value get_op(struct machine *machine, argument_list arguments) {
-    const struct node *x = as_tensor(machine, arguments[0]);
-    return value_text(x->op == OP_CALL ? x->attributes[0]->text : op_table[x->op].name);
-}
-
-static struct value get_operands(struct machine *machine, argument_list arguments) {
-    const struct node *x = as_tensor(machine, arguments[0]);
-    machine_spend(machine, x->operand_count);
-    return value_tensors(machine->context, x->operands, x->operand_count);
-}
-
-static struct value get_attribute(struct machine *machine, argument_list arguments) {
-    const struct node *x = as_tensor(machine, arguments[0]);
-    const struct callee *callee = node_callee(machine->graph, x);
-    int parameter =
-        arguments[1].kind == VALUE_TEXT ? parameter_for(callee, arguments[1].text, 0) : -1;
-    if (parameter < 0)
-        reject_value(machine,
-                     formatted(machine->context, "the name of a parameter of %s",
-                               signature_text(machine->context, callee)),
-                     arguments[1]);
-    struct value value = node_arguments(machine->context, machine->graph, x)[parameter];
-    machine_spend(machine,
-                  x->op == OP_CONSTANT ? (int64_t)x->attributes[2]->count : x->operand_count);
-    return value;
-}
-
-static const struct usage *usage_of(struct machine *machine) {
-    if (!machine->usage)
-        machine_reject(machine, "only a rule can ask about the uses of a value");
-    return machine->usage;
-}
-
-static struct value get_uses(struct machine *machine, argument_list arguments) {
-    const struct usage *usage = usage_of(machine);
-    return integer(machine, usage->count(usage, as_tensor(machine, arguments[0])));
-}
-
-static struct value get_users(struct machine *machine, argument_list arguments) {
-    const struct usage *usage = usage_of(machine);
-    if (!usage->users)
-        machine_reject(machine,
-                       "users() must be called by the rule itself, and not by a definition");
-    node_list users = usage->users(usage, as_tensor(machine, arguments[0]));
-    machine_spend(machine, users.count);
-    return value_tensors(machine->context, users.items, users.count);
-}
-
-static struct value to_integer(struct machine *machine, argument_list arguments) {
-    double real;
-    if (arguments[0].kind == VALUE_DIM)
-        return arguments[0];
-    if (!value_as_real(arguments[0], &real) || !(fabs(real) < 0x1p63))
-        reject_value(machine, "a number that an integer can hold", arguments[0]);
-    return integer(machine, (int64_t)real);
-}
 
 // ---- Lists --------------------------------------------------------------------------------------
 
@@ -409,42 +260,13 @@ static struct value make_einsum(struct machine *machine, argument_list arguments
     return value_text(spec.bytes);
 }
 
-// ---- The table ----------------------------------------------------------------------------------
-
 static const struct expression default_none = {.kind = EXPRESSION_NONE};
 
-#define FUNCTION(name, apply, ...)                                                                 \
-    {CALLEE_FUNCTION, name, (const struct parameter[]){__VA_ARGS__},                               \
-     COUNT_OF(((const struct parameter[]){__VA_ARGS__})), .function = (apply)}
-
-static const struct callee functions[] = {
+const struct callee list_functions[] = {
     FUNCTION("[]", get_item, {"list"}, {"position"}),
     FUNCTION("[:]", get_part, {"list"}, {"first"}, {"end"}),
-    FUNCTION("//", apply_floor_division, {"a"}, {"b"}),
     FUNCTION("in", is_in, {"item"}, {"list"}),
     FUNCTION("not in", is_not_in, {"item"}, {"list"}),
-    FUNCTION("shape", get_shape, {"x"}),
-    FUNCTION("rank", get_rank, {"x"}),
-    FUNCTION("dtype", get_dtype, {"x"}),
-    FUNCTION("elements", get_elements, {"x"}),
-    FUNCTION("is_float", is_float, {"x"}),
-    FUNCTION("is_integer", is_integer, {"x"}),
-    FUNCTION("is_signed", is_signed, {"x"}),
-    FUNCTION("bits", get_bits, {"x"}),
-    FUNCTION("precision", get_precision, {"x"}),
-    FUNCTION("accumulator", get_accumulator, {"x"}),
-    FUNCTION("is_tensor", is_tensor, {"value"}),
-    FUNCTION("is_list", is_list, {"value"}),
-    FUNCTION("is_static", is_static, {"value"}),
-    FUNCTION("same", is_same, {"a"}, {"b"}),
-    FUNCTION("integer", to_integer, {"number"}),
-    FUNCTION("scalar", get_scalar, {"x"}),
-    FUNCTION("is_uniform", is_uniform, {"x"}),
-    FUNCTION("op", get_op, {"x"}),
-    FUNCTION("operands", get_operands, {"x"}),
-    FUNCTION("attribute", get_attribute, {"x"}, {"name"}),
-    FUNCTION("uses", get_uses, {"x"}),
-    FUNCTION("users", get_users, {"x"}),
     FUNCTION("len", get_length, {"list"}),
     FUNCTION("range", make_range, {"first"}, {"end", .fallback = &default_none}),
     FUNCTION("reverse", reverse, {"list"}),
@@ -462,11 +284,5 @@ static const struct callee functions[] = {
     FUNCTION("broadcast_shapes", broadcast_shapes, {"a"}, {"b"}),
     FUNCTION("labels", get_labels, {"spec"}),
     FUNCTION("einsum", make_einsum, {"a"}, {"b"}, {"result"}),
+    {0},
 };
-
-const struct callee *function_callee(const char *name) {
-    for (int i = 0; i < COUNT_OF(functions); i++)
-        if (functions[i].name[0] == name[0] && strcmp(functions[i].name, name) == 0)
-            return &functions[i];
-    return NULL;
-}
