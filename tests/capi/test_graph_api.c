@@ -6,7 +6,7 @@
 #define OK(call) assert_int_equal(call, JIT_OK)
 
 static void assert_graph_is(const jit_graph *graph, const char *text) {
-    jit_graph *expected = graph_from(NULL, text);
+    jit_graph *expected = parsed_graph(NULL, text);
     assert_same_structure(graph, expected);
     jit_graph_release(expected);
 }
@@ -55,8 +55,8 @@ static void building_matches_text(void **state) {
 
 static void a_failed_call_changes_nothing(void **state) {
     (void)state;
-    jit_graph *graph = graph_from(NULL, "input x: f32[N]");
-    jit_graph *other = graph_from(NULL, "input x: f32[N]");
+    jit_graph *graph = parsed_graph(NULL, "input x: f32[N]");
+    jit_graph *other = parsed_graph(NULL, "input x: f32[N]");
     jit_value *x = applied(graph, "x", NULL), *foreign = applied(other, "x", NULL), *value = NULL;
     assert_int_equal(jit_graph_input(graph, "y", "f32[M, -1]", &value), JIT_ERROR_INVALID);
     assert_int_equal(jit_graph_input(graph, "x", "f32[K]", &value), JIT_ERROR_INVALID);
@@ -93,9 +93,9 @@ static jit_status replace_exponentials(jit_graph *graph, void *data) {
 
 static jit_status optimize_with(const jit_pass *pass, const jit_optimize_options *options,
                                 jit_graph **result) {
-    jit_rules *rules = rules_from("");
+    jit_rules *rules = parsed_rules("");
     OK(jit_rules_add_pass(rules, pass));
-    jit_graph *graph = graph_from(rules, "input x: f32[3]; output o = exp(-exp(exp(x)))");
+    jit_graph *graph = parsed_graph(rules, "input x: f32[3]; output o = exp(-exp(exp(x)))");
     jit_rules_release(rules);
     jit_status status = jit_graph_optimize(graph, options, result, NULL);
     jit_graph_release(graph);
@@ -110,7 +110,7 @@ static void replacing_is_the_same_in_a_pass_and_outside(void **state) {
         {"$1", "input x: f32[3]; output o = -x"},
     };
     for (int i = 0; i < 3; i++) {
-        jit_graph *graph = graph_from(NULL, "input x: f32[3]; output o = exp(-exp(exp(x)))");
+        jit_graph *graph = parsed_graph(NULL, "input x: f32[3]; output o = exp(-exp(exp(x)))");
         OK(replace_exponentials(graph, (void *)cases[i][0]));
         assert_graph_is(graph, cases[i][1]);
         jit_graph_release(graph);
@@ -125,7 +125,7 @@ static void replacing_is_the_same_in_a_pass_and_outside(void **state) {
 static void a_cycle_is_refused(void **state) {
     (void)state;
     const char *text = "input x: f32[3]; output o = sin(-exp(x))";
-    jit_graph *graph = graph_from(NULL, text);
+    jit_graph *graph = parsed_graph(NULL, text);
     assert_int_equal(
         jit_graph_replace(graph, applied(graph, "exp(x)", NULL), applied(graph, "-exp(x)", NULL)),
         JIT_ERROR_INVALID);
@@ -151,7 +151,7 @@ static void passes_keep_their_place_and_name(void **state) {
     assert_string_equal(jit_last_error(),
                         "pass `mine`: failed: the replacement is bf16[3]; expected f32[3]");
 
-    jit_rules *rules = rules_from("");
+    jit_rules *rules = parsed_rules("");
     pass.after = "later";
     assert_int_equal(jit_rules_add_pass(rules, &pass), JIT_ERROR_INVALID);
     pass.after = NULL;

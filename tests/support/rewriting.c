@@ -1,6 +1,5 @@
 #include "tests/support/rewriting.h"
 
-
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,14 +24,14 @@ jit_status parse_rules_text(jit_rules *rules, const char *text) {
     return status;
 }
 
-jit_graph *graph_from(const jit_rules *rules, const char *text) {
+jit_graph *parsed_graph(const jit_rules *rules, const char *text) {
     jit_graph *graph = NULL;
     if (parse_graph_text(rules, text, &graph) != JIT_OK)
         fail_msg("%s", jit_last_error());
     return graph;
 }
 
-jit_rules *rules_from(const char *text) {
+jit_rules *parsed_rules(const char *text) {
     jit_rules *rules = NULL;
     if (jit_rules_create(&rules) != JIT_OK || parse_rules_text(rules, text) != JIT_OK)
         fail_msg("%s", jit_last_error());

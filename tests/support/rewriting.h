@@ -16,8 +16,8 @@ jit_status parse_graph_text(const jit_rules *rules, const char *text, jit_graph 
 jit_status parse_rules_text(jit_rules *rules, const char *text);
 
 // These fail the test on an error.
-jit_graph *graph_from(const jit_rules *rules, const char *text);
-jit_rules *rules_from(const char *text);
+jit_graph *parsed_graph(const jit_rules *rules, const char *text);
+jit_rules *parsed_rules(const char *text);
 // Lasts until the next call.
 const char *graph_text(const jit_graph *graph);
 

@@ -6,7 +6,7 @@
 #define XY "input x: f32[2, 3]; input y: f32[3]\n"
 
 static void assert_reads_as(const char *text, const char *expected) {
-    jit_graph *a = graph_from(NULL, text), *b = graph_from(NULL, expected);
+    jit_graph *a = parsed_graph(NULL, text), *b = parsed_graph(NULL, expected);
     assert_same_structure(a, b);
     jit_graph_release(a);
     jit_graph_release(b);
@@ -45,7 +45,7 @@ static void files_as_people_save_them(void **state) {
     const char text[] = "\xef\xbb\xbf# é\r\ngradfuse 1\r\n\r\n\tinput größe:\tf32[\r\n3]\r\n"
                         "output 出力 = größe\xc2\xa0* 2 # no final line break";
     jit_graph *graph = NULL,
-              *clean = graph_from(NULL, "input größe: f32[3]\noutput 出力 = größe*2");
+              *clean = parsed_graph(NULL, "input größe: f32[3]\noutput 出力 = größe*2");
     assert_int_equal(jit_graph_parse(NULL, text, strlen(text), "t.gf", &graph), JIT_OK);
     assert_same_structure(graph, clean);
     jit_graph_release(graph);
@@ -81,7 +81,7 @@ static void printing_round_trips(void **state) {
         "b: bf16[3, 3] = matmul(a, x, transpose_a=true, dtype=bf16)\n\noutput b\n",
     };
     for (int i = 0; i < COUNT_OF(texts); i++) {
-        jit_graph *graph = graph_from(NULL, texts[i]);
+        jit_graph *graph = parsed_graph(NULL, texts[i]);
         assert_string_equal(graph_text(graph) + strlen("gradfuse 1\n"), texts[i]);
         jit_graph_release(graph);
     }

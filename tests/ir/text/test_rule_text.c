@@ -32,7 +32,7 @@ static void errors_give_place_and_cause(void **state) {
         {"rule r exact: a * exp(b) => a\nrule s exact: exp(-c) * 2 => c when rank(c) == 1",
          "t.rules:3:6: rule `s` can never fire: `r` at t.rules:2:6"},
     };
-    jit_rules *rules = rules_from("");
+    jit_rules *rules = parsed_rules("");
     const struct rule_set *before = rules->set;
     for (int i = 0; i < COUNT_OF(cases); i++) {
         assert_int_equal(parse_rules_text(rules, cases[i][0]), JIT_ERROR_INVALID);
@@ -44,19 +44,19 @@ static void errors_give_place_and_cause(void **state) {
 
 static void narrower_rules_shadow_nothing(void **state) {
     (void)state;
-    jit_rules_release(rules_from("rule a exact: x * x => x\n"
-                                 "rule b exact: x * 2 => x\n"
-                                 "rule c exact: x * y => x when rank(x) == 1\n"
-                                 "rule d exact in layout: x * y => x\n"
-                                 "rule e exact: x * y => x\n"
-                                 "rule f exact: softmax(x) => x\n"
-                                 "rule g exact: softmax(x, axis) => x\n"));
+    jit_rules_release(parsed_rules("rule a exact: x * x => x\n"
+                                   "rule b exact: x * 2 => x\n"
+                                   "rule c exact: x * y => x when rank(x) == 1\n"
+                                   "rule d exact in layout: x * y => x\n"
+                                   "rule e exact: x * y => x\n"
+                                   "rule f exact: softmax(x) => x\n"
+                                   "rule g exact: softmax(x, axis) => x\n"));
 }
 
 static void the_digest_follows_the_text(void **state) {
     (void)state;
-    jit_rules *sets[] = {rules_from("def f(x) = x + 1"), rules_from("def f(x) = x + 1"),
-                         rules_from("def f(x) = x + 2")};
+    jit_rules *sets[] = {parsed_rules("def f(x) = x + 1"), parsed_rules("def f(x) = x + 1"),
+                         parsed_rules("def f(x) = x + 2")};
     const uint64_t *first = rule_set_library(sets[0]->set)->digest;
     assert_memory_equal(first, rule_set_library(sets[1]->set)->digest, 16);
     assert_memory_not_equal(first, rule_set_library(sets[2]->set)->digest, 16);
@@ -66,8 +66,8 @@ static void the_digest_follows_the_text(void **state) {
 
 static void a_graph_keeps_the_set_that_it_was_made_with(void **state) {
     (void)state;
-    jit_rules *rules = rules_from("def f(x) = g(x)\ndef g(x) = x + 1");
-    jit_graph *graph = graph_from(rules, "input x: f32[]");
+    jit_rules *rules = parsed_rules("def f(x) = g(x)\ndef g(x) = x + 1");
+    jit_graph *graph = parsed_graph(rules, "input x: f32[]");
     assert_int_equal(parse_rules_text(rules, "def h(x) = f(x)"), JIT_OK);
     jit_rules_release(rules);
     jit_value *value = NULL;

@@ -10,10 +10,11 @@
 // `before` and `after` follow INPUTS. A NULL `after` is `before`.
 static void assert_rewrites(const char *rule_text, const char *before, const char *after) {
     struct context context = {0};
-    jit_rules *rules = rules_from(rule_text);
-    jit_graph *graph = graph_from(rules, formatted(&context, INPUTS "%s", before)), *result = NULL;
+    jit_rules *rules = parsed_rules(rule_text);
+    jit_graph *graph = parsed_graph(rules, formatted(&context, INPUTS "%s", before)),
+              *result = NULL;
     jit_graph *expected =
-        graph_from(rules, formatted(&context, INPUTS "%s", after ? after : before));
+        parsed_graph(rules, formatted(&context, INPUTS "%s", after ? after : before));
     jit_optimize_options options = {sizeof options, .passes = "inline,simplify"};
     if (jit_graph_optimize(graph, &options, &result, NULL) != JIT_OK)
         fail_msg("%s", jit_last_error());
@@ -147,9 +148,9 @@ static void looping_rules_are_named(void **state) {
         "rule ping exact: b = exp(a); c = tanh(a) => b = log(a)\nrule pong exact: log(a) => exp(a)",
     };
     for (int i = 0; i < COUNT_OF(loops); i++) {
-        jit_rules *rules = rules_from("rule bystander exact: sin(a) => a");
+        jit_rules *rules = parsed_rules("rule bystander exact: sin(a) => a");
         assert_int_equal(parse_rules_text(rules, loops[i]), JIT_OK);
-        jit_graph *graph = graph_from(rules, INPUTS "output o = exp(sin(x)) + tanh(x)"), *result;
+        jit_graph *graph = parsed_graph(rules, INPUTS "output o = exp(sin(x)) + tanh(x)"), *result;
         assert_int_equal(jit_graph_optimize(graph, NULL, &result, NULL), JIT_ERROR_LIMIT);
         assert_contains(jit_last_error(), "firing: `ping` (t.rules:2:6), `pong` (t.rules:3:6)");
         assert_null(strstr(jit_last_error(), "bystander"));
