@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from support import compiled
+from transformers.models.t5.modeling_t5 import T5Attention
 
 EDGES = [0.0, -0.0, 1e-9, -1e-9, 0.5, -2.5, 3.5, 90.0, -90.0, math.inf, -math.inf, math.nan]
 
@@ -188,3 +189,12 @@ def test_an_index_out_of_range_raises(function):
     for bad in (3, -4):
         with pytest.raises(IndexError, match=r"test_ops.py:\d+: index out of range in aten"):
             fast(x, torch.tensor([0, bad, 1]))
+
+
+@pytest.mark.parametrize(("buckets", "limit"), [(32, 128), (32, 256), (64, 512), (320, 800), (16, 64)])
+def test_buckets_on_a_boundary_round_as_in_eager(buckets, limit):
+    def function(distance):
+        bucket = T5Attention._relative_position_bucket
+        return [bucket(distance, both_ways, buckets, limit) for both_ways in (False, True)]
+
+    assert_matches(function, [torch.arange(-1000, 1000)])
