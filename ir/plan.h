@@ -48,8 +48,21 @@ struct kernel {
     LIST(struct member) members; // operands first
 };
 
+// A value that is stored for an output, and its place there. Views that only arrange values cost
+// nothing at an output: what is beneath them is written straight into its place.
+struct destination {
+    struct node *node;
+    int output;
+    const struct dim *offset, *strides[MAX_RANK];
+};
+
+typedef LIST(struct destination) destination_list;
+
+destination_list output_destinations(struct context *context, const struct graph *graph);
+
 struct plan {
     struct graph *graph;
+    destination_list destinations;
     LIST(struct kernel *) kernels; // in the order in which they run
     const struct kernel **stored_by; // for each node id, or NULL
     LIST(const char *) notes;      // why something was not fused
@@ -58,15 +71,6 @@ struct plan {
 static inline bool is_anchor(const struct member *member) {
     return member->role != MEMBER_VALUE;
 }
-
-// The value that is stored for an output, and its strides there. Views that only rearrange a value
-// cost nothing at an output: the value beneath them is written straight into its place.
-struct destination {
-    struct node *node;
-    const struct dim *strides[MAX_RANK];
-};
-
-struct destination output_destination(struct context *context, const struct port *output);
 
 // What a value is computed from. That leaves out the second operand of `beside`.
 static inline int source_count(const struct node *node) {

@@ -93,10 +93,10 @@ static void print_kernel(struct printer *printer, const struct plan *plan,
 const char *plan_text(struct context *context, const struct plan *plan) {
     const struct graph *graph = plan->graph;
     struct printer printer = {context, graph, NEW(context, const char *, graph->node_count)};
-    for (int i = 0; i < graph->outputs.count; i++) {
-        const struct node *node = output_destination(context, &graph->outputs.items[i]).node;
-        if (node->op != OP_INPUT)
-            printer.names[node->id] = graph->outputs.items[i].name;
+    for (int i = 0; i < plan->destinations.count; i++) {
+        const struct destination *at = &plan->destinations.items[i];
+        if (at->node->op != OP_INPUT)
+            printer.names[at->node->id] = graph->outputs.items[at->output].name;
     }
     for (int i = 0; i < plan->kernels.count; i++)
         print_kernel(&printer, plan, plan->kernels.items[i]);

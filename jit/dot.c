@@ -115,12 +115,15 @@ static void draw_outputs(struct drawing *drawing) {
     const struct graph *graph = drawing->plan->graph;
     for (int i = 0; i < graph->outputs.count; i++) {
         const struct port *port = &graph->outputs.items[i];
-        const char *from =
-            source(drawing, output_destination(drawing->context, port).node, OUTSIDE);
         append(drawing->context, &drawing->outside,
                "  output_%d [%s, shape=ellipse, peripheries=2, fillcolor=\"#e4e4e4\"];\n", i,
                label(drawing, port->name, port->node));
-        append(drawing->context, &drawing->arrows, "  %s -> output_%d [penwidth=2];\n", from, i);
+    }
+    for (int i = 0; i < drawing->plan->destinations.count; i++) {
+        const struct destination *at = &drawing->plan->destinations.items[i];
+        const char *from = source(drawing, at->node, OUTSIDE);
+        append(drawing->context, &drawing->arrows, "  %s -> output_%d [penwidth=2];\n", from,
+               at->output);
     }
 }
 

@@ -164,14 +164,18 @@ static void begin_task(struct chain *chain, const struct dim *units) {
     const struct dim *cost = dim_floor_div(builder->context, head_work(chain), fixed(builder, 4));
     const struct expr *unit = NULL;
     if (chain->copies) {
-        chain->copy = begin_phase(builder, chain->copies, times(builder, cost, blocks_of(builder, units, chain->copies)));
+        enter_let(builder, chain->copy, begin_phase(builder, chain->copies, times(builder, cost, blocks_of(builder, units, chain->copies))));
         unit = counter(builder, "unit", units);
         enter_span(builder, share_of(builder, unit, chain->copy, chain->copies));
     } else {
         unit = begin_phase(builder, units, cost);
     }
     chain->part = index_remainder(builder->pool, unit, chain->parts);
-    enter_position(chain, chain->owned, index_quotient(builder->pool, unit, chain->parts));
+    // Heads that read the same bias run one after another, while it is in cache.
+    const struct expr *head = index_quotient(builder->pool, unit, chain->parts);
+    const struct dim *reusers = batch_count(chain, chain->reusing);
+    enter_position(chain, chain->owned & ~chain->reusing, index_quotient(builder->pool, head, reusers));
+    enter_position(chain, chain->reusing, index_remainder(builder->pool, head, reusers));
 }
 
 // Shares take blocks in turn, which evens out a causal mask's work.
@@ -197,8 +201,9 @@ static void schedule_heads(struct chain *chain) {
     const struct dim *worth = dim_floor_div(context, head_work(chain), fixed(builder, SHARE_WORK));
     chain->parts = parts_for_threads(builder, heads, clamped(builder, worth, 1, chain->query_blocks));
     total_list totals = begin_totals(chain, times(builder, heads, chain->parts));
-    begin_task(chain, times(builder, heads, chain->parts));
+    chain->copy = chain->copies ? counter(builder, "copy", chain->copies) : NULL;
     lower_chain(chain);
+    begin_task(chain, times(builder, heads, chain->parts));
     const struct expr *slot = plan_consumers(chain);
 
     enter_axes(chain, chain->looped);
@@ -318,6 +323,7 @@ static void schedule_segments(struct chain *chain) {
         gather_rows(chain, sweep);
         stage_queries(chain, sweep, sweep + 1);
         clear_query_sums(chain, sweep, sweep + 1);
+        clear_rows(chain, sweep, sweep + 1);
         add_chain_sweep(chain, sweep);
         leave_rows(chain, sweep, segment);
     }

@@ -27,6 +27,7 @@ struct chain_contraction {
     struct matrix tile;           // of scores, or of the value that is consumed
     const struct expr *value;     // the load of the scores, or what is consumed
     int sweep;
+    const struct expr *row_factor; // for OVER_KEYS: what its sums are yet to be multiplied by
     struct matrix sums;           // of a consumer
     axis_set summed_batch;
     struct total total; // for OVER_KEYS, if it sums over batch axes
@@ -54,6 +55,7 @@ struct chain {
     // The batch axes: those that tasks share out, those that a task loops over, and within them
     // those that the keys' sums run over.
     axis_set owned, looped, summed;
+    axis_set reusing; // batch axes along which a tensor as large as a head's scores is shared
     struct point point;
 
     const struct dim *block_queries, *block_keys, *query_blocks, *key_blocks;
@@ -82,7 +84,7 @@ struct chain {
          each && each < (chain)->contractions.items + (chain)->contractions.count; each++)
 
 void plan_chain(struct chain *chain);
-// Builds the row program, once the tasks' variables exist.
+// Builds the row program, once the totals are planned.
 void lower_chain(struct chain *chain);
 
 // The position among the batch axes of `set`, and how many there are.
@@ -92,6 +94,8 @@ const struct dim *batch_count(const struct chain *chain, axis_set set);
 void pack_keys(struct chain *chain);
 void stage_queries(struct chain *chain, int first_sweep, int end_sweep);
 void clear_query_sums(struct chain *chain, int first_sweep, int end_sweep);
+// Readies the row reductions of some sweeps.
+void clear_rows(struct chain *chain, int first_sweep, int end_sweep);
 void add_chain_sweep(struct chain *chain, int sweep);
 // Every sweep, skipping the closed tiles.
 void add_chain_sweeps(struct chain *chain);

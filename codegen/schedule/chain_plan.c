@@ -192,10 +192,67 @@ static void lower_row(struct chain *chain, const struct member *member) {
     PUSH(builder->context, chain->rows, row);
 }
 
+static bool scales_freely(enum dtype dtype) {
+    return dtype == DTYPE_F64 || dtype == DTYPE_F32 || dtype == DTYPE_BF16;
+}
+
+// `value` without the factor that the whole row shares and that is known last. That is multiplied
+// into `factor`.
+static const struct expr *split_row_factor(struct chain *chain, const struct expr *value,
+                                           const struct expr **factor) {
+    struct expr_pool *pool = chain->builder->pool;
+    const struct expr *const *x = value->operands;
+    if (value->kind != EXPR_APPLY)
+        return value;
+    // Rounding to bf16 is relative, over all of f32's range, so it is the same before as after.
+    bool keeps_scale = value->op == OP_CAST && scales_freely(value->dtype) && scales_freely(x[0]->dtype);
+    if (keeps_scale)
+        return expr_cast(pool, split_row_factor(chain, x[0], factor), value->dtype);
+    if (value->op == OP_SELECT && is_zero(x[2]))
+        return expr_select(pool, x[0], split_row_factor(chain, x[1], factor), x[2]);
+    for (int side = 1; side >= 0 && (value->op == OP_MUL || (value->op == OP_DIV && side)); side--) {
+        const struct expr *operands[] = {x[0], x[1]};
+        int sweep = earliest_sweep(pool->context, &chain->program, x[side]);
+        if (sweep <= earliest_sweep(pool->context, &chain->program, x[1 - side]))
+            continue;
+        if (!expr_uses(pool->context, x[side], chain->key.variable)) {
+            *factor = expr_binary(pool, value->op, *factor, expr_cast(pool, x[side], (*factor)->dtype));
+            return x[1 - side];
+        }
+        if (value->op == OP_MUL) {
+            operands[side] = split_row_factor(chain, x[side], factor);
+            return expr_apply(pool, OP_MUL, operands);
+        }
+    }
+    if (value->op == OP_DIV)
+        return expr_binary(pool, OP_DIV, split_row_factor(chain, x[0], factor), x[1]);
+    return value;
+}
+
+// A softmax's division by its sum can wait until after P V, which spares a whole sweep.
+static const struct expr *defer_row_factor(struct chain *chain, struct chain_contraction *consumer,
+                                           const struct expr *value) {
+    struct builder *builder = chain->builder;
+    struct expr_pool *pool = builder->pool;
+    if (consumer->kind != OVER_KEYS || is_at_most(chain->key_blocks, 1) || !scales_freely(value->dtype))
+        return value;
+    for (int i = 0; i < chain->contractions.count; i++)
+        if (chain->contractions.items[i].kind == OVER_QUERIES)
+            return value; // that sweep is needed anyway
+    const struct expr *one = expr_real(pool, consumer->member->node->dtype, 1), *factor = one;
+    const struct expr *rest = split_row_factor(chain, value, &factor);
+    if (earliest_sweep(pool->context, &chain->program, rest) == earliest_sweep(pool->context, &chain->program, value))
+        return value;
+    const struct expr *has_keys = expr_binary(pool, OP_LT, index_constant(pool, 0), index_dim(pool, chain->keys.extent));
+    consumer->row_factor = expr_select(pool, has_keys, factor, one);
+    return rest;
+}
+
 // A consumer's work has no place yet: it gets a tile when its sweep is built.
-static void lower_consumer(struct chain *chain, const struct chain_contraction *consumer) {
+static void lower_consumer(struct chain *chain, struct chain_contraction *consumer) {
     const struct member *member = consumer->member;
     const struct expr *value = lower_at(chain->lowering, member->node->operands[member->operand], member->axes, &chain->point);
+    value = defer_row_factor(chain, consumer, value);
     if (mma_grouping(consumer->mma) == 1 || (chain->streamed && consumer->kind == OVER_KEYS))
         value = expr_cast(chain->builder->pool, value, member->node->dtype);
     add_work(chain->builder->context, &chain->program, (struct store){.value = value}, member);
@@ -295,6 +352,23 @@ static void place_products(struct chain *chain) {
     }
 }
 
+static void find_reuse(struct chain *chain) {
+    struct context *context = chain->builder->context;
+    expr_list values = {0};
+    for (int i = 0; i < chain->program.works.count; i++)
+        PUSH(context, values, chain->program.works.items[i].store.value);
+    expr_list all = exprs_below(context, values.items, values.count);
+    for (int i = 0; i < all.count; i++) {
+        const struct expr *load = all.items[i];
+        if (load->kind != EXPR_LOAD || load->buffer->space != SPACE_ARGUMENT ||
+            !expr_uses(context, load, chain->query.variable) || !expr_uses(context, load, chain->key.variable))
+            continue;
+        for (int axis = 0; axis < chain->kernel->rank; axis++)
+            if (has_axis(chain->owned, axis) && !expr_uses(context, load, chain->point.at[axis]))
+                chain->reusing |= axis_bit(axis);
+    }
+}
+
 void lower_chain(struct chain *chain) {
     struct context *context = chain->builder->context;
     for (int i = 0; i < chain->contractions.count; i++)
@@ -316,6 +390,7 @@ void lower_chain(struct chain *chain) {
     for (int i = 0; i < stores.count; i++)
         add_work(context, &chain->program, stores.items[i], NULL);
 
+    find_reuse(chain);
     find_closed_tiles(chain);
     save_between_sweeps(chain->builder, &chain->program, chain->key.variable, saving_of(chain));
     place_products(chain);

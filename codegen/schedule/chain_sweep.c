@@ -200,31 +200,46 @@ static void add_key_blocks(struct chain *chain, int sweep, store_list stores) {
     builder->body = outside;
 }
 
-void add_chain_sweep(struct chain *chain, int sweep) {
+static struct span lane_span(struct builder *builder) {
+    const struct dim *lanes = fixed(builder, target_lanes(builder->target));
+    return whole_span(builder, expr_variable(builder->pool, "lane", lanes));
+}
+
+void clear_rows(struct chain *chain, int first_sweep, int end_sweep) {
     struct builder *builder = chain->builder;
-    struct expr_pool *pool = builder->pool;
-    struct span lane = whole_span(builder, expr_variable(pool, "lane", fixed(builder, target_lanes(builder->target))));
-    const struct expr *query = span_offset(builder, chain->query);
-    store_list starts = {0}, folds = {0}, results = {0};
+    struct span lane = lane_span(builder);
+    store_list lanes = {0}, results = {0};
     for (int i = 0; i < chain->rows.count; i++) {
         const struct chain_row *row = &chain->rows.items[i];
         const struct work *work = &chain->program.works.items[row->work];
-        if (work->sweep != sweep)
+        if (work->sweep < first_sweep || work->sweep >= end_sweep)
             continue;
-        enum dtype dtype = row->member->node->dtype;
-        const struct expr *identity = identity_of(builder, work->store.combine, dtype);
-        const struct expr *index = index_add(pool, work->store.index, lane.variable);
-        PUSH(builder->context, starts, (struct store){row->lanes, index, identity});
-        PUSH(builder->context, results, (struct store){row->results, query, identity});
-        PUSH(builder->context, folds,
-             (struct store){row->results, query, expr_load(pool, dtype, row->lanes, index, NULL),
-                            .combines = true, .combine = work->store.combine});
+        const struct expr *identity = identity_of(builder, work->store.combine, row->member->node->dtype);
+        const struct expr *index = index_add(builder->pool, work->store.index, lane.variable);
+        PUSH(builder->context, lanes, (struct store){row->lanes, index, identity});
+        PUSH(builder->context, results, (struct store){row->results, span_offset(builder, chain->query), identity});
     }
-    store_list stores = open_stores(chain, sweep);
-    hoist_row_values(chain, stores);
-    add_map(builder, chain->query, lane, starts);
+    add_map(builder, chain->query, lane, lanes);
     add_map(builder, single_span(builder), chain->query, results);
+}
+
+void add_chain_sweep(struct chain *chain, int sweep) {
+    struct builder *builder = chain->builder;
+    store_list stores = open_stores(chain, sweep), folds = {0};
+    hoist_row_values(chain, stores);
     add_key_blocks(chain, sweep, stores);
+
+    struct span lane = lane_span(builder);
+    for (int i = 0; i < chain->rows.count; i++) {
+        const struct chain_row *row = &chain->rows.items[i];
+        const struct work *work = &chain->program.works.items[row->work];
+        const struct expr *index = index_add(builder->pool, work->store.index, lane.variable);
+        if (work->sweep == sweep)
+            PUSH(builder->context, folds,
+                 (struct store){row->results, span_offset(builder, chain->query),
+                                expr_load(builder->pool, row->member->node->dtype, row->lanes, index, NULL),
+                                .combines = true, .combine = work->store.combine});
+    }
     add_map(builder, chain->query, lane, folds);
 }
 
@@ -273,6 +288,7 @@ static void add_checked_sweeps(struct chain *chain, const struct buffer *skips) 
     set_flag(builder, again, zero, yes);
     enter_loop(builder, counter(builder, "attempt", fixed(builder, chain->checked_sweeps ? 2 : 1)));
     enter_if(builder, is_due);
+    clear_rows(chain, 0, chain->checked_sweeps);
     for (int sweep = 0; sweep < chain->checked_sweeps; sweep++)
         add_chain_sweep(chain, sweep);
     set_flag(builder, again, zero, expr_bool(pool, false));
@@ -292,6 +308,7 @@ void add_chain_sweeps(struct chain *chain) {
         if (chain->closure.vanishing.count)
             add_checked_sweeps(chain, skips);
     }
+    clear_rows(chain, chain->checked_sweeps, chain->program.sweep_count);
     for (int sweep = chain->checked_sweeps; sweep < chain->program.sweep_count; sweep++)
         add_chain_sweep(chain, sweep);
 }
@@ -303,6 +320,8 @@ void finish_queries(struct chain *chain) {
             continue;
         struct span width = whole_span(builder, each->free);
         const struct expr *value = load_matrix(builder, each->member->node->dtype, each->sums, chain->query, width);
+        if (each->row_factor)
+            value = expr_binary(builder->pool, OP_MUL, value, each->row_factor);
         if (each->summed_batch)
             add_store(builder, chain->query, width, total_store(chain->lowering, &each->total, chain->copy, &each->labels, value));
         else

@@ -59,8 +59,11 @@ static bool can_share(const struct use *output, const struct use *input) {
            input->load->dtype == output->store->value->dtype;
 }
 
-void find_in_place(struct schedule *schedule, const struct graph *graph) {
-    struct context *context = graph->context;
+void find_in_place(struct schedule *schedule, const struct plan *plan) {
+    struct context *context = plan->graph->context;
+    int *pieces = NEW(context, int, plan->graph->outputs.count);
+    for (int i = 0; i < plan->destinations.count; i++)
+        pieces[plan->destinations.items[i].output]++;
     const struct storage *storages = schedule->storages.items;
     bool *used_later = NEW(context, bool, schedule->storages.count);
     for (int i = schedule->steps.count - 1; i >= 0; i--) {
@@ -71,11 +74,13 @@ void find_in_place(struct schedule *schedule, const struct graph *graph) {
         for (int j = 0; j < statements.count; j++)
             note_statement(context, uses, statements.items[j]);
         for (int out = 0; out < step->arguments.count; out++) {
-            for (int in = 0; storages[arguments[out]].kind == STORAGE_OUTPUT && in < step->arguments.count; in++)
+            const struct storage *output = &storages[arguments[out]];
+            bool is_whole = output->kind == STORAGE_OUTPUT && pieces[output->port] == 1;
+            for (int in = 0; is_whole && in < step->arguments.count; in++)
                 if (storages[arguments[in]].kind == STORAGE_INPUT && !used_later[arguments[in]] &&
                     can_share(&uses[out], &uses[in]))
                     PUSH(context, schedule->in_place,
-                         (struct in_place){storages[arguments[out]].port, storages[arguments[in]].port});
+                         (struct in_place){output->port, storages[arguments[in]].port});
         }
         for (int j = 0; j < step->arguments.count; j++)
             used_later[arguments[j]] = true;

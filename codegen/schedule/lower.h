@@ -29,6 +29,7 @@ const struct expr *flatten_axes(struct builder *builder, const struct axes *axes
 struct layout {
     int storage;
     enum dtype dtype; // 4-bit temporaries take a byte each, so that threads share none
+    const struct dim *offset; // NULL for none
     const struct dim *strides[MAX_RANK];
 };
 

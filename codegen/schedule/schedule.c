@@ -61,13 +61,16 @@ static bool shares_bytes(const struct memory *memory, const struct kernel *kerne
     return false;
 }
 
+// The outputs are the first storages.
 static void place_outputs(struct memory *memory) {
-    const struct graph *graph = memory->plan->graph;
-    for (int i = 0; i < graph->outputs.count; i++) {
-        struct destination at = output_destination(graph->context, &graph->outputs.items[i]);
-        struct layout layout = {add_storage(memory, (struct storage){STORAGE_OUTPUT, i}), at.node->dtype};
-        memcpy(layout.strides, at.strides, sizeof layout.strides);
-        PUSH(graph->context, memory->layouts[at.node->id], layout);
+    const struct plan *plan = memory->plan;
+    for (int i = 0; i < plan->graph->outputs.count; i++)
+        add_storage(memory, (struct storage){STORAGE_OUTPUT, i});
+    for (int i = 0; i < plan->destinations.count; i++) {
+        const struct destination *at = &plan->destinations.items[i];
+        struct layout layout = {at->output, at->node->dtype, at->offset};
+        memcpy(layout.strides, at->strides, sizeof layout.strides);
+        PUSH(plan->graph->context, memory->layouts[at->node->id], layout);
     }
 }
 
@@ -95,6 +98,6 @@ struct schedule *schedule_plan(const struct plan *plan, const struct target *tar
         measure(lowering);
         end_step(lowering);
     }
-    find_in_place(memory.schedule, graph);
+    find_in_place(memory.schedule, plan);
     return failed(context) ? NULL : memory.schedule;
 }

@@ -96,13 +96,14 @@ struct plan *group_kernels(struct graph *graph, struct fusions *fusions) {
     };
     grouping.plan->graph = graph;
     grouping.plan->stored_by = NEW(context, const struct kernel *, graph->node_count);
-    struct node **roots = NEW(context, struct node *, graph->outputs.count);
-    for (int i = 0; i < graph->outputs.count; i++) {
-        roots[i] = output_destination(context, &graph->outputs.items[i]).node;
+    destination_list destinations = grouping.plan->destinations = output_destinations(context, graph);
+    struct node **roots = NEW(context, struct node *, destinations.count);
+    for (int i = 0; i < destinations.count; i++) {
+        roots[i] = destinations.items[i].node;
         grouping.is_output[roots[i]->id] = true;
     }
     find_partners(&grouping, graph_order(context, graph));
-    grouping.order = partners_first(&grouping, roots, graph->outputs.count);
+    grouping.order = partners_first(&grouping, roots, destinations.count);
     grouping.users = graph_users(context, graph, grouping.order);
 
     if (!fusions->disabled[FUSION_ATTENTION])
