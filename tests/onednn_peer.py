@@ -61,7 +61,10 @@ def load():
     """The library and its enumerators, or None where no oneDNN has the Graph API."""
     for prefix in filter(None, [os.environ.get("GRADFUSE_ONEDNN_PREFIX"), sys.prefix, "/usr"]):
         include = Path(prefix, "include/oneapi/dnnl")
-        libraries = [*Path(prefix).glob("lib/libdnnl.so.3"), *Path(prefix).glob("lib/*/libdnnl.so.3")]
+        libraries = [
+            *Path(prefix).glob("lib/libdnnl.so.3"),
+            *Path(prefix).glob("lib/*/libdnnl.so.3"),
+        ]
         if libraries and (include / "dnnl_graph_types.h").exists():
             headers = [include / "dnnl_graph_types.h", include / "dnnl_common_types.h"]
             enums = read_enums("".join(header.read_text() for header in headers))
@@ -101,7 +104,11 @@ def logical_tensor(described):
 
 
 def set_attribute(op, name, attribute):
-    key, kind, value = enumerator("dnnl_graph_op_attr_" + name), attribute["type"], attribute["value"]
+    key, kind, value = (
+        enumerator("dnnl_graph_op_attr_" + name),
+        attribute["type"],
+        attribute["value"],
+    )
     if kind == "string":
         call("graph_op_set_attr_str", op, key, value.encode(), c_size_t(len(value)))
         return
@@ -181,8 +188,18 @@ class Peer:
         for id in outputs:
             query = "graph_compiled_partition_query_logical_tensor"
             call(query, compiled, c_size_t(id), byref(self.tensors[id]))
-        handles = [[self.handle(id) for id in ids] for ids in (inputs, outputs)]
-        return compiled, self.stream, *counted(handles[0]), *counted(handles[1])
+        return compiled, inputs, outputs
+
+    @functools.cached_property
+    def executions(self):
+        """Made by the first run, since oneDNN copies a host scalar into its tensor."""
+
+        def handles(ids):
+            return counted([self.handle(id) for id in ids])
+
+        return [
+            (step, self.stream, *handles(ins), *handles(outs)) for step, ins, outs in self.steps
+        ]
 
     def buffer(self, id):
         if id not in self.buffers:
@@ -216,8 +233,8 @@ class Peer:
                 buffer[:] = values if buffer.dtype.kind == "f" else values * 10
 
     def run(self):
-        for step in self.steps:
-            call("graph_compiled_partition_execute", *step)
+        for arguments in self.executions:
+            call("graph_compiled_partition_execute", *arguments)
         call("stream_wait", self.stream)
 
     def milliseconds(self, repeat):

@@ -93,15 +93,26 @@ static const struct dim *const *known_dims(struct context *context, const int64_
     return dims;
 }
 
+static bool is_dense(struct context *context, const struct dim *const *shape,
+                     const struct dim *const *strides, int rank) {
+    const struct dim *const *dense = dense_strides(context, shape, rank);
+    for (int axis = 0; axis < rank; axis++) {
+        if (strides[axis] != dense[axis])
+            return false;
+    }
+    return true;
+}
+
 // NULL for dense row-major, and on an error.
 static const struct dim *const *declared_strides(struct context *context,
-                                                 const struct logical_tensor *tensor, int rank) {
+                                                 const struct logical_tensor *tensor,
+                                                 const struct dim *const *shape, int rank) {
     const struct dim *const *strides = known_dims(context, tensor->strides, tensor->stride_count);
     if (strides && rank > 0 && tensor->stride_count != rank)
         return fail(context, FAILURE_INVALID,
                     "tensor %" PRId64 " has the strides %s: expected one for each of its %d axes",
                     tensor->id, extents_text(context, tensor->strides, tensor->stride_count), rank);
-    return rank > 0 ? strides : NULL;
+    return strides && !is_dense(context, shape, strides, rank) ? strides : NULL;
 }
 
 static const char *name_of(struct context *context, const struct edge *edge) {
@@ -123,7 +134,7 @@ static void add_input(struct reader *reader, struct edge *edge) {
         return;
     }
     edge->node = graph_add_input(graph, name_of(context, edge), tensor->dtype, shape, tensor->rank,
-                                 declared_strides(context, tensor, tensor->rank));
+                                 declared_strides(context, tensor, shape, tensor->rank));
     if (edge->node)
         graph->inputs.items[graph->inputs.count - 1].constant = tensor->constant;
 }
@@ -135,7 +146,7 @@ static void add_output(struct reader *reader, struct edge *edge) {
     edge->delivered = true;
     context->place = edge->op->place;
     graph_add_output(reader->graph, name_of(context, edge), edge->node,
-                     declared_strides(context, edge->tensor, edge->node->rank));
+                     declared_strides(context, edge->tensor, edge->node->shape, edge->node->rank));
 }
 
 // Port lists may repeat, omit or invent ids, so they only say what comes first.
