@@ -4,7 +4,8 @@
 #include "jit/process.h"
 
 _Static_assert((int)ENGINE_REFERENCE == (int)JIT_ENGINE_REFERENCE &&
-                   (int)ORIGIN_DISK == (int)JIT_ORIGIN_DISK && (int)LOG_DEBUG == (int)JIT_LOG_DEBUG &&
+                   (int)ORIGIN_DISK == (int)JIT_ORIGIN_DISK &&
+                   (int)LOG_DEBUG == (int)JIT_LOG_DEBUG &&
                    (int)STAGE_ASSEMBLY == (int)JIT_STAGE_ASSEMBLY,
                "the public enums are the engine's");
 
@@ -48,11 +49,13 @@ static jit_status read_request(const jit_graph *graph, const jit_compile_options
 }
 
 // Threads that share the graph may race to take it; the first one's is kept.
-static struct snapshot *snapshot_of(struct context *context, jit_graph *graph) {
+static struct snapshot *snapshot_of(struct context *context, const struct request *request) {
+    jit_graph *graph = request->graph;
     struct snapshot *kept = graph->snapshot;
     if (kept)
         return kept;
-    struct snapshot *taken = snapshot_take(context, graph->graph);
+    struct snapshot *taken =
+        cache_snapshot(context, request->cache, graph->graph, &request->settings);
     if (!taken || atomic_compare_exchange_strong(&graph->snapshot, &kept, taken))
         return taken;
     snapshot_release(taken);
@@ -61,7 +64,7 @@ static struct snapshot *snapshot_of(struct context *context, jit_graph *graph) {
 
 static void compile_graph(struct context *context, void *data) {
     struct request *request = data;
-    struct snapshot *snapshot = snapshot_of(context, request->graph);
+    struct snapshot *snapshot = snapshot_of(context, request);
     if (snapshot)
         request->program =
             program_create(context, snapshot, request->cache, &request->settings, request->start);

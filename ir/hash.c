@@ -148,6 +148,10 @@ struct writer {
 };
 
 static void put(struct writer *writer, struct text *text, int64_t number) {
+    if (number >= 0 && number < 0x40 && text->length + 1 < text->capacity) {
+        text->bytes[text->length++] = (char)(number << 1);
+        return;
+    }
     unsigned char bytes[10];
     size_t size = 0;
     uint64_t rest = ((uint64_t)number << 1) ^ (number < 0 ? UINT64_MAX : 0);
@@ -231,9 +235,7 @@ static void write_dim(struct writer *writer, const struct dim *dim) {
 }
 
 static void write_attribute(struct writer *writer, const struct attribute *attribute) {
-    write_number(writer, attribute ? (int)attribute->kind : -1);
-    if (!attribute)
-        return;
+    write_number(writer, attribute->kind);
     switch (attribute->kind) {
     case ATTRIBUTE_DIM:
         write_dim(writer, attribute->dim);
@@ -295,7 +297,7 @@ static const int *write_nodes(struct writer *writer, const struct graph *graph, 
         write_number(writer, node->operand_count);
         for (int i = 0; i < node->operand_count; i++)
             write_number(writer, positions[node->operands[i]->id]);
-        for (int i = first_attribute(node); i < OP_MAX_ATTRIBUTES; i++)
+        for (int i = first_attribute(node); i < OP_MAX_ATTRIBUTES && node->attributes[i]; i++)
             write_attribute(writer, node->attributes[i]);
     }
     return positions;

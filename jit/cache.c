@@ -104,6 +104,24 @@ static struct slot *find_slot(const struct lookup *lookup) {
     return NULL;
 }
 
+struct snapshot *cache_snapshot(struct context *context, struct cache *cache,
+                                const struct graph *graph, const struct settings *settings) {
+    struct canonical_form form = canonical_form(context, graph);
+    const char *request = request_lines(context, graph, settings);
+    if (failed(context))
+        return NULL;
+    process_lock();
+    const struct slot *slot =
+        find_slot(&(struct lookup){cache, .key = {form.digest, digest_of(string_bytes(request))}});
+    struct snapshot *kept =
+        slot && slot->compiled ? snapshot_retain(slot->compiled->snapshot) : NULL;
+    process_unlock();
+    if (kept && snapshot_describes(kept, graph, &form))
+        return kept;
+    snapshot_release(kept);
+    return snapshot_take(context, graph);
+}
+
 // With the lock held.
 static struct compiled *use_slot(struct cache *cache, struct slot *slot) {
     DL_DELETE(cache->by_age, slot);

@@ -39,6 +39,11 @@ struct cache *cache_default(void);
 struct cache *cache_retain(struct cache *cache);
 void cache_release(struct cache *cache);
 
+// A snapshot of `graph` for the caller to release. A host that builds one graph again and again
+// gets the cached program's, which saves copying the graph. NULL on an error.
+struct snapshot *cache_snapshot(struct context *context, struct cache *cache,
+                                const struct graph *graph, const struct settings *settings);
+
 // Each gives a compiled program for the caller to release before the cache. The first gives NULL
 // unless it is ready in memory; the second gives NULL on an error.
 struct compiled *cache_find(struct context *context, struct cache *cache, struct snapshot *snapshot,

@@ -16,6 +16,10 @@ struct snapshot {
 
 // NULL on an error.
 struct snapshot *snapshot_take(struct context *context, const struct graph *graph);
+// Whether the snapshot can stand for `graph`, whose form is given: it has the same form and rules,
+// and its ports and symbols are declared alike.
+bool snapshot_describes(const struct snapshot *snapshot, const struct graph *graph,
+                        const struct canonical_form *form);
 struct snapshot *snapshot_retain(struct snapshot *snapshot);
 // Accepts NULL.
 void snapshot_release(struct snapshot *snapshot);

@@ -68,6 +68,35 @@ static void a_hit_keeps_its_own_names_and_order(void **state) {
     jit_cache_release(cache);
 }
 
+static void a_hit_that_differs_in_one_declaration_reports_it(void **state) {
+    (void)state;
+    static const struct {
+        const char *input, *symbol, *output, *role;
+        int stride;
+    } cases[] = {{"x", "N", "y", "data", 1}, {"z", "N", "y", "data", 1},
+                 {"x", "M", "y", "data", 1}, {"x", "N", "z", "data", 1},
+                 {"x", "N", "y", "fill", 1}, {"x", "N", "y", "data", 9}};
+    const jit_compile_options *options = COMPILE_OPTIONS(.cache = memory_cache(0));
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        jit_program *program =
+            program_from(graph_from("input %s: f32[%s, 1] strides [1, %d] role %s\noutput %s = -%s",
+                                    cases[i].input, cases[i].symbol, cases[i].stride, cases[i].role,
+                                    cases[i].output, cases[i].input),
+                         options);
+        jit_port input = {sizeof input}, output = {sizeof output};
+        assert_ok(jit_program_input(program, 0, NULL, &input));
+        assert_ok(jit_program_output(program, 0, NULL, &output));
+        assert_string_equal(input.name, cases[i].input);
+        assert_string_equal(output.name, cases[i].output);
+        assert_string_equal(program_info(program).symbol_names[0], cases[i].symbol);
+        assert_int_equal(input.strides[1], cases[i].stride);
+        assert_int_equal(input.role == JIT_ROLE_FILL, *cases[i].role == 'f');
+        jit_program_release(program);
+    }
+    assert_int_equal(cache_info(options->cache).misses, 1);
+    jit_cache_release(options->cache);
+}
+
 static void ports_and_requirements_are_in_the_key(void **state) {
     (void)state;
     static const char *const texts[] = {
@@ -82,7 +111,8 @@ static void ports_and_requirements_are_in_the_key(void **state) {
     };
     jit_cache *cache = memory_cache(0);
     for (size_t i = 0; i < sizeof texts / sizeof *texts; i++) {
-        jit_program_release(program_from(graph_from("%s", texts[i]), COMPILE_OPTIONS(.cache = cache)));
+        jit_program_release(
+            program_from(graph_from("%s", texts[i]), COMPILE_OPTIONS(.cache = cache)));
         assert_int_equal(cache_info(cache).misses, i + 1);
     }
     jit_cache_release(cache);
@@ -109,7 +139,8 @@ static void an_edit_makes_the_graph_forget_its_key(void **state) {
 static jit_program *with_definition(int factor, const jit_compile_options *options) {
     const char *text = "gradfuse 1\ninput x: f32[N]\noutput y = scale(x)\n";
     char definition[64];
-    int length = snprintf(definition, sizeof definition, "gradfuse 1\ndef scale(x) = x * %d\n", factor);
+    int length =
+        snprintf(definition, sizeof definition, "gradfuse 1\ndef scale(x) = x * %d\n", factor);
     jit_rules *rules = NULL;
     jit_graph *graph = NULL;
     assert_ok(jit_rules_create(&rules));
@@ -198,8 +229,9 @@ static jit_graph *stack_of(int layers) {
     char text[4096];
     int length = sprintf(text, "input h0: f32[40, 24]\n");
     for (int i = 0; i < layers; i++)
-        length += sprintf(text + length, "input w%d: f32[24, 24]\noutput h%d = tanh(matmul(h%d, w%d))\n",
-                          i, i + 1, i, i);
+        length +=
+            sprintf(text + length, "input w%d: f32[24, 24]\noutput h%d = tanh(matmul(h%d, w%d))\n",
+                    i, i + 1, i, i);
     return graph_from("%s", text);
 }
 
@@ -233,6 +265,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(graphs_that_differ_slightly_get_their_own_results),
         cmocka_unit_test(a_hit_keeps_its_own_names_and_order),
+        cmocka_unit_test(a_hit_that_differs_in_one_declaration_reports_it),
         cmocka_unit_test(ports_and_requirements_are_in_the_key),
         cmocka_unit_test(an_edit_makes_the_graph_forget_its_key),
         cmocka_unit_test(rules_and_options_are_in_the_key_and_the_log_says_so),
