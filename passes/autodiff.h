@@ -23,8 +23,12 @@ bool differentiate(struct graph *graph, struct port_selection inputs, struct por
 // saved, and the backward graph is given. NULL on an error.
 struct graph *split_backward(struct graph *joint, struct primal_ports primal);
 
-// For each id, whether a backward pass should load the value and not compute it again. `forward`
-// lists the primitives that the forward pass computes, operands first.
+// In the next two, `forward` lists the primitives that the forward pass computes, operands first.
+
+// Takes attention's row sums of P * dP from O * dO, which reassociates. False on an error.
+bool shorten_row_sums(struct graph *joint, node_list forward);
+
+// For each id, whether a backward pass should load the value and not compute it again.
 bool *choose_saved_values(const struct graph *graph, node_list forward, node_list gradients);
 
 // `name`, or the first of name_2, name_3, ... that `taken` lacks.

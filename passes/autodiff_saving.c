@@ -44,7 +44,8 @@ static unsigned reach_through(const struct node *node, unsigned reach) {
     case CLASS_CONTRACT:
         return REACHES_CONTRACTION | (is_batched(node) ? REACHES_BATCHED_CONTRACTION : 0);
     case CLASS_REDUCE:
-        reach &= ~(unsigned)(REACHES_WHOLE_SOFTMAX | IS_SUMMED);
+        // A reduction that gives the scores stands in for their contraction.
+        reach = reach & REACHES_WHOLE_SOFTMAX ? 0 : reach & ~(unsigned)IS_SUMMED;
         return reach | (reduce_op(node) == OP_ADD ? IS_SUMMED : 0);
     case CLASS_VIEW:
         return node->op == OP_BROADCAST && !same_shape(node, node->operands[0])

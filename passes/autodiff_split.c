@@ -1,6 +1,7 @@
 // Cutting a joint graph into a forward and a backward graph.
 #include "passes/autodiff.h"
 
+#include "ir/build.h"
 #include "ir/library.h"
 
 #include <string.h>
@@ -10,6 +11,7 @@ struct split {
     struct table names; // of every port of the joint graph, and of what is saved
     bool *needed;       // by id: whether the backward pass loads or computes the value
     struct node **copies;
+    int node_count, saved_count;
 };
 
 static node_list port_nodes(struct context *context, const struct port *ports, int count) {
@@ -55,7 +57,8 @@ static void receive(struct split *split, const struct port *port) {
         return;
     backward->inputs.items[backward->inputs.count - 1].role = port->role;
     backward->inputs.items[backward->inputs.count - 1].constant = port->constant;
-    split->copies[node->id] = input;
+    if (node->id < split->node_count)
+        split->copies[node->id] = input;
 }
 
 static bool is_missing(const struct split *split, const struct node *node) {
@@ -73,17 +76,34 @@ static void receive_outputs(struct split *split, const struct port *outputs, int
     }
 }
 
-static void save_values(struct split *split, node_list forward, const bool *saved) {
+static void save(struct split *split, struct node *node) {
     struct context *context = split->forward->context;
-    for (int i = 0, count = 0; i < forward.count; i++) {
-        struct node *node = forward.items[i];
-        if (!saved[node->id] || !is_missing(split, node))
-            continue;
-        const char *name =
-            unused_port_name(context, &split->names, formatted(context, "saved_%d", count++));
-        reserve_name(split, name);
-        graph_add_output(split->forward, name, node, NULL);
+    const char *name = unused_port_name(context, &split->names,
+                                        formatted(context, "saved_%d", split->saved_count++));
+    reserve_name(split, name);
+    if (graph_add_output(split->forward, name, node, NULL))
         receive(split, &(struct port){.name = name, .node = node});
+}
+
+static void note_extents(bool *fixed, const struct port *ports, int count) {
+    for (int i = 0; i < count; i++)
+        for (int axis = 0; axis < ports[i].node->rank; axis++)
+            if (dim_as_symbol(ports[i].node->shape[axis]) >= 0)
+                fixed[dim_as_symbol(ports[i].node->shape[axis])] = true;
+}
+
+// A symbol that no other input of the backward graph fixes travels as an empty tensor's extent.
+static void save_extents(struct split *split, const struct port *incoming, int count) {
+    struct graph *forward = split->forward;
+    struct context *context = forward->context;
+    bool *fixed = NEW(context, bool, forward->symbols.count);
+    note_extents(fixed, split->backward->inputs.items, split->backward->inputs.count);
+    note_extents(fixed, incoming, count);
+    for (int i = 0; i < forward->symbols.count; i++) {
+        const struct dim *shape[] = {dim_constant(context, 0), dim_symbol(context, i)};
+        if (!fixed[i])
+            save(split,
+                 build_broadcast(forward, build_real(forward, DTYPE_F32, 0), shape, 2, NULL));
     }
 }
 
@@ -107,15 +127,17 @@ struct graph *split_backward(struct graph *joint, struct primal_ports primal) {
     struct port *as_written = duplicate(context, joint->outputs.items, output_bytes);
     if (!expand_calls(joint))
         return NULL;
-    const struct port *outputs = joint->outputs.items;
-    const struct port *results = outputs + primal.output_count;
-    node_list roots = port_nodes(context, outputs, primal.output_count);
-    node_list gradients = port_nodes(context, results, joint->outputs.count - primal.output_count);
+    node_list roots = port_nodes(context, joint->outputs.items, primal.output_count);
     node_list forward = nodes_below(context, joint, roots.items, roots.count);
+    if (!shorten_row_sums(joint, forward))
+        return NULL;
+    const struct port *outputs = joint->outputs.items, *results = outputs + primal.output_count;
+    node_list gradients = port_nodes(context, results, joint->outputs.count - primal.output_count);
     node_list order = nodes_below(context, joint, gradients.items, gradients.count);
     const bool *saved = choose_saved_values(joint, forward, gradients);
 
     struct split split = {.forward = joint, .backward = graph_with_symbols_of(joint)};
+    split.node_count = joint->node_count;
     split.needed = find_needed(joint, order, gradients, saved);
     split.copies = NEW(context, struct node *, joint->node_count);
     for (int i = 0; i < joint->outputs.count; i++)
@@ -128,7 +150,11 @@ struct graph *split_backward(struct graph *joint, struct primal_ports primal) {
     joint->outputs.items = as_written;
     joint->outputs.count = joint->outputs.capacity = primal.output_count;
     receive_outputs(&split, outputs, primal.output_count, saved);
-    save_values(&split, forward, saved);
+    for (int i = 0; i < forward.count; i++)
+        if (saved[forward.items[i]->id] && is_missing(&split, forward.items[i]))
+            save(&split, forward.items[i]);
+    save_extents(&split, joint->inputs.items + primal.input_count,
+                 joint->inputs.count - primal.input_count);
     for (int i = primal.input_count; i < joint->inputs.count; i++)
         receive(&split, &joint->inputs.items[i]);
     joint->inputs.count = primal.input_count;

@@ -73,10 +73,10 @@ struct node *guess_tensor(struct instance *instance, const char *name, struct wi
     int kind = instance_choose(instance, 12);
     if (kind > 2)
         return new_input(instance, name, wish.dtype, wish.shape);
-    struct node *scalar =
-        kind == 2 ? new_input(instance, name, wish.dtype, (struct shape){0})
-                  : build_real(graph, wish.dtype,
-                               constants[instance_choose(instance, COUNT_OF(constants))]);
+    double constant = constants[instance_choose(instance, COUNT_OF(constants))];
+    instance->guessed_infinity |= kind < 2 && isinf(constant);
+    struct node *scalar = kind == 2 ? new_input(instance, name, wish.dtype, (struct shape){0})
+                                    : build_real(graph, wish.dtype, constant);
     return build_broadcast(graph, scalar, wish.shape.extents, wish.shape.rank, NULL);
 }
 

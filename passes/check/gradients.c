@@ -52,7 +52,7 @@ static enum outcome compare_along_a_direction(struct probe *probe) {
         scale += isfinite(probe->gradient[i]) ? fabs(direction[i] * probe->gradient[i]) : 0;
     }
     double fine = slope(probe, direction, FINE_STEP);
-    scale += fabs(fine) + 1e-2 * probe->scale;
+    scale += fabs(fine) + 1e-2 * probe->scale + 1e-6;
     if (!isfinite(fine))
         return OUTCOME_UNFIT;
     if (fabs(claimed - fine) <= 2e-6 * scale)

@@ -29,7 +29,8 @@ struct instance {
     int64_t symbols[INSTANCE_EXTENTS];
     struct wish usual;
     struct table guessed; // the last value for each parameter name
-    const block *left;    // of a rule, or NULL
+    bool guessed_infinity;
+    const block *left; // of a rule, or NULL
 };
 
 // ---- instance.c. Each gives false or NULL where the random choices do not fit the pattern.

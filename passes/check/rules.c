@@ -145,5 +145,8 @@ struct finding try_rule(struct instance *instance, const struct rule *rule) {
     sides.before = graph_clone(instance->context, instance->graph, NULL);
     if (!sides.before || !expand_calls(sides.before) || !expand_calls(sides.after))
         return (struct finding){0};
-    return compare_sides(&sides, rule->accuracy);
+    struct finding finding = compare_sides(&sides, rule->accuracy);
+    // An infinite constant is guessed for the sake of guards, and refutes only an exact rule.
+    bool is_unfair = instance->guessed_infinity && rule->accuracy != ACCURACY_EXACT;
+    return finding.outcome == OUTCOME_DIFFERS && is_unfair ? (struct finding){0} : finding;
 }

@@ -1,0 +1,170 @@
+// A softmax's gradient needs the row sums of P * dP. Where the forward pass computes O = L(P) V for
+// a linear L that keeps rows apart, such as dropout, dP is L's transpose applied to dO V', and the
+// sums equal those of O * dO. Those are short, and known before the first tile of scores.
+#include "passes/autodiff.h"
+
+#include "ir/build.h"
+#include "ir/value.h"
+
+enum {
+    MAX_STEPS = 8,
+    MAX_CASTS = 3,
+    MAX_USERS = 16
+};
+
+struct forward_pass {
+    struct graph *graph;
+    int node_count;
+    const node_list *users;
+    bool *holds; // by id
+};
+
+static bool is_forward(const struct forward_pass *forward, const struct node *node) {
+    return node->id < forward->node_count && forward->holds[node->id];
+}
+
+static bool is_float_cast(const struct node *node) {
+    return node->op == OP_CAST && dtype_is(node->dtype, FAMILY_FLOAT) &&
+           dtype_is(node->operands[0]->dtype, FAMILY_FLOAT);
+}
+
+static struct node *below_casts(struct node *node) {
+    for (int i = 0; i < MAX_CASTS && is_float_cast(node); i++)
+        node = node->operands[0];
+    return node;
+}
+
+// A use of a value, or of a cast of it, in the forward pass.
+struct use {
+    struct node *user;
+    int operand;
+};
+
+typedef LIST(struct use) use_list;
+
+static void find_uses(const struct forward_pass *forward, const struct node *node, int casts,
+                      use_list *uses) {
+    node_list users = forward->users[node->id];
+    for (int i = 0; i < users.count && i < MAX_USERS; i++) {
+        struct node *user = users.items[i];
+        int operand = 0;
+        while (user->operands[operand] != node)
+            operand++;
+        if (!is_float_cast(user))
+            PUSH(forward->graph->context, *uses, (struct use){user, operand});
+        else if (casts < MAX_CASTS)
+            find_uses(forward, user, casts + 1, uses);
+    }
+}
+
+static bool is_zero(struct context *context, struct node *node) {
+    return value_equals(splat_value(context, node), value_real(0));
+}
+
+// If `gradient` is the transpose of this use applied to some value, gives that value.
+static struct node *before_transpose(struct context *context, struct use use,
+                                     struct node *gradient) {
+    const struct node *user = use.user;
+    if (user->op != gradient->op)
+        return NULL;
+    struct node *const *operands = gradient->operands;
+    if (user->op == OP_MUL) {
+        const struct node *factor = user->operands[1 - use.operand];
+        return operands[1] == factor ? operands[0] : operands[0] == factor ? operands[1] : NULL;
+    }
+    if (user->op == OP_SELECT && use.operand > 0 && user->operands[0] == operands[0]) {
+        int other = 3 - use.operand;
+        bool fills_with_zeros =
+            is_zero(context, user->operands[other]) && is_zero(context, operands[other]);
+        return fills_with_zeros ? operands[use.operand] : NULL;
+    }
+    bool keeps_rows = user->op == OP_RESHAPE && user->rank > 0 && same_shape(user, operands[0]) &&
+                      user->shape[user->rank - 1] == gradient->shape[gradient->rank - 1];
+    return keeps_rows ? operands[0] : NULL;
+}
+
+// dO, if `gradient` is what the product passes back to this operand and the product sums its rows.
+static struct node *incoming_of(struct graph *graph, struct use use, const struct node *gradient) {
+    struct node *product = use.user, *values = product->operands[1 - use.operand];
+    struct contraction contraction = contraction_of(product);
+    const int *own = contraction.labels[use.operand], *other = contraction.labels[1 - use.operand];
+    struct node *incoming = gradient->operands[use.operand];
+    if (gradient->operands[1 - use.operand] != values || !same_shape(incoming, product) ||
+        contraction.summed != axis_bit(own[gradient->rank - 1]))
+        return NULL;
+    int result[MAX_RANK];
+    for (int axis = 0; axis < product->rank; axis++)
+        result[axis] = axis;
+    const struct node *expected =
+        use.operand == 0
+            ? build_labelled_contract(graph, incoming, result, values, other, own, gradient->rank)
+            : build_labelled_contract(graph, values, other, incoming, result, own, gradient->rank);
+    return expected == gradient ? incoming : NULL;
+}
+
+// The row sums of O * dO, in the order of the operand's rows. O is taken as it is stored.
+static struct node *sum_of_results(const struct forward_pass *forward, struct use use,
+                                   struct node *incoming) {
+    struct graph *graph = forward->graph;
+    struct node *product = use.user, *stored = product;
+    node_list users = forward->users[product->id];
+    if (users.count == 1 && is_float_cast(users.items[0]) &&
+        users.items[0]->dtype == incoming->dtype)
+        stored = users.items[0];
+    struct contraction contraction = contraction_of(product);
+    axis_set rows = contraction.in_operand[use.operand] & all_axes(product->rank);
+    struct node *terms = build_binary(graph, OP_MUL, build_cast(graph, stored, product->dtype),
+                                      build_cast(graph, incoming, product->dtype));
+    int order[MAX_RANK];
+    for (int axis = 0; axis < product->operands[use.operand]->rank - 1; axis++)
+        order[axis] = __builtin_popcount(rows & all_axes(contraction.labels[use.operand][axis]));
+    return build_permute(graph, build_reduce(graph, OP_ADD, terms, all_axes(product->rank) & ~rows),
+                         order);
+}
+
+// Follows the forward pass up from `value` and the backward pass down from `gradient`, in step.
+static struct node *short_sums(const struct forward_pass *forward, struct node *value,
+                               struct node *gradient) {
+    for (int step = 0; step < MAX_STEPS && gradient; step++) {
+        struct node *here = below_casts(gradient);
+        use_list uses = {0};
+        value = below_casts(value);
+        if (!is_forward(forward, value))
+            return NULL;
+        find_uses(forward, value, 0, &uses);
+        gradient = NULL;
+        for (int i = 0; i < uses.count && !gradient; i++) {
+            struct use use = uses.items[i];
+            struct node *incoming = use.user->op == OP_CONTRACT && here->op == OP_CONTRACT
+                                        ? incoming_of(forward->graph, use, here)
+                                        : NULL;
+            if (incoming)
+                return sum_of_results(forward, use, incoming);
+            gradient = before_transpose(forward->graph->context, use, here);
+            value = use.user;
+        }
+    }
+    return NULL;
+}
+
+static struct node *shorten(struct graph *graph, const struct node *original, struct node *sum,
+                            void *data) {
+    if (sum->op != OP_REDUCE || reduce_op(sum) != OP_ADD || is_forward(data, original))
+        return sum;
+    struct node *terms = sum->operands[0];
+    if (terms->op != OP_MUL || node_axes(sum, 1) != axis_bit(sum->rank) ||
+        terms->rank != sum->rank + 1)
+        return sum;
+    struct node *found = short_sums(data, terms->operands[0], terms->operands[1]);
+    return found ? build_cast(graph, build_reshape(graph, found, sum->shape, sum->rank), sum->dtype)
+                 : sum;
+}
+
+bool shorten_row_sums(struct graph *joint, node_list forward) {
+    struct forward_pass pass = {joint, joint->node_count,
+                                graph_users(joint->context, joint, forward),
+                                NEW(joint->context, bool, joint->node_count)};
+    for (int i = 0; i < forward.count; i++)
+        pass.holds[forward.items[i]->id] = true;
+    return graph_transform(joint, shorten, &pass);
+}
