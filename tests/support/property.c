@@ -1,5 +1,7 @@
 #include "tests/support/property.h"
 
+#include <gradfuse/jit.h>
+
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -193,6 +195,10 @@ bool property_holds(const char *name, trial_generator generate, int count) {
     const char *only = getenv("GRADFUSE_TEST_ONLY");
     if (only && strcmp(only, name) != 0)
         return true;
+    // Reading the built-in rules here spares each child that work.
+    jit_rules *rules = NULL;
+    jit_rules_create(&rules);
+    jit_rules_release(rules);
     int first = setting("GRADFUSE_TEST_SEED", 1), failures = 0;
     count = setting("GRADFUSE_TEST_COUNT", count);
     for (int i = 0; i < count && (failures == 0 || getenv("GRADFUSE_TEST_KEEP")); i++)

@@ -198,7 +198,7 @@ static void add_modifier(struct attention *attention) {
     static const char *const modifiers[][3] = {
         {"3", "tanh(x / t) * t", "g * (1 - (y / t) * (y / t))"},
         {"exp(-f32(positions(shape(x0), 1) + 3))", "x - t * f32(abs(i - j))", "g"},
-        {"0.25", "select(x > 0, x * x / (1 + x), 0) + x * t",
+        {"0.25", "select(x > 0, x * x / (1 + abs(x)), 0) + x * t",
          "g * (select(x > 0, 1 - 1 / ((1 + x) * (1 + x)), 0) + t)"},
         {"0.5", "x + sin(x) * t", "g * (1 + cos(x) * t)"},
         {"0.5", "select((i + j) % 2 == 0, x, x * t)", "select((i + j) % 2 == 0, g, g * t)"},
