@@ -187,6 +187,7 @@ def test_quantize_undoes_dequantize(gradfuse, dtype):
     ],
 )
 def test_groups_that_do_not_fit(gradfuse, call, words):
-    text = f"gradfuse 1\ninput q: s8[4, 64]; input s: f32[4, 2]; input z: u4[4, 2]\noutput y = {call}\n"
+    inputs = "input q: s8[4, 64]; input s: f32[4, 2]; input z: u4[4, 2]"
+    text = f"gradfuse 1\n{inputs}\noutput y = {call}\n"
     message = gradfuse("opt", "-", stdin=text, status=1).stderr
     assert all(word in message for word in [":3:", *words]), message
