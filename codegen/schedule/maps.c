@@ -159,3 +159,10 @@ void add_turned_map(struct builder *builder, struct span first, struct span seco
     for (int i = 0; i < turns.count; i++)
         add_statement(builder, STATEMENT_TRANSPOSE)->transpose = turns.items[i];
 }
+
+void add_matrix(struct builder *builder, enum dtype dtype, struct matrix to, struct matrix from,
+                       struct span rows, struct span columns) {
+    add_store(builder, rows, columns,
+              (struct store){to.buffer, tile_index(builder, to, rows, columns),
+                             load_matrix(builder, dtype, from, rows, columns), .combines = true, .combine = OP_ADD});
+}

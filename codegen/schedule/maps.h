@@ -10,6 +10,10 @@ void add_store(struct builder *builder, struct span rows, struct span columns, s
 void add_fill(struct builder *builder, const struct buffer *buffer, const struct expr *index,
               const struct expr *count, const struct expr *value);
 
+// to += from
+void add_matrix(struct builder *builder, enum dtype dtype, struct matrix to, struct matrix from,
+                       struct span rows, struct span columns);
+
 // A map over both spans, with vectors along whichever suits memory; `second` on a tie. If loads run
 // one way and stores the other, the values go through a transpose.
 void add_turned_map(struct builder *builder, struct span first, struct span second,

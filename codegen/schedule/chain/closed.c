@@ -1,4 +1,4 @@
-#include "codegen/schedule/closed.h"
+#include "codegen/schedule/chain/closed.h"
 
 #include "codegen/substitute.h"
 

@@ -1,10 +1,7 @@
-// The state of the chain schedule, which three files share:
-//   chain_plan.c   the axes, the blocks, and the row program with its operands
-//   chain_sweep.c  the statements for one block of queries
-//   chain.c        the tasks, and what they add up between them
+// What the parts of the chain schedule share. tasks.c is the place to start reading.
 #pragma once
 
-#include "codegen/schedule/closed.h"
+#include "codegen/schedule/chain/closed.h"
 #include "codegen/schedule/factor.h"
 #include "codegen/schedule/totals.h"
 
@@ -12,6 +9,12 @@ enum contraction_kind {
     SCORES,       // [queries, depth] by [keys, depth] gives a tile, as Q K' does
     OVER_KEYS,    // a tile by [keys, width] gives rows of the result, as P V does
     OVER_QUERIES, // a tile, turned, by [queries, width] adds to every key's row, as P' dO does
+};
+
+// What the sums of a contraction over the keys are yet to be multiplied by.
+struct row_factor {
+    const struct expr *value; // NULL for nothing
+    bool is_masked;           // some terms are 0 whatever the factor is
 };
 
 struct chain_contraction {
@@ -27,7 +30,7 @@ struct chain_contraction {
     struct matrix tile;           // of scores, or of the value that is consumed
     const struct expr *value;     // the load of the scores, or what is consumed
     int sweep;
-    const struct expr *row_factor; // for OVER_KEYS: what its sums are yet to be multiplied by
+    struct row_factor row_factor;
     struct matrix sums;           // of a consumer
     axis_set summed_batch;
     struct total total; // for OVER_KEYS, if it sums over batch axes
@@ -90,6 +93,21 @@ void lower_chain(struct chain *chain);
 // The position among the batch axes of `set`, and how many there are.
 const struct expr *batch_position(struct chain *chain, axis_set set);
 const struct dim *batch_count(const struct chain *chain, axis_set set);
+
+// Gives each batch axis of `set` its value from a position among them.
+void enter_position(struct chain *chain, axis_set set, const struct expr *position);
+// The multiply-adds for one position among the owned axes.
+const struct dim *head_work(struct chain *chain);
+void schedule_segments(struct chain *chain);
+
+// What `consumer` is to contract in place of `value`.
+const struct expr *defer_row_factor(struct chain *chain, struct chain_contraction *consumer,
+                                    const struct expr *value);
+const struct expr *apply_row_factor(struct chain *chain, struct row_factor factor,
+                                    const struct expr *sum);
+
+// Whether the current tile is to be computed.
+const struct expr *open_flag(struct chain *chain);
 
 void pack_keys(struct chain *chain);
 void stage_queries(struct chain *chain, int first_sweep, int end_sweep);

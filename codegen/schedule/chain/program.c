@@ -1,0 +1,184 @@
+// Lowers a chain's work on its tiles to a row program.
+#include "codegen/schedule/chain/chain.h"
+
+static struct matrix add_score_tile(struct chain *chain, const char *name, enum dtype dtype) {
+    struct builder *builder = chain->builder;
+    const struct dim *elements = times(builder, span_capacity(builder, chain->query), chain->block_keys);
+    return (struct matrix){add_scratch(builder, SPACE_LOCAL, name, dtype, elements),
+                           index_constant(builder->pool, 0), chain->block_keys, fixed(builder, 1)};
+}
+
+static void lower_product(struct chain *chain, struct chain_contraction *product) {
+    struct builder *builder = chain->builder;
+    const struct node *node = product->member->node;
+    product->tile = add_score_tile(chain, "scores", node->dtype);
+    product->value = expr_load(builder->pool, node->dtype, product->tile.buffer,
+                               tile_index(builder, product->tile, chain->query, chain->key), NULL);
+    PUSH(builder->context, chain->program.sources, (struct source){product->value, 0, true});
+    bind_anchor(chain->lowering, node, product->value);
+}
+
+static void lower_row(struct chain *chain, const struct member *member) {
+    struct builder *builder = chain->builder;
+    enum dtype dtype = member->node->dtype;
+    const struct dim *height = span_capacity(builder, chain->query);
+    const struct dim *lanes = fixed(builder, target_lanes(builder->target));
+    struct chain_row row = {member, chain->program.works.count,
+                            add_scratch(builder, SPACE_LOCAL, "lanes", dtype, times(builder, height, lanes)),
+                            add_scratch(builder, SPACE_LOCAL, "rows", dtype, height)};
+    const struct expr *query = span_offset(builder, chain->query);
+    add_row_reduction(chain->lowering, &chain->program, member, &chain->point,
+                      (struct store){row.lanes, index_scale(builder->pool, query, lanes), .spreads = true},
+                      expr_load(builder->pool, dtype, row.results, query, NULL));
+    PUSH(builder->context, chain->rows, row);
+}
+
+// A consumer's work has no place yet: it gets a tile when its sweep is built.
+static void lower_consumer(struct chain *chain, struct chain_contraction *consumer) {
+    const struct member *member = consumer->member;
+    const struct expr *value = lower_at(chain->lowering, member->node->operands[member->operand], member->axes, &chain->point);
+    value = defer_row_factor(chain, consumer, value);
+    if (mma_grouping(consumer->mma) == 1 || (chain->streamed && consumer->kind == OVER_KEYS))
+        value = expr_cast(chain->builder->pool, value, member->node->dtype);
+    add_work(chain->builder->context, &chain->program, (struct store){.value = value}, member);
+}
+
+// Nothing may be added up for good before the closed tiles are known to be idle.
+static void find_closed_tiles(struct chain *chain) {
+    struct context *context = chain->builder->context;
+    struct row_program *program = &chain->program;
+    if (chain->splits_keys || is_at_most(chain->key_blocks, 1))
+        return;
+    chain->closure = find_closure(chain->builder, program, chain->key.variable);
+    for (int i = 0; i < chain->closure.vanishing.count; i++) {
+        int sweep = earliest_sweep(context, program, chain->closure.vanishing.items[i]);
+        chain->checked_sweeps = sweep > chain->checked_sweeps ? sweep : chain->checked_sweeps;
+    }
+    for (int i = 0; i < program->works.count; i++) {
+        struct work *work = &program->works.items[i];
+        bool is_row = work->member && work->member->role == MEMBER_ROW;
+        if (!is_row && work->sweep < chain->checked_sweeps)
+            work->sweep = chain->checked_sweeps;
+    }
+}
+
+static struct saving saving_of(struct chain *chain) {
+    struct builder *builder = chain->builder;
+    const struct dim *tile = times(builder, span_capacity(builder, chain->query), chain->block_keys);
+    struct matrix block = {NULL, index_scale(builder->pool, chain->key_block, tile), chain->block_keys, fixed(builder, 1)};
+    struct saving saving = {SPACE_LOCAL, times(builder, tile, chain->key_blocks)};
+    if (chain->splits_keys) {
+        block.index = index_step(builder->pool, block.index, batch_position(chain, chain->owned), saving.elements);
+        saving.space = SPACE_SHARED;
+        saving.elements = times(builder, saving.elements, batch_count(chain, chain->owned));
+    }
+    chain->saved_tile = block;
+    saving.index = tile_index(builder, block, chain->query, chain->key);
+    return saving;
+}
+
+static struct chain_contraction *contraction_for(struct chain *chain, const struct member *member) {
+    struct chain_contraction *contraction = chain->contractions.items;
+    while (contraction->member != member)
+        contraction++;
+    return contraction;
+}
+
+// Gives each value that is consumed a tile: where it is saved anyway, or over scores that its sweep
+// has no more use for, so that little of L1 is touched.
+static void place_consumed(struct chain *chain, int sweep) {
+    struct builder *builder = chain->builder;
+    struct row_program *program = &chain->program;
+    int next_product = 0;
+    for (int i = 0; i < program->works.count; i++) {
+        struct work *work = &program->works.items[i];
+        if (work->sweep != sweep || !work->member || work->member->role != MEMBER_CONSUMER)
+            continue;
+        struct chain_contraction *consumer = contraction_for(chain, work->member);
+        consumer->sweep = sweep;
+        consumer->value = work->store.value;
+        for (int j = 0; j < chain->contractions.count && !consumer->tile.buffer; j++) {
+            const struct chain_contraction *other = &chain->contractions.items[j];
+            if (other->kind != SCORES && other->value == consumer->value && other->sweep == sweep)
+                consumer->tile = other->tile;
+        }
+        if (!consumer->tile.buffer && work->saved_in) {
+            consumer->tile = chain->saved_tile;
+            consumer->tile.buffer = work->saved_in;
+        }
+        if (consumer->tile.buffer)
+            continue;
+        while (next_product < chain->contractions.count && !consumer->tile.buffer) {
+            const struct chain_contraction *product = &chain->contractions.items[next_product++];
+            if (product->kind == SCORES && product->value->dtype == consumer->value->dtype)
+                consumer->tile = product->tile;
+        }
+        if (!consumer->tile.buffer)
+            consumer->tile = add_score_tile(chain, "consumed", consumer->value->dtype);
+        work->store.buffer = consumer->tile.buffer;
+        work->store.index = tile_index(builder, consumer->tile, chain->query, chain->key);
+    }
+}
+
+static void place_products(struct chain *chain) {
+    const struct row_program *program = &chain->program;
+    for (int i = 0; i < chain->contractions.count; i++) {
+        struct chain_contraction *product = &chain->contractions.items[i];
+        if (product->kind != SCORES)
+            continue;
+        product->sweep = -1;
+        for (int j = 0; j < program->works.count; j++) {
+            const struct store *store = &program->works.items[j].store;
+            const struct expr *parts[] = {store->value, store->index, store->guard};
+            for (int k = 0; k < COUNT_OF(parts); k++)
+                if (parts[k] && expr_uses(chain->builder->context, parts[k], product->value))
+                    product->sweep = program->works.items[j].sweep;
+        }
+    }
+}
+
+static void find_reuse(struct chain *chain) {
+    struct context *context = chain->builder->context;
+    expr_list values = {0};
+    for (int i = 0; i < chain->program.works.count; i++)
+        PUSH(context, values, chain->program.works.items[i].store.value);
+    expr_list all = exprs_below(context, values.items, values.count);
+    for (int i = 0; i < all.count; i++) {
+        const struct expr *load = all.items[i];
+        if (load->kind != EXPR_LOAD || load->buffer->space != SPACE_ARGUMENT ||
+            !expr_uses(context, load, chain->query.variable) || !expr_uses(context, load, chain->key.variable))
+            continue;
+        for (int axis = 0; axis < chain->kernel->rank; axis++)
+            if (has_axis(chain->owned, axis) && !expr_uses(context, load, chain->point.at[axis]))
+                chain->reusing |= axis_bit(axis);
+    }
+}
+
+void lower_chain(struct chain *chain) {
+    struct context *context = chain->builder->context;
+    for (int i = 0; i < chain->contractions.count; i++)
+        if (chain->contractions.items[i].kind == SCORES)
+            lower_product(chain, &chain->contractions.items[i]);
+    for (int i = 0; i < chain->kernel->members.count; i++)
+        if (chain->kernel->members.items[i].role == MEMBER_ROW)
+            lower_row(chain, &chain->kernel->members.items[i]);
+    for (int i = 0; i < chain->contractions.count; i++)
+        if (chain->contractions.items[i].kind != SCORES)
+            lower_consumer(chain, &chain->contractions.items[i]);
+    const struct expr *only = index_constant(chain->builder->pool, 0);
+    for (int i = 0; i < chain->sums.count; i++) {
+        const struct chain_sum *sum = &chain->sums.items[i];
+        add_work(context, &chain->program,
+                 contribution(chain->lowering, &sum->total, sum->is_owned ? only : chain->copy, &chain->point), sum->total.member);
+    }
+    store_list stores = space_stores(chain->lowering, &chain->point, false);
+    for (int i = 0; i < stores.count; i++)
+        add_work(context, &chain->program, stores.items[i], NULL);
+
+    find_reuse(chain);
+    find_closed_tiles(chain);
+    save_between_sweeps(chain->builder, &chain->program, chain->key.variable, saving_of(chain));
+    place_products(chain);
+    for (int sweep = 0; sweep < chain->program.sweep_count; sweep++)
+        place_consumed(chain, sweep);
+}

@@ -1,0 +1,29 @@
+// What the parts of the matmul schedule share. matmul.c is the place to start reading.
+#pragma once
+
+#include "codegen/schedule/factor.h"
+#include "codegen/schedule/lower.h"
+
+struct matmul {
+    struct lowering *lowering;
+    struct builder *builder;
+    const struct member *product;
+    struct contraction contraction;
+    int right; // the operand whose own axes are the columns
+    struct axes batch, rows, columns, depth;
+    const struct expr *batch_index, *row, *column, *step;
+    struct point point;
+    const struct expr *left_value, *right_value;
+    enum mma_kind kind;
+    bool streamed;
+    const struct dim *block_rows, *block_columns, *block_depth;
+    const struct dim *parts; // of the depth
+    struct panels prepared;  // the whole right operand, if a preparing step packs it
+};
+
+// Sorts the labels into batch, rows, columns and depth, and lowers the operands.
+void arrange_matmul(struct matmul *matmul);
+void choose_matmul_blocks(struct matmul *matmul);
+
+// If the right operand is constant, adds a step that packs it for every run to use.
+void prepare_right(struct matmul *user);
