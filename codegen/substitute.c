@@ -13,7 +13,8 @@ const struct expr *expr_transform(struct expr_pool *pool, const struct expr *roo
             PUSH(context, operands, images[expr->operands[j]->id]);
             changed |= operands.items[j] != expr->operands[j];
         }
-        images[expr->id] = visit(expr, changed ? expr_rebuild(pool, expr, operands.items) : expr, data);
+        images[expr->id] =
+            visit(expr, changed ? expr_rebuild(pool, expr, operands.items) : expr, data);
     }
     return images[root->id];
 }

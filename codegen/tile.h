@@ -33,7 +33,8 @@ struct map {
     struct span rows, columns;
     LIST(struct store) stores;
     int unroll; // a hint: vectors for each step of the column loop; 0 leaves it to the emitter
-    // A hint: what a later map will reach in the arguments is this many rows and columns further on.
+    // A hint: what a later map will reach in the arguments is this many rows and columns further
+    // on.
     int prefetch_rows, prefetch_columns;
 };
 

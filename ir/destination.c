@@ -51,7 +51,8 @@ static bool falls_apart(const struct destination *at, int room) {
     if (node->op != OP_CONCAT || node->operand_count > room)
         return false;
     int axis = (int)node_integer(node, 0);
-    for (int i = 0; node->rank > 1 && dim_equals(at->strides[axis], 1) && i < node->operand_count; i++) {
+    for (int i = 0; node->rank > 1 && dim_equals(at->strides[axis], 1) && i < node->operand_count;
+         i++) {
         const struct dim *run = node->operands[i]->shape[axis];
         if (dim_is_constant(run) && run->constant < SHORTEST_RUN)
             return false;
@@ -72,7 +73,8 @@ static void add_destinations(struct context *context, struct destination at, int
     for (int i = 0; i < concat->operand_count; i++) {
         at.node = concat->operands[i];
         add_destinations(context, at, room, all);
-        at.offset = dim_add(context, at.offset, dim_mul(context, at.strides[axis], at.node->shape[axis]));
+        at.offset =
+            dim_add(context, at.offset, dim_mul(context, at.strides[axis], at.node->shape[axis]));
     }
 }
 

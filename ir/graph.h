@@ -5,7 +5,10 @@
 #include "ir/attribute.h"
 #include "ir/op.h"
 
-enum { MAX_RANK = 16, MAX_NODES = 1 << 24 };
+enum {
+    MAX_RANK = 16,
+    MAX_NODES = 1 << 24
+};
 
 // Bit i stands for axis i.
 typedef uint32_t axis_set;

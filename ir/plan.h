@@ -23,7 +23,9 @@ enum member_role {
     MEMBER_SIDE,     // a sum of a product's operand over the contracted axes
 };
 
-enum { NO_AXIS = -1 };
+enum {
+    NO_AXIS = -1
+};
 
 struct member {
     struct node *node;
@@ -63,9 +65,9 @@ destination_list output_destinations(struct context *context, const struct graph
 struct plan {
     struct graph *graph;
     destination_list destinations;
-    LIST(struct kernel *) kernels; // in the order in which they run
+    LIST(struct kernel *) kernels;   // in the order in which they run
     const struct kernel **stored_by; // for each node id, or NULL
-    LIST(const char *) notes;      // why something was not fused
+    LIST(const char *) notes;        // why something was not fused
 };
 
 static inline bool is_anchor(const struct member *member) {

@@ -55,7 +55,8 @@ const struct dim *parts_for_threads(const struct builder *builder, const struct 
     const struct dim *threads = builder->threads, *one = fixed(builder, 1);
     const struct dim *spare =
         dim_sub(context, tasks, times(builder, threads, dim_floor_div(context, tasks, threads)));
-    const struct dim *wanted = blocks_of(builder, dim_scale(context, threads, TASKS_PER_THREAD), tasks);
+    const struct dim *wanted =
+        blocks_of(builder, dim_scale(context, threads, TASKS_PER_THREAD), tasks);
     // No parts at all are wanted when the threads divide the tasks.
     const struct dim *parts =
         times(builder, dim_min(context, spare, one), dim_min(context, wanted, threads));
@@ -222,7 +223,7 @@ const struct expr *tile_index(struct builder *builder, struct matrix matrix, str
 }
 
 const struct expr *load_matrix(struct builder *builder, enum dtype dtype, struct matrix matrix,
-                                      struct span rows, struct span columns) {
-    return expr_load(builder->pool, dtype, matrix.buffer, tile_index(builder, matrix, rows, columns), NULL);
+                               struct span rows, struct span columns) {
+    return expr_load(builder->pool, dtype, matrix.buffer,
+                     tile_index(builder, matrix, rows, columns), NULL);
 }
-

@@ -96,4 +96,4 @@ const struct expr *matrix_index(struct builder *builder, struct matrix matrix,
 const struct expr *tile_index(struct builder *builder, struct matrix matrix, struct span rows,
                               struct span columns);
 const struct expr *load_matrix(struct builder *builder, enum dtype dtype, struct matrix matrix,
-                                      struct span rows, struct span columns);
+                               struct span rows, struct span columns);

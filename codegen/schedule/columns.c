@@ -68,7 +68,8 @@ axis_set set_of(const struct axes *axes) {
 
 struct axes merged_axes(const struct probe *probe, int first, axis_set allowed) {
     const struct kernel *kernel = probe->kernel;
-    struct axes axes = axes_of(probe->builder, kernel->shape, first == NO_AXIS ? 0 : axis_bit(first));
+    struct axes axes =
+        axes_of(probe->builder, kernel->shape, first == NO_AXIS ? 0 : axis_bit(first));
     expr_list indices = whole_indices(probe);
     for (int axis = kernel->rank - 1; axes.count && axis >= 0; axis--) {
         if (!has_axis(allowed & ~set_of(&axes), axis) || !continues(probe, indices, &axes, axis))

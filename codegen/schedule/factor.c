@@ -46,10 +46,12 @@ static struct span grouped_span(struct builder *builder, struct span depth, int 
     struct expr_pool *pool = builder->pool;
     const struct dim *size = fixed(builder, grouping);
     return (struct span){expr_variable(pool, "word", blocks_of(builder, depth.variable->dim, size)),
-                         index_quotient(pool, depth.begin, size), count_blocks(builder, depth, size)};
+                         index_quotient(pool, depth.begin, size),
+                         count_blocks(builder, depth, size)};
 }
 
-static const struct dim *grouped_capacity(struct builder *builder, struct span depth, int grouping) {
+static const struct dim *grouped_capacity(struct builder *builder, struct span depth,
+                                          int grouping) {
     return blocks_of(builder, span_capacity(builder, depth), fixed(builder, grouping));
 }
 
@@ -64,10 +66,12 @@ static bool in_memory(struct builder *builder, enum mma_kind kind, struct factor
     if (grouping == 1)
         return value->dtype == mma_element(kind);
     if (!dim_equals(matrix->column_stride, 1) || !dim_is_multiple(matrix->row_stride, grouping) ||
-        !index_is_multiple(matrix->index, grouping) || !index_is_multiple(factor.depth.count, grouping))
+        !index_is_multiple(matrix->index, grouping) ||
+        !index_is_multiple(factor.depth.count, grouping))
         return false;
     matrix->index = index_quotient(builder->pool, matrix->index, fixed(builder, grouping));
-    matrix->row_stride = dim_floor_div(builder->context, matrix->row_stride, fixed(builder, grouping));
+    matrix->row_stride =
+        dim_floor_div(builder->context, matrix->row_stride, fixed(builder, grouping));
     return true;
 }
 
@@ -91,17 +95,21 @@ static bool runs_along_depth(struct builder *builder, struct factor factor) {
 // Stages narrow elements along the depth, where they form words as they lie: [across, depth].
 static struct matrix stage_words(struct builder *builder, int grouping, struct factor factor) {
     struct expr_pool *pool = builder->pool;
-    struct matrix words = add_tile(builder, "words", DTYPE_U32, span_capacity(builder, factor.across),
-                                   grouped_capacity(builder, factor.depth, grouping));
+    struct matrix words =
+        add_tile(builder, "words", DTYPE_U32, span_capacity(builder, factor.across),
+                 grouped_capacity(builder, factor.depth, grouping));
     struct matrix narrow = words;
     narrow.row_stride = dim_scale(builder->context, words.row_stride, grouping);
     if (!index_is_multiple(factor.depth.count, grouping)) {
-        const struct expr *last = index_quotient(pool, factor.depth.count, fixed(builder, grouping));
-        struct span rest = {expr_variable(pool, "rest", words.row_stride), last,
-                            index_sub(pool, grouped_span(builder, factor.depth, grouping).count, last)};
+        const struct expr *last =
+            index_quotient(pool, factor.depth.count, fixed(builder, grouping));
+        struct span rest = {
+            expr_variable(pool, "rest", words.row_stride), last,
+            index_sub(pool, grouped_span(builder, factor.depth, grouping).count, last)};
         add_store(builder, factor.across, rest,
                   (struct store){words.buffer,
-                                 matrix_index(builder, words, span_offset(builder, factor.across), rest.variable),
+                                 matrix_index(builder, words, span_offset(builder, factor.across),
+                                              rest.variable),
                                  expr_real(pool, DTYPE_U32, 0)});
     }
     add_store(builder, factor.across, factor.depth,
@@ -111,19 +119,20 @@ static struct matrix stage_words(struct builder *builder, int grouping, struct f
 }
 
 // Stores the words of `word` by interleaving steps of the depth. `index` is that of the word.
-static void interleave(struct builder *builder, int grouping, struct factor factor, struct span word,
-                       const struct buffer *buffer, const struct expr *index) {
+static void interleave(struct builder *builder, int grouping, struct factor factor,
+                       struct span word, const struct buffer *buffer, const struct expr *index) {
     struct expr_pool *pool = builder->pool;
     const struct dim *size = fixed(builder, grouping);
-    const struct expr *last = index_add(pool, factor.depth.begin,
-                                        index_add(pool, factor.depth.count, index_constant(pool, -1)));
+    const struct expr *last = index_add(
+        pool, factor.depth.begin, index_add(pool, factor.depth.count, index_constant(pool, -1)));
     bool whole = index_is_multiple(factor.depth.count, grouping);
     store_list stores = {0};
     for (int i = 0; i < grouping; i++) {
         const struct expr *step = index_step(pool, index_constant(pool, i), word.variable, size);
         bool exists = whole || i == 0;
-        const struct expr *value = expr_substitute(pool, factor.value, factor.depth.variable,
-                                                   exists ? step : expr_binary(pool, OP_MIN, step, last));
+        const struct expr *value =
+            expr_substitute(pool, factor.value, factor.depth.variable,
+                            exists ? step : expr_binary(pool, OP_MIN, step, last));
         if (!exists)
             value = expr_select(pool, expr_binary(pool, OP_LE, step, last), value,
                                 expr_real(pool, value->dtype, 0));
@@ -142,7 +151,8 @@ struct matrix stage_left(struct builder *builder, enum mma_kind kind, struct fac
     const struct dim *depth = grouped_capacity(builder, factor.depth, grouping);
     if (grouping == 1) {
         matrix = add_tile(builder, "left", mma_element(kind), rows, depth);
-        struct store store = {matrix.buffer, tile_index(builder, matrix, factor.across, factor.depth),
+        struct store store = {matrix.buffer,
+                              tile_index(builder, matrix, factor.across, factor.depth),
                               expr_cast(builder->pool, factor.value, mma_element(kind))};
         add_turned_map(builder, factor.across, factor.depth, (store_list){&store, 1});
         return matrix;
@@ -189,20 +199,23 @@ static void pack_turned(struct builder *builder, enum mma_kind kind, struct fact
 
     int grouping = mma_grouping(kind);
     if (grouping == 1) {
-        struct store store = {to.matrix.buffer, tile_index(builder, to.matrix, factor.depth, factor.across),
+        struct store store = {to.matrix.buffer,
+                              tile_index(builder, to.matrix, factor.depth, factor.across),
                               expr_cast(pool, factor.value, mma_element(kind))};
         add_turned_map(builder, factor.across, factor.depth, (store_list){&store, 1});
     } else {
         struct matrix words;
         if (!in_memory(builder, kind, factor, &words))
             words = stage_words(builder, grouping, factor);
-        add_statement(builder, STATEMENT_TRANSPOSE)->transpose = (struct transpose){
-            words, to.matrix, factor.across.count, grouped_span(builder, factor.depth, grouping).count, 4};
+        add_statement(builder, STATEMENT_TRANSPOSE)->transpose =
+            (struct transpose){words, to.matrix, factor.across.count,
+                               grouped_span(builder, factor.depth, grouping).count, 4};
     }
     builder->body = outside;
 }
 
-void pack_right(struct builder *builder, enum mma_kind kind, struct factor factor, struct panels to) {
+void pack_right(struct builder *builder, enum mma_kind kind, struct factor factor,
+                struct panels to) {
     struct expr_pool *pool = builder->pool;
     int width = panel_width(builder->target, kind), grouping = mma_grouping(kind);
     if (runs_along_depth(builder, factor) || width % target_lanes(builder->target) != 0) {
@@ -220,7 +233,8 @@ void pack_right(struct builder *builder, enum mma_kind kind, struct factor facto
         interleave(builder, grouping, factor, step, to.matrix.buffer, index);
     else
         add_store(builder, step, factor.across,
-                  (struct store){to.matrix.buffer, index, expr_cast(pool, factor.value, mma_element(kind))});
+                  (struct store){to.matrix.buffer, index,
+                                 expr_cast(pool, factor.value, mma_element(kind))});
 }
 
 struct panels stage_right(struct builder *builder, enum mma_kind kind, struct factor factor) {
@@ -229,11 +243,13 @@ struct panels stage_right(struct builder *builder, enum mma_kind kind, struct fa
     if (mma_grouping(kind) == 1 && in_memory(builder, kind, factor, &source) &&
         dim_equals(source.row_stride, 1) && is_near(source.column_stride) &&
         index_is_multiple(factor.across.count, width / builder->target->tile_vectors))
-        return (struct panels){{source.buffer, source.index, source.column_stride, source.row_stride},
-                               fixed(builder, width)};
+        return (struct panels){
+            {source.buffer, source.index, source.column_stride, source.row_stride},
+            fixed(builder, width)};
 
     const struct dim *columns = span_capacity(builder, factor.across);
-    struct panels panels = lay_out_panels(builder, kind, columns, span_capacity(builder, factor.depth));
+    struct panels panels =
+        lay_out_panels(builder, kind, columns, span_capacity(builder, factor.depth));
     panels.matrix.buffer = add_scratch(builder, SPACE_LOCAL, "right", mma_element(kind),
                                        panel_elements(builder, kind, panels, columns));
     pack_right(builder, kind, factor, panels);
@@ -270,8 +286,8 @@ void add_mma(struct builder *builder, const struct block_product *product, struc
 
 // The stores that add steps `first` to `first + count - 1` of the depth to each row of the result.
 static store_list streamed_steps(struct builder *builder, struct matrix staged, int rows,
-                                 struct factor right, struct matrix result, const struct expr *first,
-                                 int count) {
+                                 struct factor right, struct matrix result,
+                                 const struct expr *first, int count) {
     struct expr_pool *pool = builder->pool;
     store_list stores = {0};
     for (int row = 0; row < rows; row++) {
@@ -279,13 +295,15 @@ static store_list streamed_steps(struct builder *builder, struct matrix staged, 
         for (int i = 0; i < count; i++) {
             const struct expr *step = index_add(pool, first, index_constant(pool, i));
             const struct expr *b = expr_substitute(pool, right.value, right.depth.variable, step);
-            const struct expr *index = matrix_index(builder, staged, at, index_sub(pool, step, right.depth.begin));
+            const struct expr *index =
+                matrix_index(builder, staged, at, index_sub(pool, step, right.depth.begin));
             const struct expr *a = expr_load(pool, b->dtype, staged.buffer, index, NULL);
             sum = sum ? expr_apply(pool, OP_FMA, (const struct expr *[]){a, b, sum})
                       : expr_binary(pool, OP_MUL, a, b);
         }
         PUSH(builder->context, stores,
-             (struct store){result.buffer, matrix_index(builder, result, at, span_offset(builder, right.across)),
+             (struct store){result.buffer,
+                            matrix_index(builder, result, at, span_offset(builder, right.across)),
                             sum, .combines = true, .combine = OP_ADD});
     }
     return stores;
@@ -299,11 +317,14 @@ void stream_product(struct builder *builder, struct factor left, struct factor r
     left.value = expr_cast(pool, left.value, dtype);
     right.value = expr_cast(pool, right.value, dtype);
     if (!is_plain_load(left.value) ||
-        !as_matrix(builder, left.value->buffer, left.value->operands[0], left.across, left.depth, &staged) ||
+        !as_matrix(builder, left.value->buffer, left.value->operands[0], left.across, left.depth,
+                   &staged) ||
         !dim_equals(staged.column_stride, 1)) {
-        staged = add_tile(builder, "left", dtype, fixed(builder, rows), span_capacity(builder, left.depth));
+        staged = add_tile(builder, "left", dtype, fixed(builder, rows),
+                          span_capacity(builder, left.depth));
         add_store(builder, left.across, left.depth,
-                  (struct store){staged.buffer, tile_index(builder, staged, left.across, left.depth), left.value});
+                  (struct store){staged.buffer,
+                                 tile_index(builder, staged, left.across, left.depth), left.value});
     }
     const struct expr *step = right.depth.variable;
     if (runs_along_depth(builder, right)) {
@@ -312,9 +333,10 @@ void stream_product(struct builder *builder, struct factor left, struct factor r
         return;
     }
     const struct dim *size = fixed(builder, STREAMED_STEPS);
-    struct span group = {expr_variable(pool, "steps", dim_floor_div(builder->context, step->dim, size)),
-                         index_quotient(pool, right.depth.begin, size),
-                         index_quotient(pool, right.depth.count, size)};
+    struct span group = {
+        expr_variable(pool, "steps", dim_floor_div(builder->context, step->dim, size)),
+        index_quotient(pool, right.depth.begin, size),
+        index_quotient(pool, right.depth.count, size)};
     add_map(builder, group, right.across,
             streamed_steps(builder, staged, rows, right, result,
                            index_scale(pool, group.variable, size), STREAMED_STEPS));
@@ -322,5 +344,6 @@ void stream_product(struct builder *builder, struct factor left, struct factor r
         return;
     struct span rest = {step, index_step(pool, right.depth.begin, group.count, size),
                         index_remainder(pool, right.depth.count, size)};
-    add_map(builder, rest, right.across, streamed_steps(builder, staged, rows, right, result, step, 1));
+    add_map(builder, rest, right.across,
+            streamed_steps(builder, staged, rows, right, result, step, 1));
 }

@@ -18,7 +18,9 @@ struct panels {
 };
 
 // With at most this many rows, packing the right operand costs more than it saves.
-enum { STREAMED_ROWS = 4 };
+enum {
+    STREAMED_ROWS = 4
+};
 
 enum mma_kind choose_mma(const struct target *target, enum dtype left, enum dtype right);
 // How many steps of the depth share one element of a packed operand.
@@ -33,10 +35,12 @@ struct matrix stage_left(struct builder *builder, enum mma_kind kind, struct fac
 struct panels stage_right(struct builder *builder, enum mma_kind kind, struct factor factor);
 
 // Panels, as yet in no buffer, for a right operand of that size, and the elements that they take.
-struct panels lay_out_panels(struct builder *builder, enum mma_kind kind, const struct dim *columns, const struct dim *depth);
+struct panels lay_out_panels(struct builder *builder, enum mma_kind kind, const struct dim *columns,
+                             const struct dim *depth);
 const struct dim *panel_elements(struct builder *builder, enum mma_kind kind, struct panels panels,
                                  const struct dim *columns);
-void pack_right(struct builder *builder, enum mma_kind kind, struct factor factor, struct panels to);
+void pack_right(struct builder *builder, enum mma_kind kind, struct factor factor,
+                struct panels to);
 // The part of `panels` from a column that starts a panel, and from a step of the depth, on.
 struct panels panels_from(struct builder *builder, enum mma_kind kind, struct panels panels,
                           const struct expr *column, const struct expr *depth);

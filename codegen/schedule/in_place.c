@@ -23,7 +23,8 @@ static void note_read(struct use *use, const struct statement *statement, const 
     use->reader = statement;
 }
 
-static void note_write(struct use *use, const struct statement *statement, const struct store *store) {
+static void note_write(struct use *use, const struct statement *statement,
+                       const struct store *store) {
     if (!use)
         return;
     use->writers++;
@@ -31,7 +32,8 @@ static void note_write(struct use *use, const struct statement *statement, const
     use->writer = statement;
 }
 
-static void note_statement(struct context *context, struct use *uses, const struct statement *statement) {
+static void note_statement(struct context *context, struct use *uses,
+                           const struct statement *statement) {
     expr_list roots = statement_exprs(context, statement);
     expr_list exprs = exprs_below(context, roots.items, roots.count);
     for (int i = 0; i < exprs.count; i++)

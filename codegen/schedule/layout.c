@@ -44,7 +44,8 @@ const struct layout *leaf_layout(struct memory *memory, const struct node *leaf)
 const struct expr *layout_index(struct lowering *lowering, const struct layout *layout,
                                 const struct node *node, const struct expr *const *indices) {
     struct expr_pool *pool = lowering->builder->pool;
-    const struct expr *index = layout->offset ? index_dim(pool, layout->offset) : index_constant(pool, 0);
+    const struct expr *index =
+        layout->offset ? index_dim(pool, layout->offset) : index_constant(pool, 0);
     for (int axis = 0; axis < node->rank; axis++)
         if (!dim_equals(node->shape[axis], 1))
             index = index_step(pool, index, indices[axis], layout->strides[axis]);
@@ -140,7 +141,8 @@ void add_member_stores(struct lowering *lowering, const struct member *member,
         struct store store = places.items[i];
         store.value = expr_cast(lowering->builder->pool, value, store.value->dtype);
         // A total that was summed in its place is there already.
-        if (!is_plain_load(value) || value->buffer != store.buffer || value->operands[0] != store.index)
+        if (!is_plain_load(value) || value->buffer != store.buffer ||
+            value->operands[0] != store.index)
             PUSH(lowering->builder->context, *stores, store);
     }
 }

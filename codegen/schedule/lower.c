@@ -30,7 +30,8 @@ const struct expr *flatten_axes(struct builder *builder, const struct axes *axes
 }
 
 void bind_anchor(struct lowering *lowering, const struct node *node, const struct expr *value) {
-    void **slot = table_slot(lowering->builder->context, &lowering->anchors, &node->id, sizeof(int));
+    void **slot =
+        table_slot(lowering->builder->context, &lowering->anchors, &node->id, sizeof(int));
     if (*slot)
         lowering->lowered = (struct table){0};
     *slot = (void *)value;
@@ -72,7 +73,8 @@ static const struct expr *lower_leaf(struct lowering *lowering, const struct req
     if (node->op == OP_DIM)
         return index_dim(pool, node_dim(node, 0));
     if (node->op == OP_CONSTANT && dim_equals(node_elements(pool->context, node), 1))
-        return expr_literal(pool, node->dtype, scalar_load(node->dtype, node->attributes[2]->text, 0));
+        return expr_literal(pool, node->dtype,
+                            scalar_load(node->dtype, node->attributes[2]->text, 0));
     return load(lowering, leaf_layout(lowering->memory, node), request);
 }
 
@@ -118,8 +120,9 @@ static struct request through_view(struct expr_pool *pool, const struct request 
             below.indices[axis] = indices[node_axis(node, 1, axis)];
         break;
     case OP_SLICE:
-        below.indices[node_integer(node, 0)] = index_step(
-            pool, index_dim(pool, node_dim(node, 1)), indices[node_integer(node, 0)], node_dim(node, 3));
+        below.indices[node_integer(node, 0)] =
+            index_step(pool, index_dim(pool, node_dim(node, 1)), indices[node_integer(node, 0)],
+                       node_dim(node, 3));
         break;
     case OP_REPEAT:
         below.indices[node_integer(node, 0)] =
@@ -147,15 +150,16 @@ static const struct expr *lower_gather(struct lowering *lowering, const struct r
     struct request entry = {.node = table};
     const struct expr *inside = expr_bool(pool, true), *zero = expr_real(pool, table->dtype, 0);
     for (int axis = 0; axis < table->rank; axis++) {
-        entry.indices[axis] = expr_cast(pool, lower_operand(lowering, request, 1 + axis), DTYPE_S64);
+        entry.indices[axis] =
+            expr_cast(pool, lower_operand(lowering, request, 1 + axis), DTYPE_S64);
         inside = bounded(lowering->builder, inside, entry.indices[axis], table->shape[axis]);
     }
     if (inside == expr_bool(pool, false))
         return zero;
     entry.guard = request->guard ? expr_binary(pool, OP_AND, request->guard, inside) : inside;
     const struct expr *value = lower_request(lowering, &entry);
-    bool is_zero_outside = value->kind == EXPR_LOAD && value->operand_count == 2 &&
-                           value->operands[1] == entry.guard;
+    bool is_zero_outside =
+        value->kind == EXPR_LOAD && value->operand_count == 2 && value->operands[1] == entry.guard;
     return is_zero_outside ? value : expr_select(pool, inside, value, zero);
 }
 

@@ -5,7 +5,9 @@
 #include "codegen/schedule.h"
 #include "codegen/schedule/maps.h"
 
-enum { MAX_LABELS = 2 * MAX_RANK };
+enum {
+    MAX_LABELS = 2 * MAX_RANK
+};
 
 // A position: an index for each axis of a space, or for each label of a contraction.
 struct point {
@@ -28,7 +30,7 @@ const struct expr *flatten_axes(struct builder *builder, const struct axes *axes
 
 struct layout {
     int storage;
-    enum dtype dtype; // 4-bit temporaries take a byte each, so that threads share none
+    enum dtype dtype;         // 4-bit temporaries take a byte each, so that threads share none
     const struct dim *offset; // NULL for none
     const struct dim *strides[MAX_RANK];
 };
@@ -42,7 +44,7 @@ struct memory {
     struct schedule *schedule;
     const struct dim *threads;
     bool pack_constants;
-    layout_list *layouts; // by node id: everywhere that it is stored
+    layout_list *layouts;   // by node id: everywhere that it is stored
     struct layout **leaves; // by node id: where an input or a constant is read from
 };
 

@@ -36,9 +36,10 @@ static const struct dim *lane_stride(struct builder *builder, const struct expr 
         return fixed(builder, index == variable);
     if (index->kind == EXPR_QUOTIENT) {
         const struct dim *stride = lane_stride(builder, index->operands[0], variable);
-        bool steady = stride && (dim_equals(stride, 0) ||
-                                 (dim_equals(stride, 1) &&
-                                  dim_is_multiple(index->dim, target_lanes(builder->target))));
+        bool steady =
+            stride &&
+            (dim_equals(stride, 0) ||
+             (dim_equals(stride, 1) && dim_is_multiple(index->dim, target_lanes(builder->target))));
         return steady ? fixed(builder, 0) : NULL;
     }
     if (index->kind != EXPR_SUM)
@@ -117,7 +118,10 @@ static bool can_turn(struct builder *builder, const struct store *store, struct 
 
 static int cost_along(struct builder *builder, struct span rows, struct span columns,
                       store_list stores) {
-    enum { TURNED = 1, SCATTERED = 4 };
+    enum {
+        TURNED = 1,
+        SCATTERED = 4
+    };
     int cost = SCATTERED * (scattered_operands(builder, stores, columns.variable) +
                             scattered_stores(builder, stores, columns.variable));
     struct matrix to;
@@ -131,7 +135,8 @@ static int cost_along(struct builder *builder, struct span rows, struct span col
 void add_turned_map(struct builder *builder, struct span first, struct span second,
                     store_list stores) {
     struct context *context = builder->context;
-    bool swap = cost_along(builder, second, first, stores) < cost_along(builder, first, second, stores);
+    bool swap =
+        cost_along(builder, second, first, stores) < cost_along(builder, first, second, stores);
     struct span rows = swap ? second : first, columns = swap ? first : second;
     store_list direct = {0};
     LIST(struct transpose) turns = {0};
@@ -151,7 +156,8 @@ void add_turned_map(struct builder *builder, struct span first, struct span seco
             turn.from = add_tile(builder, "staged", value->dtype, span_capacity(builder, rows),
                                  span_capacity(builder, columns));
             PUSH(context, direct,
-                 (struct store){turn.from.buffer, tile_index(builder, turn.from, rows, columns), value});
+                 (struct store){turn.from.buffer, tile_index(builder, turn.from, rows, columns),
+                                value});
         }
         PUSH(context, turns, turn);
     }
@@ -161,8 +167,9 @@ void add_turned_map(struct builder *builder, struct span first, struct span seco
 }
 
 void add_matrix(struct builder *builder, enum dtype dtype, struct matrix to, struct matrix from,
-                       struct span rows, struct span columns) {
+                struct span rows, struct span columns) {
     add_store(builder, rows, columns,
               (struct store){to.buffer, tile_index(builder, to, rows, columns),
-                             load_matrix(builder, dtype, from, rows, columns), .combines = true, .combine = OP_ADD});
+                             load_matrix(builder, dtype, from, rows, columns), .combines = true,
+                             .combine = OP_ADD});
 }

@@ -12,7 +12,7 @@ void add_fill(struct builder *builder, const struct buffer *buffer, const struct
 
 // to += from
 void add_matrix(struct builder *builder, enum dtype dtype, struct matrix to, struct matrix from,
-                       struct span rows, struct span columns);
+                struct span rows, struct span columns);
 
 // A map over both spans, with vectors along whichever suits memory; `second` on a tie. If loads run
 // one way and stores the other, the values go through a transpose.

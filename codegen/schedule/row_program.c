@@ -104,7 +104,8 @@ static const struct buffer *find_shelf(struct builder *builder, shelf_list *shel
             return shelf->buffer;
         }
     }
-    const struct buffer *buffer = add_scratch(builder, saving->space, "saved", dtype, saving->elements);
+    const struct buffer *buffer =
+        add_scratch(builder, saving->space, "saved", dtype, saving->elements);
     PUSH(builder->context, *shelves, (struct shelf){buffer, dtype, until});
     return buffer;
 }
@@ -121,8 +122,9 @@ void save_between_sweeps(struct builder *builder, struct row_program *program,
     struct context *context = builder->context;
     struct expr_pool *pool = builder->pool;
     int count = pool->count;
-    struct saver saver = {context, find_precious(builder, program, column), NEW(context, int, count),
-                          NEW(context, int, count), NEW(context, int, count)};
+    struct saver saver = {context, find_precious(builder, program, column),
+                          NEW(context, int, count), NEW(context, int, count),
+                          NEW(context, int, count)};
     for (int sweep = 0; sweep < program->sweep_count; sweep++) {
         for (int i = 0; i < program->works.count; i++) {
             const struct work *work = &program->works.items[i];
@@ -142,8 +144,7 @@ void save_between_sweeps(struct builder *builder, struct row_program *program,
                 continue;
             const struct buffer *buffer = find_shelf(builder, &shelves, value->dtype, sweep + 1,
                                                      saver.last_loaded_in[value->id], &saving);
-            later[value->id] =
-                expr_load(pool, value->dtype, buffer, saving.index, NULL);
+            later[value->id] = expr_load(pool, value->dtype, buffer, saving.index, NULL);
             for (int j = 0; j < program->works.count; j++) {
                 struct work *work = &program->works.items[j];
                 if (work->sweep == sweep && work->store.value == value)

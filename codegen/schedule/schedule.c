@@ -22,19 +22,22 @@ void end_step(struct lowering *lowering) {
 }
 
 static const struct dim *bytes_of(struct context *context, const struct node *node) {
-    const struct dim *bits = dim_scale(context, node_elements(context, node), dtype_table[node->dtype].bits);
+    const struct dim *bits =
+        dim_scale(context, node_elements(context, node), dtype_table[node->dtype].bits);
     return dim_floor_div(context, bits, dim_constant(context, 8));
 }
 
 static const struct dim *flops_of(struct context *context, const struct node *node) {
     if (node->op == OP_CONTRACT) {
         struct contraction contraction = contraction_of(node);
-        return dim_scale(context, dim_product(context, contraction.extents, contraction.label_count), 2);
+        return dim_scale(context,
+                         dim_product(context, contraction.extents, contraction.label_count), 2);
     }
     if (node->op == OP_REDUCE || node->op == OP_SCATTER_ADD)
         return node_elements(context, node->operands[0]);
     bool computes = node_class(node) == CLASS_ELEMENTWISE && dtype_is(node->dtype, FAMILY_FLOAT);
-    return computes && node->op != OP_CAST ? node_elements(context, node) : dim_constant(context, 0);
+    return computes && node->op != OP_CAST ? node_elements(context, node)
+                                           : dim_constant(context, 0);
 }
 
 static void measure(struct lowering *lowering) {
@@ -48,7 +51,8 @@ static void measure(struct lowering *lowering) {
         step->bytes = dim_add(context, step->bytes, bytes_of(context, footprint.loaded.items[i]));
     for (int i = 0; i < kernel->members.count; i++)
         if (kernel->members.items[i].stored)
-            step->bytes = dim_add(context, step->bytes, bytes_of(context, kernel->members.items[i].node));
+            step->bytes =
+                dim_add(context, step->bytes, bytes_of(context, kernel->members.items[i].node));
 }
 
 // Two elements of a 4-bit output share a byte, which two threads must not write.
@@ -76,8 +80,9 @@ static void place_outputs(struct memory *memory) {
 
 struct schedule *schedule_plan(const struct plan *plan, const struct target *target,
                                bool pack_constants) {
-    static void (*const schedules[])(struct lowering *) = {
-        [KERNEL_ROWS] = schedule_rows, [KERNEL_MATMUL] = schedule_matmul, [KERNEL_CHAIN] = schedule_chain};
+    static void (*const schedules[])(struct lowering *) = {[KERNEL_ROWS] = schedule_rows,
+                                                           [KERNEL_MATMUL] = schedule_matmul,
+                                                           [KERNEL_CHAIN] = schedule_chain};
     const struct graph *graph = plan->graph;
     struct context *context = graph->context;
     struct memory memory = {

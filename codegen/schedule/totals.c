@@ -1,6 +1,8 @@
 #include "codegen/schedule/totals.h"
 
-enum { BLOCK_ELEMENTS = 8192 };
+enum {
+    BLOCK_ELEMENTS = 8192
+};
 
 const struct expr *identity_of(struct builder *builder, enum op combine, enum dtype dtype) {
     return expr_literal(builder->pool, dtype, scalar_identity(combine, dtype));
@@ -24,8 +26,8 @@ struct store total_store(struct lowering *lowering, const struct total *total,
     const struct node *node = total->member->node;
     struct store store = {.buffer = total->copies};
     if (total->copies)
-        store.index = index_step(pool, index_flatten(pool, result->at, node->shape, node->rank), part,
-                                 node_elements(pool->context, node));
+        store.index = index_step(pool, index_flatten(pool, result->at, node->shape, node->rank),
+                                 part, node_elements(pool->context, node));
     else
         store = member_place(lowering, total->member, result);
     store.value = value;
@@ -47,7 +49,8 @@ struct store contribution(struct lowering *lowering, const struct total *total,
     struct point result = {0};
     const struct expr *inside = expr_bool(builder->pool, true);
     for (int axis = 0; axis < node->rank; axis++) {
-        const struct expr *index = lower_at(lowering, node->operands[1 + axis], member->axes, point);
+        const struct expr *index =
+            lower_at(lowering, node->operands[1 + axis], member->axes, point);
         result.at[axis] = expr_cast(builder->pool, index, DTYPE_S64);
         inside = bounded(builder, inside, result.at[axis], node->shape[axis]);
     }
@@ -70,16 +73,19 @@ static struct result_block begin_result(struct builder *builder, const struct no
     struct axes columns = axes_of(builder, node->shape, last);
     const struct dim *most = fixed(builder, BLOCK_ELEMENTS);
     const struct dim *width = clamped(builder, columns.extent, 1, most);
-    const struct dim *height = clamped(builder, dim_floor_div(context, most, width), 1, rows.extent);
+    const struct dim *height =
+        clamped(builder, dim_floor_div(context, most, width), 1, rows.extent);
     const struct dim *counts[] = {blocks_of(builder, rows.extent, height),
                                   blocks_of(builder, columns.extent, most)};
-    const struct expr *unit = begin_phase(builder, dim_product(context, counts, 2),
-                                          dim_scale(context, times(builder, times(builder, width, height), visits), 4));
+    const struct expr *unit =
+        begin_phase(builder, dim_product(context, counts, 2),
+                    dim_scale(context, times(builder, times(builder, width, height), visits), 4));
     const struct expr *indices[2];
     index_unflatten(builder->pool, unit, counts, 2, indices);
     struct result_block block = {
         block_span(builder, expr_variable(builder->pool, "row", rows.extent), indices[0], height),
-        block_span(builder, expr_variable(builder->pool, "column", columns.extent), indices[1], most),
+        block_span(builder, expr_variable(builder->pool, "column", columns.extent), indices[1],
+                   most),
     };
     spread_axes(builder, &rows, block.rows.variable, &block.point);
     spread_axes(builder, &columns, block.columns.variable, &block.point);

@@ -8,7 +8,9 @@
 #include <string.h>
 
 // Bounds the recursion that computes row values inside a chain.
-enum { DEEPEST_ROW_VALUE = 64 };
+enum {
+    DEEPEST_ROW_VALUE = 64
+};
 
 static bool same_map(struct axis_map a, struct axis_map b) {
     return memcmp(&a, &b, sizeof a) == 0;
@@ -89,7 +91,8 @@ void trace_regions(struct grouping *grouping) {
 
 bool is_sink(const struct grouping *grouping, const struct node *node) {
     const struct value *value = value_of(grouping, node);
-    return value->label == LABEL_CONSUMER || (value->leaves_region && !is_row_value(grouping, node));
+    return value->label == LABEL_CONSUMER ||
+           (value->leaves_region && !is_row_value(grouping, node));
 }
 
 static void add_to_chain(struct grouping *grouping, struct group *chain, struct node *node) {

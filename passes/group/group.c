@@ -19,14 +19,19 @@ static void find_partners(struct grouping *grouping, node_list all) {
     }
 }
 
-// What `roots` need, operands first, and each after its partner wherever the partner does not depend on it.
+// What `roots` need, operands first, and each after its partner wherever the partner does not
+// depend on it.
 static node_list partners_first(struct grouping *grouping, struct node *const *roots, int count) {
     struct visit {
         struct node *node;
         int next;
         bool optional; // reached by way of a partner
     };
-    enum state { UNSEEN, OPEN, LISTED };
+    enum state {
+        UNSEEN,
+        OPEN,
+        LISTED
+    };
     struct context *context = grouping->context;
     enum state *states = NEW(context, enum state, grouping->graph->node_count);
     node_list order = {0};
@@ -96,7 +101,8 @@ struct plan *group_kernels(struct graph *graph, struct fusions *fusions) {
     };
     grouping.plan->graph = graph;
     grouping.plan->stored_by = NEW(context, const struct kernel *, graph->node_count);
-    destination_list destinations = grouping.plan->destinations = output_destinations(context, graph);
+    destination_list destinations = grouping.plan->destinations =
+        output_destinations(context, graph);
     struct node **roots = NEW(context, struct node *, destinations.count);
     for (int i = 0; i < destinations.count; i++) {
         roots[i] = destinations.items[i].node;

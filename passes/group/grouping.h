@@ -66,10 +66,10 @@ struct value {
     struct axis_map map;        // to the space of `latest`, or to the axes of `follows`
     const struct node *follows; // as in member
     struct node *partner;       // what `beside` asks it to be computed with
-    int size;         // the ops that computing it where it is used would take
-    bool costly;      // and whether some of them are
-    int fastest;      // the axis most likely to have unit stride, or NO_AXIS
-    uint64_t sources; // a Bloom filter of the large tensors that it is made from
+    int size;                   // the ops that computing it where it is used would take
+    bool costly;                // and whether some of them are
+    int fastest;                // the axis most likely to have unit stride, or NO_AXIS
+    uint64_t sources;           // a Bloom filter of the large tensors that it is made from
 
     // Storing.
     bool is_wanted, must_store;

@@ -17,7 +17,8 @@ enum {
     LONG_ROW = 1 << 16,
 };
 
-struct group *add_group(struct grouping *grouping, enum kernel_kind kind, const struct node *space) {
+struct group *add_group(struct grouping *grouping, enum kernel_kind kind,
+                        const struct node *space) {
     struct group *group = NEW(grouping->context, struct group, 1);
     group->level = grouping->groups.count;
     group->kernel = NEW(grouping->context, struct kernel, 1);
@@ -43,8 +44,8 @@ void settle(struct grouping *grouping, struct group *group, struct member member
             struct axis_map map) {
     struct node *node = member.node;
     struct value *value = value_of(grouping, node);
-    bool leads = member.role == MEMBER_SUM || member.role == MEMBER_CONSUMER ||
-                 member.role == MEMBER_SIDE;
+    bool leads =
+        member.role == MEMBER_SUM || member.role == MEMBER_CONSUMER || member.role == MEMBER_SIDE;
     group->weight += value->size;
     group->sources |= value->sources;
     value->home = value->latest = group;
@@ -79,7 +80,8 @@ static int count_ops(struct grouping *grouping, const struct node *node, bool is
     return count;
 }
 
-static int fastest_of_reshape(struct context *context, const struct node *reshape, int operand_axis) {
+static int fastest_of_reshape(struct context *context, const struct node *reshape,
+                              int operand_axis) {
     const struct node *x = reshape->operands[0];
     const struct dim *after =
         dim_product(context, x->shape + operand_axis + 1, x->rank - operand_axis - 1);
@@ -286,7 +288,8 @@ static void place_reduction(struct grouping *grouping, struct node *node) {
     axis_set axes = node_axes(node, 1);
     // Vectors run along memory, so they are reduced across only if the fastest axis is.
     int fastest = operand->fastest == NO_AXIS ? x->rank - 1 : operand->fastest;
-    bool as_rows = x->rank > 0 && has_axis(axes, fastest) && !has_few_long_rows(grouping->context, node);
+    bool as_rows =
+        x->rank > 0 && has_axis(axes, fastest) && !has_few_long_rows(grouping->context, node);
 
     struct group *group = operand->latest;
     struct axis_map map = operand->map;

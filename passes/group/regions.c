@@ -28,8 +28,9 @@ struct search {
 static int64_t extent_of(const struct dim *const *extents, axis_set axes) {
     int64_t product = 1;
     for (int axis = 0; axis < 2 * MAX_RANK; axis++)
-        if (has_axis(axes, axis) && (!dim_is_constant(extents[axis]) ||
-                                     __builtin_mul_overflow(product, extents[axis]->constant, &product)))
+        if (has_axis(axes, axis) &&
+            (!dim_is_constant(extents[axis]) ||
+             __builtin_mul_overflow(product, extents[axis]->constant, &product)))
             return INT64_MAX;
     return product;
 }
@@ -313,8 +314,10 @@ static bool judge(struct search *search, struct region *region) {
                (!census.has_output || census.products > 1);
     bool fused = census.contractions > 0 || census.products > 1;
     if (census.stranger)
-        note(grouping, region, "are %s: a %s uses them in a way that does not follow tiles of "
-             "queries and keys", fused ? "stored" : "not fused", op_table[census.stranger->op].name);
+        note(grouping, region,
+             "are %s: a %s uses them in a way that does not follow tiles of "
+             "queries and keys",
+             fused ? "stored" : "not fused", op_table[census.stranger->op].name);
     return fused;
 }
 
@@ -341,7 +344,8 @@ static void free_operands(struct grouping *grouping, const struct region *region
         for (int i = step.node->op == OP_GATHER; i < source_count(step.node); i++) {
             struct node *operand = step.node->operands[i];
             struct value *value = value_of(grouping, operand);
-            bool follows = passes_scores(operand) || keeps_axes(operand) || operand->op == OP_GATHER;
+            bool follows =
+                passes_scores(operand) || keeps_axes(operand) || operand->op == OP_GATHER;
             if (follows && !value->stays_free && value->label == LABEL_NONE) {
                 value->stays_free = true;
                 PUSH(grouping->context, stack, (struct step){operand, map});

@@ -61,7 +61,8 @@ static void add_cost(struct grouping *grouping, const struct group *group, const
         add_cost(grouping, group, node->operands[i], cost);
 }
 
-static bool is_cheap(struct grouping *grouping, const struct group *group, const struct node *node) {
+static bool is_cheap(struct grouping *grouping, const struct group *group,
+                     const struct node *node) {
     struct cost cost = {0};
     begin_walk(grouping);
     add_cost(grouping, group, node, &cost);

@@ -31,7 +31,7 @@ struct chain_contraction {
     const struct expr *value;     // the load of the scores, or what is consumed
     int sweep;
     struct row_factor row_factor;
-    struct matrix sums;           // of a consumer
+    struct matrix sums; // of a consumer
     axis_set summed_batch;
     struct total total; // for OVER_KEYS, if it sums over batch axes
 };

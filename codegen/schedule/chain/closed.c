@@ -4,7 +4,9 @@
 
 #include <string.h>
 
-enum { MOST_CANDIDATES = 12 };
+enum {
+    MOST_CANDIDATES = 12
+};
 
 // Adding a score to a number this low leaves it as it is.
 static const double absorbing = -1e30;
@@ -24,7 +26,8 @@ bool is_zero(const struct expr *value) {
 
 const struct expr *vanishes(struct builder *builder, const struct expr *value) {
     double underflow = value->dtype == DTYPE_F64 ? -746 : -104;
-    return expr_binary(builder->pool, OP_LT, value, expr_real(builder->pool, value->dtype, underflow));
+    return expr_binary(builder->pool, OP_LT, value,
+                       expr_real(builder->pool, value->dtype, underflow));
 }
 
 static bool varies(const struct assumption *assumption, const struct expr *value) {
@@ -68,12 +71,13 @@ static const struct expr *simplify(struct assumption *assumption, const struct e
     }
 }
 
-static const struct expr *assume(const struct expr *original, const struct expr *rebuilt, void *data) {
+static const struct expr *assume(const struct expr *original, const struct expr *rebuilt,
+                                 void *data) {
     struct assumption *assumption = data;
     if (original == assumption->predicate)
         return expr_bool(assumption->builder->pool, assumption->holds);
-    bool applies = rebuilt != original && rebuilt->kind == EXPR_APPLY && rebuilt->op == original->op &&
-                   dtype_is(rebuilt->dtype, FAMILY_FLOAT);
+    bool applies = rebuilt != original && rebuilt->kind == EXPR_APPLY &&
+                   rebuilt->op == original->op && dtype_is(rebuilt->dtype, FAMILY_FLOAT);
     return applies ? simplify(assumption, rebuilt) : rebuilt;
 }
 
@@ -116,7 +120,8 @@ static expr_list find_candidates(struct builder *builder, const struct row_progr
     for (int i = 0; i < program->sources.count; i++)
         costly[program->sources.items[i].value->id] = true;
     for (int i = 0; i < order.count; i++)
-        costly[order.items[i]->id] |= order.items[i]->kind == EXPR_APPLY && op_has(order.items[i]->op, TRAIT_COSTLY);
+        costly[order.items[i]->id] |=
+            order.items[i]->kind == EXPR_APPLY && op_has(order.items[i]->op, TRAIT_COSTLY);
     spread_marks(order, costly);
     for (int i = order.count - 1; i >= 0 && candidates.count < MOST_CANDIDATES; i--) {
         const struct expr *expr = order.items[i];
@@ -137,10 +142,12 @@ struct closure find_closure(struct builder *builder, const struct row_program *p
         if ((found.is_open && expr_uses(builder->context, found.is_open, assumption.predicate)) ||
             !close_works(&assumption, program, &closure))
             continue;
-        closure.is_open = assumption.holds ? expr_unary(pool, OP_NOT, assumption.predicate) : assumption.predicate;
+        closure.is_open = assumption.holds ? expr_unary(pool, OP_NOT, assumption.predicate)
+                                           : assumption.predicate;
         if (!found.is_open)
             found = closure;
-        else if (same_exprs(found.values, closure.values) && same_exprs(found.vanishing, closure.vanishing))
+        else if (same_exprs(found.values, closure.values) &&
+                 same_exprs(found.vanishing, closure.vanishing))
             found.is_open = expr_binary(pool, OP_AND, found.is_open, closure.is_open);
     }
     return found;

@@ -42,7 +42,8 @@ static void plan_product(struct chain *chain, struct chain_contraction *product)
     spread_axes(chain->builder, &depth, product->free, &product->labels);
     product->query_operand = lower_factor(chain->lowering, node, 1 - key_side, &product->labels);
     product->key_operand = lower_factor(chain->lowering, node, key_side, &product->labels);
-    product->mma = choose_mma(chain->builder->target, product->query_operand->dtype, product->key_operand->dtype);
+    product->mma = choose_mma(chain->builder->target, product->query_operand->dtype,
+                              product->key_operand->dtype);
 }
 
 static void plan_consumer(struct chain *chain, struct chain_contraction *consumer) {
@@ -62,7 +63,8 @@ static void plan_consumer(struct chain *chain, struct chain_contraction *consume
     spread_axes(chain->builder, &width, consumer->free, &consumer->labels);
     consumer->kind = summed & chain->kernel->inner ? OVER_KEYS : OVER_QUERIES;
     consumer->summed_batch = summed & batch_axes(chain);
-    const struct expr *other = lower_factor(chain->lowering, node, 1 - member->operand, &consumer->labels);
+    const struct expr *other =
+        lower_factor(chain->lowering, node, 1 - member->operand, &consumer->labels);
     *(consumer->kind == OVER_KEYS ? &consumer->key_operand : &consumer->query_operand) = other;
     consumer->mma = choose_mma(chain->builder->target, scores->dtype, other->dtype);
     if (consumer->kind == OVER_QUERIES)
@@ -79,10 +81,12 @@ static void plan_sum(struct chain *chain, const struct member *member) {
             summed |= has_axis(dropped, axis) ? axis_bit(member->axes[axis]) : 0;
         sum.summed_batch = summed & batch_axes(chain);
         const struct dim *batch = batch_count(chain, sum.summed_batch);
-        const struct dim *tasks = times(chain->builder, batch_count(chain, batch_axes(chain) & ~summed), chain->query_blocks);
+        const struct dim *tasks = times(
+            chain->builder, batch_count(chain, batch_axes(chain) & ~summed), chain->query_blocks);
         sum.is_owned = summed == sum.summed_batch &&
                        (!is_at_most(tasks, FEW_TASKS - 1) || is_at_most(batch, LARGE_BATCH - 1));
-        sum.is_opened = sum.is_owned && reduce_op(member->node) == OP_ADD && dim_is_constant(batch) && batch->constant > 0;
+        sum.is_opened = sum.is_owned && reduce_op(member->node) == OP_ADD &&
+                        dim_is_constant(batch) && batch->constant > 0;
     }
     if (sum.is_owned)
         chain->looped |= sum.summed_batch;
@@ -95,7 +99,8 @@ static void choose_blocks(struct chain *chain) {
     const struct dim *queries = chain->queries.extent;
     // Blocks are whole register tiles both ways, and an even number of steps of a depth.
     int unit = 2 * target->tile_rows;
-    const struct dim *height = fixed(builder, (int64_t)tuned("BQ", QUERY_TILES) * target->tile_rows);
+    const struct dim *height =
+        fixed(builder, (int64_t)tuned("BQ", QUERY_TILES) * target->tile_rows);
     if (dim_is_constant(queries)) {
         const struct dim *batch = batch_count(chain, batch_axes(chain));
         const struct dim *count = blocks_of(builder, queries, height);
@@ -105,21 +110,26 @@ static void choose_blocks(struct chain *chain) {
     }
     int width = panel_width(target, MMA_F32);
     chain->block_queries = height;
-    chain->block_keys = fixed(builder, (int64_t)(tuned("BK", TILE_KEYS) + width - 1) / width * width);
+    chain->block_keys =
+        fixed(builder, (int64_t)(tuned("BK", TILE_KEYS) + width - 1) / width * width);
     chain->query_blocks = blocks_of(builder, queries, height);
     chain->key_blocks = blocks_of(builder, chain->keys.extent, chain->block_keys);
     chain->query_block = counter(builder, "query_block", chain->query_blocks);
     chain->key_block = counter(builder, "key_block", chain->key_blocks);
-    chain->query = block_span(builder, expr_variable(builder->pool, "query", queries), chain->query_block, height);
-    chain->key = block_span(builder, expr_variable(builder->pool, "key", chain->keys.extent), chain->key_block, chain->block_keys);
-    chain->key_range = share_of(builder, chain->key_block, index_constant(builder->pool, 0), fixed(builder, 1));
+    chain->query = block_span(builder, expr_variable(builder->pool, "query", queries),
+                              chain->query_block, height);
+    chain->key = block_span(builder, expr_variable(builder->pool, "key", chain->keys.extent),
+                            chain->key_block, chain->block_keys);
+    chain->key_range =
+        share_of(builder, chain->key_block, index_constant(builder->pool, 0), fixed(builder, 1));
     chain->streamed = is_at_most(queries, STREAMED_ROWS) && queries->constant > 0;
     chain->packs_keys = !is_at_most(chain->query_blocks, 1);
 }
 
 static bool should_split_keys(const struct chain *chain) {
     for (int i = 0; i < chain->contractions.count; i++)
-        if (chain->contractions.items[i].kind == OVER_QUERIES || chain->contractions.items[i].summed_batch)
+        if (chain->contractions.items[i].kind == OVER_QUERIES ||
+            chain->contractions.items[i].summed_batch)
             return false;
     const struct dim *batch = batch_count(chain, batch_axes(chain));
     return chain->sums.count == 0 && is_at_most(chain->queries.extent, SPLIT_QUERIES) &&
@@ -158,4 +168,3 @@ void plan_chain(struct chain *chain) {
     chain->owned = batch_axes(chain) & ~chain->looped & ~chain->summed;
     chain->splits_keys = should_split_keys(chain);
 }
-

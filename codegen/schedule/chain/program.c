@@ -3,7 +3,8 @@
 
 static struct matrix add_score_tile(struct chain *chain, const char *name, enum dtype dtype) {
     struct builder *builder = chain->builder;
-    const struct dim *elements = times(builder, span_capacity(builder, chain->query), chain->block_keys);
+    const struct dim *elements =
+        times(builder, span_capacity(builder, chain->query), chain->block_keys);
     return (struct matrix){add_scratch(builder, SPACE_LOCAL, name, dtype, elements),
                            index_constant(builder->pool, 0), chain->block_keys, fixed(builder, 1)};
 }
@@ -23,20 +24,23 @@ static void lower_row(struct chain *chain, const struct member *member) {
     enum dtype dtype = member->node->dtype;
     const struct dim *height = span_capacity(builder, chain->query);
     const struct dim *lanes = fixed(builder, target_lanes(builder->target));
-    struct chain_row row = {member, chain->program.works.count,
-                            add_scratch(builder, SPACE_LOCAL, "lanes", dtype, times(builder, height, lanes)),
-                            add_scratch(builder, SPACE_LOCAL, "rows", dtype, height)};
+    struct chain_row row = {
+        member, chain->program.works.count,
+        add_scratch(builder, SPACE_LOCAL, "lanes", dtype, times(builder, height, lanes)),
+        add_scratch(builder, SPACE_LOCAL, "rows", dtype, height)};
     const struct expr *query = span_offset(builder, chain->query);
-    add_row_reduction(chain->lowering, &chain->program, member, &chain->point,
-                      (struct store){row.lanes, index_scale(builder->pool, query, lanes), .spreads = true},
-                      expr_load(builder->pool, dtype, row.results, query, NULL));
+    add_row_reduction(
+        chain->lowering, &chain->program, member, &chain->point,
+        (struct store){row.lanes, index_scale(builder->pool, query, lanes), .spreads = true},
+        expr_load(builder->pool, dtype, row.results, query, NULL));
     PUSH(builder->context, chain->rows, row);
 }
 
 // A consumer's work has no place yet: it gets a tile when its sweep is built.
 static void lower_consumer(struct chain *chain, struct chain_contraction *consumer) {
     const struct member *member = consumer->member;
-    const struct expr *value = lower_at(chain->lowering, member->node->operands[member->operand], member->axes, &chain->point);
+    const struct expr *value = lower_at(chain->lowering, member->node->operands[member->operand],
+                                        member->axes, &chain->point);
     value = defer_row_factor(chain, consumer, value);
     if (mma_grouping(consumer->mma) == 1 || (chain->streamed && consumer->kind == OVER_KEYS))
         value = expr_cast(chain->builder->pool, value, member->node->dtype);
@@ -64,11 +68,14 @@ static void find_closed_tiles(struct chain *chain) {
 
 static struct saving saving_of(struct chain *chain) {
     struct builder *builder = chain->builder;
-    const struct dim *tile = times(builder, span_capacity(builder, chain->query), chain->block_keys);
-    struct matrix block = {NULL, index_scale(builder->pool, chain->key_block, tile), chain->block_keys, fixed(builder, 1)};
+    const struct dim *tile =
+        times(builder, span_capacity(builder, chain->query), chain->block_keys);
+    struct matrix block = {NULL, index_scale(builder->pool, chain->key_block, tile),
+                           chain->block_keys, fixed(builder, 1)};
     struct saving saving = {SPACE_LOCAL, times(builder, tile, chain->key_blocks)};
     if (chain->splits_keys) {
-        block.index = index_step(builder->pool, block.index, batch_position(chain, chain->owned), saving.elements);
+        block.index = index_step(builder->pool, block.index, batch_position(chain, chain->owned),
+                                 saving.elements);
         saving.space = SPACE_SHARED;
         saving.elements = times(builder, saving.elements, batch_count(chain, chain->owned));
     }
@@ -146,7 +153,8 @@ static void find_reuse(struct chain *chain) {
     for (int i = 0; i < all.count; i++) {
         const struct expr *load = all.items[i];
         if (load->kind != EXPR_LOAD || load->buffer->space != SPACE_ARGUMENT ||
-            !expr_uses(context, load, chain->query.variable) || !expr_uses(context, load, chain->key.variable))
+            !expr_uses(context, load, chain->query.variable) ||
+            !expr_uses(context, load, chain->key.variable))
             continue;
         for (int axis = 0; axis < chain->kernel->rank; axis++)
             if (has_axis(chain->owned, axis) && !expr_uses(context, load, chain->point.at[axis]))
@@ -169,7 +177,9 @@ void lower_chain(struct chain *chain) {
     for (int i = 0; i < chain->sums.count; i++) {
         const struct chain_sum *sum = &chain->sums.items[i];
         add_work(context, &chain->program,
-                 contribution(chain->lowering, &sum->total, sum->is_owned ? only : chain->copy, &chain->point), sum->total.member);
+                 contribution(chain->lowering, &sum->total, sum->is_owned ? only : chain->copy,
+                              &chain->point),
+                 sum->total.member);
     }
     store_list stores = space_stores(chain->lowering, &chain->point, false);
     for (int i = 0; i < stores.count; i++)

@@ -1,12 +1,15 @@
 // Decoding has few queries in all. Each sweep is then a phase whose tasks are segments of the keys.
 #include "codegen/schedule/chain/chain.h"
 
-enum { SEGMENT_BLOCKS = 4 };
+enum {
+    SEGMENT_BLOCKS = 4
+};
 
 // The index of a query's entry in what a segment of the current head leaves for later phases.
 static const struct expr *segment_row(struct chain *chain, const struct expr *segment) {
     struct expr_pool *pool = chain->builder->pool;
-    const struct expr *slot = index_step(pool, segment, batch_position(chain, chain->owned), chain->segments);
+    const struct expr *slot =
+        index_step(pool, segment, batch_position(chain, chain->owned), chain->segments);
     return index_scale(pool, slot, chain->queries.extent);
 }
 
@@ -31,7 +34,8 @@ static void gather_rows(struct chain *chain, int sweep) {
         if (work->sweep >= sweep)
             continue;
         const struct expr *index = index_add(pool, segment_row(chain, segment.variable), query);
-        PUSH(builder->context, starts, (struct store){row->results, query, identity_of(builder, work->store.combine, dtype)});
+        PUSH(builder->context, starts,
+             (struct store){row->results, query, identity_of(builder, work->store.combine, dtype)});
         PUSH(builder->context, stores,
              (struct store){row->results, query, expr_load(pool, dtype, row->segments, index, NULL),
                             .combines = true, .combine = work->store.combine});
@@ -48,8 +52,10 @@ static void leave_rows(struct chain *chain, int sweep, const struct expr *segmen
         const struct chain_row *row = &chain->rows.items[i];
         if (chain->program.works.items[row->work].sweep == sweep)
             PUSH(builder->context, stores,
-                 (struct store){row->segments, index_add(builder->pool, segment_row(chain, segment), query),
-                                expr_load(builder->pool, row->member->node->dtype, row->results, query, NULL)});
+                 (struct store){row->segments,
+                                index_add(builder->pool, segment_row(chain, segment), query),
+                                expr_load(builder->pool, row->member->node->dtype, row->results,
+                                          query, NULL)});
     }
     add_map(builder, single_span(builder), chain->query, stores);
 }
@@ -59,21 +65,27 @@ void schedule_segments(struct chain *chain) {
     struct context *context = builder->context;
     struct expr_pool *pool = builder->pool;
     const struct dim *heads = batch_count(chain, chain->owned);
-    chain->segments = parts_for_threads(builder, heads, dim_floor_div(context, chain->key_blocks, fixed(builder, SEGMENT_BLOCKS)));
+    chain->segments = parts_for_threads(
+        builder, heads, dim_floor_div(context, chain->key_blocks, fixed(builder, SEGMENT_BLOCKS)));
     const struct dim *units = times(builder, heads, chain->segments);
     const struct dim *rows = times(builder, units, chain->queries.extent);
     lower_chain(chain);
     for (int i = 0; i < chain->rows.count; i++)
-        chain->rows.items[i].segments = add_scratch(builder, SPACE_SHARED, "segment_rows", chain->rows.items[i].member->node->dtype, rows);
+        chain->rows.items[i].segments = add_scratch(builder, SPACE_SHARED, "segment_rows",
+                                                    chain->rows.items[i].member->node->dtype, rows);
     EACH_CONTRACTION(each, chain) {
         if (each->kind != OVER_KEYS)
             continue;
-        each->sums = (struct matrix){.row_stride = padded_row(builder, each->free->dim), .column_stride = fixed(builder, 1)};
-        each->sums.buffer = add_scratch(builder, SPACE_SHARED, "segment_sums", each->member->node->dtype, times(builder, rows, each->sums.row_stride));
+        each->sums = (struct matrix){.row_stride = padded_row(builder, each->free->dim),
+                                     .column_stride = fixed(builder, 1)};
+        each->sums.buffer =
+            add_scratch(builder, SPACE_SHARED, "segment_sums", each->member->node->dtype,
+                        times(builder, rows, each->sums.row_stride));
     }
 
     for (int sweep = 0; sweep < chain->program.sweep_count; sweep++) {
-        const struct expr *unit = begin_phase(builder, units, dim_floor_div(context, head_work(chain), fixed(builder, 8)));
+        const struct expr *unit = begin_phase(
+            builder, units, dim_floor_div(context, head_work(chain), fixed(builder, 8)));
         const struct expr *segment = index_remainder(pool, unit, chain->segments);
         enter_position(chain, chain->owned, index_quotient(pool, unit, chain->segments));
         chain->key_range = share_of(builder, chain->key_block, segment, chain->segments);
@@ -97,7 +109,8 @@ void schedule_segments(struct chain *chain) {
         if (each->kind != OVER_KEYS)
             continue;
         each->sums = segment_sums(chain, each, index_constant(pool, 0));
-        add_matrix(builder, each->member->node->dtype, each->sums, segment_sums(chain, each, later), chain->query, whole_span(builder, each->free));
+        add_matrix(builder, each->member->node->dtype, each->sums, segment_sums(chain, each, later),
+                   chain->query, whole_span(builder, each->free));
     }
     builder->body = head;
     finish_queries(chain);

@@ -3,7 +3,8 @@
 
 static void set_flag(struct builder *builder, const struct buffer *flags, const struct expr *index,
                      const struct expr *value) {
-    add_store(builder, single_span(builder), single_span(builder), (struct store){flags, index, value});
+    add_store(builder, single_span(builder), single_span(builder),
+              (struct store){flags, index, value});
 }
 
 // Tests the mask on a tile's last row, which settles most open tiles, and then on all its rows.
@@ -22,10 +23,14 @@ static void mark_open_blocks(struct chain *chain, const struct buffer *skips) {
     const struct expr *is_closed = expr_unary(pool, OP_NOT, open_flag(chain));
     enter_loop(builder, thorough);
     enter_if(builder, is_closed);
-    const struct expr *count = expr_select(pool, expr_binary(pool, OP_LE, thorough, zero), index_constant(pool, 1), chain->query.count);
-    struct span rows = {chain->query.variable, index_sub(pool, index_add(pool, chain->query.begin, chain->query.count), count), count};
+    const struct expr *count = expr_select(pool, expr_binary(pool, OP_LE, thorough, zero),
+                                           index_constant(pool, 1), chain->query.count);
+    struct span rows = {
+        chain->query.variable,
+        index_sub(pool, index_add(pool, chain->query.begin, chain->query.count), count), count};
     add_store(builder, rows, chain->key,
-              (struct store){chain->open_blocks, chain->key_block, chain->closure.is_open, .combines = true, .combine = OP_MAX});
+              (struct store){chain->open_blocks, chain->key_block, chain->closure.is_open,
+                             .combines = true, .combine = OP_MAX});
     builder->body = block;
     enter_if(builder, is_closed);
     set_flag(builder, skips, zero, expr_bool(pool, true));
@@ -38,8 +43,10 @@ static void add_checked_sweeps(struct chain *chain, const struct buffer *skips) 
     struct expr_pool *pool = builder->pool;
     const struct expr *zero = index_constant(pool, 0), *yes = expr_bool(pool, true), *sound = yes;
     for (int i = 0; i < chain->closure.vanishing.count; i++)
-        sound = expr_binary(pool, OP_AND, sound, vanishes(builder, chain->closure.vanishing.items[i]));
-    const struct buffer *again = add_scratch(builder, SPACE_LOCAL, "again", DTYPE_BOOL, fixed(builder, 1));
+        sound =
+            expr_binary(pool, OP_AND, sound, vanishes(builder, chain->closure.vanishing.items[i]));
+    const struct buffer *again =
+        add_scratch(builder, SPACE_LOCAL, "again", DTYPE_BOOL, fixed(builder, 1));
     const struct expr *is_due = expr_load(pool, DTYPE_BOOL, again, zero, NULL);
 
     statement_list *outside = builder->body;
@@ -52,7 +59,8 @@ static void add_checked_sweeps(struct chain *chain, const struct buffer *skips) 
     set_flag(builder, again, zero, expr_bool(pool, false));
     enter_if(builder, expr_load(pool, DTYPE_BOOL, skips, zero, NULL));
     add_store(builder, single_span(builder), chain->query,
-              (struct store){again, zero, expr_unary(pool, OP_NOT, sound), .combines = true, .combine = OP_MAX});
+              (struct store){again, zero, expr_unary(pool, OP_NOT, sound), .combines = true,
+                             .combine = OP_MAX});
     enter_if(builder, is_due);
     add_fill(builder, chain->open_blocks, zero, index_dim(pool, chain->key_blocks), yes);
     builder->body = outside;
@@ -61,7 +69,8 @@ static void add_checked_sweeps(struct chain *chain, const struct buffer *skips) 
 void add_chain_sweeps(struct chain *chain) {
     struct builder *builder = chain->builder;
     if (chain->closure.is_open) {
-        const struct buffer *skips = add_scratch(builder, SPACE_LOCAL, "skips", DTYPE_BOOL, fixed(builder, 1));
+        const struct buffer *skips =
+            add_scratch(builder, SPACE_LOCAL, "skips", DTYPE_BOOL, fixed(builder, 1));
         mark_open_blocks(chain, skips);
         if (chain->closure.vanishing.count)
             add_checked_sweeps(chain, skips);

@@ -29,7 +29,8 @@ static struct panels key_panels(struct chain *chain, const struct chain_contract
         return stage_right(builder, contraction->mma, key_factor(chain, contraction, chain->key));
     const struct expr *zero = index_constant(builder->pool, 0), *begin = chain->key.begin;
     bool across = contraction->kind == SCORES;
-    return panels_from(builder, contraction->mma, contraction->packed, across ? begin : zero, across ? zero : begin);
+    return panels_from(builder, contraction->mma, contraction->packed, across ? begin : zero,
+                       across ? zero : begin);
 }
 
 void stage_queries(struct chain *chain, int first_sweep, int end_sweep) {
@@ -39,24 +40,30 @@ void stage_queries(struct chain *chain, int first_sweep, int end_sweep) {
             continue;
         struct span free = whole_span(builder, each->free);
         if (each->kind == OVER_QUERIES) {
-            each->packed = stage_right(builder, each->mma, (struct factor){each->query_operand, free, chain->query});
+            each->packed = stage_right(builder, each->mma,
+                                       (struct factor){each->query_operand, free, chain->query});
             continue;
         }
-        enum mma_kind kind = chain->streamed ? choose_mma(builder->target, each->value->dtype, each->value->dtype) : each->mma;
-        each->staged_queries = stage_left(builder, kind, (struct factor){each->query_operand, chain->query, free});
+        enum mma_kind kind =
+            chain->streamed ? choose_mma(builder->target, each->value->dtype, each->value->dtype)
+                            : each->mma;
+        each->staged_queries =
+            stage_left(builder, kind, (struct factor){each->query_operand, chain->query, free});
     }
 }
 
 static void clear_matrix(struct builder *builder, struct matrix matrix, const struct dim *rows,
                          enum dtype dtype) {
     add_fill(builder, matrix.buffer, matrix.index,
-             index_dim(builder->pool, times(builder, rows, matrix.row_stride)), expr_real(builder->pool, dtype, 0));
+             index_dim(builder->pool, times(builder, rows, matrix.row_stride)),
+             expr_real(builder->pool, dtype, 0));
 }
 
 void clear_query_sums(struct chain *chain, int first_sweep, int end_sweep) {
     EACH_CONTRACTION(each, chain) {
         if (each->kind == OVER_KEYS && each->sweep >= first_sweep && each->sweep < end_sweep)
-            clear_matrix(chain->builder, each->sums, span_capacity(chain->builder, chain->query), each->member->node->dtype);
+            clear_matrix(chain->builder, each->sums, span_capacity(chain->builder, chain->query),
+                         each->member->node->dtype);
     }
 }
 
@@ -66,33 +73,39 @@ static void add_scores(struct chain *chain, const struct chain_contraction *prod
     enum dtype dtype = product->value->dtype;
     if (is_streamed(chain, product)) {
         clear_matrix(builder, product->tile, chain->queries.extent, dtype);
-        const struct expr *queries = load_matrix(builder, dtype, product->staged_queries, chain->query, depth);
+        const struct expr *queries =
+            load_matrix(builder, dtype, product->staged_queries, chain->query, depth);
         stream_product(builder, (struct factor){queries, chain->query, depth},
                        key_factor(chain, product, chain->key), product->tile, dtype);
         return;
     }
-    struct block_product block = {product->mma, chain->query, chain->key, depth, product->tile,
-                                  expr_bool(builder->pool, false)};
+    struct block_product block = {product->mma, chain->query,  chain->key,
+                                  depth,        product->tile, expr_bool(builder->pool, false)};
     add_mma(builder, &block, product->staged_queries, key_panels(chain, product));
 }
 
 static void add_consumer(struct chain *chain, const struct chain_contraction *consumer) {
     struct builder *builder = chain->builder;
-    const struct expr *tile = load_matrix(builder, consumer->value->dtype, consumer->tile, chain->query, chain->key);
-    struct block_product block = {consumer->mma, chain->query, whole_span(builder, consumer->free),
-                                  chain->key, consumer->sums, expr_bool(builder->pool, true)};
+    const struct expr *tile =
+        load_matrix(builder, consumer->value->dtype, consumer->tile, chain->query, chain->key);
+    struct block_product block = {
+        consumer->mma, chain->query,   whole_span(builder, consumer->free),
+        chain->key,    consumer->sums, expr_bool(builder->pool, true)};
     if (consumer->kind == OVER_QUERIES) {
         block.rows = chain->key;
         block.depth = chain->query;
-        block.result.index = index_step(builder->pool, block.result.index, chain->key.begin, block.result.row_stride);
+        block.result.index = index_step(builder->pool, block.result.index, chain->key.begin,
+                                        block.result.row_stride);
     }
     struct factor left = {tile, block.rows, block.depth};
     if (is_streamed(chain, consumer)) {
-        stream_product(builder, left, key_factor(chain, consumer, chain->key), consumer->sums, consumer->member->node->dtype);
+        stream_product(builder, left, key_factor(chain, consumer, chain->key), consumer->sums,
+                       consumer->member->node->dtype);
         return;
     }
     struct matrix staged = stage_left(builder, consumer->mma, left);
-    add_mma(builder, &block, staged, consumer->kind == OVER_KEYS ? key_panels(chain, consumer) : consumer->packed);
+    add_mma(builder, &block, staged,
+            consumer->kind == OVER_KEYS ? key_panels(chain, consumer) : consumer->packed);
 }
 
 // Whether this is the first of the batches that a sum runs over, if its first batch is to store.
@@ -101,7 +114,8 @@ static const struct expr *opens_sum(struct chain *chain, const struct work *work
     for (int i = 0; i < chain->sums.count; i++) {
         const struct chain_sum *sum = &chain->sums.items[i];
         if (sum->total.member == work->member && sum->is_opened)
-            return expr_binary(pool, OP_LE, batch_position(chain, sum->summed_batch), index_constant(pool, 0));
+            return expr_binary(pool, OP_LE, batch_position(chain, sum->summed_batch),
+                               index_constant(pool, 0));
     }
     return NULL;
 }
@@ -116,7 +130,8 @@ static store_list open_stores(struct chain *chain, int sweep) {
             continue;
         const struct expr *opens = opens_sum(chain, work);
         if (opens) {
-            const struct expr *sum = expr_load(pool, store.value->dtype, store.buffer, store.index, expr_unary(pool, OP_NOT, opens));
+            const struct expr *sum = expr_load(pool, store.value->dtype, store.buffer, store.index,
+                                               expr_unary(pool, OP_NOT, opens));
             store.value = expr_binary(pool, OP_ADD, sum, store.value);
             store.combines = false;
         }
@@ -141,7 +156,8 @@ static void hoist_row_values(struct chain *chain, store_list stores) {
             if (by_key[part->id] || !by_query[part->id] || loads[part->id] ||
                 part->kind != EXPR_APPLY || !dtype_is(part->dtype, FAMILY_FLOAT))
                 continue;
-            const struct buffer *buffer = add_scratch(builder, SPACE_LOCAL, "hoisted", part->dtype, span_capacity(builder, chain->query));
+            const struct buffer *buffer = add_scratch(builder, SPACE_LOCAL, "hoisted", part->dtype,
+                                                      span_capacity(builder, chain->query));
             PUSH(builder->context, hoisted, (struct store){buffer, query, part});
             loads[part->id] = expr_load(pool, part->dtype, buffer, query, NULL);
         }
@@ -182,7 +198,8 @@ static void add_key_blocks(struct chain *chain, int sweep, store_list stores) {
     struct builder *builder = chain->builder;
     statement_list *outside = builder->body;
     enter_span(builder, chain->key_range);
-    statement_list *closed = enter_if(builder, chain->closure.is_open ? open_flag(chain) : expr_bool(builder->pool, true));
+    statement_list *closed = enter_if(
+        builder, chain->closure.is_open ? open_flag(chain) : expr_bool(builder->pool, true));
     EACH_CONTRACTION(each, chain) {
         if (each->kind == SCORES && each->sweep == sweep)
             add_scores(chain, each);
@@ -215,10 +232,12 @@ void clear_rows(struct chain *chain, int first_sweep, int end_sweep) {
         const struct work *work = &chain->program.works.items[row->work];
         if (work->sweep < first_sweep || work->sweep >= end_sweep)
             continue;
-        const struct expr *identity = identity_of(builder, work->store.combine, row->member->node->dtype);
+        const struct expr *identity =
+            identity_of(builder, work->store.combine, row->member->node->dtype);
         const struct expr *index = index_add(builder->pool, work->store.index, lane.variable);
         PUSH(builder->context, lanes, (struct store){row->lanes, index, identity});
-        PUSH(builder->context, results, (struct store){row->results, span_offset(builder, chain->query), identity});
+        PUSH(builder->context, results,
+             (struct store){row->results, span_offset(builder, chain->query), identity});
     }
     add_map(builder, chain->query, lane, lanes);
     add_map(builder, single_span(builder), chain->query, results);
@@ -237,9 +256,10 @@ void add_chain_sweep(struct chain *chain, int sweep) {
         const struct expr *index = index_add(builder->pool, work->store.index, lane.variable);
         if (work->sweep == sweep)
             PUSH(builder->context, folds,
-                 (struct store){row->results, span_offset(builder, chain->query),
-                                expr_load(builder->pool, row->member->node->dtype, row->lanes, index, NULL),
-                                .combines = true, .combine = work->store.combine});
+                 (struct store){
+                     row->results, span_offset(builder, chain->query),
+                     expr_load(builder->pool, row->member->node->dtype, row->lanes, index, NULL),
+                     .combines = true, .combine = work->store.combine});
     }
     add_map(builder, chain->query, lane, folds);
 }
@@ -250,12 +270,17 @@ void finish_queries(struct chain *chain) {
         if (each->kind != OVER_KEYS)
             continue;
         struct span width = whole_span(builder, each->free);
-        const struct expr *value = load_matrix(builder, each->member->node->dtype, each->sums, chain->query, width);
+        const struct expr *value =
+            load_matrix(builder, each->member->node->dtype, each->sums, chain->query, width);
         value = apply_row_factor(chain, each->row_factor, value);
         if (each->summed_batch)
-            add_store(builder, chain->query, width, total_store(chain->lowering, &each->total, chain->copy, &each->labels, value));
+            add_store(
+                builder, chain->query, width,
+                total_store(chain->lowering, &each->total, chain->copy, &each->labels, value));
         else
-            add_turned_map(builder, chain->query, width, result_stores(chain->lowering, each->member, &each->labels, value));
+            add_turned_map(builder, chain->query, width,
+                           result_stores(chain->lowering, each->member, &each->labels, value));
     }
-    add_map(builder, single_span(builder), chain->query, space_stores(chain->lowering, &chain->point, true));
+    add_map(builder, single_span(builder), chain->query,
+            space_stores(chain->lowering, &chain->point, true));
 }

@@ -26,14 +26,17 @@ static void add_side(struct matmul *matmul, const struct member *side, const str
     struct builder *builder = matmul->builder;
     struct expr_pool *pool = builder->pool;
     bool is_right = side->operand == matmul->right;
-    struct span own = is_right ? task->columns : task->rows, other = is_right ? task->rows : task->columns;
+    struct span own = is_right ? task->columns : task->rows,
+                other = is_right ? task->rows : task->columns;
     statement_list *outside = builder->body;
     enter_if(builder, expr_binary(pool, OP_LE, other.begin, index_constant(pool, 0)));
     statement_list *counted = builder->body;
 
     const struct node *node = side->node;
-    const struct buffer *sums = add_scratch(builder, SPACE_LOCAL, "side", node->dtype, span_capacity(builder, own));
-    struct store store = {sums, span_offset(builder, own), identity_of(builder, reduce_op(node), node->dtype)};
+    const struct buffer *sums =
+        add_scratch(builder, SPACE_LOCAL, "side", node->dtype, span_capacity(builder, own));
+    struct store store = {sums, span_offset(builder, own),
+                          identity_of(builder, reduce_op(node), node->dtype)};
     enter_if(builder, task->is_first);
     add_store(builder, single_span(builder), own, store);
     builder->body = counted;
@@ -46,7 +49,8 @@ static void add_side(struct matmul *matmul, const struct member *side, const str
     enter_if(builder, task->is_last);
     struct point result = reduced_point(side, &matmul->point);
     add_map(builder, single_span(builder), own,
-            result_stores(matmul->lowering, side, &result, expr_load(pool, node->dtype, sums, store.index, NULL)));
+            result_stores(matmul->lowering, side, &result,
+                          expr_load(pool, node->dtype, sums, store.index, NULL)));
     builder->body = outside;
 }
 
@@ -55,7 +59,8 @@ static store_list epilogue(struct matmul *matmul, struct matrix result, struct s
     struct builder *builder = matmul->builder;
     const struct node *node = matmul->product->node;
     bind_anchor(matmul->lowering, node,
-                expr_load(builder->pool, node->dtype, result.buffer, tile_index(builder, result, rows, columns), NULL));
+                expr_load(builder->pool, node->dtype, result.buffer,
+                          tile_index(builder, result, rows, columns), NULL));
     return space_stores(matmul->lowering, &matmul->point, false);
 }
 
@@ -67,7 +72,8 @@ static bool result_in_place(struct matmul *matmul, struct span rows, struct span
     for (int i = 1; i < kernel->members.count; i++)
         if (kernel->members.items[i].role == MEMBER_VALUE && !kernel->members.items[i].follows)
             return false;
-    if (!matmul->product->stored || matmul->lowering->memory->layouts[matmul->product->node->id].count > 1 ||
+    if (!matmul->product->stored ||
+        matmul->lowering->memory->layouts[matmul->product->node->id].count > 1 ||
         !dim_is_multiple(matmul->columns.extent, target_lanes(builder->target)))
         return false;
     struct store place = member_place(matmul->lowering, matmul->product, &matmul->point);
@@ -93,14 +99,17 @@ static struct matrix part_result(const struct matmul *matmul, const struct buffe
                                  const struct expr *part, struct span rows, struct span columns) {
     struct builder *builder = matmul->builder;
     const struct dim *stride = padded_row(builder, matmul->columns.extent);
-    const struct expr *copy = index_step(builder->pool, matmul->batch_index, part, matmul->batch.extent);
-    struct matrix all = {copies, index_scale(builder->pool, copy, times(builder, matmul->rows.extent, stride)),
-                         stride, fixed(builder, 1)};
+    const struct expr *copy =
+        index_step(builder->pool, matmul->batch_index, part, matmul->batch.extent);
+    struct matrix all = {
+        copies, index_scale(builder->pool, copy, times(builder, matmul->rows.extent, stride)),
+        stride, fixed(builder, 1)};
     all.index = matrix_index(builder, all, rows.begin, columns.begin);
     return all;
 }
 
-static void multiply_block(struct matmul *matmul, const struct task *task, const struct buffer *copies) {
+static void multiply_block(struct matmul *matmul, const struct task *task,
+                           const struct buffer *copies) {
     struct builder *builder = matmul->builder;
     struct expr_pool *pool = builder->pool;
     struct block_product product = {matmul->kind, task->rows, task->columns, task->depth,
@@ -108,14 +117,18 @@ static void multiply_block(struct matmul *matmul, const struct task *task, const
     struct factor right = {matmul->right_value, task->columns, task->depth};
     struct panels panels = {0};
     if (matmul->prepared.matrix.buffer)
-        panels = panels_from(builder, matmul->kind, matmul->prepared, right.across.begin, right.depth.begin);
+        panels = panels_from(builder, matmul->kind, matmul->prepared, right.across.begin,
+                             right.depth.begin);
     else if (!matmul->streamed)
         panels = stage_right(builder, matmul->kind, right);
 
     if (!matmul->streamed) {
-        const struct dim *height = fixed(builder, (int64_t)tuned("STRIP",STRIP_TILES) * builder->target->tile_rows);
-        const struct expr *strip = counter(builder, "strip", blocks_of(builder, span_capacity(builder, task->rows), height));
-        enter_span(builder, (struct span){strip, index_constant(pool, 0), count_blocks(builder, task->rows, height)});
+        const struct dim *height =
+            fixed(builder, (int64_t)tuned("STRIP", STRIP_TILES) * builder->target->tile_rows);
+        const struct expr *strip = counter(
+            builder, "strip", blocks_of(builder, span_capacity(builder, task->rows), height));
+        enter_span(builder, (struct span){strip, index_constant(pool, 0),
+                                          count_blocks(builder, task->rows, height)});
         product.rows = inner_block(builder, task->rows, strip, height);
     }
     bool is_final = copies || result_in_place(matmul, product.rows, task->columns, &product.result);
@@ -124,18 +137,23 @@ static void multiply_block(struct matmul *matmul, const struct task *task, const
     } else if (!is_final) {
         // With one block of depth, a strip's result is done with before the next begins.
         struct span kept = task->depth_block->kind == EXPR_VARIABLE ? task->rows : product.rows;
-        product.result = add_tile(builder, "result", matmul->product->node->dtype,
-                                  span_capacity(builder, kept), span_capacity(builder, task->columns));
-        product.result.index = index_scale(pool, index_sub(pool, product.rows.begin, kept.begin), product.result.row_stride);
+        product.result =
+            add_tile(builder, "result", matmul->product->node->dtype, span_capacity(builder, kept),
+                     span_capacity(builder, task->columns));
+        product.result.index = index_scale(pool, index_sub(pool, product.rows.begin, kept.begin),
+                                           product.result.row_stride);
     }
     if (matmul->streamed)
         stream_block(matmul, task, product.result);
     else
         add_mma(builder, &product,
-                stage_left(builder, matmul->kind, (struct factor){matmul->left_value, product.rows, task->depth}), panels);
+                stage_left(builder, matmul->kind,
+                           (struct factor){matmul->left_value, product.rows, task->depth}),
+                panels);
     if (!is_final) {
         enter_if(builder, task->is_last);
-        add_turned_map(builder, product.rows, task->columns, epilogue(matmul, product.result, product.rows, task->columns));
+        add_turned_map(builder, product.rows, task->columns,
+                       epilogue(matmul, product.result, product.rows, task->columns));
     }
 }
 
@@ -150,15 +168,20 @@ static struct task begin_task(struct matmul *matmul) {
         dim_max(context, blocks_of(builder, matmul->rows.extent, matmul->block_rows), one),
         dim_max(context, blocks_of(builder, matmul->columns.extent, matmul->block_columns), one),
         matmul->parts};
-    const struct dim *depth_blocks = dim_max(context, blocks_of(builder, matmul->depth.extent, matmul->block_depth), one);
+    const struct dim *depth_blocks =
+        dim_max(context, blocks_of(builder, matmul->depth.extent, matmul->block_depth), one);
     counts[3] = matmul->parts = clamped(builder, matmul->parts, 1, depth_blocks);
-    const struct dim *work = times(builder, times(builder, matmul->block_rows, matmul->block_columns),
-                                   blocks_of(builder, matmul->depth.extent, dim_scale(context, matmul->parts, MULTIPLY_ADDS_PER_OPERATION)));
+    const struct dim *work =
+        times(builder, times(builder, matmul->block_rows, matmul->block_columns),
+              blocks_of(builder, matmul->depth.extent,
+                        dim_scale(context, matmul->parts, MULTIPLY_ADDS_PER_OPERATION)));
     const struct expr *indices[4];
-    index_unflatten(pool, begin_phase(builder, dim_product(context, counts, 4), work), counts, 4, indices);
+    index_unflatten(pool, begin_phase(builder, dim_product(context, counts, 4), work), counts, 4,
+                    indices);
     enter_let(builder, matmul->batch_index, indices[0]);
 
-    struct span blocks = share_of(builder, counter(builder, "depth_block", depth_blocks), indices[3], matmul->parts);
+    struct span blocks =
+        share_of(builder, counter(builder, "depth_block", depth_blocks), indices[3], matmul->parts);
     enter_span(builder, blocks);
     const struct expr *done = span_offset(builder, blocks);
     return (struct task){
@@ -168,18 +191,22 @@ static struct task begin_task(struct matmul *matmul) {
         .part = indices[3],
         .depth_block = blocks.variable,
         .is_first = expr_binary(pool, OP_LE, done, index_constant(pool, 0)),
-        .is_last = expr_binary(pool, OP_LE, blocks.count, index_add(pool, done, index_constant(pool, 1))),
+        .is_last =
+            expr_binary(pool, OP_LE, blocks.count, index_add(pool, done, index_constant(pool, 1))),
     };
 }
 
 static void combine_parts(struct matmul *matmul, const struct buffer *copies) {
     struct builder *builder = matmul->builder;
     struct expr_pool *pool = builder->pool;
-    enter_let(builder, matmul->batch_index, begin_phase(builder, matmul->batch.extent, fixed(builder, 1)));
-    struct span rows = whole_span(builder, matmul->row), columns = whole_span(builder, matmul->column);
+    enter_let(builder, matmul->batch_index,
+              begin_phase(builder, matmul->batch.extent, fixed(builder, 1)));
+    struct span rows = whole_span(builder, matmul->row),
+                columns = whole_span(builder, matmul->column);
     struct matrix first = part_result(matmul, copies, index_constant(pool, 0), rows, columns);
     statement_list *outside = builder->body;
-    struct matrix other = part_result(matmul, copies, enter_later_parts(builder, matmul->parts), rows, columns);
+    struct matrix other =
+        part_result(matmul, copies, enter_later_parts(builder, matmul->parts), rows, columns);
     add_matrix(builder, matmul->product->node->dtype, first, other, rows, columns);
     builder->body = outside;
     add_turned_map(builder, rows, columns, epilogue(matmul, first, rows, columns));
@@ -200,7 +227,8 @@ void schedule_matmul(struct lowering *lowering) {
     if (!dim_equals(matmul.parts, 1)) {
         const struct dim *counts[] = {matmul.parts, matmul.batch.extent, matmul.rows.extent,
                                       padded_row(builder, matmul.columns.extent)};
-        copies = add_scratch(builder, SPACE_SHARED, "partial", product->node->dtype, dim_product(builder->context, counts, 4));
+        copies = add_scratch(builder, SPACE_SHARED, "partial", product->node->dtype,
+                             dim_product(builder->context, counts, 4));
     }
     statement_list *depth_block = builder->body;
     multiply_block(&matmul, &task, copies);

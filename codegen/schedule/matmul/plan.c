@@ -56,7 +56,8 @@ static void lower_operands(struct matmul *matmul, int right, int depth_side) {
     const struct node *node = matmul->product->node;
     matmul->left_value = lower_factor(matmul->lowering, node, 1 - right, &matmul->point);
     matmul->right_value = lower_factor(matmul->lowering, node, right, &matmul->point);
-    matmul->kind = choose_mma(builder->target, matmul->left_value->dtype, matmul->right_value->dtype);
+    matmul->kind =
+        choose_mma(builder->target, matmul->left_value->dtype, matmul->right_value->dtype);
     matmul->streamed = is_at_most(matmul->rows.extent, STREAMED_ROWS);
 }
 
@@ -83,10 +84,12 @@ static int choose_right(const struct matmul *matmul) {
     for (int side = 0; side < 2; side++)
         own[side] = axes_of(builder, contraction->extents, own_labels(contraction, side)).extent;
     for (int side = 0; side < 2; side++)
-        if (is_at_most(own[side], STREAMED_ROWS) && !is_at_most(own[1 - side], own[side]->constant - 1))
+        if (is_at_most(own[side], STREAMED_ROWS) &&
+            !is_at_most(own[1 - side], own[side]->constant - 1))
             return 1 - side;
     for (int side = 0; side < 2; side++)
-        if (choose_mma(builder->target, operands[1 - side]->dtype, operands[side]->dtype) == MMA_INT8_FOURS)
+        if (choose_mma(builder->target, operands[1 - side]->dtype, operands[side]->dtype) ==
+            MMA_INT8_FOURS)
             return side;
     int label = fastest_label(matmul);
     return label < 0 || !has_axis(own_labels(contraction, 0), label);
@@ -122,7 +125,8 @@ static const struct dim *count_depth_parts(const struct matmul *matmul) {
     if (!is_at_most(result, matmul->streamed ? SMALL_RESULT / 16 : SMALL_RESULT) ||
         has_sides(matmul->lowering->kernel))
         return fixed(builder, 1);
-    const struct dim *parts = dim_floor_div(builder->context, matmul->depth.extent, fixed(builder, PART_DEPTH));
+    const struct dim *parts =
+        dim_floor_div(builder->context, matmul->depth.extent, fixed(builder, PART_DEPTH));
     return clamped(builder, parts, 1, fixed(builder, MOST_PARTS));
 }
 
@@ -136,25 +140,35 @@ void choose_matmul_blocks(struct matmul *matmul) {
     int unit = grouping * target_lanes(target);
 
     struct matrix unused;
-    struct factor left = {matmul->left_value, whole_span(builder, matmul->row), whole_span(builder, matmul->step)};
+    struct factor left = {matmul->left_value, whole_span(builder, matmul->row),
+                          whole_span(builder, matmul->step)};
     bool deep = left_in_place(builder, matmul->kind, left, &unused);
-    int64_t most_depth = matmul->streamed ? STREAMED_DEPTH : grouping * (deep ? tuned("DEEP",DEEP_BLOCK) : tuned("SHALLOW",SHALLOW_BLOCK));
+    int64_t most_depth = matmul->streamed ? STREAMED_DEPTH
+                                          : grouping * (deep ? tuned("DEEP", DEEP_BLOCK)
+                                                             : tuned("SHALLOW", SHALLOW_BLOCK));
     matmul->block_depth = fixed(builder, most_depth);
     if (dim_is_constant(depth))
-        matmul->block_depth = even_block(builder, depth, blocks_of(builder, depth, matmul->block_depth), unit);
+        matmul->block_depth =
+            even_block(builder, depth, blocks_of(builder, depth, matmul->block_depth), unit);
 
-    int64_t column_bytes = matmul->block_depth->constant / grouping * dtype_table[mma_element(matmul->kind)].bits / 8;
-    int64_t most_columns = matmul->streamed ? STREAMED_COLUMNS : target->l2_bytes / 8 * tuned("L2",4) / column_bytes;
-    most_columns = most_columns < width ? width : most_columns > STREAMED_COLUMNS ? STREAMED_COLUMNS : most_columns / width * width;
+    int64_t column_bytes =
+        matmul->block_depth->constant / grouping * dtype_table[mma_element(matmul->kind)].bits / 8;
+    int64_t most_columns =
+        matmul->streamed ? STREAMED_COLUMNS : target->l2_bytes / 8 * tuned("L2", 4) / column_bytes;
+    most_columns = most_columns < width              ? width
+                   : most_columns > STREAMED_COLUMNS ? STREAMED_COLUMNS
+                                                     : most_columns / width * width;
     const struct dim *column_blocks = blocks_of(builder, columns, fixed(builder, most_columns));
 
     // Work too small to be worth a second thread is not cut for one.
     const struct dim *work = times(builder, times(builder, rows, columns), depth);
-    const struct dim *worth = dim_floor_div(context, work, fixed(builder, matmul->streamed ? 1 << 15 : 1 << 18));
+    const struct dim *worth =
+        dim_floor_div(context, work, fixed(builder, matmul->streamed ? 1 << 15 : 1 << 18));
     const struct dim *tasks = times(builder, matmul->batch.extent, column_blocks);
     bool splits_columns = is_at_most(rows, MANY_ROWS - 1) && !is_at_most(columns, 2 * width - 1);
     bool keeps_result = !dim_is_at_most(context, depth, matmul->block_depth);
-    const struct dim *row_blocks = keeps_result ? blocks_of(builder, rows, fixed(builder, tuned("TALL",TALLEST_BLOCK))) : one;
+    const struct dim *row_blocks =
+        keeps_result ? blocks_of(builder, rows, fixed(builder, tuned("TALL", TALLEST_BLOCK))) : one;
     const struct dim *cuts = parts_for_threads(builder, times(builder, tasks, row_blocks), worth);
     matmul->parts = count_depth_parts(matmul);
     if (!dim_equals(matmul->parts, 1))
