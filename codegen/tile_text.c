@@ -187,8 +187,13 @@ static void print_store(struct printer *printer, const struct store *store) {
 static void print_map(struct printer *printer, const struct map *map) {
     const char *rows = spell_span(printer, &map->rows);
     const char *columns = spell_span(printer, &map->columns);
-    LINE(printer, "map %s, %s%s", rows, columns,
-         map->unroll ? formatted(printer->context, ", unroll %d", map->unroll) : "");
+    struct text hints = {0};
+    if (map->unroll)
+        append(printer->context, &hints, ", unroll %d", map->unroll);
+    if (map->prefetch_rows || map->prefetch_columns)
+        append(printer->context, &hints, ", prefetch %d, %d", map->prefetch_rows,
+               map->prefetch_columns);
+    LINE(printer, "map %s, %s%s", rows, columns, text_string(&hints));
     printer->depth++;
     for (int i = 0; i < map->stores.count; i++)
         print_store(printer, &map->stores.items[i]);

@@ -12,6 +12,7 @@
 typedef LLVMValueRef ssa;
 
 enum {
+    CACHE_LINE = 64,
     MAX_LANES = 16,
     MAX_LANE_OPERANDS = 3
 };

@@ -110,6 +110,9 @@ ssa index_steady(struct emitter *emitter, const struct expr *index);
 // Without a mask. `as_linear` is for an index that is steady.
 struct place index_place(struct emitter *emitter, const struct buffer *buffer, enum dtype dtype,
                          const struct expr *index, bool as_linear);
+// Follows the map's hint for one of its accesses.
+void index_prefetch(struct emitter *emitter, const struct buffer *buffer, enum dtype dtype,
+                    const struct expr *index);
 // A comparison or cast of linear indices with no 64-bit lanes, or NULL if `expr` is not one.
 ssa index_shortcut(struct emitter *emitter, const struct expr *expr);
 
@@ -120,6 +123,7 @@ struct payload {
     ssa value;  // bits, if the store does not combine
     ssa factor; // NULL, or what to multiply the value by
     ssa guard;
+    bool is_reduced; // the value stands for all lanes together
 };
 
 struct payload payload_of(struct emitter *emitter, const struct store *store);

@@ -48,14 +48,25 @@ static int sharing_part(const struct emitter *emitter, const struct expr *expr) 
                                            : emitter->part;
 }
 
+static bool is_stored_too(const struct emitter *emitter, const struct expr *load) {
+    for (int i = 0; emitter->map && i < emitter->map->stores.count; i++)
+        if (same_buffer(emitter->map->stores.items[i].buffer, load->buffer))
+            return true;
+    return false;
+}
+
 // The outermost scope in which a load is sure to happen, and to find the same.
 static struct scope *load_limit(const struct emitter *emitter, const struct expr *load) {
     struct scope *limit =
         facts_of(emitter, load)->by_column ? emitter->column_scope : emitter->load_scope;
-    for (int i = 0; emitter->map && i < emitter->map->stores.count; i++)
-        if (same_buffer(emitter->map->stores.items[i].buffer, load->buffer))
-            return scope_deeper(limit, emitter->row_scope);
-    return limit;
+    return is_stored_too(emitter, load) ? scope_deeper(limit, emitter->row_scope) : limit;
+}
+
+// A mask saves a branch, but is slow on an address that is not mapped, as a guarded one may be.
+static bool guards_by_mask(const struct emitter *emitter, const struct expr *load, ssa guard) {
+    return ssa_is_vector(guard) ||
+           (facts_of(emitter, load->operands[0])->spread == SPREAD_LINEAR &&
+            masks_are_cheap(emitter->code, load->dtype) && is_stored_too(emitter, load));
 }
 
 static ssa load_at(struct emitter *emitter, const struct expr *load, bool as_linear, ssa mask) {
@@ -81,8 +92,8 @@ static ssa compute_load(struct emitter *emitter, const struct expr *load) {
     enum spread spread = facts_of(emitter, index)->spread;
     ssa guard = load->operand_count > 1 ? evaluate_expr(emitter, load->operands[1]) : NULL;
     ssa mask = facts_of(emitter, load)->spread == SPREAD_UNIFORM ? NULL : emitter->mask;
-    if (guard && ssa_is_vector(guard)) {
-        mask = ssa_both(code, mask, guard);
+    if (guard && guards_by_mask(emitter, load, guard)) {
+        mask = ssa_both(code, mask, ssa_widen(code, guard));
         guard = NULL;
     }
 

@@ -214,6 +214,31 @@ struct place index_place(struct emitter *emitter, const struct buffer *buffer, e
     return place;
 }
 
+// What one more row adds to an index; 0 if that is not plain.
+static ssa row_stride(struct emitter *emitter, const struct expr *index) {
+    for (int i = 0; index->kind == EXPR_SUM && i < index->operand_count; i++)
+        if (index->operands[i] == emitter->map->rows.variable)
+            return evaluate_dim(emitter, index->coefficients[i]);
+    return ssa_i64(emitter->code, 0);
+}
+
+void index_prefetch(struct emitter *emitter, const struct buffer *buffer, enum dtype dtype,
+                    const struct expr *index) {
+    struct code *code = emitter->code;
+    const struct facts *facts = facts_of(emitter, index);
+    int64_t bits_before = (int64_t)emitter->part * code->lanes * dtype_table[dtype].bits;
+    bool starts_line = facts->stride == 1 ? bits_before / 8 % CACHE_LINE == 0
+                                          : facts->stride == 0 && emitter->part == 0;
+    if (buffer->space != SPACE_ARGUMENT || facts->spread == SPREAD_VARYING || !facts->by_column ||
+        !starts_line)
+        return;
+    ssa ahead =
+        ssa_immediate(code, LLVMMul, row_stride(emitter, index), emitter->map->prefetch_rows);
+    ahead = ssa_immediate(code, LLVMAdd, ahead, facts->stride * emitter->map->prefetch_columns);
+    if (!LLVMIsConstant(ahead) || !LLVMIsNull(ahead))
+        place_prefetch(code, index_place(emitter, buffer, dtype, index, true), ahead);
+}
+
 // a - b is a scalar plus a small multiple of the lane. Clamping the scalar changes no outcome.
 static ssa compare_linear(struct emitter *emitter, const struct expr *expr) {
     enum {

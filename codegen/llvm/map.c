@@ -1,46 +1,6 @@
 // A map's loops: rows outside, and steps of vectors along the columns inside.
-#include "codegen/llvm/emitter.h"
+#include "codegen/llvm/map.h"
 #include "codegen/llvm/operation.h"
-
-#include <math.h>
-
-enum {
-    MAX_UNROLL = 32,
-    MAX_WOVEN = 4,
-    LATENCY = 4,        // how many independent sums keep the adders busy
-    COSTLY_WEIGHT = 16, // in instructions
-    LIGHT_WEIGHT = 48,  // of a step that we unroll unasked
-};
-
-// A combining store that stays in registers, and reaches memory after each row or after all.
-enum holding {
-    HELD_NOT,
-    HELD_FOR_ROW,
-    HELD_FOR_MAP,
-};
-
-struct held {
-    enum holding holding;
-    bool by_column;   // a total for each part; otherwise the parts share them
-    int first, count; // among the totals
-};
-
-struct loops {
-    struct emitter *emitter;
-    const struct map *map;
-    expr_list body;
-    ssa begin, count;
-    struct bounds begin_bounds, count_bounds;
-
-    int unroll;
-    int woven; // how many parts are evaluated side by side
-    bool is_one_step;
-    bool masks_are_cheap;
-
-    struct held *held; // for each store
-    ssa *totals;       // those that are held for the map come first
-    int total_count, map_total_count;
-};
 
 // What one step covers.
 struct step {
@@ -113,6 +73,23 @@ static void store_part(struct loops *loops, const struct payload *payloads) {
     }
 }
 
+static void prefetch_part(struct loops *loops) {
+    struct emitter *emitter = loops->emitter;
+    const struct map *map = loops->map;
+    if (!map->prefetch_rows && !map->prefetch_columns)
+        return;
+    for (int i = 0; i < loops->body.count; i++) {
+        const struct expr *expr = loops->body.items[i];
+        if (expr->kind == EXPR_LOAD)
+            index_prefetch(emitter, expr->buffer, expr->dtype, expr->operands[0]);
+    }
+    for (int i = 0; i < map->stores.count; i++) {
+        const struct store *store = &map->stores.items[i];
+        if (!map_loads(loops, store->buffer))
+            index_prefetch(emitter, store->buffer, store->value->dtype, store->index);
+    }
+}
+
 static void emit_woven_parts(struct loops *loops, struct step step, int first, int count) {
     struct code *code = loops->emitter->code;
     struct payload *payloads[MAX_WOVEN];
@@ -126,6 +103,7 @@ static void emit_woven_parts(struct loops *loops, struct step step, int first, i
     for (int i = 0; i < count; i++) {
         begin_part(loops, step, first + i);
         store_part(loops, payloads[i]);
+        prefetch_part(loops);
     }
 }
 
@@ -155,13 +133,6 @@ static void emit_steps(struct loops *loops, struct loop loop, int parts, bool is
               (struct step){column, smaller(loops->begin_bounds.alignment, lowest_bit(loop.step)),
                             parts, is_masked ? ssa_sub(code, loop.end, column) : NULL});
     loop_close(code, &loop);
-}
-
-static bool count_is_multiple(const struct loops *loops, int64_t factor) {
-    int64_t count = 0;
-    if (!ssa_constant(loops->count, &count))
-        count = loops->count_bounds.alignment;
-    return count % factor == 0;
 }
 
 // Whole steps, and then single vectors under a mask. Either loop may be all that is needed.
@@ -201,166 +172,67 @@ static void start_totals(struct loops *loops, enum holding holding) {
     }
 }
 
-static void store_total(struct loops *loops, const struct store *store, ssa total) {
-    ssa guard = store->guard ? evaluate_expr(loops->emitter, store->guard) : NULL;
-    emit_store(loops->emitter, store, (struct payload){.value = total, .guard = guard});
+static void store_total(struct loops *loops, int number, struct payload payload) {
+    const struct store *store = &loops->map->stores.items[number];
+    payload.guard = store->guard ? evaluate_expr(loops->emitter, store->guard) : NULL;
+    emit_store(loops->emitter, store, payload);
+}
+
+// Combines the totals that the parts share into one.
+static ssa merged_total(struct loops *loops, int number) {
+    const struct store *store = &loops->map->stores.items[number];
+    ssa *totals = &loops->totals[loops->held[number].first];
+    for (int left = loops->held[number].count; left > 1; left = (left + 1) / 2)
+        for (int i = 0; i < left / 2; i++)
+            totals[i] = operation_combine(loops->emitter->code, store->combine, store->value->dtype,
+                                          totals[i], totals[left - 1 - i]);
+    return totals[0];
+}
+
+// How many stores from `first` on can have their lanes reduced together.
+static int count_alike(const struct loops *loops, int first) {
+    const struct store *stores = loops->map->stores.items;
+    int end = first;
+    while (end < loops->map->stores.count && end - first < REDUCED_TOGETHER &&
+           loops->held[end].holding == loops->held[first].holding && !loops->held[end].by_column &&
+           !stores[end].spreads && stores[end].combine == stores[first].combine &&
+           stores[end].value->dtype == stores[first].value->dtype)
+        end++;
+    return loops->emitter->is_scalar ? 0 : end - first;
+}
+
+// Stores the totals of store `first`, and perhaps of the next few. Gives how many that was.
+static int store_some_totals(struct loops *loops, int first) {
+    const struct held *held = &loops->held[first];
+    for (int part = 0; held->by_column && part < held->count; part++) {
+        begin_part(loops, only_step(loops), part);
+        store_total(loops, first, (struct payload){.value = loops->totals[held->first + part]});
+    }
+    if (held->by_column)
+        return 1;
+    begin_part(loops, (struct step){0}, 0);
+    int count = count_alike(loops, first);
+    if (count < REDUCED_TOGETHER - 1) {
+        store_total(loops, first, (struct payload){.value = merged_total(loops, first)});
+        return 1;
+    }
+
+    const struct store *store = &loops->map->stores.items[first];
+    ssa totals[REDUCED_TOGETHER];
+    for (int i = 0; i < REDUCED_TOGETHER; i++)
+        totals[i] = i < count ? merged_total(loops, first + i) : totals[0];
+    ssa results = operation_reduce_together(loops->emitter->code, store->combine,
+                                            store->value->dtype, totals);
+    for (int i = 0; i < count; i++)
+        store_total(loops, first + i,
+                    (struct payload){.value = ssa_lane(loops->emitter->code, results, i),
+                                     .is_reduced = true});
+    return count;
 }
 
 static void store_totals(struct loops *loops, enum holding holding) {
-    struct emitter *emitter = loops->emitter;
-    for (int i = 0; i < loops->map->stores.count; i++) {
-        const struct store *store = &loops->map->stores.items[i];
-        const struct held *held = &loops->held[i];
-        if (held->holding != holding)
-            continue;
-        ssa *totals = &loops->totals[held->first];
-        for (int part = 0; held->by_column && part < held->count; part++) {
-            begin_part(loops, only_step(loops), part);
-            store_total(loops, store, totals[part]);
-        }
-        if (held->by_column)
-            continue;
-        for (int left = held->count; left > 1; left = (left + 1) / 2)
-            for (int j = 0; j < left / 2; j++)
-                totals[j] = operation_combine(emitter->code, store->combine, store->value->dtype,
-                                              totals[j], totals[left - 1 - j]);
-        begin_part(loops, (struct step){0}, 0);
-        store_total(loops, store, totals[0]);
-    }
-}
-
-// Whether nothing but combining stores touches the store's buffer.
-static bool is_only_combined(const struct loops *loops, const struct store *store) {
-    for (int i = 0; i < loops->body.count; i++)
-        if (loops->body.items[i]->kind == EXPR_LOAD &&
-            same_buffer(loops->body.items[i]->buffer, store->buffer))
-            return false;
-    for (int i = 0; i < loops->map->stores.count; i++) {
-        const struct store *other = &loops->map->stores.items[i];
-        if (same_buffer(other->buffer, store->buffer) &&
-            (!other->combines || other->combine != store->combine))
-            return false;
-    }
-    return true;
-}
-
-static struct held holding_of(const struct loops *loops, const struct store *store) {
-    const struct facts *index = facts_of(loops->emitter, store->index);
-    const struct facts *guard = store->guard ? facts_of(loops->emitter, store->guard) : index;
-    struct held held = {.by_column = index->by_column || guard->by_column};
-    if (!store->combines || index->height + guard->height > 16)
-        return held;
-    bool has_rows = facts_of(loops->emitter, loops->map->rows.count)->bounds.high > 1;
-    if (has_rows && !index->by_row && !guard->by_row && is_only_combined(loops, store))
-        held.holding = HELD_FOR_MAP;
-    else if (!held.by_column && !loops->emitter->is_scalar)
-        held.holding = HELD_FOR_ROW;
-    return held;
-}
-
-static int body_weight(const struct loops *loops) {
-    int weight = loops->map->stores.count;
-    for (int i = 0; i < loops->body.count; i++) {
-        const struct expr *expr = loops->body.items[i];
-        if (facts_of(loops->emitter, expr)->spread != SPREAD_VARYING)
-            continue;
-        bool is_gather = expr->kind == EXPR_LOAD &&
-                         facts_of(loops->emitter, expr->operands[0])->spread == SPREAD_VARYING;
-        bool is_costly = is_gather || (expr->kind == EXPR_APPLY && op_has(expr->op, TRAIT_COSTLY));
-        weight += is_costly ? COSTLY_WEIGHT : 1;
-    }
-    return weight;
-}
-
-// Whether the time goes on latency. Stores that read their own indices are left in order.
-static bool has_long_chains(const struct loops *loops) {
-    for (int i = 0; i < loops->map->stores.count; i++)
-        if (facts_of(loops->emitter, loops->map->stores.items[i].index)->spread == SPREAD_VARYING)
-            return false;
-    for (int i = 0; i < loops->body.count; i++) {
-        const struct expr *expr = loops->body.items[i];
-        if (expr->kind == EXPR_APPLY && op_has(expr->op, TRAIT_COSTLY) &&
-            facts_of(loops->emitter, expr)->spread == SPREAD_VARYING)
-            return true;
-    }
-    return false;
-}
-
-// Unrolling costs compile time, so unasked it is only for light bodies with totals to keep.
-static int wanted_unroll(const struct loops *loops, double vectors) {
-    if (loops->map->unroll > 0)
-        return (int)smaller(loops->map->unroll, MAX_UNROLL);
-    int reductions = 0, column_totals = 0, weight = body_weight(loops);
-    for (int i = 0; i < loops->map->stores.count; i++)
-        if (loops->held[i].holding != HELD_NOT)
-            ++*(loops->held[i].by_column ? &column_totals : &reductions);
-    if (column_totals > 0 && LLVMIsConstant(loops->count) && vectors * weight <= 2 * LIGHT_WEIGHT &&
-        vectors * column_totals <= loops->emitter->code->target->vector_registers / 2.0)
-        return (int)vectors;
-    int unroll = reductions > 0 && vectors >= 2 * LATENCY ? LATENCY : 1;
-    while (unroll > 1 && unroll * weight > LIGHT_WEIGHT)
-        unroll /= 2;
-    return unroll;
-}
-
-static void plan_steps(struct loops *loops) {
-    struct code *code = loops->emitter->code;
-    double vectors = fmax(ceil(loops->count_bounds.high / code->lanes), 1);
-    loops->unroll = (int)fmin(wanted_unroll(loops, vectors), vectors);
-    loops->is_one_step = vectors == 1 || (LLVMIsConstant(loops->count) && vectors <= loops->unroll);
-
-    loops->woven = has_long_chains(loops) ? MAX_WOVEN : 1;
-
-    loops->masks_are_cheap = true;
-    for (int i = 0; i < loops->body.count; i++) {
-        const struct expr *expr = loops->body.items[i];
-        if (expr->kind == EXPR_LOAD && facts_of(loops->emitter, expr)->spread != SPREAD_UNIFORM) {
-            // A gather of bytes or halves is far slower under a mask.
-            int64_t stride = facts_of(loops->emitter, expr->operands[0])->stride;
-            bool is_near = stride == 1 || dtype_table[expr->dtype].bits >= 32;
-            loops->masks_are_cheap &= is_near && masks_are_cheap(code, expr->dtype);
-        }
-    }
-    for (int i = 0; i < loops->map->stores.count; i++)
-        loops->masks_are_cheap &= masks_are_cheap(code, loops->map->stores.items[i].value->dtype);
-}
-
-static void plan_totals(struct loops *loops) {
-    int stores = loops->map->stores.count, reductions = 0;
-    for (int i = 0; i < stores; i++) {
-        struct held *held = &loops->held[i];
-        if (held->by_column && !loops->is_one_step)
-            held->holding = HELD_NOT;
-        reductions += held->holding != HELD_NOT && !held->by_column;
-    }
-    int chains = reductions > 2 * LATENCY
-                     ? 1
-                     : (int)smaller(LATENCY, 2 * LATENCY / (reductions + !reductions));
-    for (int holding = HELD_FOR_MAP; holding > HELD_NOT; holding--) {
-        for (int i = 0; i < stores; i++) {
-            struct held *held = &loops->held[i];
-            if ((int)held->holding != holding)
-                continue;
-            held->first = loops->total_count;
-            held->count = held->by_column ? loops->unroll : (int)smaller(loops->unroll, chains);
-            loops->total_count += held->count;
-        }
-        if (holding == HELD_FOR_MAP)
-            loops->map_total_count = loops->total_count;
-    }
-    loops->totals = NEW(loops->emitter->code->context, ssa, loops->total_count);
-}
-
-static void plan_loops(struct loops *loops) {
-    struct emitter *emitter = loops->emitter;
-    const struct map *map = loops->map;
-    emitter->is_scalar = loops->count_bounds.high <= 1;
-    analyse_step(emitter, smaller(loops->begin_bounds.alignment, emitter->code->lanes));
-    loops->held = NEW(emitter->code->context, struct held, map->stores.count);
-    for (int i = 0; i < map->stores.count; i++)
-        loops->held[i] = holding_of(loops, &map->stores.items[i]);
-    plan_steps(loops);
-    plan_totals(loops);
+    for (int i = 0; i < loops->map->stores.count;)
+        i += loops->held[i].holding == holding ? store_some_totals(loops, i) : 1;
 }
 
 static void emit_rows(struct loops *loops) {

@@ -253,6 +253,12 @@ static ssa load_for_some_lanes(struct code *code, struct place place) {
     return ssa_select(code, place.mask, branch_close(code, &branch, zero), zero);
 }
 
+void place_prefetch(struct code *code, struct place place, ssa ahead) {
+    ssa bytes = ssa_immediate(
+        code, LLVMAShr, ssa_immediate(code, LLVMMul, ahead, dtype_table[place.dtype].bits), 3);
+    ssa_prefetch(code, ssa_advance(code, code->i8, address_of(code, place), bytes), 2);
+}
+
 ssa place_load(struct code *code, struct place place) {
     if (place.offsets)
         return access_scattered(code, place, NULL);

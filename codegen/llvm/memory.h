@@ -20,5 +20,7 @@ bool masks_are_cheap(const struct code *code, enum dtype dtype);
 
 ssa element_address(struct code *code, LLVMTypeRef type, ssa buffer, ssa index);
 
+// Brings the line `ahead` elements beyond lane 0 into the second cache.
+void place_prefetch(struct code *code, struct place place, ssa ahead);
 ssa place_load(struct code *code, struct place place);
 void place_store(struct code *code, struct place place, ssa bits);

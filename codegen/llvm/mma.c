@@ -8,7 +8,7 @@ enum {
     MAX_TILE_ROWS = 8,
     MAX_TILE_VECTORS = 4,
     BUSY_SUMS = 8, // how many independent sums keep two FMA units busy
-    CACHE_LINE = 64,
+
     // An edge tile gets code of its own if whole tiles would do this much needless work, as 1/n.
     WASTE_LIMIT = 24,
 };
@@ -156,7 +156,7 @@ static void prefetch_tile(const struct microkernel *kernel, const ssa *c_rows) {
     int step = CACHE_LINE / kernel->code->target->vector_bytes;
     for (int i = 0; i < kernel->shape.rows; i++)
         for (int j = 0; j < kernel->shape.vectors; j += step)
-            ssa_prefetch(kernel->code, vector_at(kernel, c_rows[i], j));
+            ssa_prefetch(kernel->code, vector_at(kernel, c_rows[i], j), 1);
 }
 
 static void cover_block(struct microkernel *kernel) {

@@ -129,14 +129,28 @@ ssa operation_combine(struct code *code, enum op op, enum dtype dtype, ssa total
     return operation_fits(op) ? result : fit_element(code, dtype, result);
 }
 
-ssa operation_reduce(struct code *code, enum op op, enum dtype dtype, ssa vector) {
-    for (int half = ssa_length(vector) / 2; half > 1; half /= 2) {
+static ssa fold_to_length(struct code *code, enum op op, enum dtype dtype, ssa vector, int length) {
+    for (int half = ssa_length(vector) / 2; half >= length; half /= 2) {
         ssa low = ssa_slice(code, vector, NULL, 0, 1, half);
         vector =
             operation_combine(code, op, dtype, low, ssa_slice(code, vector, NULL, half, 1, half));
     }
-    if (!ssa_is_vector(vector))
-        return vector;
-    ssa first = ssa_lane(code, vector, 0);
-    return operation_combine(code, op, dtype, first, ssa_lane(code, vector, 1));
+    return vector;
+}
+
+ssa operation_reduce(struct code *code, enum op op, enum dtype dtype, ssa vector) {
+    ssa pair = fold_to_length(code, op, dtype, vector, 2), first = ssa_lane(code, pair, 0);
+    return operation_combine(code, op, dtype, first, ssa_lane(code, pair, 1));
+}
+
+// Even lanes hold all that `a` did, and odd lanes `b`.
+static ssa fold_pair(struct code *code, enum op op, enum dtype dtype, ssa a, ssa b) {
+    ssa low = ssa_interleave(code, a, b, REDUCED_TOGETHER, 0);
+    return operation_combine(code, op, dtype, low, ssa_interleave(code, a, b, REDUCED_TOGETHER, 1));
+}
+
+ssa operation_reduce_together(struct code *code, enum op op, enum dtype dtype, const ssa *vectors) {
+    ssa even = fold_pair(code, op, dtype, vectors[0], vectors[2]);
+    ssa odd = fold_pair(code, op, dtype, vectors[1], vectors[3]);
+    return fold_to_length(code, op, dtype, fold_pair(code, op, dtype, even, odd), REDUCED_TOGETHER);
 }

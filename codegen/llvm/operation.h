@@ -13,3 +13,10 @@ ssa operation_unfitted(struct code *code, enum op op, enum dtype dtype, const ss
 ssa operation_combine(struct code *code, enum op op, enum dtype dtype, ssa total, ssa value);
 // A reducer over the lanes of a vector.
 ssa operation_reduce(struct code *code, enum op op, enum dtype dtype, ssa vector);
+
+enum {
+    REDUCED_TOGETHER = 4
+};
+
+// The same for that many vectors, in far fewer instructions. Gives the results as one vector.
+ssa operation_reduce_together(struct code *code, enum op op, enum dtype dtype, const ssa *vectors);

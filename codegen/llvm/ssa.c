@@ -159,6 +159,15 @@ ssa ssa_slice(struct code *code, ssa a, ssa b, int first, int step, int count) {
     return ssa_shuffle(code, a, b, lanes, count);
 }
 
+ssa ssa_interleave(struct code *code, ssa a, ssa b, int segment, int half) {
+    int64_t lanes[MAX_LENGTH];
+    int length = ssa_length(a);
+    for (int i = 0; i < length; i++)
+        lanes[i] =
+            (i / segment * segment) + (((half * segment) + (i % segment)) / 2) + (i % 2 * length);
+    return ssa_shuffle(code, a, b, lanes, length);
+}
+
 static ssa broadcast(struct code *code, ssa x, int length) {
     ssa empty = LLVMGetPoison(LLVMVectorType(LLVMTypeOf(x), (unsigned)length));
     ssa first = build(
@@ -386,13 +395,13 @@ void ssa_store(struct code *code, ssa value, ssa pointer) {
     LLVMSetAlignment(LLVMBuildStore(code_here(code), value, pointer), 1);
 }
 
-void ssa_prefetch(struct code *code, ssa pointer) {
+void ssa_prefetch(struct code *code, ssa pointer, int level) {
     enum {
         FOR_READING = 0,
-        INTO_ALL_CACHES = 3,
+        LEVELS = 4,
         DATA = 1
     };
     function_call(code, ssa_intrinsic(code, "llvm.prefetch", &code->pointer, 1),
-                  (ssa[]){pointer, ssa_i32(code, FOR_READING), ssa_i32(code, INTO_ALL_CACHES),
+                  (ssa[]){pointer, ssa_i32(code, FOR_READING), ssa_i32(code, LEVELS - level),
                           ssa_i32(code, DATA)});
 }

@@ -32,6 +32,9 @@ ssa ssa_shuffle(struct code *code, ssa a, ssa b, const int64_t *lanes, int count
 // `count` lanes, `step` apart.
 ssa ssa_slice(struct code *code, ssa a, ssa b, int first, int step, int count);
 
+// Alternate lanes from the low or high half of each `segment` lanes of `a` and `b`.
+ssa ssa_interleave(struct code *code, ssa a, ssa b, int segment, int half);
+
 ssa ssa_binary(struct code *code, LLVMOpcode opcode, ssa a, ssa b);
 // With a constant integer on the right.
 ssa ssa_immediate(struct code *code, LLVMOpcode opcode, ssa a, int64_t b);
@@ -81,4 +84,5 @@ ssa ssa_read(struct code *code, LLVMTypeRef type, ssa pointer);
 // These stay in the current scope, and assume no alignment.
 ssa ssa_load(struct code *code, LLVMTypeRef type, ssa pointer);
 void ssa_store(struct code *code, ssa value, ssa pointer);
-void ssa_prefetch(struct code *code, ssa pointer);
+// Into the cache of that level, and those beyond it.
+void ssa_prefetch(struct code *code, ssa pointer, int level);

@@ -79,7 +79,7 @@ static void store_at(struct emitter *emitter, const struct store *store, struct 
     bool is_single = !place.offsets && place.stride == 0;
     if (store->combines && place.offsets)
         update_in_turn(code, store, place, payload);
-    else if (store->combines && is_single && !emitter->is_scalar)
+    else if (store->combines && is_single && !emitter->is_scalar && !payload.is_reduced)
         update_together(code, store, place, payload);
     else if (!store->combines && is_single)
         place_store(code, place, ssa_lane(code, payload.value, 0));

@@ -54,23 +54,14 @@ static void load_block(const struct transposer *transposer, ssa pointer, ssa *ve
                 vectors[i] = ssa_slice(code, vectors[i], vectors[i + (length / 2)], 0, 1, length);
 }
 
-// Of the low or the high half of each segment.
-static ssa interleave(const struct transposer *transposer, ssa a, ssa b, int half) {
-    int64_t lanes[MAX_LANES];
-    int segment = transposer->segment;
-    for (int i = 0; i < transposer->lanes; i++)
-        lanes[i] = (i / segment * segment) + (((half * segment) + (i % segment)) / 2) +
-                   (i % 2 * transposer->lanes);
-    return ssa_shuffle(transposer->code, a, b, lanes, transposer->lanes);
-}
-
 static void move_block(const struct transposer *transposer, ssa row, ssa column) {
     int segment = transposer->segment;
     ssa vectors[MAX_LANES] = {0}, shuffled[MAX_LANES];
     load_block(transposer, address(transposer, FROM, row, column), vectors);
     for (int done = 1; done < segment; done *= 2) {
         for (int i = 0; i < segment; i++)
-            shuffled[i] = interleave(transposer, vectors[i / 2], vectors[(segment + i) / 2], i % 2);
+            shuffled[i] = ssa_interleave(transposer->code, vectors[i / 2],
+                                         vectors[(segment + i) / 2], segment, i % 2);
         for (int i = 0; i < segment; i++)
             vectors[i] = shuffled[i];
     }

@@ -167,7 +167,8 @@ static void check_reducers(struct rig *rig, int variant) {
     const struct expr *value = rig_input(rig, dtype, FILL_ANY, NULL);
     struct map *map = rig_map(rig);
     add_combining(rig, map, OP_MAX, rig->row, value, NULL);
-    add_combining(rig, map, OP_MIN, rig->row, value, NULL);
+    for (int i = 0; i < 3 + (variant % 2); i++)
+        add_combining(rig, map, OP_MIN, rig->row, rig_input(rig, dtype, FILL_ANY, NULL), NULL);
     if (dtype != DTYPE_BOOL) {
         add_combining(rig, map, OP_MUL, rig->row, rig_input(rig, dtype, FILL_SMALL, NULL), NULL);
         add_combining(rig, map, OP_ADD, rig->row, expr_real(rig->pool, dtype, 1), NULL);
@@ -193,6 +194,7 @@ static void check_spans(struct rig *rig, int variant) {
     map->columns = (struct span){rig->column, rig_integer(rig, spans[variant].begin), count};
     map->rows.begin = rig_integer(rig, 1);
     map->unroll = spans[variant].unroll;
+    map->prefetch_rows = variant % 2;
 
     const struct expr *code = rig_input(rig, DTYPE_U4, FILL_ANY, NULL);
     const struct expr *zero = rig_input(rig, DTYPE_U4, FILL_ANY, over(rig, rig->column, 64));
@@ -243,6 +245,7 @@ static void test_indices_as_values(void **state) {
 
 static void check_philox(struct rig *rig, int variant) {
     struct map *map = rig_map(rig);
+    map->unroll = 2 - variant;
     const struct expr *start = variant
                                    ? index_step(rig->pool, rig->k, rig->row, rig->n->dim)
                                    : rig_step(rig, rig_integer(rig, UINT32_MAX - 19), rig->row, 4);

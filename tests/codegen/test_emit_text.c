@@ -46,6 +46,7 @@ enum change {
     COUNT_IS_MULTIPLE,
     SHORT_VARIABLE,
     UNROLLED,
+    PREFETCHING,
     FLUSHING,
     SPREADING,
     NEIGHBOURING_OFFSET,
@@ -67,6 +68,7 @@ static char *text_after(enum change change) {
 
     struct map *map = rig_map(rig);
     map->unroll = change == UNROLLED ? 2 : 0;
+    map->prefetch_rows = change == PREFETCHING;
     const struct expr *start = change == NEIGHBOURING_OFFSET ? rig->n : rig->k;
     const struct expr *index =
         rig_step(rig, index_add(rig->pool, start, rig_integer(rig, 1)), rig->column, 1);
