@@ -3,6 +3,7 @@
 
 #include "jit/snapshot.h"
 #include "passes/pipeline.h"
+#include "passes/substitute.h"
 
 #include <gradfuse/jit.h>
 
@@ -10,8 +11,11 @@ struct jit_rules {
     const struct rule_set *set; // retained; each addition replaces it
 };
 
-struct replacement {
-    struct node *value, *replacement;
+// Replacements that were asked for in terms of one state of the graph.
+struct batch {
+    struct survey *survey; // of that state; NULL until it is needed
+    edit_list edits;
+    struct node *const *images; // what its values have become; NULL until the edits are made
 };
 
 struct jit_graph {
@@ -20,9 +24,9 @@ struct jit_graph {
     struct context storage;              // holds `graph`, unless that is lent
     _Atomic(struct snapshot *) snapshot; // compiling fills it in; edits drop it
 
-    bool lent;                        // to a host's pass
-    LIST(struct replacement) pending; // asked for by that pass, and not made yet
-    struct table moved;               // from a node's id to what replacing has made of it
+    bool lent; // to a host's pass
+    struct batch batch;
+    struct table moved; // from a node's id to what earlier batches have made of it
     int replacement_count;
 };
 

@@ -1,10 +1,10 @@
 // Listing and replacing a graph's values, as a pass in C does.
 //
 // Nodes are immutable, so a replacement rebuilds all that comes after it, and the caller's handles
-// go stale. The graph remembers what each has become.
+// go stale. A run of replacements is therefore one batch of edits to the graph that those handles
+// belong to, and between batches the graph remembers what each value has become.
 #include "capi/graph.h"
 #include "capi/status.h"
-#include "passes/substitute.h"
 
 static void **moved_slot(jit_graph *handle, const struct node *node) {
     return table_slot(handle->graph->context, &handle->moved, &node->id, sizeof node->id);
@@ -42,61 +42,80 @@ static struct node *refresh(jit_graph *handle, struct survey *survey, struct nod
     return image;
 }
 
-static void make_replacements(struct graph *graph, void *data) {
-    jit_graph *handle = data;
-    int count = handle->pending.count;
-    if (count == 0)
-        return;
-    handle->pending.count = 0;
-    struct survey *survey = survey_graph(graph);
-    edit_list edits = {0};
-    for (int i = 0; i < count; i++) {
-        struct node *value = follow(handle, survey, handle->pending.items[i].value);
-        struct node *replacement = refresh(handle, survey, handle->pending.items[i].replacement);
-        if (is_live(survey, value) && replacement != value)
-            PUSH(graph->context, edits, plan_edit(survey, value, replacement, (node_list){0}));
-    }
-    // So that running out of memory cannot follow a change of the outputs.
-    void ***slots = NEW(graph->context, void **, survey->order.count);
-    for (int i = 0; i < survey->order.count; i++)
-        slots[i] = moved_slot(handle, survey->order.items[i]);
-    struct node *const *images = apply_edits(survey, edits.items, edits.count);
+static void make_edits(struct graph *graph, struct batch *batch, int count) {
+    struct node *const *images = apply_edits(batch->survey, batch->edits.items, count);
     if (!images)
         abandon(graph->context, FAILURE_INVALID,
                 "a replacement depends on a user of the value that it replaces, which is a cycle");
-    for (int i = 0; i < survey->order.count; i++)
-        *slots[i] = images[survey->order.items[i]->id];
-    for (int i = 0; i < survey->order.count; i++) {
-        const struct node *image = images[survey->order.items[i]->id];
-        if (image && table_find(&handle->moved, &image->id, sizeof image->id))
-            *moved_slot(handle, image) = NULL;
+    batch->images = images;
+    batch->edits.count = count;
+}
+
+static void close_batch(struct graph *graph, void *data) {
+    jit_graph *handle = data;
+    struct batch *batch = &handle->batch;
+    if (batch->edits.count > 0) {
+        node_list order = batch->survey->order;
+        if (!batch->images)
+            make_edits(graph, batch, batch->edits.count);
+        for (int i = 0; i < order.count; i++)
+            moved_slot(handle, order.items[i]);
+        // With every slot in place, nothing below can run out of memory half way.
+        for (int i = 0; i < order.count; i++)
+            *moved_slot(handle, order.items[i]) = batch->images[order.items[i]->id];
+        for (int i = 0; i < order.count; i++) {
+            const struct node *image = batch->images[order.items[i]->id];
+            if (image && table_find(&handle->moved, &image->id, sizeof image->id))
+                *moved_slot(handle, image) = NULL;
+        }
     }
-    handle->replacement_count += edits.count;
+    handle->replacement_count += batch->edits.count;
+    *batch = (struct batch){0};
 }
 
 jit_status graph_finish_replacing(jit_graph *handle) {
-    return graph_edit(handle, make_replacements, handle);
+    return graph_edit(handle, close_batch, handle);
+}
+
+// The survey of the batch that an edit of `value` belongs in.
+static struct survey *survey_for(jit_graph *handle, struct node *value) {
+    struct survey *survey = handle->batch.survey;
+    if (survey && survey->outputs.count == handle->graph->outputs.count &&
+        (handle->batch.edits.count == 0 || is_live(survey, follow(handle, survey, value))))
+        return survey;
+    close_batch(handle->graph, handle);
+    return handle->batch.survey = survey_graph(handle->graph);
 }
 
 struct request {
     jit_graph *handle;
-    struct replacement pair;
+    struct node *value, *replacement;
     node_list values;
 };
 
 static void replace(struct graph *graph, void *data) {
     const struct request *request = data;
     struct context *context = graph->context;
-    struct node *value = request->pair.value, *replacement = request->pair.replacement;
+    jit_graph *handle = request->handle;
+    struct node *value = request->value, *replacement = request->replacement;
     require_own_value(context, graph, value_of(value));
     require_own_value(context, graph, value_of(replacement));
     if (value->dtype != replacement->dtype || !same_shape(value, replacement))
         abandon(context, FAILURE_INVALID, "the replacement is %s; expected %s",
                 type_text(context, graph, replacement), type_text(context, graph, value));
-    PUSH(context, request->handle->pending, request->pair);
-    // A pass's replacements are made together, which keeps its time linear.
-    if (!request->handle->lent)
-        make_replacements(graph, request->handle);
+    struct survey *survey = survey_for(handle, value);
+    value = follow(handle, survey, value);
+    replacement = refresh(handle, survey, replacement);
+    if (!is_live(survey, value) || replacement == value)
+        return;
+    struct batch *batch = &handle->batch;
+    PUSH(context, batch->edits, plan_edit(survey, value, replacement, (node_list){0}));
+    // A pass's edits wait for its end, which keeps its time linear. Any other is made now, and is
+    // part of the batch only if that succeeds.
+    if (!handle->lent) {
+        int count = batch->edits.count--;
+        make_edits(graph, batch, count);
+    }
 }
 
 jit_status jit_graph_replace(jit_graph *graph, jit_value *value, jit_value *replacement) {
@@ -104,12 +123,12 @@ jit_status jit_graph_replace(jit_graph *graph, jit_value *value, jit_value *repl
     REQUIRE(value);
     REQUIRE(replacement);
     return graph_edit(graph, replace,
-                      &(struct request){graph, {node_of(value), node_of(replacement)}});
+                      &(struct request){graph, node_of(value), node_of(replacement)});
 }
 
 static void list_values(struct graph *graph, void *data) {
     struct request *request = data;
-    make_replacements(graph, request->handle);
+    close_batch(graph, request->handle);
     request->values = graph_order(graph->context, graph);
 }
 

@@ -26,8 +26,10 @@ struct survey *survey_graph(struct graph *graph) {
         survey->places[id] = i + 1;
         survey->uses[id] = survey->users[id].count;
     }
-    for (int i = 0; i < graph->outputs.count; i++)
+    for (int i = 0; i < graph->outputs.count; i++) {
+        PUSH(context, survey->outputs, graph->outputs.items[i].node);
         survey->uses[graph->outputs.items[i].node->id]++;
+    }
     return survey;
 }
 
@@ -195,10 +197,10 @@ struct node *const *apply_edits(struct survey *survey, const struct edit *edits,
     for (int i = 0; i < count; i++)
         work.edit_of[edits[i].value->id] = &edits[i];
     visit_stack stack = {0};
-    for (int i = 0; i < graph->outputs.count; i++)
-        if (!resolve(&work, graph->outputs.items[i].node, &stack))
+    for (int i = 0; i < survey->outputs.count; i++)
+        if (!resolve(&work, survey->outputs.items[i], &stack))
             return NULL;
-    for (int i = 0; i < graph->outputs.count; i++)
-        graph->outputs.items[i].node = work.images[graph->outputs.items[i].node->id];
+    for (int i = 0; i < survey->outputs.count; i++)
+        graph->outputs.items[i].node = work.images[survey->outputs.items[i]->id];
     return work.images;
 }

@@ -7,7 +7,7 @@
 struct survey {
     struct usage usage;
     struct graph *graph;
-    node_list order;
+    node_list outputs, order;
     int known;
     int *places; // in `order`, from 1; 0 for a node that is not live
     int *uses;   // outputs included
@@ -38,6 +38,7 @@ struct edit plan_edit(struct survey *survey, struct node *value, struct node *re
 // Whether some replacement would come to depend on itself.
 bool edits_make_cycle(struct survey *survey, const struct edit *edits, int count);
 
-// Makes the edits, and gives for each id what a live node has become. If they make a cycle, changes
-// nothing and gives NULL with no error. Of two edits of one value, the later counts.
+// Sets the outputs to the surveyed ones with the edits made, and gives for each id what a live node
+// has become. If they make a cycle, changes nothing and gives NULL with no error. Of two edits of
+// one value, the later counts.
 struct node *const *apply_edits(struct survey *survey, const struct edit *edits, int count);

@@ -158,7 +158,7 @@ static void execute_binding(struct machine *machine, struct scope *scope,
 static bool requirement_holds(struct machine *machine, struct scope *scope,
                               const struct expression *condition) {
     const struct callee *callee = condition->kind == EXPRESSION_CALL ? condition->callee : NULL;
-    if (callee != primitive_callee(OP_LE) && callee != primitive_callee(OP_LT))
+    if (!callee || callee->kind != CALLEE_PRIMITIVE || (callee->op != OP_LE && callee->op != OP_LT))
         return evaluate_condition(machine, scope, condition);
     struct value sides[] = {machine_evaluate(machine, scope, condition->items.items[0]),
                             machine_evaluate(machine, scope, condition->items.items[1])};

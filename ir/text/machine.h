@@ -68,7 +68,7 @@ struct value apply_floor_division(struct machine *machine, const struct value *a
 // The arguments are by position or by name, and defaults fill in the rest.
 struct value apply_named(struct machine *machine, const char *name,
                          const struct argument *arguments, int count);
-struct value apply_region(struct machine *machine, struct value region, struct value inputs);
+struct value apply_region(struct machine *machine, struct value value, struct value inputs);
 
 const struct callee *primitive_callee(enum op op);
 

@@ -208,6 +208,8 @@ static void complete(struct machine *machine, enum op op, const struct value *ar
                      struct draft *draft) {
     struct graph *graph = machine->graph;
     struct node **operands = draft->operands.items;
+    if (!operands)
+        return;
     if (op == OP_REDUCE || op == OP_SCATTER_ADD)
         operands[0] = build_cast(graph, operands[0], dtype_table[operands[0]->dtype].accumulator);
     machine_check(machine);

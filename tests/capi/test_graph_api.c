@@ -122,6 +122,19 @@ static void replacing_is_the_same_in_a_pass_and_outside(void **state) {
     }
 }
 
+static void stale_handles_stand_for_what_they_became(void **state) {
+    (void)state;
+    jit_graph *graph = parsed_graph(NULL, "input x: f32[3]; output o = tanh(-exp(x))");
+    jit_value *inner = applied(graph, "exp(x)", NULL), *outer = applied(graph, "-$0", inner);
+    jit_value *fresh = applied(graph, "sin(x)", NULL);
+    OK(jit_graph_replace(graph, inner, fresh));
+    OK(jit_graph_replace(graph, fresh, applied(graph, "cos(x)", NULL)));
+    OK(jit_graph_output(graph, "p", applied(graph, "-cos(x)", NULL), NULL));
+    OK(jit_graph_replace(graph, outer, applied(graph, "abs($0)", inner)));
+    assert_graph_is(graph, "input x: f32[3]; output o = tanh(abs(cos(x))); output p = abs(cos(x))");
+    jit_graph_release(graph);
+}
+
 static void a_cycle_is_refused(void **state) {
     (void)state;
     const char *text = "input x: f32[3]; output o = sin(-exp(x))";
@@ -166,6 +179,7 @@ int main(void) {
         cmocka_unit_test(building_matches_text),
         cmocka_unit_test(a_failed_call_changes_nothing),
         cmocka_unit_test(replacing_is_the_same_in_a_pass_and_outside),
+        cmocka_unit_test(stale_handles_stand_for_what_they_became),
         cmocka_unit_test(a_cycle_is_refused),
         cmocka_unit_test(passes_keep_their_place_and_name),
     };
