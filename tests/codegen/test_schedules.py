@@ -1,0 +1,142 @@
+"""The schedules' paths that only larger or special shapes reach, against the interpreter."""
+
+import numpy as np
+import pytest
+
+TARGETS = ["avx2", "avx512", "neon"]
+
+
+def graph(*lines):
+    return "\n".join(["gradfuse 1", *lines, ""])
+
+
+def attention(queries, keys, scores="s", dtype="f32", softmax="softmax", batch="2", backward=True):
+    lines = [
+        f"input q: {dtype}[{batch}, {queries}, 24]",
+        f"input k: {dtype}[{batch}, {keys}, 24]",
+        f"input v: {dtype}[{batch}, {keys}, 20]",
+        "s = matmul(q, k, transpose_b=true, dtype=f32) * 0.2",
+        "i = positions(shape(s), -2); j = positions(shape(s), -1)",
+        f"p = {softmax}({scores})",
+        f"output o = matmul({dtype}(p), v)",
+    ]
+    if backward:
+        lines += [
+            f"input d_o: {dtype}[{batch}, {queries}, 20]",
+            "d_p = matmul(d_o, v, transpose_b=true, dtype=f32)",
+            f"d_s = {dtype}(p * (d_p - sum(p * d_p, -1, keep_dims=true)))",
+            "output d_q = matmul(d_s, k)",
+            "output d_k = matmul(d_s, q, transpose_a=true)",
+            f"output d_v = matmul({dtype}(p), d_o, transpose_a=true)",
+        ]
+    return graph(*lines)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    ("m", "n", "k", "left", "right"),
+    [
+        (1201, 67, 1103, "f32", "f32"),  # several blocks of rows and of depth
+        (67, 2203, 301, "bf16", "bf16"),  # several of columns, and an odd depth
+        (13, 21, 9001, "f32", "f16"),  # the depth is cut in parts
+        (3, 4203, 4201, "f32", "bf16"),  # streamed
+        (37, 133, 1031, "u8", "s8"),
+        (37, 133, 131, "f64", "f64"),
+    ],
+)
+def test_matmul_blocks(gradfuse, target, m, n, k, left, right):
+    text = graph(
+        f"input a: {left}[{m}, {k}]",
+        f"input b: {right}[{n}, {k}]",
+        f"input c: {right}[{k}, {n}]",
+        'output y = contract("mk,nk->mn", a, b) + contract("mk,kn->mn", a, c)',
+    )
+    assert gradfuse.run(text, {}, "--check", "--target", target, "--threads", 3).report["kernels"] == 2
+
+
+@pytest.mark.parametrize("dtype", ["f32", "bf16"])
+@pytest.mark.parametrize("form", ["w", "transpose(w)"])
+def test_a_constant_operand_is_packed_by_a_step_of_its_own(gradfuse, dtype, form):
+    shape = "[2, 1301, 150]" if form == "w" else "[2, 150, 1301]"
+    text = graph(
+        f"input x: {dtype}[2, M, 1301]",
+        f"input w: {dtype}{shape} constant",
+        f"output y = relu(matmul(x, {form}))",
+    )
+    gradfuse.run(text, {}, "--check", "--pack-constants", "--repeat", 2, dims={"M": 29})
+    tile = gradfuse("dump", "-", "--stage", "tile", "--pack-constants", stdin=text).stdout
+    assert "step 0: pack(w" in tile
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+@pytest.mark.parametrize("dtype", ["f32", "bf16"])
+def test_one_head_is_shared_out(gradfuse, threads, dtype):
+    run = gradfuse.run(attention(501, 333, dtype=dtype, batch="1"), {}, "--check", "--threads", threads)
+    assert run.report["kernels"] == 1
+
+
+@pytest.mark.parametrize("queries", [1, 3, 7])
+@pytest.mark.parametrize("keys", [0, 1, 65, 2051])
+def test_few_queries_share_out_their_keys(gradfuse, queries, keys):
+    text = attention(queries, "S", batch="1", backward=False)
+    assert gradfuse.run(text, {}, "--check", "--threads", 3, dims={"S": keys}).report["kernels"] == 1
+
+
+MASKS = {
+    "causal": "select(j <= i, s, -inf)",
+    "window": "select((j <= i) & (i - 70 < j), s, -inf)",
+    "window in two steps": "select(j <= i, s, -inf) + select(i - 70 < j, f32(0), -inf)",
+    "sinks": "select((j < 4) | ((j <= i) & (i - 70 < j)), s, -inf)",
+    "lowest float": "s + select(j <= i, f32(0), -3.4e38)",
+    # The first rows see no key, so they are uniform over all keys: their tiles cannot be skipped.
+    "closed rows, lowest float": "s + select(j <= i - 130, f32(0), -3.4e38)",
+    "a fill that is not low": "select(j <= i, s, -3)",
+}
+
+
+@pytest.mark.parametrize("backward", [False, True])
+@pytest.mark.parametrize("mask", MASKS)
+def test_skipping_tiles_changes_no_result(gradfuse, mask, backward):
+    text = attention(301, 333, MASKS[mask], backward=backward)
+    assert gradfuse.run(text, {}, "--check").report["kernels"] == 1
+    assert "local.open" in gradfuse("dump", "-", "--stage", "tile", stdin=text).stdout
+
+
+def test_closed_tiles_are_not_read(gradfuse):
+    v = np.ones((2, 600, 20), np.float32)
+    v[:, 400:] = np.nan
+    run = gradfuse.run(attention(200, 600, MASKS["causal"], backward=False), {"v": v})
+    np.testing.assert_allclose(run.outputs["o"], 1, rtol=1e-5)
+
+
+def test_masking_after_the_softmax_leaves_closed_rows_at_zero(gradfuse):
+    text = attention(200, 150, "select(j < i - 20, s, -inf)", backward=False)
+    text = text.replace("matmul(f32(p), v)", "matmul(select(j < i - 20, p, 0), v)")
+    o = gradfuse.run(text, {}, "--check").outputs["o"]
+    assert not o[:, :21].any()
+    assert o[:, 21:].all()
+
+
+def test_scratch_grows_linearly_with_length(gradfuse):
+    text = attention("S", "S")
+    short, long = (gradfuse.run(text, {}, "--threads", 2, dims={"S": s}).report for s in (512, 2048))
+    assert long["scratch_bytes"] <= 4 * short["scratch_bytes"]
+    assert long["scratch_bytes"] < 2 * 2048 * 2048 * 4 / 4
+
+
+def test_a_long_sum_keeps_its_precision(gradfuse):
+    text = graph("input x: f32[]", "output y = sum(broadcast(x, [50000000]) + f32(iota(50000000) < 0))")
+    y = gradfuse.run(text, {"x": np.float32(0.1)}).outputs["y"]
+    assert y == pytest.approx(5e7 * float(np.float32(0.1)), rel=2e-5)
+
+
+def test_a_long_chain_of_shared_values_is_cut_into_kernels(gradfuse):
+    steps = [f"x{i + 1} = max(x{i} * 0.5, x{i} - 1)" for i in range(3000)]
+    text = graph("input x0: f32[33]", *steps, "output y = x3000")
+    assert gradfuse.run(text, {}, "--check").report["kernels"] < 100
+
+
+def test_repeated_stencils_do_not_blow_up(gradfuse):
+    step = "x{1} = pad(slice(x{0}, 0, 1, 49), 0, 0, 1) * 0.5 + pad(slice(x{0}, 0, 0, 49), 0, 1, 0) * 0.5"
+    text = graph("input x0: f32[50]", *(step.format(i, i + 1) for i in range(40)), "output y = x40")
+    assert gradfuse.run(text, {}, "--check").report["kernels"] < 40
