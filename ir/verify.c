@@ -69,7 +69,7 @@ static bool reach(struct verifier *verifier, const struct node *node, int id_lim
 
 static bool check_node(struct verifier *verifier, const struct node *node) {
     const struct graph *graph = verifier->graph;
-    for (int i = 0; i < OP_MAX_ATTRIBUTES && node->attributes[i]; i++) {
+    for (int i = 0; op_table[node->op].attribute_kinds[i]; i++) {
         if (!attribute_is_bindable(verifier, node->attributes[i]))
             return fault(verifier, describe(verifier, node), "uses a symbol that the graph lacks");
     }

@@ -147,9 +147,9 @@ struct reshape_groups reshape_groups(struct context *context, const struct node 
     for (int from_end = 1; from_end < operand->rank; from_end++) {
         elements = dim_mul(context, elements, operand->shape[from_end - 1]);
         int to_end = to;
-        while (to_end <= reshape->rank && leading[to_end] != elements)
+        while (to_end < reshape->rank && leading[to_end] != elements)
             to_end++;
-        if (to_end > reshape->rank)
+        if (leading[to_end] != elements)
             continue;
         groups.from[groups.count] = axes_between(from, from_end);
         groups.to[groups.count++] = axes_between(to, to_end);

@@ -213,7 +213,11 @@ def made_up(port, salt):
     if port.dtype[0] in "su":
         holder = {"s4": "int8", "u4": "uint8"}.get(port.dtype)
         holder = holder or {"s": "int", "u": "uint"}[port.dtype[0]] + port.dtype[1:]
-        return np.asarray(abs(values) if port.dtype[0] == "u" else values).astype(holder)
+        # Codes lie around the usual zero point, and a count or a seed is not negative.
+        middle = {"u4": 8, "u8": 128}.get(port.dtype, 0)
+        is_code = port.dtype in ("s4", "s8", "u4", "u8")
+        values = values + middle if is_code else abs(values)
+        return np.asarray(values).astype(holder)
     if port.role in fixed:
         return np.full(port.shape, fixed[port.role], np.float32)
     return np.asarray((abs(values) + 1) / 256 if port.role == "step" else values / 16, np.float32)

@@ -6,9 +6,10 @@ import math
 import sys
 from pathlib import Path
 
-import gradfuse
 import numpy as np
 from workloads import Attention, GraphFile, Matmul
+
+import gradfuse
 
 from . import Job, RefusedError
 
@@ -92,6 +93,10 @@ class Partitions(Job):
             size = self.peer.buffer(number).nbytes
             packed = place.dtype in ("s4", "u4")
             ctypes.memmove(place.address, laid_out.address, (size + 1) // 2 if packed else size)
+        # oneDNN copies a host scalar when its handle is made, which was before it had a value.
+        if any(t["property_type"] == "host_scalar" for t in self.peer.described.values()):
+            steps = map(self.peer.compile, onednn_peer.partitions_of(description))
+            self.peer.steps = [step for step in steps if step]
         self.run()
 
     def name(self, number):
