@@ -1,29 +1,61 @@
 #include "jit/lower.h"
 
+#include "jit/memory.h"
 #include "jit/process.h"
 
 #include <string.h>
 
+// Most kernels of a deep model repeat, so each is printed in memory that the next one reuses.
+struct printing {
+    struct context *context;
+    struct context scratch;
+    struct lowering *lowering;
+    struct table seen;
+    int step;
+    const char *text;
+};
+
+static void print_step(void *data) {
+    struct printing *printing = data;
+    printing->text = tile_text(&printing->scratch,
+                               printing->lowering->schedule->steps.items[printing->step].kernel);
+}
+
+static void number_step(struct printing *printing) {
+    struct context *context = printing->context;
+    struct lowering *lowering = printing->lowering;
+    size_t length = strlen(printing->text);
+    void **first = table_slot(context, &printing->seen, printing->text, length);
+    int *kernel = &lowering->step_kernels[printing->step];
+    if (!*first) {
+        *first = kernel;
+        *kernel = lowering->kernel_texts.count;
+        PUSH(context, lowering->kernel_texts, duplicate(context, printing->text, length + 1));
+        PUSH(context, lowering->first_steps, printing->step);
+    }
+    *kernel = *(int *)*first;
+}
+
+static void number_steps(void *data) {
+    struct printing *printing = data;
+    for (; printing->step < printing->lowering->schedule->steps.count; printing->step++) {
+        if (!work_within(printing->context, &printing->scratch, print_step, printing))
+            return;
+        number_step(printing);
+        context_release(&printing->scratch);
+    }
+}
+
 bool lower_plan(const struct plan *plan, const struct target *target, bool pack_constants,
                 struct lowering *lowering) {
     struct context *context = plan->graph->context;
-    const struct schedule *schedule = lowering->schedule =
-        schedule_plan(plan, target, pack_constants);
-    if (!schedule || failed(context))
+    lowering->schedule = schedule_plan(plan, target, pack_constants);
+    if (!lowering->schedule || failed(context))
         return false;
-    struct table seen = {0};
-    lowering->step_kernels = NEW(context, int, schedule->steps.count);
-    for (int s = 0; s < schedule->steps.count; s++) {
-        const char *text = tile_text(context, schedule->steps.items[s].kernel);
-        void **first = table_slot(context, &seen, text, strlen(text));
-        if (!*first) {
-            *first = &lowering->step_kernels[s];
-            lowering->step_kernels[s] = lowering->kernel_texts.count;
-            PUSH(context, lowering->kernel_texts, text);
-            PUSH(context, lowering->first_steps, s);
-        }
-        lowering->step_kernels[s] = *(int *)*first;
-    }
+    lowering->step_kernels = NEW(context, int, lowering->schedule->steps.count);
+    struct printing printing = {context, .lowering = lowering};
+    context_guard(context, number_steps, &printing);
+    context_release(&printing.scratch);
     return !failed(context);
 }
 
