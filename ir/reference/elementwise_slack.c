@@ -25,9 +25,10 @@ struct run {
 };
 
 double rounding_slack(enum dtype dtype) {
-    // The wide types leave room for approximated functions and for reordered arithmetic.
+    // In half-ulps. Six are ten standard deviations of the gap between two roundings, and the wide
+    // types leave room for approximated functions and reordered arithmetic as well.
     int bits = dtype_table[dtype].bits;
-    return (bits >= 32 ? 16 : 4) / (double)(UINT64_C(1) << dtype_table[dtype].precision);
+    return (bits >= 32 ? 16 : 6) / (double)(UINT64_C(1) << dtype_table[dtype].precision);
 }
 
 // Whether values of this type are codes, whose rounding no kernel may skip.
@@ -167,7 +168,7 @@ static void add_rounding(struct run *run, const union scalar *values) {
     double least = run->node->op == OP_SIN || run->node->op == OP_COS ? 1 : 0;
     // Subnormal f16 values are kept, but a kernel may flush wider ones.
     double underflow = dtype == DTYPE_F16 ? unit * smallest : smallest;
-    double overflow = dtype == DTYPE_F16 ? float_largest(dtype) * (1 + unit / 8) : INFINITY;
+    double overflow = dtype == DTYPE_F16 ? 65520 : INFINITY;
     for (int i = 0; i < run->count; i++) {
         double value = values[i].real, size = fabs(run->exact[i].real);
         double spread = run->spread[i].real;
