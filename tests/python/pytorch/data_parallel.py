@@ -13,7 +13,7 @@ from gradfuse.pytorch import Explanation, backend
 class Model(nn.Module):
     def __init__(self):
         super().__init__()
-        layers = (nn.TransformerEncoderLayer(16, 2, 32, 0.0, batch_first=True) for _ in range(2))
+        layers = (nn.TransformerEncoderLayer(128, 2, 1024, 0.0, batch_first=True) for _ in range(2))
         self.layers = nn.Sequential(*layers)
 
     def forward(self, x):
@@ -22,7 +22,7 @@ class Model(nn.Module):
 
 def problem():
     torch.manual_seed(0)
-    return Model(), {"x": torch.randn(4, 11, 16)}
+    return Model(), {"x": torch.randn(4, 11, 128)}
 
 
 def main(folder):
@@ -30,13 +30,13 @@ def main(folder):
     distributed.init_process_group("gloo")
     rank, (model, batch) = distributed.get_rank(), problem()
     # Small buckets make PyTorch split the graph, as it does for a large model.
-    parallel = nn.parallel.DistributedDataParallel(model, bucket_cap_mb=0.008)
+    parallel = nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1)
     options = {"cache_dir": folder / "cache", "record": Explanation()}
     fast = torch.compile(parallel, backend=backend, options=options)
     for _ in range(2):
         model.zero_grad()
         fast(batch["x"].chunk(2)[rank])["loss"].backward()
-    assert options["record"].programs
+    assert len(options["record"].programs) > 2
     assert not options["record"].fallbacks
     torch.save({name: p.grad for name, p in model.named_parameters()}, folder / f"{rank}.pt")
     distributed.destroy_process_group()
