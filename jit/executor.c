@@ -117,6 +117,7 @@ static void run_step(struct walker *walker, const struct executable_step *step) 
 
 static void time_step(struct walker *walker, const struct executable_step *step, double *time) {
     double start = process_milliseconds();
+    meet(walker); // or the others could do the work before the first thread reads the clock
     run_step(walker, step);
     meet(walker);
     if (walker->self.index == 0)
