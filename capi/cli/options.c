@@ -205,7 +205,8 @@ static void check_operands(const struct command *command, const struct words *op
 
 struct options parse_options(struct scope *scope, const struct command *command, int count,
                              char **arguments) {
-    struct options options = {.stage = JIT_STAGE_PLAN};
+    struct options options = {.operands.items = NEW(scope, const char *, count),
+                              .stage = JIT_STAGE_PLAN};
     bool flags_ended = false;
     for (int i = 0; i < count; i++) {
         const char *argument = arguments[i];
@@ -220,11 +221,12 @@ struct options parse_options(struct scope *scope, const struct command *command,
         const struct flag *flag = find_flag(command, argument);
         const char *equals = strchr(argument, '=');
         const char *value = equals ? equals + 1 : "";
-        if (!flag->value && equals)
+        bool takes_value = flag->kind != FLAG_SWITCH;
+        if (!takes_value && equals)
             stop(EXIT_BAD_USAGE, "%s takes no value", flag->name);
-        if (flag->value && !equals && i + 1 < count)
+        if (takes_value && !equals && i + 1 < count)
             value = arguments[++i];
-        if (flag->value && !*value)
+        if (takes_value && !*value)
             stop(EXIT_BAD_USAGE, "%s expects %s", flag->name, flag->value);
         set_flag(scope, flag, value, count, &options);
     }

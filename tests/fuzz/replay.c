@@ -8,8 +8,8 @@ int main(int count, char **paths) {
         printf("%s\n", paths[i]);
         fflush(stdout);
         struct stat status;
-        FILE *file = fopen(paths[i], "rb");
-        if (!file || fstat(fileno(file), &status) != 0)
+        FILE *file = stat(paths[i], &status) == 0 ? fopen(paths[i], "rb") : NULL;
+        if (!file)
             return 1;
         uint8_t *data = malloc((size_t)status.st_size);
         LLVMFuzzerTestOneInput(data, fread(data, 1, (size_t)status.st_size, file));
