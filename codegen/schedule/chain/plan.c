@@ -3,7 +3,7 @@
 
 enum {
     // A tile has this many register tiles of queries and about this many keys, to stay in L1.
-    QUERY_TILES = 16,
+    QUERY_TILES = 8,
     TILE_KEYS = 64,
     // Keys are split when there are few rows, few of them in all, and enough keys to share.
     SPLIT_QUERIES = 16,

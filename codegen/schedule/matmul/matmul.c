@@ -8,7 +8,7 @@
 #include "codegen/schedule/totals.h"
 
 enum {
-    STRIP_TILES = 8,
+    STRIP_TILES = 32,
     // For weighing a product against a map's work.
     MULTIPLY_ADDS_PER_OPERATION = 4,
 };

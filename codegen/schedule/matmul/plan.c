@@ -5,7 +5,7 @@ enum {
     // A left operand that is read in place is cheap to read again, so blocks are deep and narrow,
     // and the result is visited few times. One that is packed wants wide blocks to pay for that.
     DEEP_BLOCK = 1024,
-    SHALLOW_BLOCK = 256,
+    SHALLOW_BLOCK = 128,
     TALLEST_BLOCK = 1056,
     // With fewer rows, threads share out columns, so that each packs only its own.
     MANY_ROWS = 256,
@@ -154,7 +154,7 @@ void choose_matmul_blocks(struct matmul *matmul) {
     int64_t column_bytes =
         matmul->block_depth->constant / grouping * dtype_table[mma_element(matmul->kind)].bits / 8;
     int64_t most_columns =
-        matmul->streamed ? STREAMED_COLUMNS : target->l2_bytes / 8 * tuned("L2", 4) / column_bytes;
+        matmul->streamed ? STREAMED_COLUMNS : target->l2_bytes / (deep ? 4 : 2) / column_bytes;
     most_columns = most_columns < width              ? width
                    : most_columns > STREAMED_COLUMNS ? STREAMED_COLUMNS
                                                      : most_columns / width * width;
