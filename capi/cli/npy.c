@@ -207,15 +207,16 @@ static bool find_header(const char *bytes, size_t size, struct cursor *cursor) {
 }
 
 // An empty array's other extents must not overflow either, since strides are made from them.
+// The size is that of the widest type, to which the values may be converted.
 static bool count_values(struct npy *array) {
-    int64_t size = array->item_size;
+    int64_t size = sizeof(double);
     bool empty = false;
     for (int axis = 0; axis < array->rank; axis++) {
         empty |= array->shape[axis] == 0;
         if (array->shape[axis] && __builtin_mul_overflow(size, array->shape[axis], &size))
             return refuse(array, "its size overflows");
     }
-    array->count = empty ? 0 : size / array->item_size;
+    array->count = empty ? 0 : size / (int64_t)sizeof(double);
     return true;
 }
 
