@@ -19,13 +19,13 @@ static int64_t count_elements(const struct node *constant) {
     return count;
 }
 
-// Element i of `node`, whose operands are `sources`.
+// Element i of `node`, whose operands are `sources`. With none, it is a constant.
 static union scalar compute(const struct node *node, const struct node *const *sources, int64_t i) {
+    if (!sources)
+        return element_of(node, i);
     union scalar operands[3] = {{0}};
     for (int j = 0; j < node->operand_count; j++)
         operands[j] = element_of(sources[j], i);
-    if (node->op == OP_CONSTANT)
-        return element_of(node, i);
     enum dtype dtype = node->operands[node->operand_count - 1]->dtype;
     return node->op == OP_CAST ? scalar_cast(dtype, node->dtype, operands[0])
                                : scalar_apply(node->op, dtype, operands);

@@ -55,7 +55,8 @@ static void index_rule(struct engine *engine, struct entry *entry) {
 }
 
 static void burn(struct engine *engine, int64_t fuel) {
-    if ((engine->fuel -= fuel) >= 0)
+    engine->fuel -= fuel;
+    if (engine->fuel >= 0)
         return;
     struct text names = {0};
     for (int i = 0; i < engine->options->rules.count; i++) {
@@ -122,6 +123,13 @@ static struct node *step(struct engine *engine, struct node *node) {
     return next;
 }
 
+static void hand_over(struct engine *engine, const struct node *node, struct node *became) {
+    int uses = progress_of(engine, node)->uses;
+    progress_of(engine, became)->uses += uses;
+    became->name = became->name ? became->name : node->name;
+    became->place = became->place ? became->place : node->place;
+}
+
 struct visit {
     struct node *node;
     int next;            // operand
@@ -144,15 +152,14 @@ static struct node *rewrite_value(struct engine *engine, struct node *root, visi
         } else if (visit->next < node->operand_count) {
             struct node *operand = node->operands[visit->next++];
             PUSH(engine->context, *stack, (struct visit){operand});
-        } else if ((visit->became = step(engine, node)) == node) {
-            progress_of(engine, node)->result = node;
         } else {
-            struct node *became = visit->became;
-            int uses = progress_of(engine, node)->uses;
-            progress_of(engine, became)->uses += uses;
-            became->name = became->name ? became->name : node->name;
-            became->place = became->place ? became->place : node->place;
-            PUSH(engine->context, *stack, (struct visit){became});
+            struct node *became = visit->became = step(engine, node);
+            if (became == node) {
+                progress_of(engine, node)->result = node;
+            } else {
+                hand_over(engine, node, became);
+                PUSH(engine->context, *stack, (struct visit){became});
+            }
         }
     }
     return progress_of(engine, root)->result;
