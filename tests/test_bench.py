@@ -65,5 +65,5 @@ def test_the_page_keeps_its_text_and_shows_losses(tmp_path):
     report.write_docs(saved, ["row"], tmp_path)
     text = page.read_text()
     assert text.startswith("before\n") and text.endswith("after\n") and "stale" not in text
-    assert "| 4.00 ms | 3.00 ms, XLA | 0.75x (**below**) |" in text
+    assert "| 4.00 ms | 3.00 ms, XLA | 0.75x (**missed**) |" in text
     assert "a < b" in ElementTree.parse(tmp_path / "performance.svg").getroot().itertext()

@@ -48,12 +48,18 @@ def verdict(result):
     if result["failures"]:
         return "**failed**"
     if figure := result.get("figure"):
-        text = f"{number(figure['value'])} {figure['unit']}".strip()
+        text = f"{number(figure['value'])} {figure['unit']}".replace(" x", "x").strip()
     elif "ratio" in result:
         text = f"{result['ratio']:.2f}x"
     else:
         return ""
-    return text if meets_bar(result) else f"{text} (**below**)"
+    return text if meets_bar(result) else f"{text} (**missed**)"
+
+
+def bar_text(result):
+    if figure := result.get("figure"):
+        return f"{'at least' if figure['higher_is_better'] else 'at most'} {result['bar']:g}"
+    return f"{result['bar']:.3g}"
 
 
 def cells(result):
@@ -66,7 +72,7 @@ def cells(result):
         "gradfuse": amount(result, "gradfuse"),
         "Best peer": f"{amount(result, fastest)}, {named(fastest)}" if fastest else "",
         "Result": verdict(result),
-        "Bar": f"{result['bar']:.3g}" if "figure" not in result else f"{result['bar']:g}",
+        "Bar": bar_text(result),
         "Of peak": f"{result['share']:.0%} {PEAKS[result['share_of']]}"
         if "share" in result
         else "",
@@ -82,6 +88,7 @@ def cells(result):
 
 def progress(result):
     shown = [f"{name} {amount(result, name)}" for name in result["runners"] if amount(result, name)]
+    shown += [result["title"]] if "figure" in result else []
     lines = [", ".join([*shown, verdict(result).replace("*", "")]).strip(", ")]
     lines += result["notes"] + result["failures"]
     for kernel in result.get("profile", []):

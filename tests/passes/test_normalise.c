@@ -113,7 +113,8 @@ static struct node *partner(struct maker *maker, struct node *x) {
 static struct node *contracted(struct maker *maker, struct node *x) {
     int labels[2][MAX_RANK] = {0}, kept[MAX_RANK] = {0}, rank = 0;
     struct node *y = partner(maker, x);
-    axis_set only_x = (axis_set)below(maker, 256) & (axis_set)below(maker, 256) & all_axes(x->rank);
+    axis_set only_x = (axis_set)below(maker, 256) & all_axes(x->rank);
+    only_x &= (axis_set)below(maker, 256);
     y = build_reduce(maker->graph, OP_MAX, y, only_x);
     for (int axis = 0; axis < x->rank; axis++) {
         labels[0][axis] = axis;
