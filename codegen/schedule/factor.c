@@ -5,8 +5,6 @@
 enum {
     // Rows this close together are read in place: they share pages and spread over cache sets.
     NEAR_STRIDE = 128,
-    // Steps of the depth for each load and store of a streamed product's result.
-    STREAMED_STEPS = 4,
 };
 
 static const struct {
@@ -85,7 +83,7 @@ bool left_in_place(struct builder *builder, enum mma_kind kind, struct factor fa
            (is_near(matrix->column_stride) || matrix->buffer->space != SPACE_ARGUMENT);
 }
 
-static bool runs_along_depth(struct builder *builder, struct factor factor) {
+bool runs_along_depth(struct builder *builder, struct factor factor) {
     if (is_at_most(span_capacity(builder, factor.across), 1))
         return true;
     return scattered_loads(builder, factor.value, factor.depth.variable) <
@@ -282,68 +280,4 @@ void add_mma(struct builder *builder, const struct block_product *product, struc
         .all_rows = product->rows.variable->dim,
         .all_columns = product->columns.variable->dim,
     };
-}
-
-// The stores that add steps `first` to `first + count - 1` of the depth to each row of the result.
-static store_list streamed_steps(struct builder *builder, struct matrix staged, int rows,
-                                 struct factor right, struct matrix result,
-                                 const struct expr *first, int count) {
-    struct expr_pool *pool = builder->pool;
-    store_list stores = {0};
-    for (int row = 0; row < rows; row++) {
-        const struct expr *sum = NULL, *at = index_constant(pool, row);
-        for (int i = 0; i < count; i++) {
-            const struct expr *step = index_add(pool, first, index_constant(pool, i));
-            const struct expr *b = expr_substitute(pool, right.value, right.depth.variable, step);
-            const struct expr *index =
-                matrix_index(builder, staged, at, index_sub(pool, step, right.depth.begin));
-            const struct expr *a = expr_load(pool, b->dtype, staged.buffer, index, NULL);
-            sum = sum ? expr_apply(pool, OP_FMA, (const struct expr *[]){a, b, sum})
-                      : expr_binary(pool, OP_MUL, a, b);
-        }
-        PUSH(builder->context, stores,
-             (struct store){result.buffer,
-                            matrix_index(builder, result, at, span_offset(builder, right.across)),
-                            sum, .combines = true, .combine = OP_ADD});
-    }
-    return stores;
-}
-
-void stream_product(struct builder *builder, struct factor left, struct factor right,
-                    struct matrix result, enum dtype dtype) {
-    struct expr_pool *pool = builder->pool;
-    int rows = (int)left.across.variable->dim->constant;
-    struct matrix staged;
-    left.value = expr_cast(pool, left.value, dtype);
-    right.value = expr_cast(pool, right.value, dtype);
-    if (!is_plain_load(left.value) ||
-        !as_matrix(builder, left.value->buffer, left.value->operands[0], left.across, left.depth,
-                   &staged) ||
-        !dim_equals(staged.column_stride, 1)) {
-        staged = add_tile(builder, "left", dtype, fixed(builder, rows),
-                          span_capacity(builder, left.depth));
-        add_store(builder, left.across, left.depth,
-                  (struct store){staged.buffer,
-                                 tile_index(builder, staged, left.across, left.depth), left.value});
-    }
-    const struct expr *step = right.depth.variable;
-    if (runs_along_depth(builder, right)) {
-        add_map(builder, right.across, right.depth,
-                streamed_steps(builder, staged, rows, right, result, step, 1));
-        return;
-    }
-    const struct dim *size = fixed(builder, STREAMED_STEPS);
-    struct span group = {
-        expr_variable(pool, "steps", dim_floor_div(builder->context, step->dim, size)),
-        index_quotient(pool, right.depth.begin, size),
-        index_quotient(pool, right.depth.count, size)};
-    add_map(builder, group, right.across,
-            streamed_steps(builder, staged, rows, right, result,
-                           index_scale(pool, group.variable, size), STREAMED_STEPS));
-    if (index_is_multiple(right.depth.count, STREAMED_STEPS))
-        return;
-    struct span rest = {step, index_step(pool, right.depth.begin, group.count, size),
-                        index_remainder(pool, right.depth.count, size)};
-    add_map(builder, rest, right.across,
-            streamed_steps(builder, staged, rows, right, result, step, 1));
 }

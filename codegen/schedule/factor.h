@@ -28,6 +28,8 @@ int mma_grouping(enum mma_kind kind);
 enum dtype mma_element(enum mma_kind kind);
 int panel_width(const struct target *target, enum mma_kind kind);
 
+// Whether vectors load an operand better along the depth than across it.
+bool runs_along_depth(struct builder *builder, struct factor factor);
 // Whether the mma can read a left operand where it is.
 bool left_in_place(struct builder *builder, enum mma_kind kind, struct factor factor,
                    struct matrix *matrix);

@@ -18,6 +18,8 @@ enum {
     TOTAL_TASKS = 64,
     PART_ELEMENTS = 1 << 15,
     ELEMENT_COST = 2,
+    CACHED_ELEMENTS = 1 << 18, // a space this small is likely to be in cache already
+    PREFETCH_ELEMENTS = 2048,
 };
 
 typedef LIST(struct total) total_list;
@@ -33,12 +35,15 @@ static axis_set run_probe(struct lowering *lowering, struct probe *probe) {
         const struct member *member = &kernel->members.items[i];
         const struct node *node = member->node;
         if (member->role == MEMBER_ROW) {
-            const struct expr *term = lower_at(lowering, node->operands[0], member->axes, &probe->point);
+            const struct expr *term =
+                lower_at(lowering, node->operands[0], member->axes, &probe->point);
             PUSH(builder->context, probe->stores, (struct store){&nowhere, zero, term});
-            bind_anchor(lowering, node, expr_load(builder->pool, node->dtype, &nowhere, zero, NULL));
+            bind_anchor(lowering, node,
+                        expr_load(builder->pool, node->dtype, &nowhere, zero, NULL));
         } else if (member->role == MEMBER_SUM) {
             struct total total = {member, OP_ADD, fixed(builder, 1), &nowhere};
-            PUSH(builder->context, probe->stores, contribution(lowering, &total, zero, &probe->point));
+            PUSH(builder->context, probe->stores,
+                 contribution(lowering, &total, zero, &probe->point));
             kept = node->op == OP_REDUCE ? kernel->inner : 0;
             for (int j = 1; j < node->operand_count; j++)
                 kept |= distinguished_axes(
@@ -58,9 +63,9 @@ static const struct dim *count_parts(struct lowering *lowering, const struct dim
     struct context *context = builder->context;
     const struct kernel *kernel = lowering->kernel;
     const struct dim *elements = dim_product(context, kernel->shape, kernel->rank);
-    const struct dim *parts = dim_min(
-        context, blocks_of(builder, fixed(builder, TOTAL_TASKS), owners),
-        dim_floor_div(context, elements, dim_scale(context, owners, PART_ELEMENTS)));
+    const struct dim *parts =
+        dim_min(context, blocks_of(builder, fixed(builder, TOTAL_TASKS), owners),
+                dim_floor_div(context, elements, dim_scale(context, owners, PART_ELEMENTS)));
     // The copies must stay small beside what is summed.
     for (int i = 0; i < kernel->members.count; i++) {
         const struct member *member = &kernel->members.items[i];
@@ -98,6 +103,23 @@ static const struct expr *enter_part(struct builder *builder, const struct expr 
     return step;
 }
 
+// Tasks take neighbouring blocks in turn: those further along a row, or with `downwards`, below.
+static void prefetch_ahead(const struct lowering *lowering, struct map *map, bool downwards) {
+    struct builder *builder = lowering->builder;
+    const struct kernel *kernel = lowering->kernel;
+    if (!map ||
+        is_at_most(dim_product(builder->context, kernel->shape, kernel->rank), CACHED_ELEMENTS))
+        return;
+    const struct dim *width = span_capacity(builder, map->columns);
+    if (is_at_most(width, PREFETCH_ELEMENTS - 1))
+        map->prefetch_rows =
+            (int)blocks_of(builder, fixed(builder, PREFETCH_ELEMENTS), width)->constant;
+    else if (downwards)
+        map->prefetch_rows = 1;
+    else
+        map->prefetch_columns = PREFETCH_ELEMENTS;
+}
+
 static void schedule_stream(struct lowering *lowering, const struct probe *probe, axis_set kept) {
     struct builder *builder = lowering->builder;
     struct context *context = builder->context;
@@ -117,19 +139,23 @@ static void schedule_stream(struct lowering *lowering, const struct probe *probe
                     scattered_operands(builder, probe->stores, probe->point.at[read_along]);
     }
 
-    struct axes columns = merged_axes(probe, read_along, (keeps_columns ? kept : summed) &
-                                                             ~(turns ? axis_bit(written_along) : 0));
+    struct axes columns =
+        merged_axes(probe, read_along,
+                    (keeps_columns ? kept : summed) & ~(turns ? axis_bit(written_along) : 0));
     axis_set rest = all & ~set_of(&columns);
     struct axes rows = turns ? merged_axes(probe, written_along, rest)
                              : axes_of(builder, kernel->shape, summed ? rest & summed : rest);
     struct axes outer = axes_of(builder, kernel->shape, rest & ~set_of(&rows));
 
-    const struct dim *chunk =
-        fixed(builder, turns ? TURNED_SIDE : summed ? CHUNK_COLUMNS : STREAMED_ELEMENTS);
+    const struct dim *chunk = fixed(builder, turns    ? TURNED_SIDE
+                                             : summed ? CHUNK_COLUMNS
+                                                      : STREAMED_ELEMENTS);
     const struct dim *width = clamped(builder, columns.extent, 1, chunk);
     const struct dim *block = fixed(builder, turns ? TURNED_SIDE * TURNED_SIDE : STREAMED_ELEMENTS);
-    const struct dim *height = clamped(builder, dim_floor_div(context, block, width), 1, rows.extent);
-    const struct dim *one = fixed(builder, 1), *row_blocks = blocks_of(builder, rows.extent, height);
+    const struct dim *height =
+        clamped(builder, dim_floor_div(context, block, width), 1, rows.extent);
+    const struct dim *one = fixed(builder, 1),
+                     *row_blocks = blocks_of(builder, rows.extent, height);
     const struct dim *chunks = blocks_of(builder, columns.extent, chunk);
 
     // Blocks that add to the same elements are steps of one owner's parts.
@@ -141,12 +167,14 @@ static void schedule_stream(struct lowering *lowering, const struct probe *probe
     counts[3] = parts;
     total_list totals = begin_totals(lowering, parts);
 
-    const struct dim *cost = times(builder, times(builder, width, height), blocks_of(builder, steps, parts));
+    const struct dim *cost =
+        times(builder, times(builder, width, height), blocks_of(builder, steps, parts));
     const struct expr *unit = begin_phase(builder, dim_product(context, counts, 4),
                                           dim_scale(context, cost, ELEMENT_COST));
     const struct expr *owner[4], *step[2];
     index_unflatten(builder->pool, unit, counts, 4, owner);
-    index_unflatten(builder->pool, enter_part(builder, owner[3], parts, steps), step_counts, 2, step);
+    index_unflatten(builder->pool, enter_part(builder, owner[3], parts, steps), step_counts, 2,
+                    step);
     struct span row = block_span(builder, expr_variable(builder->pool, "row", rows.extent),
                                  summed ? step[0] : owner[1], height);
     struct span column = block_span(builder, expr_variable(builder->pool, "column", columns.extent),
@@ -162,7 +190,7 @@ static void schedule_stream(struct lowering *lowering, const struct probe *probe
     if (turns)
         add_turned_map(builder, row, column, stores);
     else
-        add_map(builder, row, column, stores);
+        prefetch_ahead(lowering, add_map(builder, row, column, stores), summed && keeps_columns);
     for (int i = 0; i < totals.count; i++)
         finish_total(lowering, &totals.items[i]);
 }
@@ -173,8 +201,9 @@ struct sweeper {
     const struct expr *middle, *column;
 };
 
-static void add_sweep(struct builder *builder, const struct row_program *program, int sweep,
+static void add_sweep(struct lowering *lowering, const struct row_program *program, int sweep,
                       const struct sweeper *sweeper) {
+    struct builder *builder = lowering->builder;
     store_list stores = {0}, starts = {0};
     for (int i = 0; i < program->works.count; i++) {
         const struct work *work = &program->works.items[i];
@@ -190,10 +219,14 @@ static void add_sweep(struct builder *builder, const struct row_program *program
     add_map(builder, single_span(builder), sweeper->row, starts);
     statement_list *outside = builder->body;
     const struct dim *size = fixed(builder, CHUNK_COLUMNS);
-    const struct expr *chunk = counter(builder, "chunk", blocks_of(builder, sweeper->column->dim, size));
+    const struct expr *chunk =
+        counter(builder, "chunk", blocks_of(builder, sweeper->column->dim, size));
     enter_loop(builder, sweeper->middle);
     enter_loop(builder, chunk);
-    add_map(builder, sweeper->row, block_span(builder, sweeper->column, chunk, size), stores);
+    prefetch_ahead(
+        lowering,
+        add_map(builder, sweeper->row, block_span(builder, sweeper->column, chunk, size), stores),
+        false);
     builder->body = outside;
 }
 
@@ -206,15 +239,17 @@ static void schedule_sweeps(struct lowering *lowering, const struct probe *probe
     struct axes middle = axes_of(builder, kernel->shape, kernel->inner & ~set_of(&columns));
     struct axes rows = axes_of(builder, kernel->shape, all_axes(kernel->rank) & ~kernel->inner);
     const struct dim *length = times(builder, middle.extent, columns.extent);
-    const struct dim *height =
-        clamped(builder, dim_floor_div(context, fixed(builder, SWEPT_ELEMENTS), length), 1, rows.extent);
+    const struct dim *height = clamped(
+        builder, dim_floor_div(context, fixed(builder, SWEPT_ELEMENTS), length), 1, rows.extent);
     const struct dim *blocks = blocks_of(builder, rows.extent, height);
     bool sums = has_role(kernel, MEMBER_SUM);
     const struct dim *parts = sums ? count_parts(lowering, fixed(builder, 1), blocks) : blocks;
     total_list totals = begin_totals(lowering, parts);
 
-    const struct dim *cost = times(builder, times(builder, height, length), blocks_of(builder, blocks, parts));
-    const struct expr *part = begin_phase(builder, parts, dim_scale(context, cost, 2 * ELEMENT_COST));
+    const struct dim *cost =
+        times(builder, times(builder, height, length), blocks_of(builder, blocks, parts));
+    const struct expr *part =
+        begin_phase(builder, parts, dim_scale(context, cost, 2 * ELEMENT_COST));
     struct sweeper sweeper = {
         block_span(builder, expr_variable(pool, "row", rows.extent),
                    sums ? enter_part(builder, part, parts, blocks) : part, height),
@@ -248,7 +283,7 @@ static void schedule_sweeps(struct lowering *lowering, const struct probe *probe
     }
 
     for (int sweep = 0; sweep < program.sweep_count; sweep++)
-        add_sweep(builder, &program, sweep, &sweeper);
+        add_sweep(lowering, &program, sweep, &sweeper);
     add_map(builder, single_span(builder), sweeper.row, space_stores(lowering, &point, true));
     for (int i = 0; i < totals.count; i++)
         finish_total(lowering, &totals.items[i]);

@@ -1,0 +1,185 @@
+// A product of a few rows. The right operand is too little used to pack, so maps multiply it as it
+// streams past, in whichever direction it lies in memory.
+#include "codegen/schedule/factor.h"
+#include "codegen/substitute.h"
+
+enum {
+    // Lines of the right operand that one row of a map reads. Along the depth, they are reduced
+    // together; across it, they share one load and store of the result.
+    STREAMS = 4,
+    // Totals stay in registers if that takes at most this many passes over a block.
+    MOST_PASSES = 16,
+    NEAR_COLUMNS = 256,
+    USUAL_LINE = 2048, // in elements, where that is known only at run time
+    PREFETCH_BYTES = 8192,
+    SHORT_LINE_BYTES = 4096, // the hardware does better with longer ones
+};
+
+struct stream {
+    struct builder *builder;
+    int rows;
+    struct matrix left, result;
+    struct factor right;
+};
+
+// Adds `count` steps of the depth from `step` on to each row of the result, at `column`.
+static void add_terms(const struct stream *stream, const struct expr *column,
+                      const struct expr *step, int count, store_list *stores) {
+    struct builder *builder = stream->builder;
+    struct expr_pool *pool = builder->pool;
+    struct factor right = stream->right;
+    const struct expr *value = expr_substitute(pool, right.value, right.across.variable, column);
+    for (int row = 0; row < stream->rows; row++) {
+        const struct expr *sum = NULL, *at = index_constant(pool, row);
+        for (int i = 0; i < count; i++) {
+            const struct expr *own = index_add(pool, step, index_constant(pool, i));
+            const struct expr *b = expr_substitute(pool, value, right.depth.variable, own);
+            const struct expr *index =
+                matrix_index(builder, stream->left, at, index_sub(pool, own, right.depth.begin));
+            const struct expr *a = expr_load(pool, b->dtype, stream->left.buffer, index, NULL);
+            sum = sum ? expr_apply(pool, OP_FMA, (const struct expr *[]){a, b, sum})
+                      : expr_binary(pool, OP_MUL, a, b);
+        }
+        const struct expr *index =
+            matrix_index(builder, stream->result, at, index_sub(pool, column, right.across.begin));
+        PUSH(
+            builder->context, *stores,
+            (struct store){stream->result.buffer, index, sum, .combines = true, .combine = OP_ADD});
+    }
+}
+
+// Of the narrowest type that `value` loads.
+static int element_bits(struct context *context, const struct expr *value) {
+    int bits = dtype_table[value->dtype].bits;
+    expr_list parts = exprs_below(context, &value, 1);
+    for (int i = 0; i < parts.count; i++)
+        if (parts.items[i]->kind == EXPR_LOAD && dtype_table[parts.items[i]->dtype].bits < bits)
+            bits = dtype_table[parts.items[i]->dtype].bits;
+    return bits;
+}
+
+// Each row of the map reads `lines` lines of the right operand, as long as `line`.
+static void prefetch_lines(const struct stream *stream, struct map *map, int lines,
+                           struct span line) {
+    struct builder *builder = stream->builder;
+    const struct dim *length = span_capacity(builder, line);
+    int64_t elements = dim_is_constant(length) ? length->constant : USUAL_LINE;
+    int64_t bytes = elements * element_bits(builder->context, stream->right.value) / 8;
+    if (bytes > 0 && bytes <= SHORT_LINE_BYTES)
+        map->prefetch_rows = (int)((PREFETCH_BYTES + (lines * bytes) - 1) / (lines * bytes));
+}
+
+// A span as whole groups of `size` values, and what is left over.
+struct grouping {
+    struct span groups, rest;
+    const struct expr *first; // value of the current group
+    bool has_rest;
+};
+
+static struct grouping group_span(struct builder *builder, struct span span, int size) {
+    struct expr_pool *pool = builder->pool;
+    const struct dim *length = fixed(builder, size);
+    const struct expr *group =
+        expr_variable(pool, "group", blocks_of(builder, span_capacity(builder, span), length));
+    const struct expr *count = index_quotient(pool, span.count, length);
+    return (struct grouping){.groups = {group, index_constant(pool, 0), count},
+                             .rest = {span.variable, index_step(pool, span.begin, count, length),
+                                      index_remainder(pool, span.count, length)},
+                             .first = index_step(pool, span.begin, group, length),
+                             .has_rest = !index_is_multiple(span.count, size)};
+}
+
+static void stream_along_depth(const struct stream *stream) {
+    struct builder *builder = stream->builder;
+    struct span across = stream->right.across, depth = stream->right.depth;
+    bool is_grouped =
+        stream->rows < STREAMS && !is_at_most(span_capacity(builder, across), STREAMS - 1);
+    int lines = is_grouped ? STREAMS / stream->rows : 1;
+    struct grouping columns = group_span(builder, across, lines);
+    store_list stores = {0}, rest = {0};
+    for (int i = 0; i < lines; i++)
+        add_terms(stream, index_add(builder->pool, columns.first, index_constant(builder->pool, i)),
+                  depth.variable, 1, &stores);
+    prefetch_lines(stream, add_map(builder, columns.groups, depth, stores), lines, depth);
+    if (columns.has_rest) {
+        add_terms(stream, across.variable, depth.variable, 1, &rest);
+        add_map(builder, columns.rest, depth, rest);
+    }
+}
+
+// How many columns have room for their totals in registers, or 0 if passes that wide do not pay.
+static int64_t pass_width(const struct stream *stream) {
+    const struct target *target = stream->builder->target;
+    const struct dim *count = index_as_dim(stream->right.across.count);
+    if (!count || !is_at_most(count, NEAR_COLUMNS) || count->constant == 0)
+        return 0;
+    int64_t lanes = target_lanes(target),
+            most = target->vector_registers / 2 / stream->rows * lanes;
+    if (count->constant <= most)
+        return count->constant;
+    for (int64_t width = most; width > 0 && width * MOST_PASSES >= count->constant; width -= lanes)
+        if (count->constant % width == 0)
+            return width;
+    return 0;
+}
+
+static void stream_in_passes(const struct stream *stream, int64_t width) {
+    struct builder *builder = stream->builder;
+    struct span across = stream->right.across, depth = stream->right.depth;
+    const struct expr *pass =
+        counter(builder, "pass", fixed(builder, across.count->dim->constant / width));
+    struct span columns = {across.variable,
+                           index_step(builder->pool, across.begin, pass, fixed(builder, width)),
+                           index_constant(builder->pool, width)};
+    store_list stores = {0};
+    add_terms(stream, across.variable, depth.variable, 1, &stores);
+    statement_list *outside = builder->body;
+    enter_loop(builder, pass);
+    prefetch_lines(stream, add_map(builder, depth, columns, stores), 1, across);
+    builder->body = outside;
+}
+
+static void stream_across(const struct stream *stream) {
+    struct builder *builder = stream->builder;
+    struct span across = stream->right.across, depth = stream->right.depth;
+    struct grouping steps = group_span(builder, depth, STREAMS);
+    store_list stores = {0}, rest = {0};
+    add_terms(stream, across.variable, steps.first, STREAMS, &stores);
+    prefetch_lines(stream, add_map(builder, steps.groups, across, stores), STREAMS, across);
+    if (steps.has_rest) {
+        add_terms(stream, across.variable, depth.variable, 1, &rest);
+        add_map(builder, steps.rest, across, rest);
+    }
+}
+
+static struct matrix stage_rows(struct builder *builder, struct factor left, int rows) {
+    struct matrix staged;
+    if (is_plain_load(left.value) &&
+        as_matrix(builder, left.value->buffer, left.value->operands[0], left.across, left.depth,
+                  &staged) &&
+        dim_equals(staged.column_stride, 1))
+        return staged;
+    staged = add_tile(builder, "left", left.value->dtype, fixed(builder, rows),
+                      span_capacity(builder, left.depth));
+    add_store(builder, left.across, left.depth,
+              (struct store){staged.buffer, tile_index(builder, staged, left.across, left.depth),
+                             left.value});
+    return staged;
+}
+
+void stream_product(struct builder *builder, struct factor left, struct factor right,
+                    struct matrix result, enum dtype dtype) {
+    int rows = (int)left.across.variable->dim->constant;
+    if (rows == 0)
+        return;
+    left.value = expr_cast(builder->pool, left.value, dtype);
+    right.value = expr_cast(builder->pool, right.value, dtype);
+    struct stream stream = {builder, rows, stage_rows(builder, left, rows), result, right};
+    int64_t width = pass_width(&stream);
+    if (runs_along_depth(builder, right))
+        stream_along_depth(&stream);
+    else if (width > 0)
+        stream_in_passes(&stream, width);
+    else
+        stream_across(&stream);
+}
