@@ -70,6 +70,10 @@ CASES = {
         (i > 0).sum(1), (i > 0).all(1), (i > 3).any(), i.prod(0), x.var(1), x.std(0, correction=0),
         x.cumsum(1), i.cumsum(0), (i > 1).cumsum(-1), x.logsumexp(1), x.norm(dim=1), x[:0].sum(0),
     ],
+    "extremes": lambda x, y, i: [
+        *x.max(1), *y.min(0, keepdim=True), x.max(), x.argmax(), i.argmax(1), i.argmin(0),
+        x.detach().log().argmax(-1), assign(x, i > 2, 5), assign(x, i[:, 0] > 2, 5),
+    ],
     "products": lambda x, y, i: [
         x @ y.t(), x.t() @ y, torch.addmm(y[0, :5], x, y.t(), beta=0.5, alpha=2), x @ y[0],
         torch.baddbmm(y[:, None, :1], x[:, :, None], y[:, None]), torch.einsum("ij,kj->ki", x, y),
@@ -191,7 +195,9 @@ def test_an_index_out_of_range_raises(function):
             fast(x, torch.tensor([0, bad, 1]))
 
 
-@pytest.mark.parametrize(("buckets", "limit"), [(32, 128), (32, 256), (64, 512), (320, 800), (16, 64)])
+@pytest.mark.parametrize(
+    ("buckets", "limit"), [(32, 128), (32, 256), (64, 512), (320, 800), (16, 64)]
+)
 def test_buckets_on_a_boundary_round_as_in_eager(buckets, limit):
     def function(distance):
         bucket = T5Attention._relative_position_bucket

@@ -30,6 +30,7 @@ _FORMULAS = {
     "div.Tensor div.Scalar true_divide.Tensor": "{0} / {1}",
     "minimum clamp_max clamp_max.Tensor": "min({0}, {1})",
     "maximum clamp_min clamp_min.Tensor": "max({0}, {1})",
+    "prims::fma": "fma({0}, {1}, {2})",
     "reciprocal": "1 / {0}",
     "sqrt": "sqrt({0})",
     "rsqrt": "rsqrt({0})",

@@ -6,6 +6,7 @@ from ..text import Shape, UntranslatableError, Value, accumulator_type, call, ca
 from .table import Result, translates
 
 _NO_REDUCTION, _MEAN = 0, 1
+_ONLY_ADDS = "gradfuse scatters only by adding"
 
 
 def _checked(out: Result, index: Value, extent: Any) -> str:
@@ -74,6 +75,15 @@ def scatter_number(out: Result, x: Value, dim: int, index: Value, value: Any) ->
     return call("select", f"{hits} > 0", cast(value, out.dtype), x)
 
 
+@translates("scatter.src")
+def scatter_one(out: Result, x: Value, dim: int, index: Value, source: Value) -> str:
+    one_per_row = [1 if axis == dim % x.rank else extent for axis, extent in enumerate(x.shape)]
+    if not index.shape == source.shape == one_per_row or x.rank == 0:
+        raise UntranslatableError(_ONLY_ADDS)
+    chosen = f"{call('positions', x.shape, dim)} == {_checked(out, index, x.shape[dim])}"
+    return call("select", chosen, source, x)
+
+
 def _broadcast_shape(values: list[Value]) -> Shape:
     rank = max(value.rank for value in values)
     shapes = [[1] * (rank - value.rank) + value.shape for value in values]
@@ -112,8 +122,12 @@ def index(out: Result, x: Value, indices: list[Value | None]) -> str:
 def index_put(
     out: Result, x: Value, indices: list[Value | None], values: Value, accumulate: bool = False
 ) -> str:
+    mask = indices[0]
+    if len(indices) == 1 and mask and mask.dtype == "bool" and values.rank == 0 and not accumulate:
+        chosen = call("broadcast", mask, x.shape, range(mask.rank))
+        return call("select", chosen, cast(values, out.dtype), x)
     if not accumulate:
-        raise UntranslatableError("gradfuse scatters only by adding")
+        raise UntranslatableError(_ONLY_ADDS)
     shape, places = _advanced(out, x, indices)
     return _add_at(out, call("broadcast", values, shape), values.dtype, places, x)
 

@@ -43,6 +43,27 @@ translates("amax max", cheap=False)(_reduction("max"))
 translates("amin min", cheap=False)(_reduction("min"))
 
 
+def _extreme(op: str, *, with_value: bool) -> Translation:
+    """The first position of the largest or smallest element, or else of a NaN."""
+
+    def translate(out: Result, x: Value, dim: Any = None, keepdim: bool = False) -> str | list[str]:
+        shape = [math.prod(x.shape)] if dim is None or x.rank == 0 else x.shape
+        axis, dtype = (dim or 0) % len(shape), accumulator_type(x.dtype)
+        values = call("reshape", cast(x, dtype), shape)
+        best = call("reduce", op, values, [axis])
+        found = f"({values} == {call('unsqueeze', best, axis)}) | ({values} != {values})"
+        places = call("select", found, call("positions", shape, axis), shape[axis])
+        place = call("reshape", call("reduce", "min", places, [axis]), out.shape)
+        return [_finish(out, best, dtype), place] if with_value else place
+
+    return translate
+
+
+for _op in ("max", "min"):
+    translates(f"arg{_op}", cheap=False)(_extreme(_op, with_value=False))
+    translates(f"{_op}.dim", cheap=False)(_extreme(_op, with_value=True))
+
+
 def _quantifier(name: str) -> Translation:
     def translate(out: Result, x: Value, dim: Any = None, keepdim: bool = False) -> str:
         axes = [] if dim == [] else _axes(x, dim)
