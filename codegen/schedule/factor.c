@@ -137,7 +137,7 @@ static void interleave(struct builder *builder, int grouping, struct factor fact
         PUSH(builder->context, stores,
              (struct store){buffer, index_step(pool, index_constant(pool, i), index, size), value});
     }
-    add_map(builder, word, factor.across, stores);
+    add_block_map(builder, word, factor.across, stores);
 }
 
 struct matrix stage_left(struct builder *builder, enum mma_kind kind, struct factor factor) {
@@ -227,12 +227,11 @@ void pack_right(struct builder *builder, enum mma_kind kind, struct factor facto
                             dim_offset(builder->context, to.panel_stride, -width));
     struct span step = grouping == 1 ? factor.depth : grouped_span(builder, factor.depth, grouping);
     const struct expr *index = matrix_index(builder, to.matrix, span_offset(builder, step), column);
+    struct store store = {to.matrix.buffer, index, expr_cast(pool, factor.value, mma_element(kind))};
     if (grouping > 1)
         interleave(builder, grouping, factor, step, to.matrix.buffer, index);
     else
-        add_store(builder, step, factor.across,
-                  (struct store){to.matrix.buffer, index,
-                                 expr_cast(pool, factor.value, mma_element(kind))});
+        add_block_map(builder, step, factor.across, (store_list){&store, 1});
 }
 
 struct panels stage_right(struct builder *builder, enum mma_kind kind, struct factor factor) {

@@ -154,7 +154,7 @@ void choose_matmul_blocks(struct matmul *matmul) {
     int64_t column_bytes =
         matmul->block_depth->constant / grouping * dtype_table[mma_element(matmul->kind)].bits / 8;
     int64_t most_columns =
-        matmul->streamed ? STREAMED_COLUMNS : target->l2_bytes / (deep ? 4 : 2) / column_bytes;
+        matmul->streamed ? STREAMED_COLUMNS : target->l2_bytes / tuned("L2",deep ? 4 : 2) / column_bytes;
     most_columns = most_columns < width              ? width
                    : most_columns > STREAMED_COLUMNS ? STREAMED_COLUMNS
                                                      : most_columns / width * width;
