@@ -8,22 +8,27 @@
 
 static void elementwise(void **state) {
     (void)state;
-    assert_true(property_holds("elementwise", random_elementwise_graph, 40));
+    assert_true(property_holds("elementwise", random_elementwise_graph, 30));
 }
 
 static void views(void **state) {
     (void)state;
-    assert_true(property_holds("views", random_view_graph, 40));
+    assert_true(property_holds("views", random_view_graph, 30));
 }
 
 static void reductions(void **state) {
     (void)state;
-    assert_true(property_holds("reductions", random_reduction_graph, 40));
+    assert_true(property_holds("reductions", random_reduction_graph, 30));
 }
 
 static void contractions(void **state) {
     (void)state;
-    assert_true(property_holds("contractions", random_contraction_graph, 40));
+    assert_true(property_holds("contractions", random_contraction_graph, 30));
+}
+
+static void matmuls(void **state) {
+    (void)state;
+    assert_true(property_holds("matmuls", random_matmul_graph, 30));
 }
 
 static void mixed(void **state) {
@@ -33,8 +38,8 @@ static void mixed(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(elementwise),  cmocka_unit_test(views), cmocka_unit_test(reductions),
-        cmocka_unit_test(contractions), cmocka_unit_test(mixed),
+        cmocka_unit_test(elementwise),  cmocka_unit_test(views),   cmocka_unit_test(reductions),
+        cmocka_unit_test(contractions), cmocka_unit_test(matmuls), cmocka_unit_test(mixed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

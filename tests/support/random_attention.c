@@ -27,7 +27,8 @@ struct attention {
     const char *type;
     // Extents as text. `heads` is one axis, or two in the grouped spelling.
     const char *batch, *key_heads, *group, *heads, *queries, *keys, *depth, *value_depth;
-    bool spans_scores;              // no length or depth is 1, so each product stays a matmul
+    bool may_close_rows;
+    bool spans_scores;              // each product sums over two or more elements
     int step;                       // the scores so far are x<step>
     int bias_step;                  // the scores just after the bias was added, or 0
     const char *bias_gradient;      // from `g`, the gradient of those scores
@@ -78,7 +79,7 @@ static void choose_shape(struct attention *attention) {
                            : TEXT(attention, "%d", key_heads * group);
     attention->depth = TEXT(attention, "%d", depth);
     attention->value_depth = TEXT(attention, "%d", value_depth);
-    attention->spans_scores = queries > 1 && keys > 1 && depth > 1 && value_depth > 1;
+    attention->spans_scores = keys > 1 && depth > 1 && value_depth > 1;
 }
 
 // Declares a tensor with the queries' heads, or with the keys'.
@@ -233,6 +234,7 @@ static const char *choose_opening(struct attention *attention) {
 static void add_mask(struct attention *attention) {
     const char *open = choose_opening(attention), *fill = "-inf";
     int kind = choose(attention->choices, 5);
+    attention->may_close_rows = true;
     if (kind == 3) {
         fill = TEXT(attention, "fill%d", attention->step);
         line(attention, "input %s: f32[] role fill", fill);
@@ -276,9 +278,10 @@ static void add_scores(struct attention *attention, bool needs_bias) {
     }
 }
 
-// Leaves the probabilities in `p`.
-static void add_softmax(struct attention *attention, bool may_be_nan) {
-    switch (choose(attention->choices, may_be_nan ? 4 : 2)) {
+// Leaves the probabilities in `p`, by one of the first few spellings. Two of them give zeros for a
+// closed row, and only the first has a finite gradient there.
+static void add_softmax(struct attention *attention, int spellings) {
+    switch (choose(attention->choices, spellings)) {
     case 0:
         line(attention, "p = safe_softmax(s)");
         break;
@@ -316,7 +319,7 @@ static void finish(struct attention *attention, bool has_mask_gradient) {
 void random_attention_forward(struct trial *trial, struct choices *choices) {
     struct attention attention = {.trial = trial, .choices = choices};
     add_scores(&attention, false);
-    add_softmax(&attention, true);
+    add_softmax(&attention, 4);
     add_output(&attention);
     if (one_in(choices, 3))
         line(&attention, "output statistics = logsumexp(s, -1, keep_dims=true)");
@@ -337,7 +340,7 @@ static void add_score_gradient(struct attention *attention) {
         line(attention, "g%d = p * (dp - row_dot(o, d_o))", last);
         return;
     }
-    add_softmax(attention, false);
+    add_softmax(attention, 2);
     if (form == 1)
         line(attention, "t = dp * p; g%d = t - p * sum(t, -1, keep_dims=true)", last);
     else
@@ -371,18 +374,20 @@ void random_attention_backward(struct trial *trial, struct choices *choices) {
     finish(&attention, trains_mask);
 }
 
-// The joint graph, as text.
-static const char *differentiated(struct trial *trial, const char *const *inputs, int count) {
+// The joint graph or the backward one, as text.
+static const char *differentiated(struct trial *trial, const char *const *inputs, int count,
+                                  bool as_pair) {
     jit_gradient_options options = {.size = sizeof options, .inputs = inputs, .input_count = count};
-    jit_graph *graph = NULL, *joint = NULL;
+    jit_graph *graph = NULL, *forward = NULL, *backward = NULL;
     char *dumped = NULL;
     if (jit_graph_parse(NULL, trial->text, strlen(trial->text), "trial.gf", &graph) != JIT_OK ||
-        jit_graph_differentiate(graph, &options, &joint, NULL) != JIT_OK ||
-        jit_graph_dump(joint, JIT_STAGE_GRAPH, NULL, &dumped) != JIT_OK)
+        jit_graph_differentiate(graph, &options, &forward, as_pair ? &backward : NULL) != JIT_OK ||
+        jit_graph_dump(as_pair ? backward : forward, JIT_STAGE_GRAPH, NULL, &dumped) != JIT_OK)
         fail(trial->context, FAILURE_INVALID, "%s\n%s", jit_last_error(), trial->text);
     const char *text = formatted(trial->context, "%s", dumped ? dumped : "");
     jit_text_release(dumped);
-    jit_graph_release(joint);
+    jit_graph_release(backward);
+    jit_graph_release(forward);
     jit_graph_release(graph);
     return text;
 }
@@ -392,11 +397,11 @@ void random_attention_gradient(struct trial *trial, struct choices *choices) {
     struct attention attention = {.trial = trial, .choices = choices};
     bool only_mask = one_in(choices, 8);
     add_scores(&attention, only_mask);
-    line(&attention, "p = safe_softmax(s)");
+    add_softmax(&attention, attention.may_close_rows ? 1 : 4);
     add_output(&attention);
     if (one_in(choices, 8))
         line(&attention, "output inner = p");
     finish(&attention, attention.bias_step > 0);
     int first = only_mask ? 3 : 0, end = attention.bias_step ? 4 : 3;
-    trial->text = differentiated(trial, inputs + first, end - first);
+    trial->text = differentiated(trial, inputs + first, end - first, one_in(choices, 2));
 }

@@ -15,6 +15,7 @@ struct recipe {
     int weights[KIND_COUNT];
     grow_step opening; // comes once, after a few other steps
     int mean_steps;
+    bool matrices; // starts from a matrix or a batch of them, with large extents
 };
 
 // Tiny and prime sizes, those around a vector or a tile, and some beyond a cache block.
@@ -25,13 +26,20 @@ static int64_t choose_size(struct choices *choices) {
     return CHOOSE_FROM(choices, sizes);
 }
 
-static void choose_extents(struct grower *grower, struct trial *trial) {
+static int64_t choose_matrix_size(struct choices *choices) {
+    static const int sizes[] = {2, 1, 3, 7, 17, 32, 47, 64, 96, 101, 130, 160, 211, 290, 531, 1100};
+    return CHOOSE_FROM(choices, sizes);
+}
+
+static void choose_extents(struct grower *grower, struct trial *trial, bool matrices) {
     bool symbolic = one_in(grower->choices, 3);
     for (int i = 0; i < 4; i++) {
-        int64_t size = choose_size(grower->choices);
+        int64_t size = !matrices ? choose_size(grower->choices)
+                       : i == 0  ? 2 + choose(grower->choices, 3)
+                                 : choose_matrix_size(grower->choices);
         const struct dim *extent = dim_constant(grower->context, size);
         if (one_in(grower->choices, 2) && symbolic) {
-            const char *name = formatted(grower->context, "%c", "MNKB"[i]);
+            const char *name = formatted(grower->context, "%c", "BMKN"[i]);
             extent = graph_symbol(grower->graph, name);
             grower->symbols[dim_as_symbol(extent)] = size;
             PUSH(grower->context, trial->bindings, (struct symbol_value){name, size});
@@ -94,13 +102,13 @@ static void take_steps(struct grower *grower, const struct recipe *recipe, int m
     }
 }
 
-static void add_first_input(struct grower *grower) {
+static void add_first_input(struct grower *grower, bool matrices) {
     static const int ranks[] = {2, 1, 2, 3, 2, 3, 4, 0};
     const struct dim *shape[MAX_RANK];
-    int rank = CHOOSE_FROM(grower->choices, ranks);
+    int rank = matrices ? 2 + one_in(grower->choices, 3) : CHOOSE_FROM(grower->choices, ranks);
+    const struct dim **extents = grower->extents.items + (matrices && rank == 2);
     for (int axis = 0; axis < rank; axis++)
-        shape[axis] =
-            one_in(grower->choices, 4) ? grow_extent(grower) : grower->extents.items[axis];
+        shape[axis] = one_in(grower->choices, 4) ? grow_extent(grower) : extents[axis];
     while (!is_small(grower, shape, rank))
         rank--;
     struct node *input = grow_input(grower, grow_dtype(grower), shape, rank);
@@ -129,9 +137,9 @@ static void add_outputs(struct grower *grower, struct trial *trial) {
 static void grow_graph(struct trial *trial, struct choices *choices, const struct recipe *recipe) {
     struct grower grower = {.context = trial->context, .choices = choices};
     grower.graph = graph_create(trial->context, NULL);
-    grower.max_elements = one_in(choices, 6) ? 200000 : 20000;
-    choose_extents(&grower, trial);
-    add_first_input(&grower);
+    grower.max_elements = one_in(choices, 6) || recipe->matrices ? 200000 : 20000;
+    choose_extents(&grower, trial, recipe->matrices);
+    add_first_input(&grower, recipe->matrices);
     take_steps(&grower, recipe, 1);
     take_step(&grower, recipe->opening);
     take_steps(&grower, recipe, recipe->mean_steps);
@@ -153,6 +161,10 @@ void random_reduction_graph(struct trial *trial, struct choices *choices) {
 
 void random_contraction_graph(struct trial *trial, struct choices *choices) {
     grow_graph(trial, choices, &(struct recipe){{6, 2, 2, 1, 2, 0}, grow_contraction, 3});
+}
+
+void random_matmul_graph(struct trial *trial, struct choices *choices) {
+    grow_graph(trial, choices, &(struct recipe){{6, 2, 1, 2, 2, 0}, grow_contraction, 3, true});
 }
 
 void random_mixed_graph(struct trial *trial, struct choices *choices) {

@@ -8,6 +8,7 @@ void random_elementwise_graph(struct trial *trial, struct choices *choices);
 void random_view_graph(struct trial *trial, struct choices *choices);
 void random_reduction_graph(struct trial *trial, struct choices *choices);
 void random_contraction_graph(struct trial *trial, struct choices *choices);
+void random_matmul_graph(struct trial *trial, struct choices *choices);
 void random_mixed_graph(struct trial *trial, struct choices *choices);
 
 // Attention in one of its spellings, which must fuse.

@@ -3,7 +3,7 @@
 #include "ir/scalar.h"
 
 enum {
-    MAX_PRODUCTS_PER_ELEMENT = 48
+    MAX_PRODUCTS_PER_ELEMENT = 64
 };
 
 static int64_t value_of(const struct grower *grower, const struct dim *dim) {
@@ -338,23 +338,69 @@ static void shuffle(struct grower *grower, struct labelled *axes) {
         axes->labels[i] = before.labels[order[i]];
 }
 
+// An input with one value for each group along an axis, repeated over its group.
+static struct node *group_input(struct grower *grower, enum dtype dtype,
+                                const struct dim *const *shape, int rank, int axis, int size) {
+    struct context *context = grower->context;
+    const struct dim *groups[MAX_RANK];
+    for (int i = 0; i < rank; i++)
+        groups[i] = i == axis ? dim_ceil_div(context, shape[i], fixed(grower, size)) : shape[i];
+    struct node *input = grow_input(grower, dtype, groups, rank);
+    const struct attribute *attributes[] = {attribute_integer(context, axis),
+                                            attribute_integer(context, size),
+                                            attribute_dim(context, shape[axis])};
+    return graph_node(grower->graph, OP_REPEAT, &input, 1, attributes);
+}
+
+static struct node *dequantised(struct grower *grower, const struct dim *const *shape, int rank) {
+    static const enum dtype types[] = {DTYPE_S8, DTYPE_U4, DTYPE_S4, DTYPE_U8};
+    static const int sizes[] = {32, 16, 8, 3, 64, 1};
+    struct graph *graph = grower->graph;
+    enum dtype dtype = CHOOSE_FROM(grower->choices, types);
+    int axis = choose(grower->choices, rank), size = CHOOSE_FROM(grower->choices, sizes);
+    struct node *codes = build_cast(graph, grow_input(grower, dtype, shape, rank), DTYPE_F32);
+    if (one_in(grower->choices, 2)) {
+        struct node *zero = group_input(grower, dtype, shape, rank, axis, size);
+        codes = build_binary(graph, OP_SUB, codes, build_cast(graph, zero, DTYPE_F32));
+    }
+    return build_binary(graph, OP_MUL, codes,
+                        group_input(grower, DTYPE_F32, shape, rank, axis, size));
+}
+
+static struct node *other_operand(struct grower *grower, enum dtype dtype,
+                                  const struct dim *const *shape, int rank) {
+    struct choices *choices = grower->choices;
+    enum dtype own = one_in(choices, 4) ? grow_dtype(grower) : dtype;
+    if (own == DTYPE_BOOL || dtype_table[own].accumulator != dtype_table[dtype].accumulator)
+        own = dtype;
+    int kind = choose(choices, 6);
+    struct node *y = kind == 5 && rank > 0 && dtype_is(own, FAMILY_FLOAT)
+                         ? dequantised(grower, shape, rank)
+                     : kind < 3 ? grow_input(grower, own, shape, rank)
+                                : partner(grower, own, shape, rank);
+    if (one_in(choices, 4))
+        y = grow_elementwise(grower, y);
+    return build_cast(grower->graph, y, own);
+}
+
 // Each axis of `x` stays its own, is summed, or is a batch axis. The other operand may bring more.
 struct node *grow_contraction(struct grower *grower, struct node *x) {
     struct choices *choices = grower->choices;
     if (x->dtype == DTYPE_BOOL)
         return NULL;
-    static const int new_axes[] = {1, 1, 1, 1, 0, 2};
+    static const int new_axes[] = {1, 1, 1, 1, 1, 1, 0, 2};
     const struct dim *extents[MAX_RANK], *shape[MAX_RANK];
     struct labelled own = {0}, other = {0}, result = {0};
     int count = x->rank + CHOOSE_FROM(choices, new_axes);
     int summed = x->rank ? x->rank - 1 - choose(choices, x->rank) : -1;
     for (int label = 0; label < count; label++) {
-        int kind = label < x->rank ? choose(choices, 8) : 0;
-        bool is_summed = label == summed ? kind < 7 : kind == 7;
+        int kind = label < x->rank ? choose(choices, 16) : 0;
+        bool is_summed = (label == summed) != (kind == 15);
+        bool is_batch = kind >= (x->rank > 2 && label == 0 ? 8 : 14);
         extents[label] = label < x->rank ? x->shape[label] : grow_extent(grower);
         if (label < x->rank)
             own.labels[own.rank++] = label;
-        if (label >= x->rank || is_summed || kind >= 5)
+        if (label >= x->rank || is_summed || is_batch)
             other.labels[other.rank++] = label;
         if (!is_summed)
             result.labels[result.rank++] = label;
@@ -366,13 +412,7 @@ struct node *grow_contraction(struct grower *grower, struct node *x) {
     shuffle(grower, &result);
     for (int axis = 0; axis < other.rank; axis++)
         shape[axis] = extents[other.labels[axis]];
-    enum dtype dtype = one_in(choices, 4) ? grow_dtype(grower) : x->dtype;
-    if (dtype == DTYPE_BOOL || dtype_table[dtype].accumulator != dtype_table[x->dtype].accumulator)
-        dtype = x->dtype;
-    struct node *y = partner(grower, dtype, shape, other.rank);
-    if (one_in(choices, 3))
-        y = grow_elementwise(grower, y);
-    y = build_cast(grower->graph, y, dtype);
+    struct node *y = other_operand(grower, x->dtype, shape, other.rank);
     if (one_in(choices, 3))
         return build_labelled_contract(grower->graph, y, other.labels, x, own.labels, result.labels,
                                        result.rank);
