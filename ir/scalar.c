@@ -82,14 +82,6 @@ double float_smallest(enum dtype dtype) {
     return power_of_two(1 - formats[dtype].bias);
 }
 
-double float_largest(enum dtype dtype) {
-    if (dtype == DTYPE_F64)
-        return DBL_MAX;
-    if (dtype == DTYPE_F32 || dtype == DTYPE_BF16)
-        return dtype == DTYPE_F32 ? FLT_MAX : 0x1.fep127;
-    return decode(&formats[dtype], formats[dtype].largest);
-}
-
 // Tensors need not be aligned, so elements move by memcpy.
 #define LOAD(type, field, expression)                                                              \
     for (int i = 0; i < count; i++) {                                                              \
@@ -107,8 +99,9 @@ double float_largest(enum dtype dtype) {
     }                                                                                              \
     break
 
-void scalars_load(enum dtype dtype, const void *data, int64_t index, int64_t stride, int count,
-                  union scalar *values) {
+static inline __attribute__((always_inline)) void load(enum dtype dtype, const void *data,
+                                                       int64_t index, int64_t stride, int count,
+                                                       union scalar *values) {
     switch (dtype) {
     case DTYPE_F64:
         LOAD(double, real, x);
@@ -142,6 +135,21 @@ void scalars_load(enum dtype dtype, const void *data, int64_t index, int64_t str
         break;
     default:
         LOAD(uint8_t, integer, x != 0);
+    }
+}
+
+// The usual strides get loops of their own, which the C compiler can vectorise.
+void scalars_load(enum dtype dtype, const void *data, int64_t index, int64_t stride, int count,
+                  union scalar *values) {
+    if (stride == 1) {
+        load(dtype, data, index, 1, count, values);
+    } else if (stride == 0 && count > 0) {
+        union scalar value;
+        load(dtype, data, index, 0, 1, &value);
+        for (int i = 0; i < count; i++)
+            values[i] = value;
+    } else {
+        load(dtype, data, index, stride, count, values);
     }
 }
 

@@ -33,6 +33,5 @@ void scalars_cast(enum dtype from, enum dtype to, int count, union scalar *value
 void scalars_apply(enum op op, enum dtype dtype, int count, const union scalar *const *operands,
                    union scalar *results);
 
-// The smallest positive normal value of a float type, and the largest finite one.
+// The smallest positive normal value of a float type.
 double float_smallest(enum dtype dtype);
-double float_largest(enum dtype dtype);

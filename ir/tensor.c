@@ -3,6 +3,7 @@
 #include "ir/heap.h"
 
 #include <string.h>
+#include <sys/mman.h>
 
 struct storage {
     _Alignas(HEAP_ALIGNMENT) int references;
@@ -20,6 +21,14 @@ struct tensor tensor_wrap(enum dtype dtype, int rank, const int64_t *shape, cons
     return tensor;
 }
 
+// Otherwise page faults are a third of the time on large graphs.
+static void prefer_huge_pages(char *memory, size_t bytes) {
+    const size_t huge_page = 2 << 20;
+    size_t skipped = -(uintptr_t)memory % huge_page;
+    if (bytes >= 16 * huge_page)
+        (void)madvise(memory + skipped, (bytes - skipped) / huge_page * huge_page, MADV_HUGEPAGE);
+}
+
 bool tensor_create(struct context *context, enum dtype dtype, int rank, const int64_t *shape,
                    struct tensor *tensor) {
     int64_t bits = dtype_table[dtype].bits;
@@ -33,6 +42,7 @@ bool tensor_create(struct context *context, enum dtype dtype, int rank, const in
     struct storage *storage = heap_allocate(sizeof *storage + bytes);
     if (!storage)
         return fail(context, FAILURE_MEMORY, "cannot allocate %zu bytes for a tensor", bytes);
+    prefer_huge_pages((char *)storage, bytes);
     storage->references = 1;
     *tensor = tensor_wrap(dtype, rank, shape, NULL, memset(storage + 1, 0, bytes));
     tensor->storage = storage;

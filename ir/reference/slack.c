@@ -225,14 +225,25 @@ static bool computed_slack(const struct interpreter *interpreter, const struct n
     return true;
 }
 
+// A cast to f32 from a type that it holds every value of.
+static bool widens(const struct node *node) {
+    return node->op == OP_CAST && node->dtype == DTYPE_F32 &&
+           dtype_table[node->operands[0]->dtype].bits < 32;
+}
+
 bool estimate_slack(const struct interpreter *interpreter, const struct node *node,
                     const struct tensor *operands, const struct tensor *slacks,
                     const struct tensor *value, struct tensor *slack) {
     bool moves = node_class(node) == CLASS_VIEW || node_class(node) == CLASS_GATHER;
-    bool rounds = !moves && node->operand_count > 0 && dtype_is(node->dtype, FAMILY_FLOAT);
+    bool rounds =
+        !moves && !widens(node) && node->operand_count > 0 && dtype_is(node->dtype, FAMILY_FLOAT);
     *slack = (struct tensor){0};
     if (!rounds && !any_slack(slacks, node->op == OP_BESIDE ? 1 : node->operand_count))
         return true;
+    if (widens(node) && dtype_table[node->operands[0]->dtype].bits == 16) {
+        *slack = tensor_share(&slacks[0]);
+        return true;
+    }
     if (moves)
         return moved_slack(interpreter, node, operands, slacks, slack);
     bool done = create_like(interpreter, node, slack_type(node), slack) &&
