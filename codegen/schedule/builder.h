@@ -36,12 +36,6 @@ const struct dim *even_block(const struct builder *builder, const struct dim *ex
 const struct dim *parts_for_threads(const struct builder *builder, const struct dim *tasks,
                                     const struct dim *most);
 
-#include <stdlib.h>
-static inline int tuned(const char *name, int usual) {
-    const char *text = getenv(name);
-    return text ? atoi(text) : usual;
-}
-
 static inline bool is_at_most(const struct dim *dim, int64_t bound) {
     return dim_is_constant(dim) && dim->constant <= bound;
 }

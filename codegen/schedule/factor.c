@@ -227,26 +227,35 @@ void pack_right(struct builder *builder, enum mma_kind kind, struct factor facto
                             dim_offset(builder->context, to.panel_stride, -width));
     struct span step = grouping == 1 ? factor.depth : grouped_span(builder, factor.depth, grouping);
     const struct expr *index = matrix_index(builder, to.matrix, span_offset(builder, step), column);
-    struct store store = {to.matrix.buffer, index, expr_cast(pool, factor.value, mma_element(kind))};
+    struct store store = {to.matrix.buffer, index,
+                          expr_cast(pool, factor.value, mma_element(kind))};
     if (grouping > 1)
         interleave(builder, grouping, factor, step, to.matrix.buffer, index);
     else
         add_block_map(builder, step, factor.across, (store_list){&store, 1});
 }
 
-struct panels stage_right(struct builder *builder, enum mma_kind kind, struct factor factor) {
+bool right_in_place(struct builder *builder, enum mma_kind kind, struct factor factor,
+                    struct panels *panels) {
     int width = panel_width(builder->target, kind);
     struct matrix source;
-    if (mma_grouping(kind) == 1 && in_memory(builder, kind, factor, &source) &&
-        dim_equals(source.row_stride, 1) && is_near(source.column_stride) &&
-        index_is_multiple(factor.across.count, width / builder->target->tile_vectors))
-        return (struct panels){
-            {source.buffer, source.index, source.column_stride, source.row_stride},
-            fixed(builder, width)};
+    if (mma_grouping(kind) > 1 || !in_memory(builder, kind, factor, &source) ||
+        !dim_equals(source.row_stride, 1) ||
+        !index_is_multiple(factor.across.count, width / builder->target->tile_vectors))
+        return false;
+    *panels =
+        (struct panels){{source.buffer, source.index, source.column_stride, source.row_stride},
+                        fixed(builder, width)};
+    return true;
+}
+
+struct panels stage_right(struct builder *builder, enum mma_kind kind, struct factor factor) {
+    struct panels panels;
+    if (right_in_place(builder, kind, factor, &panels) && is_near(panels.matrix.row_stride))
+        return panels;
 
     const struct dim *columns = span_capacity(builder, factor.across);
-    struct panels panels =
-        lay_out_panels(builder, kind, columns, span_capacity(builder, factor.depth));
+    panels = lay_out_panels(builder, kind, columns, span_capacity(builder, factor.depth));
     panels.matrix.buffer = add_scratch(builder, SPACE_LOCAL, "right", mma_element(kind),
                                        panel_elements(builder, kind, panels, columns));
     pack_right(builder, kind, factor, panels);

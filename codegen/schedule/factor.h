@@ -34,6 +34,8 @@ bool runs_along_depth(struct builder *builder, struct factor factor);
 bool left_in_place(struct builder *builder, enum mma_kind kind, struct factor factor,
                    struct matrix *matrix);
 struct matrix stage_left(struct builder *builder, enum mma_kind kind, struct factor factor);
+bool right_in_place(struct builder *builder, enum mma_kind kind, struct factor factor,
+                    struct panels *panels);
 struct panels stage_right(struct builder *builder, enum mma_kind kind, struct factor factor);
 
 // Panels, as yet in no buffer, for a right operand of that size, and the elements that they take.

@@ -1,5 +1,6 @@
 // An output may share an input's memory if one map writes it, that map reads the input only at the
 // element that it is about to write, and nothing reads the input after that map begins.
+// An mma that sums into an output only adds to what such a map has put there.
 #include "codegen/schedule/schedules.h"
 
 // What a kernel does with one of its arguments.
@@ -47,7 +48,6 @@ static void note_statement(struct context *context, struct use *uses,
     } else if (statement->kind == STATEMENT_MMA) {
         note_read(use_of(uses, statement->mma.a.buffer), statement, NULL);
         note_read(use_of(uses, statement->mma.b.buffer), statement, NULL);
-        note_write(use_of(uses, statement->mma.c.buffer), statement, NULL);
     } else if (statement->kind == STATEMENT_TRANSPOSE) {
         note_read(use_of(uses, statement->transpose.from.buffer), statement, NULL);
         note_write(use_of(uses, statement->transpose.to.buffer), statement, NULL);

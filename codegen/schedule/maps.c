@@ -18,14 +18,17 @@ void add_store(struct builder *builder, struct span rows, struct span columns, s
     add_map(builder, rows, columns, (store_list){&store, 1});
 }
 
-void add_block_map(struct builder *builder, struct span rows, struct span columns, store_list stores) {
-    enum { ELEMENTS_AHEAD = 1024 };
+void add_block_map(struct builder *builder, struct span rows, struct span columns,
+                   store_list stores) {
+    enum {
+        ELEMENTS_AHEAD = 2048
+    };
     struct map *map = add_map(builder, rows, columns, stores);
     const struct dim *width = span_capacity(builder, columns);
     if (!map || width == columns.variable->dim)
         return;
-    int64_t run = dim_is_constant(width) ? width->constant : ELEMENTS_AHEAD / 8;
-    map->prefetch_rows = (int)((tuned("PR", ELEMENTS_AHEAD) + run - 1) / run);
+    int64_t run = dim_is_constant(width) ? width->constant : ELEMENTS_AHEAD / 16;
+    map->prefetch_rows = (int)((ELEMENTS_AHEAD + run - 1) / run);
 }
 
 void add_fill(struct builder *builder, const struct buffer *buffer, const struct expr *index,

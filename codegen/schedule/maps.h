@@ -7,7 +7,8 @@ struct map *add_map(struct builder *builder, struct span rows, struct span colum
                     store_list stores);
 void add_store(struct builder *builder, struct span rows, struct span columns, struct store store);
 // A map over a block of wider tensors. The hardware does not foresee such short runs of memory.
-void add_block_map(struct builder *builder, struct span rows, struct span columns, store_list stores);
+void add_block_map(struct builder *builder, struct span rows, struct span columns,
+                   store_list stores);
 // Sets `count` elements from `index` on.
 void add_fill(struct builder *builder, const struct buffer *buffer, const struct expr *index,
               const struct expr *count, const struct expr *value);

@@ -99,8 +99,7 @@ static void choose_blocks(struct chain *chain) {
     const struct dim *queries = chain->queries.extent;
     // Blocks are whole register tiles both ways, and an even number of steps of a depth.
     int unit = 2 * target->tile_rows;
-    const struct dim *height =
-        fixed(builder, (int64_t)tuned("BQ", QUERY_TILES) * target->tile_rows);
+    const struct dim *height = fixed(builder, (int64_t)QUERY_TILES * target->tile_rows);
     if (dim_is_constant(queries)) {
         const struct dim *batch = batch_count(chain, batch_axes(chain));
         const struct dim *count = blocks_of(builder, queries, height);
@@ -110,8 +109,7 @@ static void choose_blocks(struct chain *chain) {
     }
     int width = panel_width(target, MMA_F32);
     chain->block_queries = height;
-    chain->block_keys =
-        fixed(builder, (int64_t)(tuned("BK", TILE_KEYS) + width - 1) / width * width);
+    chain->block_keys = fixed(builder, (int64_t)(TILE_KEYS + width - 1) / width * width);
     chain->query_blocks = blocks_of(builder, queries, height);
     chain->key_blocks = blocks_of(builder, chain->keys.extent, chain->block_keys);
     chain->query_block = counter(builder, "query_block", chain->query_blocks);

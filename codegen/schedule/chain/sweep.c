@@ -205,10 +205,8 @@ static void add_key_blocks(struct chain *chain, int sweep, store_list stores) {
             add_scores(chain, each);
     }
     struct map *map = add_map(builder, chain->query, chain->key, stores);
-    if (map) {
-        map->unroll = tuned("UN", 0);
-        map->prefetch_columns = tuned("PF", 1) * (int)chain->block_keys->constant;
-    }
+    if (map)
+        map->prefetch_columns = (int)chain->block_keys->constant;
     EACH_CONTRACTION(each, chain) {
         if (each->kind != SCORES && each->sweep == sweep)
             add_consumer(chain, each);

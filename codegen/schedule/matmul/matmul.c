@@ -8,7 +8,7 @@
 #include "codegen/schedule/totals.h"
 
 enum {
-    STRIP_TILES = 32,
+    STRIP_TILES = 16,
     // For weighing a product against a map's work.
     MULTIPLY_ADDS_PER_OPERATION = 4,
 };
@@ -64,36 +64,6 @@ static store_list epilogue(struct matmul *matmul, struct matrix result, struct s
     return space_stores(matmul->lowering, &matmul->point, false);
 }
 
-// Whether the mma can sum straight into the stored result, with no epilogue.
-static bool result_in_place(struct matmul *matmul, struct span rows, struct span columns,
-                            struct matrix *result) {
-    struct builder *builder = matmul->builder;
-    const struct kernel *kernel = matmul->lowering->kernel;
-    for (int i = 1; i < kernel->members.count; i++)
-        if (kernel->members.items[i].role == MEMBER_VALUE && !kernel->members.items[i].follows)
-            return false;
-    if (!matmul->product->stored ||
-        matmul->lowering->memory->layouts[matmul->product->node->id].count > 1 ||
-        !dim_is_multiple(matmul->columns.extent, target_lanes(builder->target)))
-        return false;
-    struct store place = member_place(matmul->lowering, matmul->product, &matmul->point);
-    return as_matrix(builder, place.buffer, place.index, rows, columns, result) &&
-           dim_equals(result->column_stride, 1);
-}
-
-static void stream_block(struct matmul *matmul, const struct task *task, struct matrix result) {
-    struct builder *builder = matmul->builder;
-    enum dtype dtype = matmul->product->node->dtype;
-    statement_list *outside = builder->body;
-    enter_if(builder, task->is_first);
-    add_store(builder, task->rows, task->columns,
-              (struct store){result.buffer, tile_index(builder, result, task->rows, task->columns),
-                             expr_real(builder->pool, dtype, 0)});
-    builder->body = outside;
-    stream_product(builder, (struct factor){matmul->left_value, task->rows, task->depth},
-                   (struct factor){matmul->right_value, task->columns, task->depth}, result, dtype);
-}
-
 // The copy of the whole result that a part of the depth sums into.
 static struct matrix part_result(const struct matmul *matmul, const struct buffer *copies,
                                  const struct expr *part, struct span rows, struct span columns) {
@@ -108,48 +78,81 @@ static struct matrix part_result(const struct matmul *matmul, const struct buffe
     return all;
 }
 
+// Chooses where the product's sums are kept, and readies them if the product cannot. Tells whether
+// they need no epilogue.
+static bool open_sums(struct matmul *matmul, const struct task *task, const struct buffer *copies,
+                      struct block_product *product) {
+    struct builder *builder = matmul->builder;
+    struct expr_pool *pool = builder->pool;
+    enum dtype dtype = matmul->product->node->dtype;
+    bool revisits = task->depth_block->kind == EXPR_VARIABLE;
+    const struct expr *zero = expr_real(pool, dtype, 0), *start = zero;
+    // With one block of depth, an addend is better added afterwards, to sums that are in cache.
+    bool is_direct = !copies && matmul->direct.buffer && (revisits || matmul->direct.value == zero);
+    if (copies) {
+        product->result = part_result(matmul, copies, task->part, product->rows, task->columns);
+    } else if (is_direct) {
+        as_matrix(builder, matmul->direct.buffer, matmul->direct.index, product->rows,
+                  task->columns, &product->result);
+        start = matmul->direct.value;
+    } else {
+        struct span kept = revisits ? task->rows : product->rows;
+        product->result = add_tile(builder, "result", dtype, span_capacity(builder, kept),
+                                   span_capacity(builder, task->columns));
+        product->result.index = index_scale(pool, index_sub(pool, product->rows.begin, kept.begin),
+                                            product->result.row_stride);
+    }
+
+    product->accumulate = expr_unary(pool, OP_NOT, task->is_first);
+    if (matmul->streamed || start != zero) {
+        statement_list *outside = builder->body;
+        struct store store = {product->result.buffer,
+                              tile_index(builder, product->result, product->rows, task->columns),
+                              start};
+        enter_if(builder, task->is_first);
+        add_block_map(builder, product->rows, task->columns, (store_list){&store, 1});
+        builder->body = outside;
+        product->accumulate = expr_bool(pool, true);
+    }
+    return copies || is_direct;
+}
+
+static struct panels right_panels(struct matmul *matmul, struct factor right) {
+    struct builder *builder = matmul->builder;
+    struct panels panels;
+    if (matmul->prepared.matrix.buffer)
+        return panels_from(builder, matmul->kind, matmul->prepared, right.across.begin,
+                           right.depth.begin);
+    if (matmul->skims && right_in_place(builder, matmul->kind, right, &panels))
+        return panels;
+    return stage_right(builder, matmul->kind, right);
+}
+
+static struct span enter_strips(struct builder *builder, struct span rows) {
+    const struct dim *height = fixed(builder, (int64_t)STRIP_TILES * builder->target->tile_rows);
+    const struct expr *strip =
+        counter(builder, "strip", blocks_of(builder, span_capacity(builder, rows), height));
+    enter_span(builder, (struct span){strip, index_constant(builder->pool, 0),
+                                      count_blocks(builder, rows, height)});
+    return inner_block(builder, rows, strip, height);
+}
+
 static void multiply_block(struct matmul *matmul, const struct task *task,
                            const struct buffer *copies) {
     struct builder *builder = matmul->builder;
-    struct expr_pool *pool = builder->pool;
-    struct block_product product = {matmul->kind, task->rows, task->columns, task->depth,
-                                    .accumulate = expr_unary(pool, OP_NOT, task->is_first)};
+    struct block_product product = {matmul->kind, task->rows, task->columns, task->depth};
     struct factor right = {matmul->right_value, task->columns, task->depth};
     struct panels panels = {0};
-    if (matmul->prepared.matrix.buffer)
-        panels = panels_from(builder, matmul->kind, matmul->prepared, right.across.begin,
-                             right.depth.begin);
-    else if (!matmul->streamed)
-        panels = stage_right(builder, matmul->kind, right);
-
     if (!matmul->streamed) {
-        const struct dim *height =
-            fixed(builder, (int64_t)tuned("STRIP", STRIP_TILES) * builder->target->tile_rows);
-        const struct expr *strip = counter(
-            builder, "strip", blocks_of(builder, span_capacity(builder, task->rows), height));
-        enter_span(builder, (struct span){strip, index_constant(pool, 0),
-                                          count_blocks(builder, task->rows, height)});
-        product.rows = inner_block(builder, task->rows, strip, height);
+        panels = right_panels(matmul, right);
+        product.rows = enter_strips(builder, task->rows);
     }
-    bool is_final = copies || result_in_place(matmul, product.rows, task->columns, &product.result);
-    if (copies) {
-        product.result = part_result(matmul, copies, task->part, product.rows, task->columns);
-    } else if (!is_final) {
-        // With one block of depth, a strip's result is done with before the next begins.
-        struct span kept = task->depth_block->kind == EXPR_VARIABLE ? task->rows : product.rows;
-        product.result =
-            add_tile(builder, "result", matmul->product->node->dtype, span_capacity(builder, kept),
-                     span_capacity(builder, task->columns));
-        product.result.index = index_scale(pool, index_sub(pool, product.rows.begin, kept.begin),
-                                           product.result.row_stride);
-    }
+    bool is_final = open_sums(matmul, task, copies, &product);
+    struct factor left = {matmul->left_value, product.rows, task->depth};
     if (matmul->streamed)
-        stream_block(matmul, task, product.result);
+        stream_product(builder, left, right, product.result, matmul->product->node->dtype);
     else
-        add_mma(builder, &product,
-                stage_left(builder, matmul->kind,
-                           (struct factor){matmul->left_value, product.rows, task->depth}),
-                panels);
+        add_mma(builder, &product, stage_left(builder, matmul->kind, left), panels);
     if (!is_final) {
         enter_if(builder, task->is_last);
         add_turned_map(builder, product.rows, task->columns,
@@ -218,9 +221,10 @@ void schedule_matmul(struct lowering *lowering) {
     const struct member *product = &kernel->members.items[0];
     struct matmul matmul = {lowering, builder, product, contraction_of(product->node)};
     arrange_matmul(&matmul);
-    choose_matmul_blocks(&matmul);
     if (lowering->memory->pack_constants)
         prepare_right(&matmul);
+    find_direct_result(&matmul);
+    choose_matmul_blocks(&matmul);
 
     struct task task = begin_task(&matmul);
     const struct buffer *copies = NULL;

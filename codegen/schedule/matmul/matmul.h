@@ -16,13 +16,17 @@ struct matmul {
     const struct expr *left_value, *right_value;
     enum mma_kind kind;
     bool streamed;
+    bool skims; // too few rows to pack for: the mma reads a few long rows of the right in place
     const struct dim *block_rows, *block_columns, *block_depth;
     const struct dim *parts; // of the depth
-    struct panels prepared;  // the whole right operand, if a preparing step packs it
+    // Set if the sums can be kept in the stored result: the store of what is added to the product.
+    struct store direct;
+    struct panels prepared; // the whole right operand, if a preparing step packs it
 };
 
 // Sorts the labels into batch, rows, columns and depth, and lowers the operands.
 void arrange_matmul(struct matmul *matmul);
+void find_direct_result(struct matmul *matmul);
 void choose_matmul_blocks(struct matmul *matmul);
 
 // If the right operand is constant, adds a step that packs it for every run to use.

@@ -1,21 +1,5 @@
-// Which operand goes where, and how large the blocks are.
+// Which operand goes where, and where the sums go.
 #include "codegen/schedule/matmul/matmul.h"
-
-enum {
-    // A left operand that is read in place is cheap to read again, so blocks are deep and narrow,
-    // and the result is visited few times. One that is packed wants wide blocks to pay for that.
-    DEEP_BLOCK = 1024,
-    SHALLOW_BLOCK = 128,
-    TALLEST_BLOCK = 1056,
-    // With fewer rows, threads share out columns, so that each packs only its own.
-    MANY_ROWS = 256,
-    STREAMED_COLUMNS = 2048,
-    STREAMED_DEPTH = 4096,
-    // A result smaller than this gives too few tasks, so a long depth is cut in parts too.
-    SMALL_RESULT = 64 * 64,
-    PART_DEPTH = 2048,
-    MOST_PARTS = 32,
-};
 
 static axis_set own_labels(const struct contraction *contraction, int side) {
     return contraction->in_operand[side] & ~contraction->in_operand[1 - side];
@@ -112,71 +96,40 @@ void arrange_matmul(struct matmul *matmul) {
         matmul->lowering->order[matmul->columns.numbers[i]] += MAX_RANK;
 }
 
-static bool has_sides(const struct kernel *kernel) {
-    for (int i = 0; i < kernel->members.count; i++)
-        if (kernel->members.items[i].role == MEMBER_SIDE)
-            return true;
-    return false;
+// What `value` adds to `product`, 0 if it is the product itself, or NULL if it is not such a sum.
+static const struct expr *addend_of(struct builder *builder, const struct expr *value,
+                                    const struct expr *product) {
+    const struct expr *zero = expr_real(builder->pool, product->dtype, 0);
+    if (value == product)
+        return zero;
+    for (int side = 0; value->kind == EXPR_APPLY && value->op == OP_ADD && side < 2; side++) {
+        const struct expr *other = value->operands[1 - side];
+        if (expr_uses(builder->context, other, product))
+            continue;
+        const struct expr *rest = addend_of(builder, value->operands[side], product);
+        if (rest)
+            return rest == zero ? other : expr_binary(builder->pool, OP_ADD, rest, other);
+    }
+    return NULL;
 }
 
-static const struct dim *count_depth_parts(const struct matmul *matmul) {
+void find_direct_result(struct matmul *matmul) {
     struct builder *builder = matmul->builder;
-    const struct dim *result = node_elements(builder->context, matmul->product->node);
-    if (!is_at_most(result, matmul->streamed ? SMALL_RESULT / 16 : SMALL_RESULT) ||
-        has_sides(matmul->lowering->kernel))
-        return fixed(builder, 1);
-    const struct dim *parts =
-        dim_floor_div(builder->context, matmul->depth.extent, fixed(builder, PART_DEPTH));
-    return clamped(builder, parts, 1, fixed(builder, MOST_PARTS));
-}
-
-void choose_matmul_blocks(struct matmul *matmul) {
-    struct builder *builder = matmul->builder;
-    struct context *context = builder->context;
-    const struct target *target = builder->target;
-    const struct dim *rows = matmul->rows.extent, *columns = matmul->columns.extent;
-    const struct dim *depth = matmul->depth.extent, *one = fixed(builder, 1);
-    int width = panel_width(target, matmul->kind), grouping = mma_grouping(matmul->kind);
-    int unit = grouping * target_lanes(target);
-
-    struct matrix unused;
-    struct factor left = {matmul->left_value, whole_span(builder, matmul->row),
-                          whole_span(builder, matmul->step)};
-    bool deep = left_in_place(builder, matmul->kind, left, &unused);
-    int64_t most_depth = matmul->streamed ? STREAMED_DEPTH
-                                          : grouping * (deep ? tuned("DEEP", DEEP_BLOCK)
-                                                             : tuned("SHALLOW", SHALLOW_BLOCK));
-    matmul->block_depth = fixed(builder, most_depth);
-    if (dim_is_constant(depth))
-        matmul->block_depth =
-            even_block(builder, depth, blocks_of(builder, depth, matmul->block_depth), unit);
-
-    int64_t column_bytes =
-        matmul->block_depth->constant / grouping * dtype_table[mma_element(matmul->kind)].bits / 8;
-    int64_t most_columns =
-        matmul->streamed ? STREAMED_COLUMNS : target->l2_bytes / tuned("L2",deep ? 4 : 2) / column_bytes;
-    most_columns = most_columns < width              ? width
-                   : most_columns > STREAMED_COLUMNS ? STREAMED_COLUMNS
-                                                     : most_columns / width * width;
-    const struct dim *column_blocks = blocks_of(builder, columns, fixed(builder, most_columns));
-
-    // Work too small to be worth a second thread is not cut for one.
-    const struct dim *work = times(builder, times(builder, rows, columns), depth);
-    const struct dim *worth =
-        dim_floor_div(context, work, fixed(builder, matmul->streamed ? 1 << 15 : 1 << 18));
-    const struct dim *tasks = times(builder, matmul->batch.extent, column_blocks);
-    bool splits_columns = is_at_most(rows, MANY_ROWS - 1) && !is_at_most(columns, 2 * width - 1);
-    bool keeps_result = !dim_is_at_most(context, depth, matmul->block_depth);
-    const struct dim *row_blocks =
-        keeps_result ? blocks_of(builder, rows, fixed(builder, tuned("TALL", TALLEST_BLOCK))) : one;
-    const struct dim *cuts = parts_for_threads(builder, times(builder, tasks, row_blocks), worth);
-    matmul->parts = count_depth_parts(matmul);
-    if (!dim_equals(matmul->parts, 1))
-        cuts = one;
-    if (splits_columns || matmul->streamed)
-        column_blocks = times(builder, column_blocks, cuts);
-    else
-        row_blocks = times(builder, row_blocks, cuts);
-    matmul->block_columns = even_block(builder, columns, column_blocks, width);
-    matmul->block_rows = even_block(builder, rows, row_blocks, target->tile_rows);
+    static const struct buffer nowhere = {.space = SPACE_LOCAL};
+    const struct node *node = matmul->product->node;
+    const struct expr *product =
+        expr_load(builder->pool, node->dtype, &nowhere, matmul->column, NULL);
+    bind_anchor(matmul->lowering, node, product);
+    store_list stores = space_stores(matmul->lowering, &matmul->point, false);
+    if (stores.count != 1 ||
+        !dim_is_multiple(matmul->columns.extent, target_lanes(builder->target)))
+        return;
+    struct store store = stores.items[0];
+    struct matrix matrix;
+    store.value = addend_of(builder, store.value, product);
+    if (store.value &&
+        as_matrix(builder, store.buffer, store.index, whole_span(builder, matmul->row),
+                  whole_span(builder, matmul->column), &matrix) &&
+        dim_equals(matrix.column_stride, 1))
+        matmul->direct = store;
 }
