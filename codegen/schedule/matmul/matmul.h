@@ -26,6 +26,8 @@ struct matmul {
 
 // Sorts the labels into batch, rows, columns and depth, and lowers the operands.
 void arrange_matmul(struct matmul *matmul);
+// Makes the variables of those four, and the point that they span.
+void span_labels(struct matmul *matmul);
 void find_direct_result(struct matmul *matmul);
 void choose_matmul_blocks(struct matmul *matmul);
 

@@ -19,6 +19,18 @@ static struct axes depth_axes(const struct matmul *matmul, int side) {
     return axes;
 }
 
+void span_labels(struct matmul *matmul) {
+    struct builder *builder = matmul->builder;
+    matmul->batch_index = counter(builder, "batch", matmul->batch.extent);
+    matmul->row = expr_variable(builder->pool, "row", matmul->rows.extent);
+    matmul->column = expr_variable(builder->pool, "column", matmul->columns.extent);
+    matmul->step = expr_variable(builder->pool, "step", matmul->depth.extent);
+    spread_axes(builder, &matmul->batch, matmul->batch_index, &matmul->point);
+    spread_axes(builder, &matmul->rows, matmul->row, &matmul->point);
+    spread_axes(builder, &matmul->columns, matmul->column, &matmul->point);
+    spread_axes(builder, &matmul->depth, matmul->step, &matmul->point);
+}
+
 static void lower_operands(struct matmul *matmul, int right, int depth_side) {
     struct builder *builder = matmul->builder;
     const struct contraction *contraction = &matmul->contraction;
@@ -29,14 +41,7 @@ static void lower_operands(struct matmul *matmul, int right, int depth_side) {
     matmul->rows = axes_of(builder, extents, own_labels(contraction, 1 - right));
     matmul->columns = axes_of(builder, extents, own_labels(contraction, right));
     matmul->depth = depth_axes(matmul, depth_side);
-    matmul->batch_index = counter(builder, "batch", matmul->batch.extent);
-    matmul->row = expr_variable(builder->pool, "row", matmul->rows.extent);
-    matmul->column = expr_variable(builder->pool, "column", matmul->columns.extent);
-    matmul->step = expr_variable(builder->pool, "step", matmul->depth.extent);
-    spread_axes(builder, &matmul->batch, matmul->batch_index, &matmul->point);
-    spread_axes(builder, &matmul->rows, matmul->row, &matmul->point);
-    spread_axes(builder, &matmul->columns, matmul->column, &matmul->point);
-    spread_axes(builder, &matmul->depth, matmul->step, &matmul->point);
+    span_labels(matmul);
     const struct node *node = matmul->product->node;
     matmul->left_value = lower_factor(matmul->lowering, node, 1 - right, &matmul->point);
     matmul->right_value = lower_factor(matmul->lowering, node, right, &matmul->point);

@@ -45,8 +45,11 @@ void prepare_right(struct matmul *user) {
         return;
     struct lowering *lowering = begin_step(user->lowering->memory, user->lowering->kernel, "pack");
     struct builder *builder = lowering->builder;
-    struct matmul matmul = {lowering, builder, user->product, user->contraction};
-    arrange_matmul(&matmul);
+    struct matmul matmul = *user;
+    matmul.lowering = lowering;
+    matmul.builder = builder;
+    span_labels(&matmul);
+    matmul.right_value = lower_factor(lowering, matmul.product->node, matmul.right, &matmul.point);
     int storage = -1;
     struct panels panels = prepared_panels(&matmul, &storage);
     const struct dim *width = fixed(builder, panel_width(builder->target, matmul.kind));
