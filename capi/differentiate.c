@@ -19,7 +19,8 @@ static void build_graphs(struct context *context, void *data) {
         return;
     if (work->as_pair) {
         const struct graph *backward = split_backward(graph, primal);
-        if (!backward || !(work->backward = graph_handle_copy(context, backward)))
+        work->backward = backward ? graph_handle_copy(context, backward) : NULL;
+        if (!work->backward)
             return;
     }
     work->forward = graph_handle_copy(context, graph);

@@ -23,7 +23,7 @@ struct sweep {
 };
 
 static struct adjoint *adjoint_of(struct sweep *sweep, const struct node *node) {
-    while (sweep->adjoints.count <= node->id)
+    while (!sweep->adjoints.items || sweep->adjoints.count <= node->id)
         PUSH(sweep->context, sweep->adjoints, NULL);
     struct adjoint **slot = &sweep->adjoints.items[node->id];
     if (!*slot)
@@ -89,19 +89,15 @@ struct piece {
     const struct dim *start;
 };
 
-static bool is_zero(struct context *context, struct node *node) {
-    return value_equals(splat_value(context, node), value_real(0));
-}
-
 static bool is_piece(struct context *context, struct node *share, int axis, struct piece *piece) {
     if (share->op != OP_CONCAT || node_integer(share, 0) != axis)
         return false;
     *piece = (struct piece){.start = dim_constant(context, 0)};
     for (int i = 0; i < share->operand_count; i++) {
         struct node *part = share->operands[i];
-        if (!is_zero(context, part) && piece->part)
+        if (!is_all_zeros(context, part) && piece->part)
             return false;
-        if (!is_zero(context, part))
+        if (!is_all_zeros(context, part))
             piece->part = part;
         else if (!piece->part)
             piece->start = dim_add(context, piece->start, part->shape[axis]);

@@ -1,7 +1,7 @@
 // Reverse-mode differentiation from the library's `grad` rules.
 #pragma once
 
-#include "ir/graph.h"
+#include "ir/value.h"
 
 // Names of ports; NULL stands for every float one.
 struct port_selection {
@@ -33,3 +33,7 @@ bool *choose_saved_values(const struct graph *graph, node_list forward, node_lis
 
 // `name`, or the first of name_2, name_3, ... that `taken` lacks.
 const char *unused_port_name(struct context *context, const struct table *taken, const char *name);
+
+static inline bool is_all_zeros(struct context *context, struct node *node) {
+    return value_equals(splat_value(context, node), value_real(0));
+}

@@ -4,7 +4,6 @@
 #include "passes/autodiff.h"
 
 #include "ir/build.h"
-#include "ir/value.h"
 
 enum {
     MAX_STEPS = 8,
@@ -57,10 +56,6 @@ static void find_uses(const struct forward_pass *forward, const struct node *nod
     }
 }
 
-static bool is_zero(struct context *context, struct node *node) {
-    return value_equals(splat_value(context, node), value_real(0));
-}
-
 // If `gradient` is the transpose of this use applied to some value, gives that value.
 static struct node *before_transpose(struct context *context, struct use use,
                                      struct node *gradient) {
@@ -75,7 +70,7 @@ static struct node *before_transpose(struct context *context, struct use use,
     if (user->op == OP_SELECT && use.operand > 0 && user->operands[0] == operands[0]) {
         int other = 3 - use.operand;
         bool fills_with_zeros =
-            is_zero(context, user->operands[other]) && is_zero(context, operands[other]);
+            is_all_zeros(context, user->operands[other]) && is_all_zeros(context, operands[other]);
         return fills_with_zeros ? operands[use.operand] : NULL;
     }
     bool keeps_rows = user->op == OP_RESHAPE && user->rank > 0 && same_shape(user, operands[0]) &&

@@ -97,7 +97,21 @@ static bool is_dear(const struct node *node) {
     return node->op == OP_CONTRACT || node->op == OP_REDUCE || node->op == OP_SCATTER_ADD;
 }
 
-static bool *find_dear_values(const struct graph *graph, node_list forward) {
+// The gradient of a maximum finds its place by equality. Scores that another kernel makes again may
+// differ in their last bit, so the maximum that they are compared with must be taken again too.
+static void keep_extremes_with_scores(node_list backward, const bool *of_scores, bool *saved) {
+    for (int i = 0; i < backward.count; i++) {
+        const struct node *node = backward.items[i];
+        for (int side = 0; node->op == OP_EQ && side < 2; side++) {
+            const struct node *scores = node->operands[side], *spread = node->operands[1 - side];
+            const struct node *extreme = spread->op == OP_BROADCAST ? spread->operands[0] : spread;
+            if (of_scores[scores->id] && extreme->op == OP_REDUCE && extreme->operands[0] == scores)
+                saved[extreme->id] = false;
+        }
+    }
+}
+
+static bool *find_dear_values(const struct graph *graph, node_list forward, node_list backward) {
     const unsigned *reaches = find_reaches(graph, forward);
     bool *saved = NEW(graph->context, bool, graph->node_count);
     bool *of_scores = NEW(graph->context, bool, graph->node_count);
@@ -111,6 +125,7 @@ static bool *find_dear_values(const struct graph *graph, node_list forward) {
             saved[node->id] = !scores;
         }
     }
+    keep_extremes_with_scores(backward, of_scores, saved);
     return saved;
 }
 
@@ -120,16 +135,15 @@ struct demand {
     bool in_forward;
 };
 
-static struct demand *find_demands(const struct graph *graph, node_list forward,
+static struct demand *find_demands(const struct graph *graph, node_list forward, node_list backward,
                                    node_list gradients, const bool *saved) {
     struct demand *demands = NEW(graph->context, struct demand, graph->node_count);
-    node_list order = nodes_below(graph->context, graph, gradients.items, gradients.count);
     for (int i = 0; i < forward.count; i++)
         demands[forward.items[i]->id].in_forward = true;
     for (int i = 0; i < gradients.count; i++)
         demands[gradients.items[i]->id].uses += 2;
-    for (int i = order.count - 1; i >= 0; i--) {
-        struct node *node = order.items[i];
+    for (int i = backward.count - 1; i >= 0; i--) {
+        struct node *node = backward.items[i];
         for (int j = 0; demands[node->id].uses && !saved[node->id] && j < node->operand_count;
              j++) {
             demands[node->operands[j]->id].uses++;
@@ -160,8 +174,9 @@ static struct node *last_worth_saving(struct node *node, const struct demand *de
 }
 
 bool *choose_saved_values(const struct graph *graph, node_list forward, node_list gradients) {
-    bool *saved = find_dear_values(graph, forward);
-    const struct demand *demands = find_demands(graph, forward, gradients, saved);
+    node_list backward = nodes_below(graph->context, graph, gradients.items, gradients.count);
+    bool *saved = find_dear_values(graph, forward, backward);
+    const struct demand *demands = find_demands(graph, forward, backward, gradients, saved);
     for (int i = 0; i < forward.count; i++)
         if (saved[forward.items[i]->id] && is_dear(forward.items[i]))
             saved[last_worth_saving(forward.items[i], demands, saved)->id] = true;

@@ -261,3 +261,17 @@ def test_row_sums_come_from_the_output_where_that_is_right(product, shortened):
     check_gradients(graph)
     sums = values_of(graph.differentiate_split()[1], "reduce")
     assert any(s.operands[0].shape == (2, 3, 5, 5) for s in sums) != shortened
+
+
+@pytest.mark.parametrize("queries", [1, 2, 40])
+def test_the_maximum_of_recomputed_scores_is_found(queries):
+    graph = parse(f"""
+        input q: f32[2, {queries}, 80]; input k: f32[2, 50, 80]; input v: f32[2, 50, 8]
+        s = matmul(q, k, transpose_b=true) * 0.11
+        output o = matmul(softmax(s), v)
+        output largest = amax(s, -1)""")
+    reference, joint = (graph.differentiate().compile(engine=e) for e in ("reference", "jit"))
+    values = fill(joint, {})
+    expected = run(reference, values)["d_q"]
+    for results in (run(joint, values), run_pair(graph, values, "jit")):
+        np.testing.assert_allclose(results["d_q"], expected, atol=1e-5)

@@ -170,7 +170,7 @@ static void print_failure(FILE *file, const struct search *search, const char *n
 }
 
 static bool seed_passes(const char *name, trial_generator generate, int seed) {
-    struct search search = {.generate = generate};
+    struct search search = {.generate = generate, .text = ""};
     struct choices choices = {.state = (uint64_t)seed};
     choices.state = random_bits(&choices.state) + (uint64_t)(name[0] * 31 + name[1]);
     attempt(&search, &choices);

@@ -28,6 +28,7 @@ struct attention {
     // Extents as text. `heads` is one axis, or two in the grouped spelling.
     const char *batch, *key_heads, *group, *heads, *queries, *keys, *depth, *value_depth;
     bool may_close_rows;
+    bool bias_is_level;             // along the keys, so that its gradient is a plain row sum
     bool spans_scores;              // each product sums over two or more elements
     int step;                       // the scores so far are x<step>
     int bias_step;                  // the scores just after the bias was added, or 0
@@ -188,7 +189,9 @@ static void add_bias(struct attention *attention) {
         add_step(attention, "gather(bias, entry)", "x + f32(t)", "g");
         attention->bias_gradient = "scatter_add(g, entry, shape(bias))";
     } else {
-        line(attention, "input bias: %s[%s]", type, broadcast_shape(attention));
+        const char *shape = broadcast_shape(attention), *last = strrchr(shape, ' ');
+        attention->bias_is_level = strcmp(last ? last + 1 : shape, attention->keys) != 0;
+        line(attention, "input bias: %s[%s]", type, shape);
         add_step(attention, "bias", "x + f32(t)", "g");
         attention->bias_gradient = "sum_to(g, shape(bias))";
     }
@@ -311,7 +314,7 @@ static void finish(struct attention *attention, bool has_mask_gradient) {
     PUSH(trial->context, trial->tolerances, (struct tolerance){unit, unit});
     if (attention->spans_scores)
         PUSH(trial->context, trial->rewrites, "fuse_attention");
-    if (attention->spans_scores && has_mask_gradient)
+    if (attention->spans_scores && has_mask_gradient && !attention->bias_is_level)
         PUSH(trial->context, trial->rewrites, "extract_mask_gradient");
     trial->text = text_string(&attention->text);
 }
