@@ -1,7 +1,8 @@
 #include "jit/evaluator/onednn.h"
 
+#include "jit/evaluator/onednn_library.h"
+
 #include <omp.h>
-#include <oneapi/dnnl/dnnl.h>
 #include <string.h>
 
 enum {
@@ -14,6 +15,7 @@ enum {
 
 // Everything that one call makes. Each of oneDNN's destructors accepts NULL.
 struct call {
+    const struct onednn_library *dnnl;
     dnnl_engine_t engine;
     dnnl_stream_t stream;
     dnnl_post_ops_t steps;
@@ -34,25 +36,25 @@ struct call {
 // Version 3 made layouts opaque, and dropped the descriptor of an operation.
 #if DNNL_VERSION_MAJOR >= 3
 #define LAYOUT(call, argument) ((call)->layouts[argument])
-#define create_layout dnnl_memory_desc_create_with_strides
-#define destroy_layout(layout) dnnl_memory_desc_destroy(layout)
+#define create_layout memory_desc_create_with_strides
+#define destroy_layout(call, layout) (call)->dnnl->memory_desc_destroy(layout)
 
 static dnnl_status_t describe(struct call *call) {
-    return dnnl_matmul_primitive_desc_create(&call->description, call->engine,
-                                             LAYOUT(call, ARGUMENT_A), LAYOUT(call, ARGUMENT_B),
-                                             NULL, LAYOUT(call, ARGUMENT_RESULT), call->attributes);
+    return call->dnnl->matmul_primitive_desc_create(
+        &call->description, call->engine, LAYOUT(call, ARGUMENT_A), LAYOUT(call, ARGUMENT_B), NULL,
+        LAYOUT(call, ARGUMENT_RESULT), call->attributes);
 }
 #else
 #define LAYOUT(call, argument) (&(call)->layouts[argument])
-#define create_layout dnnl_memory_desc_init_by_strides
-#define destroy_layout(layout) ((void)(layout))
+#define create_layout memory_desc_init_by_strides
+#define destroy_layout(call, layout) ((void)(layout))
 
 static dnnl_status_t describe(struct call *call) {
     dnnl_matmul_desc_t operation;
-    TRY(dnnl_matmul_desc_init(&operation, LAYOUT(call, ARGUMENT_A), LAYOUT(call, ARGUMENT_B), NULL,
-                              LAYOUT(call, ARGUMENT_RESULT)));
-    return dnnl_primitive_desc_create(&call->description, &operation, call->attributes,
-                                      call->engine, NULL);
+    TRY(call->dnnl->matmul_desc_init(&operation, LAYOUT(call, ARGUMENT_A), LAYOUT(call, ARGUMENT_B),
+                                     NULL, LAYOUT(call, ARGUMENT_RESULT)));
+    return call->dnnl->primitive_desc_create(&call->description, &operation, call->attributes,
+                                             call->engine, NULL);
 }
 #endif
 
@@ -64,11 +66,11 @@ static dnnl_status_t add_argument(struct call *call, int argument, int name,
     dnnl_dims_t shape = {0}, strides = {0};
     memcpy(shape, tensor->shape, (size_t)tensor->rank * sizeof *shape);
     memcpy(strides, tensor->strides, (size_t)tensor->rank * sizeof *strides);
-    TRY(create_layout(&call->layouts[argument], tensor->rank, shape, type, strides));
+    TRY(call->dnnl->create_layout(&call->layouts[argument], tensor->rank, shape, type, strides));
     call->arguments[argument].arg = name;
     char *data = (char *)tensor->data + tensor->offset * (dtype_table[tensor->dtype].bits / 8);
-    return dnnl_memory_create(&call->arguments[argument].memory, LAYOUT(call, argument),
-                              call->engine, data);
+    return call->dnnl->memory_create(&call->arguments[argument].memory, LAYOUT(call, argument),
+                                     call->engine, data);
 }
 
 static dnnl_alg_kind_t algorithm(enum op op) {
@@ -87,29 +89,29 @@ static dnnl_alg_kind_t algorithm(enum op op) {
 // The scale and the bias are steps after the product, because the two versions apply their own
 // scale and bias in different orders.
 static dnnl_status_t prepare(struct call *call, const struct onednn_matmul *matmul) {
-    TRY(dnnl_engine_create(&call->engine, dnnl_cpu, 0));
-    TRY(dnnl_stream_create(&call->stream, call->engine, dnnl_stream_default_flags));
+    TRY(call->dnnl->engine_create(&call->engine, dnnl_cpu, 0));
+    TRY(call->dnnl->stream_create(&call->stream, call->engine, dnnl_stream_default_flags));
     TRY(add_argument(call, ARGUMENT_A, DNNL_ARG_SRC, &matmul->a));
     TRY(add_argument(call, ARGUMENT_B, DNNL_ARG_WEIGHTS, &matmul->b));
     TRY(add_argument(call, ARGUMENT_RESULT, DNNL_ARG_DST, &matmul->result));
-    TRY(dnnl_post_ops_create(&call->steps));
+    TRY(call->dnnl->post_ops_create(&call->steps));
     for (int i = 0; i < matmul->step_count; i++) {
         TRY(add_argument(call, FIRST_STEP + i, DNNL_ARG_ATTR_MULTIPLE_POST_OP(i) | DNNL_ARG_SRC_1,
                          &matmul->operands[i]));
-        TRY(dnnl_post_ops_append_binary(call->steps, algorithm(matmul->ops[i]),
-                                        LAYOUT(call, FIRST_STEP + i)));
+        TRY(call->dnnl->post_ops_append_binary(call->steps, algorithm(matmul->ops[i]),
+                                               LAYOUT(call, FIRST_STEP + i)));
     }
-    TRY(dnnl_primitive_attr_create(&call->attributes));
+    TRY(call->dnnl->primitive_attr_create(&call->attributes));
     // A host may have let oneDNN round f32 operands by default.
-    TRY(dnnl_primitive_attr_set_fpmath_mode(call->attributes, dnnl_fpmath_mode_strict));
-    TRY(dnnl_primitive_attr_set_post_ops(call->attributes, call->steps));
+    TRY(call->dnnl->primitive_attr_set_fpmath_mode(call->attributes, dnnl_fpmath_mode_strict));
+    TRY(call->dnnl->primitive_attr_set_post_ops(call->attributes, call->steps));
     return describe(call);
 }
 
 // oneDNN's last resort is a plain loop, which is far slower than copying the operands.
 static bool is_last_resort(const struct call *call) {
     const char *name = NULL;
-    dnnl_primitive_desc_query(call->description, dnnl_query_impl_info_str, 0, (void *)&name);
+    call->dnnl->primitive_desc_query(call->description, dnnl_query_impl_info_str, 0, (void *)&name);
     return name && strncmp(name, "ref", 3) == 0;
 }
 
@@ -117,29 +119,31 @@ static dnnl_status_t execute(struct call *call, const struct onednn_matmul *matm
     TRY(prepare(call, matmul));
     if (!matmul->at_any_speed && is_last_resort(call))
         return dnnl_unimplemented;
-    TRY(dnnl_primitive_create(&call->primitive, call->description));
-    TRY(dnnl_primitive_execute(call->primitive, call->stream, FIRST_STEP + matmul->step_count,
-                               call->arguments));
-    return dnnl_stream_wait(call->stream);
+    TRY(call->dnnl->primitive_create(&call->primitive, call->description));
+    TRY(call->dnnl->primitive_execute(call->primitive, call->stream,
+                                      FIRST_STEP + matmul->step_count, call->arguments));
+    return call->dnnl->stream_wait(call->stream);
 }
 
 static void destroy(struct call *call) {
     for (int i = 0; i < MAX_ARGUMENTS; i++) {
-        dnnl_memory_destroy(call->arguments[i].memory);
-        destroy_layout(call->layouts[i]);
+        call->dnnl->memory_destroy(call->arguments[i].memory);
+        destroy_layout(call, call->layouts[i]);
     }
-    dnnl_primitive_destroy(call->primitive);
-    dnnl_primitive_desc_destroy(call->description);
-    dnnl_primitive_attr_destroy(call->attributes);
-    dnnl_post_ops_destroy(call->steps);
-    dnnl_stream_destroy(call->stream);
-    dnnl_engine_destroy(call->engine);
+    call->dnnl->primitive_destroy(call->primitive);
+    call->dnnl->primitive_desc_destroy(call->description);
+    call->dnnl->primitive_attr_destroy(call->attributes);
+    call->dnnl->post_ops_destroy(call->steps);
+    call->dnnl->stream_destroy(call->stream);
+    call->dnnl->engine_destroy(call->engine);
 }
 
 bool onednn_multiply(struct context *context, const struct onednn_matmul *matmul, int threads) {
+    struct call call = {onednn_library(context)};
+    if (!call.dnnl)
+        return false;
     int hosts_threads = omp_get_max_threads();
     omp_set_num_threads(threads);
-    struct call call = {0};
     dnnl_status_t status = execute(&call, matmul);
     destroy(&call);
     omp_set_num_threads(hosts_threads);

@@ -1,7 +1,6 @@
 """A host that loads gradfuse beside other libraries: each argument names a step to take."""
 
 import ctypes
-import ctypes.util
 import os
 import signal
 import sys
@@ -51,7 +50,7 @@ def use_onednn(path):
     size, plain = ctypes.c_int64(SIZE), ctypes.c_char(b"N")
     source, result = (ctypes.c_void_p(array.ctypes.data) for array in (x, y))
     scaled = (ctypes.c_float(1), source, size, source, size, ctypes.c_float(0), result, size)
-    assert ctypes.CDLL(path).dnnl_sgemm(plain, plain, size, size, size, *scaled) == 0
+    assert ctypes.CDLL(path, ctypes.RTLD_GLOBAL).dnnl_sgemm(plain, plain, size, size, size, *scaled) == 0
     assert np.array_equal(y, expected)
 
 

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+PREFIX = os.getenv("GRADFUSE_ONEDNN_PREFIX")
+
 
 def newest(*patterns):
     found = sorted(path for pattern in patterns for path in Path("/usr").glob(pattern))
@@ -23,14 +25,16 @@ def other_llvmlite():
 
 
 def other_onednn():
-    prefix = os.getenv("GRADFUSE_ONEDNN_PREFIX")
-    return f"onednn={Path(prefix, 'lib/libdnnl.so') if prefix else newest('lib*/**/libdnnl.so')}"
+    if not PREFIX:
+        pytest.skip("GRADFUSE_ONEDNN_PREFIX is not set")
+    return f"onednn={PREFIX}/lib/libdnnl.so"
 
 
 OTHERS = {
     "llvmlite": other_llvmlite,
     "libLLVM": lambda: f"llvm={newest('lib/llvm-*/lib/libLLVM.so')}",
-    "oneDNN": other_onednn,
+    "system oneDNN": lambda: f"onednn={newest('lib*/libdnnl.so', 'lib/*/libdnnl.so')}",
+    "other oneDNN": other_onednn,
     "libgomp": lambda: "openmp=libgomp.so.1",
     "libomp": lambda: f"openmp={newest('lib/llvm-*/lib/libomp.so*')}",
 }
@@ -43,6 +47,9 @@ def host(root, build_dir):
         pytest.skip("Python cannot load a sanitized library")
     folders = [str(root / "capi/python"), *filter(None, [os.getenv("PYTHONPATH")])]
     settings = {"GRADFUSE_LIBRARY": str(library), "PYTHONPATH": os.pathsep.join(folders)}
+    # A conda environment's libraries need its own C++ runtime, as its own Python would load.
+    if PREFIX and Path(PREFIX, "lib/libstdc++.so.6").exists():
+        settings["LD_PRELOAD"] = f"{PREFIX}/lib/libstdc++.so.6"
 
     def take(*steps):
         command = [sys.executable, Path(__file__).with_name("shared_process.py"), *steps]
