@@ -224,3 +224,9 @@ def test_the_callers_threads_and_workspace(linear):
     workspace = gradfuse.Tensor.empty([linear.workspace_bytes({"B": len(x)}, threads=2)], "u8")
     y = linear(x, w, threads=2, parallel_for=parallel_for, workspace=workspace)
     close(y, np.maximum(x @ w, 0))
+
+
+def test_the_manual(root):
+    blocks = re.findall(r"(?s)```python\n(.*?)```", (root / "docs/python.md").read_text())
+    assert blocks
+    exec("\n".join(blocks), {})
