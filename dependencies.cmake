@@ -45,7 +45,7 @@ function(try_llvm program)
   endif()
 endfunction()
 
-set(LLVM_CONFIG "" CACHE FILEPATH "The llvm-config of the LLVM to use; empty to search")
+set(LLVM_CONFIG "" CACHE STRING "The llvm-config of the LLVM to use; empty to search")
 if(LLVM_CONFIG)
   try_llvm(${LLVM_CONFIG})
   if(NOT TARGET llvm)
