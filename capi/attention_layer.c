@@ -61,6 +61,9 @@ static void add_layer(struct graph *graph, void *data) {
         {"residual", value_bool(layer->residual)},
         {"average_probabilities", value_bool(layer->average_probabilities)},
     };
+    for (int i = 0; i < COUNT_OF(arguments); i++)
+        if (arguments[i].value.kind == VALUE_TENSOR)
+            require_own_value(context, graph, value_of(arguments[i].value.node));
     struct value results = call_named(graph, "attention_layer", arguments, COUNT_OF(arguments));
     if (!failed(context)) {
         work->output = results.items[0].node;

@@ -1,0 +1,112 @@
+// Differentiation, the checker and the attention layer under bad arguments and failing allocations.
+#include "tests/support/engine.h"
+
+// NOLINTBEGIN(bugprone-reserved-identifier)
+void *__real_heap_allocate(size_t size);
+void __real_heap_free(void *memory);
+
+static int allocations_left = -1, live_blocks;
+
+void *__wrap_heap_allocate(size_t size) {
+    if (allocations_left >= 0 && allocations_left-- == 0)
+        return NULL;
+    live_blocks++;
+    return __real_heap_allocate(size);
+}
+
+void __wrap_heap_free(void *memory) {
+    live_blocks -= memory != NULL;
+    __real_heap_free(memory);
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
+// Fails each allocation of `work` in turn, until it has none left to fail.
+static void survives_failures(jit_status (*work)(void), jit_status usual) {
+    assert_int_equal(work(), usual);
+    int live = live_blocks, refusals = 0;
+    for (int spared = 0; spared == 0 || allocations_left < 0; spared++) {
+        allocations_left = spared;
+        jit_status status = work();
+        assert_true(status == JIT_ERROR_MEMORY || status == usual);
+        assert_int_equal(live_blocks, live);
+        refusals += status == JIT_ERROR_MEMORY;
+    }
+    allocations_left = -1;
+    assert_true(refusals > 0);
+}
+
+static jit_status differentiate_a_layer(void) {
+    jit_graph *graph = NULL, *forward = NULL, *backward = NULL;
+    jit_value *x = NULL, *y = NULL;
+    jit_status status = jit_graph_create(NULL, &graph);
+    status = status ? status : jit_graph_input(graph, "x", "f32[B, L, 4]", &x);
+    jit_attention_layer layer = {sizeof layer, x, x, x, .heads = 2, .scale = 1, .causal = true};
+    status = status ? status : jit_graph_attention_layer(graph, &layer, &y, NULL);
+    status = status ? status : jit_graph_output(graph, "y", y, NULL);
+    status = status ? status : jit_graph_differentiate(graph, NULL, &forward, &backward);
+    assert_true(status == JIT_OK ? forward && backward : !forward && !backward);
+    jit_graph_release(backward);
+    jit_graph_release(forward);
+    jit_graph_release(graph);
+    return status;
+}
+
+static jit_status check_two(void) {
+    jit_check_options options = {sizeof options, .only = "exp,double_negation", .trials = 1};
+    char *report = NULL;
+    jit_status status = jit_rules_check(NULL, &options, &report);
+    assert_true((status == JIT_OK) == (report != NULL));
+    jit_text_release(report);
+    return status;
+}
+
+static void differentiating_without_memory(void **state) {
+    (void)state;
+    survives_failures(differentiate_a_layer, JIT_OK);
+}
+
+static void checking_without_memory(void **state) {
+    (void)state;
+    survives_failures(check_two, JIT_OK);
+}
+
+static void bad_arguments(void **state) {
+    (void)state;
+    jit_graph *graph = graph_from("input n: s32[2]\noutput y = f32(n)"), *joint = NULL;
+    jit_attention_layer empty = {sizeof empty};
+    jit_check_options negative = {sizeof negative, .trials = -1};
+    jit_value *output = NULL;
+    int64_t count = 0;
+    assert_refused(jit_graph_differentiate(graph, NULL, NULL, NULL), JIT_ERROR_INVALID, "forward");
+    assert_refused(jit_graph_differentiate(graph, NULL, &joint, NULL), JIT_ERROR_INVALID,
+                   "no float input");
+    assert_refused(jit_graph_attention_layer(graph, &empty, &output, NULL), JIT_ERROR_INVALID,
+                   "needs a query");
+    assert_refused(jit_attention_layer_weight_count(NULL, &count), JIT_ERROR_INVALID, "layer");
+    assert_refused(jit_rules_check(NULL, &negative, NULL), JIT_ERROR_INVALID, "trials");
+    jit_graph_release(graph);
+}
+
+static void values_of_another_graph(void **state) {
+    (void)state;
+    jit_graph *graph = NULL, *other = NULL;
+    jit_value *x = NULL, *output = NULL;
+    assert_ok(jit_graph_create(NULL, &graph));
+    assert_ok(jit_graph_create(NULL, &other));
+    assert_ok(jit_graph_input(other, "x", "f32[1, 2, 4]", &x));
+    jit_attention_layer layer = {sizeof layer, x, x, x, .heads = 1, .scale = 1};
+    assert_refused(jit_graph_attention_layer(graph, &layer, &output, NULL), JIT_ERROR_INVALID,
+                   "graph");
+    jit_graph_release(other);
+    jit_graph_release(graph);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(differentiating_without_memory),
+        cmocka_unit_test(checking_without_memory),
+        cmocka_unit_test(bad_arguments),
+        cmocka_unit_test(values_of_another_graph),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
