@@ -59,7 +59,7 @@ static struct limits choose_limits(struct matmul *matmul) {
     // as far as the sums do not need scratch memory.
     struct matrix matrix;
     if (left_in_place(builder, matmul->kind, left, &matrix))
-        return (struct limits){1056, columns_within(matmul, l2_bytes / 4, 1024), 1024};
+        return (struct limits){1056, columns_within(matmul, l2_bytes / 8 * 3, 1024), 1024};
     if (matmul->direct.buffer)
         return (struct limits){1056, columns_within(matmul, l2_bytes / 2, 160), 160};
     return (struct limits){528, columns_within(matmul, l2_bytes / 2, 256), 256};
