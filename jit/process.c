@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -85,13 +86,9 @@ static bool was_forked_without_exec(void) {
     return field && (strtoul(field, NULL, 10) & FORKED_WITHOUT_EXEC) != 0;
 }
 
-__attribute__((constructor)) static void set_up(void) {
-    process.generation = was_forked_without_exec();
-    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
-}
-
 // Other threads must be out of LLVM, and stay out, before its globals are destroyed.
-static void before_exit(void) {
+static void before_exit(void *unused) {
+    (void)unused;
     process_lock();
     process.exiting = thread_exits = true;
     while (process.llvm_users > thread_uses_llvm)
@@ -99,12 +96,20 @@ static void before_exit(void) {
     process_unlock();
 }
 
-static void register_exit_handler(void) {
-    (void)atexit(before_exit);
+// LLVM registers destructors as it goes, and they would run before a handler from atexit(). Only
+// the exiting thread's own destructors, which this C++ hook of glibc's adds to, run sooner.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-identifier-naming)
+extern int __cxa_thread_atexit_impl(void (*destructor)(void *), void *argument, void *library)
+    __attribute__((weak));
+
+__attribute__((constructor)) static void set_up(void) {
+    if (__cxa_thread_atexit_impl && syscall(SYS_gettid) == getpid())
+        __cxa_thread_atexit_impl(before_exit, NULL, &process);
+    process.generation = was_forked_without_exec();
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 
 bool process_use_llvm(struct context *context, void (*work)(void *data), void *data) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     process_lock();
     while (process.forks_waiting > 0)
         process_wait();
@@ -113,12 +118,10 @@ bool process_use_llvm(struct context *context, void (*work)(void *data), void *d
     process_unlock();
 
     thread_uses_llvm = true;
-    if (refused) {
+    if (refused)
         fail(context, FAILURE_UNSUPPORTED, "cannot compile while the process exits");
-    } else {
-        pthread_once(&once, register_exit_handler);
+    else
         context_guard(context, work, data);
-    }
     thread_uses_llvm = false;
 
     process_lock();

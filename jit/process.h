@@ -16,7 +16,8 @@ void process_wake(void);
 unsigned process_generation(void);
 
 // Runs `work`, which uses LLVM, under a guard. A fork() waits for it to end, since the child would
-// inherit LLVM's locks held, and so does exit(). Calls do not nest. False on an error.
+// inherit LLVM's locks held, and so does the main thread's exit(). Calls do not nest. False on an
+// error.
 bool process_use_llvm(struct context *context, void (*work)(void *data), void *data);
 
 // Reads a small file of /proc or /sys into `text`, allocating nothing. False if it cannot.
