@@ -7,7 +7,9 @@
 
 #include "ir/context.h"
 
-enum { DIM_MAX_DEGREE = 16 };
+enum {
+    DIM_MAX_DEGREE = 16
+};
 
 enum atom_kind {
     ATOM_SYMBOL,
@@ -80,3 +82,12 @@ const struct dim *dim_substitute(struct context *context, const struct dim *dim,
 
 // Such as "B*S + (S + 31) // 32". Without `names`, symbols are s0, s1 and so on.
 const char *dim_text(struct context *context, const struct dim *dim, const char *const *names);
+
+struct dim_words {
+    const char *const *symbols;
+    const char *min, *max;
+};
+
+// The same where `min` and `max` may have other names too.
+const char *dim_text_in(struct context *context, const struct dim *dim,
+                        const struct dim_words *words);

@@ -7,25 +7,27 @@ static bool is_single_word(const struct dim *dim) {
 }
 
 static const char *operand_text(struct context *context, const struct dim *dim,
-                                const char *const *names) {
-    const char *text = dim_text(context, dim, names);
+                                const struct dim_words *words) {
+    const char *text = dim_text_in(context, dim, words);
     return is_single_word(dim) ? text : formatted(context, "(%s)", text);
 }
 
 static const char *atom_text(struct context *context, const struct atom *atom, bool alone,
-                             const char *const *names) {
+                             const struct dim_words *words) {
     if (atom->kind == ATOM_SYMBOL)
-        return names ? names[atom->symbol] : formatted(context, "s%d", atom->symbol);
+        return words->symbols ? words->symbols[atom->symbol]
+                              : formatted(context, "s%d", atom->symbol);
     if (atom->kind == ATOM_QUOTIENT)
         return formatted(context, "%s%s // %s%s", alone ? "" : "(",
-                         operand_text(context, atom->left, names),
-                         operand_text(context, atom->right, names), alone ? "" : ")");
-    return formatted(context, "%s(%s, %s)", atom->kind == ATOM_MIN ? "min" : "max",
-                     dim_text(context, atom->left, names), dim_text(context, atom->right, names));
+                         operand_text(context, atom->left, words),
+                         operand_text(context, atom->right, words), alone ? "" : ")");
+    return formatted(context, "%s(%s, %s)", atom->kind == ATOM_MIN ? words->min : words->max,
+                     dim_text_in(context, atom->left, words),
+                     dim_text_in(context, atom->right, words));
 }
 
 static void append_term(struct context *context, struct text *text, struct term term,
-                        const char *const *names) {
+                        const struct dim_words *words) {
     bool negative = term.coefficient < 0;
     uint64_t size = negative ? 0 - (uint64_t)term.coefficient : (uint64_t)term.coefficient;
     if (text->length)
@@ -37,14 +39,19 @@ static void append_term(struct context *context, struct text *text, struct term 
     bool alone = term.coefficient == 1 && term.degree == 1;
     for (int i = 0; i < term.degree; i++)
         append(context, text, "%s%s", i ? "*" : "",
-               atom_text(context, term.factors[i], alone, names));
+               atom_text(context, term.factors[i], alone, words));
+}
+
+const char *dim_text_in(struct context *context, const struct dim *dim,
+                        const struct dim_words *words) {
+    struct text text = {0};
+    for (int i = 0; i < dim->term_count; i++)
+        append_term(context, &text, dim->terms[i], words);
+    if (dim->constant != 0 || dim->term_count == 0)
+        append_term(context, &text, (struct term){.coefficient = dim->constant}, words);
+    return text.bytes;
 }
 
 const char *dim_text(struct context *context, const struct dim *dim, const char *const *names) {
-    struct text text = {0};
-    for (int i = 0; i < dim->term_count; i++)
-        append_term(context, &text, dim->terms[i], names);
-    if (dim->constant != 0 || dim->term_count == 0)
-        append_term(context, &text, (struct term){.coefficient = dim->constant}, names);
-    return text.bytes;
+    return dim_text_in(context, dim, &(struct dim_words){names, "min", "max"});
 }

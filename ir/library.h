@@ -1,10 +1,18 @@
 // Definitions, gradients and rewrite rules, and calling them from C.
 //
 // A library never changes once it is linked, so threads may share it. It extends its parent.
+// The one with no parent is built in. What the others add may hide its names and the language's,
+// but only from the text that is linked with them.
 // Unless it says otherwise, a function here gives NULL, `none` or false on an error.
 #pragma once
 
 #include "ir/syntax.h"
+
+// Before a name, asks for the built-in one.
+#define BUILTIN_PREFIX "builtin."
+
+// What follows that prefix, or NULL if `name` lacks it.
+const char *after_builtin_prefix(const char *name);
 
 struct definition {
     struct callee callee;
@@ -77,6 +85,7 @@ struct rule {
     block right;
     LIST(struct variable) variables;
     sample_list samples;
+    bool builtin;
     bool global; // has several roots, or otherwise needs to see a value's users
 };
 
@@ -104,17 +113,26 @@ bool library_link(struct context *context, struct library *library);
 // Makes the digest depend on `bytes` too.
 void library_mix(struct library *library, const void *bytes, size_t size);
 
-// These give NULL, and no error, for an unknown name. `library` may be NULL.
+// These give NULL, and no error, for an unknown name. `library` may be NULL. The name may have the
+// built-in prefix.
 const struct callee *library_callee(const struct library *library, const char *name);
 const struct rule *library_rule(const struct library *library, const char *name);
+// The same, passing over all that has been added.
+const struct callee *builtin_callee(const struct library *library, const char *name);
+// What call_named() calls: the built-in one, or else an added one.
+const struct callee *stable_callee(const struct library *library, const char *name);
+// The name that means `callee` to text linked with `library`: with the prefix if it is hidden
+// there.
+const char *callee_title(struct context *context, const struct library *library,
+                         const struct callee *callee);
 
 struct argument {
     const char *name; // NULL for one given by position
     struct value value;
 };
 
-// Calls a definition, primitive or function of the graph's library. A definition that gives one
-// tensor gives an OP_CALL. Does nothing if the context has failed, so a NULL operand is harmless.
+// Calls the stable_callee() of the graph's library. A definition that gives one tensor gives an
+// OP_CALL. Does nothing if the context has failed, so a NULL operand is harmless.
 struct value call_named(struct graph *graph, const char *name, const struct argument *arguments,
                         int count);
 // The same where the result must be one tensor.

@@ -32,6 +32,7 @@ enum callee_kind {
     CALLEE_FUNCTION, // works at compile time, such as shape() or range()
 };
 
+struct library;
 struct machine;
 
 // Anything that can be called.
@@ -73,7 +74,9 @@ struct expression {
     enum expression_kind kind;
     int height;    // of the tree from here down
     bool computed; // a part of a pattern that is evaluated and compared, not taken apart
+    bool builtin;  // a call that no added definition can hide: an operator, or `builtin.name(...)`
     struct position position;
+    const struct library *library; // that a call or region was linked with
     const char *name;
     const char *keyword; // of an argument that is given by name
     union {

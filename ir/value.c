@@ -137,16 +137,21 @@ static const char *dim_spelling(struct context *context, const struct graph *gra
                                 const struct dim *dim) {
     if (dim_is_constant(dim))
         return formatted(context, "%lld", (long long)dim->constant);
-    const char *const *names = graph->symbols.items;
+    struct dim_words words = {
+        graph->symbols.items,
+        callee_title(context, graph->library, builtin_callee(graph->library, "min")),
+        callee_title(context, graph->library, builtin_callee(graph->library, "max"))};
+    const char *const *names = words.symbols;
     for (int i = 0; i < graph->symbols.count; i++) {
         if (text_quote_name(context, names[i]) == names[i])
             continue;
         const char **quoted = NEW(context, const char *, graph->symbols.count);
         for (int j = 0; j < graph->symbols.count; j++)
             quoted[j] = text_quote_name(context, names[j]);
-        return dim_text(context, dim, quoted);
+        words.symbols = quoted;
+        break;
     }
-    return dim_text(context, dim, names);
+    return dim_text_in(context, dim, &words);
 }
 
 const char *value_spelling(struct context *context, const struct graph *graph, struct value value) {

@@ -50,7 +50,8 @@ bool planning_group(struct planning *planning) {
     planning->plan = group_kernels(graph, fusions);
     for (int i = 0; i < FUSION_COUNT; i++)
         if (fusions->firings[i] > 0)
-            report_firings(graph->context, planning->report, fusion_names[i], fusions->firings[i]);
+            report_firings(graph->context, planning->report, builtin_title(graph, fusion_names[i]),
+                           fusions->firings[i]);
     list_rewrites(planning);
     return planning->plan && !failed(graph->context);
 }

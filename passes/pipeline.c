@@ -39,8 +39,9 @@ struct pipeline {
     const char *explained_value;
 };
 
-// What a name stands for. At most one field is set, and none for an unknown name.
+// What a name stands for. At most one field after the title is set, and none for an unknown name.
 struct meaning {
+    const char *title;        // as reports spell it
     const char *const *phase; // within phase_names
     const char *const *fusion;
     const struct normaliser *normaliser;
@@ -56,28 +57,32 @@ static const char *const *find_name(const char *const *names, int count, const c
     return NULL;
 }
 
-static struct meaning meaning_of(const struct library *library, host_pass_list passes,
-                                 const char *name) {
-    struct meaning meaning = {.phase = find_name(phase_names, PHASE_COUNT, name),
+static struct meaning added_meaning(const struct pipeline *pipeline, const char *name) {
+    for (int i = 0; i < pipeline->passes.count; i++)
+        if (strcmp(pipeline->passes.items[i]->name, name) == 0)
+            return (struct meaning){.title = name, .pass = pipeline->passes.items[i]};
+    return (struct meaning){.title = name, .rule = library_rule(pipeline->graph->library, name)};
+}
+
+static struct meaning meaning_of(const struct pipeline *pipeline, const char *given) {
+    const struct library *library = pipeline->graph->library;
+    if (rule_set_has_added(rule_set_of(library), given))
+        return added_meaning(pipeline, given);
+    const char *name = after_builtin_prefix(given) ? after_builtin_prefix(given) : given;
+    struct meaning meaning = {.title = builtin_title(pipeline->graph, name),
+                              .phase = find_name(phase_names, PHASE_COUNT, name),
                               .fusion = find_name(fusion_names, FUSION_COUNT, name),
-                              .rule = library_rule(library, name),
+                              .rule = library_rule(library, given),
                               .folding = strcmp(name, FOLD_CONSTANTS) == 0};
     for (int i = 0; i < COUNT_OF(normalisers); i++)
         if (strcmp(normalisers[i].name, name) == 0)
             meaning.normaliser = &normalisers[i];
-    for (int i = 0; i < passes.count; i++)
-        if (strcmp(passes.items[i]->name, name) == 0)
-            meaning.pass = passes.items[i];
     return meaning;
 }
 
 static bool is_known(struct meaning meaning) {
     return meaning.phase || meaning.fusion || meaning.normaliser || meaning.pass || meaning.rule ||
            meaning.folding;
-}
-
-bool pipeline_has_name(struct context *context, const struct rule_set *set, const char *name) {
-    return is_known(meaning_of(rule_set_library(set), rule_set_passes(context, set), name));
 }
 
 void report_firings(struct context *context, struct pipeline_report *report, const char *name,
@@ -104,6 +109,10 @@ static int firings_of(const struct pipeline_report *report, const char *name) {
 
 static bool is_enabled(const struct pipeline *pipeline, const char *name) {
     return !table_find(&pipeline->disabled, name, strlen(name));
+}
+
+static bool is_builtin_enabled(const struct pipeline *pipeline, const char *name) {
+    return is_enabled(pipeline, builtin_title(pipeline->graph, name));
 }
 
 static void leave_on_error(struct pipeline *pipeline) {
@@ -151,13 +160,15 @@ static int run_rules(struct pipeline *pipeline, struct rewrite_options options) 
 
 static int run_rule_phase(struct pipeline *pipeline, enum phase phase) {
     struct rewrite_options options = {.expand = phase > PHASE_EXPAND,
-                                      .fold_constants = phase == PHASE_CANONICALISE &&
-                                                        is_enabled(pipeline, FOLD_CONSTANTS)};
+                                      .fold_constants =
+                                          phase == PHASE_CANONICALISE &&
+                                          is_builtin_enabled(pipeline, FOLD_CONSTANTS)};
     for (const struct library *library = pipeline->graph->library; library;
          library = library->parent) {
         for (int i = 0; i < library->rules.count; i++) {
             const struct rule *rule = library->rules.items[i];
-            if ((rule->phases >> phase & 1) && is_enabled(pipeline, rule->name))
+            if ((rule->phases >> phase & 1) &&
+                is_enabled(pipeline, rule_title(pipeline->graph, rule)))
                 PUSH(pipeline->context, options.rules, rule);
         }
     }
@@ -168,12 +179,13 @@ static int run_normaliser(struct pipeline *pipeline, const struct normaliser *no
     expand(pipeline);
     int changes = normaliser->run(pipeline->graph);
     leave_on_error(pipeline);
-    report_firings(pipeline->context, pipeline->report, normaliser->name, changes);
+    report_firings(pipeline->context, pipeline->report,
+                   builtin_title(pipeline->graph, normaliser->name), changes);
     return changes;
 }
 
 static int run_phase(struct pipeline *pipeline, enum phase phase) {
-    if (!is_enabled(pipeline, phase_names[phase]))
+    if (!is_builtin_enabled(pipeline, phase_names[phase]))
         return 0;
     int changes = 0;
     if (phase_has_rules(phase))
@@ -183,7 +195,7 @@ static int run_phase(struct pipeline *pipeline, enum phase phase) {
     else if (phase == PHASE_EXPAND)
         expand(pipeline);
     for (int i = 0; phase == PHASE_NORMALISE && i < COUNT_OF(normalisers); i++)
-        if (is_enabled(pipeline, normalisers[i].name))
+        if (is_builtin_enabled(pipeline, normalisers[i].name))
             changes += run_normaliser(pipeline, &normalisers[i]);
     finish_pass(pipeline, phase_names[phase]);
     return changes;
@@ -245,9 +257,9 @@ static const char *next_name(struct pipeline *pipeline, const char **list,
         return NULL;
     const char *name = formatted(pipeline->context, "%.*s", (int)length, *list);
     *list += length;
-    *meaning = meaning_of(pipeline->graph->library, pipeline->passes, name);
+    *meaning = meaning_of(pipeline, name);
     if (is_known(*meaning))
-        return name;
+        return meaning->title;
     struct text phases = {0};
     for (int i = 0; i < PHASE_COUNT; i++)
         append(pipeline->context, &phases, "%s%s", i ? ", " : "", phase_names[i]);
@@ -295,7 +307,7 @@ static void read_explained(struct pipeline *pipeline, const char *request) {
     const char *at = strchr(request, '@');
     const char *name = formatted(pipeline->context, "%.*s", (int)strcspn(request, "@"), request);
     pipeline->explained_value = at ? at + 1 : NULL;
-    pipeline->explained = library_rule(pipeline->graph->library, name);
+    pipeline->explained = meaning_of(pipeline, name).rule;
     if (!pipeline->explained)
         abandon(pipeline->context, FAILURE_INVALID, "cannot explain `%s`: there is no such rule",
                 name);
@@ -323,7 +335,7 @@ static void run(void *data) {
         append(pipeline->context, log, "# %s was not among the rules that ran\n", explained->name);
     else if (explained)
         append(pipeline->context, log, "# %s: firings in all: %d\n", explained->name,
-               firings_of(pipeline->report, explained->name));
+               firings_of(pipeline->report, rule_title(pipeline->graph, explained)));
 }
 
 bool run_pipeline(struct graph *graph, const struct pipeline_options *options,

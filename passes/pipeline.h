@@ -42,8 +42,12 @@ typedef LIST(const struct host_pass *) host_pass_list;
 // In the order in which they were added.
 host_pass_list rule_set_passes(struct context *context, const struct rule_set *set);
 
-// Whether `name` is that of a phase, pass, rule or fusion.
-bool pipeline_has_name(struct context *context, const struct rule_set *set, const char *name);
+// Whether an added rule or pass has that name.
+bool rule_set_has_added(const struct rule_set *set, const char *name);
+// How options and reports name a built-in phase, pass, rule or fusion for this graph: with the
+// built-in prefix if something added has its name.
+const char *builtin_title(const struct graph *graph, const char *name);
+const char *rule_title(const struct graph *graph, const struct rule *rule);
 
 // Zeroed options run everything. Lists of names have commas between; an unknown name is an error.
 struct pipeline_options {

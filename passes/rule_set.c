@@ -74,7 +74,7 @@ static void add_text(void *data) {
         return;
     for (int i = 0; i < set->library.rules.count; i++) {
         const struct rule *rule = set->library.rules.items[i];
-        if (pipeline_has_name(context, set->parent, rule->name))
+        if (rule_set_has_added(set->parent, rule->name))
             fail(context, FAILURE_INVALID,
                  "%s: `%s` already names a rule or pass; expected a new name",
                  position_text(context, rule->position), rule->name);
@@ -96,7 +96,7 @@ static void add_pass(void *data) {
     if (!*pass->name || strpbrk(pass->name, ", @"))
         abandon(context, FAILURE_INVALID,
                 "`%s` cannot name a pass; expected a word with no space, comma or @", pass->name);
-    if (pipeline_has_name(context, set->parent, pass->name))
+    if (after_builtin_prefix(pass->name) || rule_set_has_added(set->parent, pass->name))
         abandon(context, FAILURE_INVALID, "there is already a pass or rule `%s`", pass->name);
     pass->name = formatted(context, "%s", pass->name);
     pass->version = formatted(context, "%s", pass->version ? pass->version : "");
@@ -133,6 +133,23 @@ const struct library *rule_set_library(const struct rule_set *set) {
 const struct rule_set *rule_set_of(const struct library *library) {
     _Static_assert(offsetof(struct rule_set, library) == 0, "a set starts with its library");
     return (const struct rule_set *)library;
+}
+
+bool rule_set_has_added(const struct rule_set *set, const char *name) {
+    for (; set && set->parent; set = set->parent)
+        if (table_find(&set->library.rule_names, name, strlen(name)) ||
+            (set->pass && strcmp(set->pass->name, name) == 0))
+            return true;
+    return false;
+}
+
+const char *builtin_title(const struct graph *graph, const char *name) {
+    bool hidden = rule_set_has_added(rule_set_of(graph->library), name);
+    return hidden ? formatted(graph->context, BUILTIN_PREFIX "%s", name) : name;
+}
+
+const char *rule_title(const struct graph *graph, const struct rule *rule) {
+    return rule->builtin ? builtin_title(graph, rule->name) : rule->name;
 }
 
 host_pass_list rule_set_passes(struct context *context, const struct rule_set *set) {

@@ -17,7 +17,7 @@ static const struct {
 };
 
 static const struct callee *definition_of(struct graph *graph, const struct file_op *op) {
-    return library_callee(graph->library, formatted(graph->context, "onednn_%s", op->kind));
+    return stable_callee(graph->library, formatted(graph->context, "onednn_%s", op->kind));
 }
 
 bool check_onednn_kind(struct graph *graph, const struct file_op *op) {

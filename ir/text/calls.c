@@ -130,7 +130,8 @@ static struct value apply_definition(struct machine *machine, const struct defin
     struct context *context = machine->context;
     node_list operands = {0};
     const struct attribute *attributes[] = {
-        attribute_text(context, definition->callee.name),
+        attribute_text(context,
+                       callee_title(context, machine->graph->library, &definition->callee)),
         encode(machine, list, &operands),
         attribute_dtype(context, body.node->dtype),
         attribute_dims(context, body.node->shape, body.node->rank),
@@ -152,10 +153,9 @@ struct value machine_apply(struct machine *machine, const struct callee *callee,
     return result;
 }
 
-struct value apply_named(struct machine *machine, const char *name,
+struct value apply_named(struct machine *machine, const struct callee *callee, const char *name,
                          const struct argument *arguments, int count) {
     struct context *context = machine->context;
-    const struct callee *callee = library_callee(machine->graph->library, name);
     if (!callee)
         machine_reject(machine, "unknown op `%s`; expected a primitive or a definition", name);
     struct value *ordered = new_items(machine, callee->parameter_count);
@@ -190,7 +190,8 @@ struct named_call {
 
 static void run_named_call(struct machine *machine, void *data) {
     struct named_call *call = data;
-    struct value result = apply_named(machine, call->name, call->arguments, call->count);
+    const struct callee *callee = stable_callee(machine->graph->library, call->name);
+    struct value result = apply_named(machine, callee, call->name, call->arguments, call->count);
     call->result = call->tensor ? value_tensor(as_lone_operand(machine, result)) : result;
 }
 

@@ -85,6 +85,7 @@ static struct value evaluate_call(struct machine *machine, struct scope *scope,
                   : machine_evaluate(machine, &(struct scope){.graph = machine->graph}, fallback);
     }
     visit_position(machine, call->position);
+    machine->library = call->library;
     return machine_apply(machine, call->callee, arguments);
 }
 
@@ -109,6 +110,7 @@ static struct value evaluate_compound(struct machine *machine, struct scope *sco
         struct value region = look_up(machine, scope, expression->name, expression->position);
         struct value inputs = evaluate_list(machine, scope, expression->items);
         visit_position(machine, expression->position);
+        machine->library = expression->library;
         return apply_region(machine, region, inputs);
     }
     default:

@@ -72,15 +72,18 @@ static const char *word_end(const char *text, const char *end) {
     return text;
 }
 
+// The list is part of the format's version: one more, even a new dtype, would break a file that has
+// it as a name.
 bool is_reserved_word(const char *word, size_t length) {
-    static const char *const reserved[] = {"and", "else", "false", "for", "if",   "in",  "inf",
-                                           "nan", "none", "not",   "or",  "true", "when"};
+    static const char *const reserved[] = {
+        "and", "else", "false", "for", "if",  "in",   "inf", "nan",     "none",    "not",
+        "or",  "true", "when",  "f64", "f32", "bf16", "f16", "f8_e4m3", "f8_e5m2", "s64",
+        "u64", "s32",  "u32",   "s8",  "u8",  "s4",   "u4",  "bool"};
     for (int i = 0; i < COUNT_OF(reserved); i++)
         if (reserved[i][0] == word[0] && strlen(reserved[i]) == length &&
             memcmp(reserved[i], word, length) == 0)
             return true;
-    enum dtype dtype;
-    return dtype_from_name(word, length, &dtype);
+    return false;
 }
 
 const char *text_quote_name(struct context *context, const char *name) {
@@ -235,7 +238,7 @@ static void read_operand(struct lexer *lexer) {
 static void read_punctuation(struct lexer *lexer) {
     static const char *const long_ones[] = {"...", "**", "//", "==", "!=", "<=", ">=", "=>"};
     char c = *lexer->next;
-    size_t length = c && strchr("()[],:;=+-*/%<>&|^~?@", c) ? 1 : 0;
+    size_t length = c && strchr("()[],:;=+-*/%<>&|^~?@.", c) ? 1 : 0;
     for (int i = 0; i < COUNT_OF(long_ones); i++)
         if (long_ones[i][0] == c && has_prefix(lexer->next, lexer->end, long_ones[i]))
             length = strlen(long_ones[i]);

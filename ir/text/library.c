@@ -41,7 +41,18 @@ static const struct callee *function_callee(const char *name) {
     return NULL;
 }
 
-const struct callee *library_callee(const struct library *library, const char *name) {
+const char *after_builtin_prefix(const char *name) {
+    size_t length = strlen(BUILTIN_PREFIX);
+    return strncmp(name, BUILTIN_PREFIX, length) == 0 ? name + length : NULL;
+}
+
+static const struct library *builtin_library(const struct library *library) {
+    while (library && library->parent)
+        library = library->parent;
+    return library;
+}
+
+static const struct callee *visible_callee(const struct library *library, const char *name) {
     size_t length = strlen(name);
     for (; library; library = library->parent) {
         const struct definition *definition = table_find(&library->definition_names, name, length);
@@ -54,7 +65,36 @@ const struct callee *library_callee(const struct library *library, const char *n
     return op == OP_INPUT || op == OP_CALL ? NULL : primitive_callee(op);
 }
 
+const struct callee *builtin_callee(const struct library *library, const char *name) {
+    return visible_callee(builtin_library(library), name);
+}
+
+const struct callee *library_callee(const struct library *library, const char *name) {
+    const char *rest = after_builtin_prefix(name);
+    return rest ? builtin_callee(library, rest) : visible_callee(library, name);
+}
+
+const struct callee *stable_callee(const struct library *library, const char *name) {
+    const struct callee *callee = builtin_callee(library, name);
+    return callee ? callee : library_callee(library, name);
+}
+
+const char *callee_title(struct context *context, const struct library *library,
+                         const struct callee *callee) {
+    const struct callee *visible = visible_callee(library, callee->name);
+    if (!visible || visible == callee)
+        return callee->name;
+    // Older text has no way to call what is added later, but must not take it for what it knows.
+    bool added = callee->kind == CALLEE_DEFINITION && !callee->definition->builtin;
+    return formatted(context, "%s%s", added ? "added." : BUILTIN_PREFIX, callee->name);
+}
+
 const struct rule *library_rule(const struct library *library, const char *name) {
+    const char *rest = after_builtin_prefix(name);
+    if (rest) {
+        library = builtin_library(library);
+        name = rest;
+    }
     for (; library; library = library->parent) {
         const struct rule *rule = table_find(&library->rule_names, name, strlen(name));
         if (rule)
@@ -66,12 +106,14 @@ const struct rule *library_rule(const struct library *library, const char *name)
 void library_add_definition(struct context *context, struct library *library,
                             struct definition *definition, bool may_hide) {
     const char *name = definition->callee.name;
+    definition->builtin = !library->parent && !may_hide;
     void **slot = table_slot(context, &library->definition_names, name, strlen(name));
-    const struct callee *other = library_callee(library, name);
-    if (other && other->kind != CALLEE_DEFINITION)
+    const struct callee *other = visible_callee(library, name);
+    bool defined = other && other->kind == CALLEE_DEFINITION;
+    if (after_builtin_prefix(name) || (other && !defined && definition->builtin))
         reject_at(context, FAILURE_INVALID, definition->position,
                   "`%s` is part of the language; expected a new name", name);
-    if (other && (*slot || !may_hide))
+    if (defined && (*slot || !(may_hide || other->definition->builtin)))
         reject_at(context, FAILURE_INVALID, definition->position,
                   "`%s` is already defined, at %s; expected a new name", name,
                   position_text(context, other->definition->position));
@@ -80,8 +122,9 @@ void library_add_definition(struct context *context, struct library *library,
 }
 
 void library_add_rule(struct context *context, struct library *library, struct rule *rule) {
+    rule->builtin = !library->parent;
     const struct rule *other = library_rule(library, rule->name);
-    if (other)
+    if (other && other->builtin == rule->builtin)
         reject_at(context, FAILURE_INVALID, rule->position, "there is already a rule `%s`, at %s",
                   rule->name, position_text(context, other->position));
     *table_slot(context, &library->rule_names, rule->name, strlen(rule->name)) = rule;
@@ -102,10 +145,8 @@ static void link_library(void *data) {
     if (library->gradients.count > MAX_RULES)
         reject_at(context, FAILURE_LIMIT, library->gradients.items[MAX_RULES]->position,
                   "a file has at most %d gradients", MAX_RULES);
-    for (int i = 0; i < library->definitions.count; i++) {
-        library->definitions.items[i]->builtin = !library->parent;
+    for (int i = 0; i < library->definitions.count; i++)
         link_definition(context, library, library->definitions.items[i]);
-    }
     for (int i = 0; i < library->gradients.count; i++)
         link_gradient(context, library, library->gradients.items[i]);
     for (int i = 0; i < library->rules.count; i++)

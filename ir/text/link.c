@@ -33,17 +33,22 @@ const char *signature_text(struct context *context, const struct callee *callee)
     return formatted(context, "%s(%s)", callee->name, text_string(&text));
 }
 
-// The first argument of `reduce` may name a reducer without quotes.
+// The first argument of `reduce` may name these reducers without quotes. The list is part of the
+// format's version, as one more would capture a variable of that name.
 static void link_reducer(struct expression *argument) {
-    enum op op;
-    if (argument && argument->kind == EXPRESSION_NAME &&
-        op_from_name(argument->name, strlen(argument->name), &op) && op_has(op, TRAIT_REDUCER))
-        argument->kind = EXPRESSION_TEXT;
+    static const char *const reducers[] = {"add", "mul", "min", "max"};
+    for (int i = 0; argument && i < COUNT_OF(reducers); i++)
+        if (argument->kind == EXPRESSION_NAME && strcmp(argument->name, reducers[i]) == 0)
+            argument->kind = EXPRESSION_TEXT;
+}
+
+const struct callee *callee_of(const struct linker *linker, const struct expression *call) {
+    return (call->builtin ? builtin_callee : library_callee)(linker->library, call->name);
 }
 
 void link_callee(struct linker *linker, struct expression *call) {
     struct context *context = linker->context;
-    const struct callee *callee = library_callee(linker->library, call->name);
+    const struct callee *callee = callee_of(linker, call);
     if (!callee)
         reject_at(context, FAILURE_INVALID, call->position,
                   "unknown op `%s`; expected a primitive or a definition", call->name);
@@ -98,6 +103,7 @@ void link_expression(struct linker *linker, struct expression *expression) {
         link_comprehension(linker, expression);
         return;
     }
+    expression->library = linker->library;
     if (expression->kind == EXPRESSION_CALL)
         link_callee(linker, expression);
     for (int i = 0; i < expression->items.count; i++) {

@@ -14,7 +14,8 @@ struct linker {
 // context_guard(), after which the context's place is what it was.
 bool guard_place(struct context *context, void (*work)(void *data), void *data);
 
-// With `may_hide`, the definition may have the name of one in the library's parent.
+// Any added definition may hide a built-in one. With `may_hide`, it may hide an added one of the
+// library's parents too.
 void library_add_definition(struct context *context, struct library *library,
                             struct definition *definition, bool may_hide);
 void library_add_rule(struct context *context, struct library *library, struct rule *rule);
@@ -27,6 +28,8 @@ int parameter_for(const struct callee *callee, const char *keyword, int position
 // Such as "softmax(x, axis)".
 const char *signature_text(struct context *context, const struct callee *callee);
 
+// What a call names, or NULL.
+const struct callee *callee_of(const struct linker *linker, const struct expression *call);
 // Finds a call's callee and puts its arguments in the parameters' order, without linking those.
 void link_callee(struct linker *linker, struct expression *call);
 _Noreturn void reject_missing(struct linker *linker, const struct expression *call, int parameter);

@@ -44,7 +44,7 @@ static bool is_structural(const struct linker *linker, const struct expression *
     if (pattern->kind != EXPRESSION_CALL)
         return pattern->kind == EXPRESSION_NAME || pattern->kind == EXPRESSION_LIST ||
                pattern->kind == EXPRESSION_REGION;
-    const struct callee *callee = library_callee(linker->library, pattern->name);
+    const struct callee *callee = callee_of(linker, pattern);
     if (!callee || !callee_gives_node(callee))
         return false;
     if (callee->kind == CALLEE_DEFINITION || op_table[callee->op].op_class != CLASS_ELEMENTWISE)
@@ -86,6 +86,7 @@ static void link_pattern(struct rule_linker *state, struct expression *pattern,
     if (++state->terms > TEXT_MAX_PATTERN)
         reject_at(context, FAILURE_LIMIT, pattern->position,
                   "a rule's patterns have at most %d terms", TEXT_MAX_PATTERN);
+    pattern->library = state->linker.library;
     bool attribute =
         where.callee && where.callee->parameters[where.parameter].kind == PARAMETER_ATTRIBUTE;
     if (!is_structural(&state->linker, pattern) ||

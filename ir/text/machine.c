@@ -14,7 +14,10 @@ enum {
 };
 
 struct machine machine_for(struct graph *graph) {
-    return (struct machine){.graph = graph, .context = graph->context, .steps = TEXT_MAX_STEPS};
+    return (struct machine){.graph = graph,
+                            .context = graph->context,
+                            .library = graph->library,
+                            .steps = TEXT_MAX_STEPS};
 }
 
 struct machine_work {

@@ -7,10 +7,11 @@ struct machine {
     struct graph *graph;
     struct context *context;
     const struct usage *usage;
-    bool verbatim, expand; // as in a scope
-    bool set_places;       // nodes remember the position of the text that made them
-    int calls, depth;      // definitions and expressions in progress
-    int64_t steps;         // left
+    const struct library *library; // of the call at hand, for op() and regions that are names
+    bool verbatim, expand;         // as in a scope
+    bool set_places;               // nodes remember the position of the text that made them
+    int calls, depth;              // definitions and expressions in progress
+    int64_t steps;                 // left
 
     // Where an error is: in the text at hand, then in an added definition, then in a built-in one.
     struct position outer, inner;
@@ -65,8 +66,9 @@ struct value machine_apply(struct machine *machine, const struct callee *callee,
 struct value apply_primitive(struct machine *machine, enum op op, const struct value *arguments);
 struct value apply_elementwise(struct machine *machine, enum op op, const struct value *arguments);
 struct value apply_floor_division(struct machine *machine, const struct value *arguments);
-// The arguments are by position or by name, and defaults fill in the rest.
-struct value apply_named(struct machine *machine, const char *name,
+// The arguments are by position or by name, and defaults fill in the rest. A NULL `callee`, which
+// was sought as `name`, is an error.
+struct value apply_named(struct machine *machine, const struct callee *callee, const char *name,
                          const struct argument *arguments, int count);
 struct value apply_region(struct machine *machine, struct value value, struct value inputs);
 

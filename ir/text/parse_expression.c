@@ -60,6 +60,7 @@ static struct expression *new_call(struct parser *parser, struct position positi
                                    const char *name, struct expression *a, struct expression *b) {
     struct expression *call = new_expression(parser->context, EXPRESSION_CALL, position);
     call->name = name;
+    call->builtin = true;
     add_item(parser, call, a);
     if (b)
         add_item(parser, call, b);
@@ -152,6 +153,14 @@ static bool parse_literal(struct parser *parser, struct expression *result) {
     return true;
 }
 
+// Takes `builtin.`, which a call must follow.
+static bool take_builtin_prefix(struct parser *parser) {
+    if (!token_is(current(parser), "builtin"))
+        return false;
+    struct token next = peek(parser);
+    return token_is(&next, ".") && take(parser, "builtin") && take(parser, ".");
+}
+
 static struct expression *parse_primary(struct parser *parser) {
     struct position position = current(parser)->position;
     if (take(parser, "["))
@@ -162,14 +171,16 @@ static struct expression *parse_primary(struct parser *parser) {
         return inner;
     }
     struct expression *result = new_expression(parser->context, EXPRESSION_NONE, position);
-    if (at_name(parser)) {
+    result->builtin = take_builtin_prefix(parser);
+    if (result->builtin || at_name(parser)) {
         result->name = parse_name(parser);
-        result->kind = at_arguments(parser) ? EXPRESSION_CALL : EXPRESSION_NAME;
+        result->kind = result->builtin || at_arguments(parser) ? EXPRESSION_CALL : EXPRESSION_NAME;
     } else if (take(parser, "@")) {
         result->kind = EXPRESSION_REGION;
         result->name = parse_name(parser);
     } else if (token_is(current(parser), "and") || token_is(current(parser), "or")) {
         result->kind = EXPRESSION_CALL;
+        result->builtin = true;
         result->name = token_is(current(parser), "and") ? "and" : "or";
         lexer_advance(&parser->lexer);
     } else if (!parse_literal(parser, result)) {

@@ -145,6 +145,12 @@ static const char *operand_text(const struct printer *printer, const struct node
     return literal ? literal : printer->names[user->operands[index]->id];
 }
 
+static const char *callee_text(const struct printer *printer, const struct node *node) {
+    const struct callee *callee = node_callee(printer->graph, node);
+    const char *title = callee_title(printer->context, printer->graph->library, callee);
+    return after_builtin_prefix(title) ? title : text_quote_name(printer->context, title);
+}
+
 static void print_elementwise(struct printer *printer, const struct node *node) {
     const char *first = operand_text(printer, node, 0);
     if (infix_spellings[node->op]) {
@@ -153,7 +159,7 @@ static void print_elementwise(struct printer *printer, const struct node *node) 
     } else if (node->op == OP_NEG || node->op == OP_NOT) {
         PRINT(printer, "%s%s", node->op == OP_NEG ? "-" : "~", first);
     } else {
-        PRINT(printer, "%s(%s", op_table[node->op].name, first);
+        PRINT(printer, "%s(%s", callee_text(printer, node), first);
         for (int i = 1; i < node->operand_count; i++)
             PRINT(printer, ", %s", operand_text(printer, node, i));
         PRINT(printer, ")");
@@ -184,7 +190,7 @@ static void print_call(struct printer *printer, const struct node *node) {
     struct context *context = printer->context;
     const struct callee *callee = node_callee(printer->graph, node);
     const struct value *arguments = node_arguments(context, node);
-    PRINT(printer, "%s(", text_quote_name(context, callee->name));
+    PRINT(printer, "%s(", callee_text(printer, node));
     bool by_name = false;
     const char *separator = "";
     for (int i = 0; i < callee->parameter_count; i++) {

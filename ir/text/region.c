@@ -24,7 +24,8 @@ struct value apply_region(struct machine *machine, struct value value, struct va
         struct argument *arguments = NEW(context, struct argument, inputs.count);
         for (int i = 0; i < inputs.count; i++)
             arguments[i].value = inputs.items[i];
-        return apply_named(machine, value.text, arguments, inputs.count);
+        return apply_named(machine, library_callee(machine->library, value.text), value.text,
+                           arguments, inputs.count);
     }
     if (value.kind != VALUE_REGION)
         reject_value(machine, "a region", value);

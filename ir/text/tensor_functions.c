@@ -88,7 +88,8 @@ static struct value is_uniform(struct machine *machine, argument_list arguments)
 
 static struct value get_op(struct machine *machine, argument_list arguments) {
     const struct node *x = as_tensor(machine, arguments[0]);
-    return value_text(x->op == OP_CALL ? x->attributes[0]->text : op_table[x->op].name);
+    return value_text(
+        callee_title(machine->context, machine->library, node_callee(machine->graph, x)));
 }
 
 static struct value get_operands(struct machine *machine, argument_list arguments) {

@@ -153,9 +153,11 @@ static void bind_region(struct instance *instance, const struct expression *regi
     static const char *const bodies[][3] = {
         {"neg", "abs", "exp"}, {"sub", "mul", "max"}, {"fma", "fma", "select"}};
     int count = region->items.count;
-    if (count >= 1 && count <= COUNT_OF(bodies) && !is_bound(instance, region->name))
-        scope_bind(&instance->scope, region->name,
-                   value_text(bodies[count - 1][instance_choose(instance, 3)]));
+    if (count < 1 || count > COUNT_OF(bodies) || is_bound(instance, region->name))
+        return;
+    const char *body = bodies[count - 1][instance_choose(instance, 3)];
+    scope_bind(&instance->scope, region->name,
+               value_text(formatted(instance->context, BUILTIN_PREFIX "%s", body)));
 }
 
 static void bind_items(struct instance *instance, const struct expression *pattern,

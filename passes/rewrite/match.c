@@ -34,7 +34,7 @@ const char *describe(struct matcher *matcher, struct value value) {
                              : value_spelling(graph->context, graph, element));
     const char *name = is_live(matcher->survey, node) ? matcher->names[node->id] : NULL;
     return formatted(graph->context, "%s (%s)", name ? name : "a value",
-                     node_callee(graph, node)->name);
+                     callee_title(graph->context, graph->library, node_callee(graph, node)));
 }
 
 bool survived(struct matcher *matcher, struct checkpoint before) {

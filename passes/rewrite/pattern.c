@@ -22,7 +22,7 @@ bool heads_agree(struct matcher *matcher, const struct expression *pattern, stru
         return is_elementwise(matcher, node);
     if (pattern->callee->kind == CALLEE_PRIMITIVE)
         return node->op == pattern->callee->op;
-    return node->op == OP_CALL && strcmp(node->attributes[0]->text, pattern->callee->name) == 0;
+    return node->op == OP_CALL && node_callee(matcher->graph, node) == pattern->callee;
 }
 
 // Whether `user` would have this broadcast of an operand anyway, by NumPy's rules.
@@ -187,11 +187,13 @@ static bool match_structure(struct matcher *matcher, const struct expression *pa
     if (!heads_agree(matcher, pattern, node) && is_implied_broadcast(user, node))
         node = node->operands[0];
     if (!heads_agree(matcher, pattern, node))
-        return MISS(matcher, "the pattern at %s wants %s, but finds %s",
-                    position_text(matcher->graph->context, pattern->position),
-                    pattern->kind == EXPRESSION_REGION ? "an elementwise op"
-                                                       : pattern->callee->name,
-                    describe(matcher, value_tensor(node)));
+        return MISS(
+            matcher, "the pattern at %s wants %s, but finds %s",
+            position_text(matcher->graph->context, pattern->position),
+            pattern->kind == EXPRESSION_REGION
+                ? "an elementwise op"
+                : callee_title(matcher->graph->context, matcher->graph->library, pattern->callee),
+            describe(matcher, value_tensor(node)));
     return pattern->kind == EXPRESSION_REGION ? match_region(matcher, pattern, node, next)
                                               : match_call(matcher, pattern, node, next);
 }

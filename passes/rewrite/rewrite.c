@@ -252,8 +252,9 @@ int apply_rules(struct graph *graph, const struct rewrite_options *options,
         index_rule(&engine, &engine.entries[i]);
     }
     run_rounds(&engine);
-    report_firings(context, report, FOLD_CONSTANTS, engine.folds);
+    report_firings(context, report, builtin_title(graph, FOLD_CONSTANTS), engine.folds);
     for (int i = 0; i < options->rules.count; i++)
-        report_firings(context, report, engine.entries[i].rule->name, engine.entries[i].firings);
+        report_firings(context, report, rule_title(graph, engine.entries[i].rule),
+                       engine.entries[i].firings);
     return engine.firings + engine.folds;
 }
