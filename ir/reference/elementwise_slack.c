@@ -189,16 +189,11 @@ static void add_rounding(struct run *run, const union scalar *values) {
 static void slack_run(int64_t first, int count, const void *data) {
     const struct work *work = data;
     const struct node *node = work->node;
-    struct run run;
-    run.node = node;
-    run.dtype = node->operands[node->operand_count - 1]->dtype;
-    run.count = count;
+    struct run run = {node, node->operands[node->operand_count - 1]->dtype, count};
     for (int i = 0; i < node->operand_count; i++) {
         tensor_read(&work->operands[i], first, count, run.values[i]);
         read_slack(&work->slacks[i], first, count, run.slacks[i]);
     }
-    for (int i = 0; i < count; i++)
-        run.spread[i].real = 0;
     if (node->op == OP_SELECT || (node->dtype == DTYPE_BOOL && node->operand_count == 2)) {
         decision_spread(&run);
     } else {

@@ -197,6 +197,9 @@ static void run_named_call(struct machine *machine, void *data) {
 
 static struct value submit_call(struct graph *graph, struct named_call call) {
     struct machine machine = machine_for(graph);
+    // The items of a given list earn steps, as the bytes of a file do.
+    for (int i = 0; i < call.count; i++)
+        machine.steps += (int64_t)call.arguments[i].value.count * TEXT_STEPS_PER_BYTE;
     return machine_run(&machine, run_named_call, &call) ? call.result : (struct value){0};
 }
 

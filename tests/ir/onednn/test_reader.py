@@ -65,6 +65,16 @@ def test_dropout_gives_its_mask(gradfuse):
     np.testing.assert_allclose(outputs["9"], VALUES * outputs["10"] * 1.6, 1e-6)
 
 
+def test_scales_and_zero_points_for_a_whole_vocabulary(gradfuse):
+    channels = np.arange(260_000)
+    scales, zero_points = (channels % 7 + 1) / 8, channels % 300 - 20
+    attributes = {"scales": scales.tolist(), "zps": zero_points.tolist(), "qtype": "per_channel"}
+    codes = tensor(1, "u8", [1, len(channels)])
+    description = graph(op(0, "Dequantize", [codes], [RESULT], **attributes))
+    outputs = gradfuse.run(description, {"1": np.full(codes["shape"], 9, "u1")}).outputs
+    np.testing.assert_array_equal(outputs["9"][0], (9 - zero_points) * scales)
+
+
 def test_a_rule_file_adds_an_op_kind(gradfuse, tmp_path):
     rules = tmp_path / "cube.rules"
     rules.write_text("gradfuse 1\ninline def onednn_Cube(X, alpha=1) = X * X * X * alpha\n")

@@ -13,6 +13,7 @@ input per_column: f32[1, 24]
 input per_group: f32[2, 1]
 input x: f16[5, 64]
 input half: f16[2, 24]
+input rows: bf16[9, 64]
 
 # OFF-NOT: s32{{.*}} = contract(
 # CHECK: s32[40, 24] = contract({{.*}}, a, w)
@@ -29,3 +30,10 @@ output may_overflow = matmul(dequantize(deep, 0.1), dequantize(tall, 0.2))
 # CHECK-NOT: f16[64, 24]
 # CHECK: f32[5, 24] = contract(
 output unrounded = matmul(x, dequantize(w, half, block=[32, 1]))
+
+# CHECK: [[W:[a-z0-9]+]]: bf16[64, 24] = cast(
+# CHECK: f32[9, 24] = contract({{.*}}, rows, [[W]])
+output kept = matmul(rows, bf16(dequantize(w, 0.7)))
+
+# CHECK: s32[24, 24] = contract(
+output through_casts = matmul(bf16(dequantize(w, 0.3)), bf16(dequantize(w, 0.7)), transpose_a=true)

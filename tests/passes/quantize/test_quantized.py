@@ -120,7 +120,7 @@ def test_an_int8_matmul_is_summed_in_integers(gradfuse, left, right, transposed)
     a_text, a_inputs, a = quantized("a", left, "u8", [2, 19, 67], [2, 1, 67])
     shape, block = ([35, 67], [1, 67]) if transposed else ([67, 35], [67, 1])
     b_text, b_inputs, b = quantized("b", right, "s8", shape, block, seed=1)
-    text = f"output y = relu(matmul(a, b, transpose_b={json.dumps(transposed)}))"
+    text = f"output y = relu({'linear' if transposed else 'matmul'}(a, b))"
     result = run(gradfuse, a_text + b_text + text, a_inputs | b_inputs)
     assert_close(result.outputs["y"], (a @ (b.T if transposed else b)).clip(0))
     assert result.report["rewrites"]["integer_matmul"] == 1
