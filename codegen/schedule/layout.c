@@ -63,7 +63,7 @@ static void own_axes(const struct member *member, int8_t *axes) {
     axis_set dropped = member->role == MEMBER_ROW ? node_axes(node, 1) : 0;
     for (int from = 0, axis = 0; axis < node->rank; from++)
         if (!has_axis(dropped, from)) {
-            axes[axis] = leads(member) ? (int8_t)axis : member->axes[from];
+            axes[axis] = (int8_t)(leads(member) ? axis : member->axes[from]);
             axis++;
         }
 }

@@ -82,9 +82,11 @@ struct chain {
     const struct buffer *open_blocks;
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `each` is declared here
 #define EACH_CONTRACTION(each, chain)                                                              \
     for (struct chain_contraction *each = (chain)->contractions.items;                             \
          each && each < (chain)->contractions.items + (chain)->contractions.count; each++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 void plan_chain(struct chain *chain);
 // Builds the row program, once the totals are planned.
