@@ -1,5 +1,6 @@
 // The state that the steps of grouping share. They are, in order:
 //   regions.c   finds the values that have the shape of attention scores
+//   notes.c     says why others were turned down
 //   chains.c    cuts each region into kernels
 //   place.c     gives every other value a kernel, or leaves it free to be computed where it is used
 //   stores.c    decides which values reach memory
@@ -106,7 +107,18 @@ static inline bool first_visit(struct grouping *grouping, const struct node *nod
     return first;
 }
 
+static inline bool passes_scores(const struct node *node) {
+    return node_class(node) == CLASS_ELEMENTWISE || node->op == OP_PERMUTE || node->op == OP_BESIDE;
+}
+
+// Whether a contraction keeps an axis that both operands have.
+bool is_batched(const struct node *node);
 void find_regions(struct grouping *grouping);
+
+PRINTF_LIKE(3, 4)
+void note_scores(struct grouping *grouping, const struct node *product, const char *format, ...);
+// Notes each softmax that only a view keeps from its product's region.
+void note_obstacles(struct grouping *grouping);
 
 // Labels the row values, sets each value's round, and marks what leaves its region.
 void trace_regions(struct grouping *grouping);

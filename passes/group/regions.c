@@ -3,11 +3,9 @@
 // kept if it looks like scores: something that is much larger than what goes in and comes out.
 #include "passes/group/grouping.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-
 enum {
-    // Beyond these depths, computing scores again costs more than storing them.
+    // Beyond these depths, computing scores again costs more than storing them. A softmax's are
+    // fused at any depth if they would be the largest tensor.
     DEEPEST_WITH_SOFTMAX = 576,
     DEEPEST_WITHOUT = 256,
     // Scores with no batch axis must be this many depths long each way, which an MLP's are not.
@@ -46,8 +44,24 @@ static bool is_shallow(const struct node *node, int limit) {
     return is_within(extent_of(product.extents, product.summed), limit);
 }
 
-static bool passes_scores(const struct node *node) {
-    return node_class(node) == CLASS_ELEMENTWISE || node->op == OP_PERMUTE || node->op == OP_BESIDE;
+bool is_batched(const struct node *node) {
+    struct contraction product = contraction_of(node);
+    return (product.in_operand[0] & product.in_operand[1] & ~product.summed) != 0;
+}
+
+// Whether a product is batched or square, as no classifier's is, and at least `length` each way.
+static bool spans_at_least(const struct node *node, int64_t length) {
+    struct contraction product = contraction_of(node);
+    int64_t rows = extent_of(product.extents, product.in_operand[0] & ~product.in_operand[1]);
+    int64_t columns = extent_of(product.extents, product.in_operand[1] & ~product.in_operand[0]);
+    return (is_batched(node) || rows == columns) && rows >= length && columns >= length;
+}
+
+static bool outgrows_operands(const struct node *node) {
+    if (node->op != OP_CONTRACT || !dtype_is(node->dtype, FAMILY_FLOAT))
+        return false;
+    struct contraction product = contraction_of(node);
+    return spans_at_least(node, extent_of(product.extents, product.summed));
 }
 
 static void label(struct grouping *grouping, struct region *region, struct node *node,
@@ -130,16 +144,29 @@ static axis_set reduced_keys(const struct grouping *grouping, const struct regio
     return keys;
 }
 
-// The axes along which what an exp subtracts stays the same, or 0: a softmax's keys, when its
-// statistics are given.
-static axis_set shifted_keys(const struct grouping *grouping, const struct node *exp) {
-    const struct node *shifted = exp->operands[0];
-    if (shifted->op != OP_SUB || shifted->operands[1]->op != OP_BROADCAST)
-        return 0;
-    const struct node *shift = shifted->operands[1];
-    if (shift->operands[0]->op == OP_CONSTANT)
-        return 0;
-    return mapped_axes(value_of(grouping, exp)->region_map, ~node_axes(shift, 1));
+static bool could_be_keys(const struct grouping *grouping, const struct region *region,
+                          axis_set axes) {
+    return contains(own_axes(grouping, region->seed, 0), axes) ||
+           contains(own_axes(grouping, region->seed, 1), axes);
+}
+
+// The axes along which what is subtracted under an exp stays the same, or 0: a softmax's keys, when
+// its statistics are given. Masks may be added or subtracted after them.
+static axis_set shifted_keys(const struct grouping *grouping, const struct region *region,
+                             const struct node *exp) {
+    axis_set found = 0;
+    const struct node *sum = exp->operands[0];
+    while (is_score(grouping, region, sum) && (sum->op == OP_ADD || sum->op == OP_SUB)) {
+        const struct node *shift = sum->operands[1];
+        if (sum->op == OP_SUB && shift->op == OP_BROADCAST &&
+            shift->operands[0]->op != OP_CONSTANT) {
+            found = mapped_axes(value_of(grouping, sum)->region_map, ~node_axes(shift, 1));
+            if (could_be_keys(grouping, region, found))
+                break;
+        }
+        sum = sum->operands[!is_score(grouping, region, sum->operands[0])];
+    }
+    return found;
 }
 
 // Whether there is a softmax, and its keys if it tells them.
@@ -151,7 +178,7 @@ static bool find_softmax(const struct grouping *grouping, const struct region *r
         const struct node *node = region->nodes.items[i];
         has_exp |= node->op == OP_EXP;
         if (node->op == OP_EXP && !shifted)
-            shifted = shifted_keys(grouping, node);
+            shifted = shifted_keys(grouping, region, node);
     }
     *keys = reduced ? reduced : shifted;
     return has_exp && *keys;
@@ -200,9 +227,10 @@ static bool accept_contraction(struct region *region, const struct node *user, i
         else if (!has_axis(contraction.in_operand[1 - side], label))
             own |= axis_bit(map.axes[axis]);
     }
-    axis_set width = contraction.in_operand[1 - side] & ~contraction.in_operand[side];
+    int64_t width = extent_of(contraction.extents,
+                              contraction.in_operand[1 - side] & ~contraction.in_operand[side]);
     if (user->dtype != region->seed->dtype ||
-        !is_within(extent_of(contraction.extents, width), DEEPEST_WITH_SOFTMAX))
+        !(is_within(width, DEEPEST_WITH_SOFTMAX) || spans_at_least(region->seed, width)))
         return false;
     if (contains(summed, region->keys))
         return narrow_queries(region, own);
@@ -265,27 +293,13 @@ static struct census take_users(struct grouping *grouping, struct region *region
 }
 
 static bool looks_like_scores(const struct region *region) {
-    struct contraction product = contraction_of(region->seed);
-    if (product.in_operand[0] & product.in_operand[1] & ~product.summed)
+    if (is_batched(region->seed))
         return true;
+    struct contraction product = contraction_of(region->seed);
     int64_t depth = extent_of(product.extents, product.summed);
     int64_t keys = extent_of(product.extents, region->keys);
     int64_t rows = extent_of(product.extents, all_axes(region->seed->rank) & ~region->keys);
     return keys / LONG_IN_DEPTHS >= depth && rows / LONG_IN_DEPTHS >= depth;
-}
-
-PRINTF_LIKE(3, 4)
-static void note(struct grouping *grouping, const struct region *region, const char *format, ...) {
-    char cause[256];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(cause, sizeof cause, format, arguments);
-    va_end(arguments);
-    struct context *context = grouping->context;
-    const struct node *seed = region->seed;
-    PUSH(context, grouping->plan->notes,
-         formatted(context, "%s%sthe scores %s %s", seed->place ? seed->place : "",
-                   seed->place ? ": " : "", type_text(context, grouping->graph, seed), cause));
 }
 
 static bool judge(struct search *search, struct region *region) {
@@ -295,29 +309,33 @@ static bool judge(struct search *search, struct region *region) {
         return false;
     if (region->nodes.count > LARGEST_REGION) {
         if (search->needs_softmax)
-            note(grouping, region, "are not fused: they go through over %d ops", LARGEST_REGION);
+            note_scores(grouping, region->seed, "are not fused: they go through over %d ops",
+                        LARGEST_REGION);
         return false;
     }
     if (!choose_axes(grouping, region, keys)) {
         if (search->needs_softmax)
-            note(grouping, region,
-                 "are not fused: the softmax is over an axis that is neither keys nor queries");
+            note_scores(
+                grouping, region->seed,
+                "are not fused: the softmax is over an axis that is neither keys nor queries");
         return false;
     }
     bool shallow = is_shallow(region->seed, DEEPEST_WITHOUT), large = looks_like_scores(region);
-    if (search->needs_softmax ? !shallow && !large : !shallow || !large)
+    if (search->needs_softmax ? !shallow && !large && !outgrows_operands(region->seed)
+                              : !shallow || !large)
         return false;
 
     struct census census = take_users(grouping, region);
     if (!search->needs_softmax)
         return census.contractions > 0 && !census.stranger &&
                (!census.has_output || census.products > 1);
-    bool fused = census.contractions > 0 || census.products > 1;
+    bool fused = census.contractions > 0 || census.products > 1 ||
+                 (is_batched(region->seed) && !census.stranger);
     if (census.stranger)
-        note(grouping, region,
-             "are %s: a %s uses them in a way that does not follow tiles of "
-             "queries and keys",
-             fused ? "stored" : "not fused", op_table[census.stranger->op].name);
+        note_scores(grouping, region->seed,
+                    "are %s: a %s uses them in a way that does not follow tiles of "
+                    "queries and keys",
+                    fused ? "stored" : "not fused", op_table[census.stranger->op].name);
     return fused;
 }
 
@@ -373,14 +391,14 @@ static void try_seed(struct search *search, struct node *seed) {
 // Says why a softmax of a product is left alone when only its depth is against it.
 static void note_deep_products(struct search *search, struct node *seed) {
     struct grouping *grouping = search->grouping;
-    struct contraction product = contraction_of(seed);
-    if (!(product.in_operand[0] & product.in_operand[1] & ~product.summed))
+    if (!is_batched(seed))
         return;
     struct region region = {.seed = seed};
     axis_set keys = 0;
     flood(search, &region);
     if (find_softmax(grouping, &region, &keys))
-        note(grouping, &region, "are not fused: their depth is over %d", DEEPEST_WITH_SOFTMAX);
+        note_scores(grouping, seed, "are not fused: their depth is over %d and over their length",
+                    DEEPEST_WITH_SOFTMAX);
     for (int i = 0; i < region.nodes.count; i++) {
         search->tried[region.nodes.items[i]->id] = true;
         unlabel(grouping, region.nodes.items[i]);
@@ -393,7 +411,8 @@ void find_regions(struct grouping *grouping) {
     struct search search = {grouping, NEW(context, bool, grouping->graph->node_count)};
     for (int i = 0; i < order.count; i++) {
         const struct node *node = order.items[i];
-        search.from_product[node->id] = is_shallow(node, DEEPEST_WITH_SOFTMAX);
+        search.from_product[node->id] =
+            is_shallow(node, DEEPEST_WITH_SOFTMAX) || outgrows_operands(node);
         for (int j = 0; passes_scores(node) && j < source_count(node); j++)
             search.from_product[node->id] |= search.from_product[node->operands[j]->id];
     }
@@ -412,4 +431,5 @@ void find_regions(struct grouping *grouping) {
                 note_deep_products(&search, node);
         }
     }
+    note_obstacles(grouping);
 }
