@@ -4,9 +4,9 @@
 
 // Doubles count exactly up to here.
 #define MAX_BOUND 0x1p52
-// Atoms that nest deeper are not looked into, since they may share parts.
+// Larger atoms are not looked into, since they may share parts.
 enum {
-    MAX_ATOM_DEPTH = 6
+    MAX_ATOM_SIZE = 6
 };
 
 struct bounds bounds_unknown(void) {
@@ -66,7 +66,7 @@ struct bounds bounds_either(struct bounds a, struct bounds b) {
 
 static struct bounds bounds_of_atom(const struct atom *atom) {
     struct bounds bounds = bounds_unknown();
-    if (atom->kind != ATOM_SYMBOL && atom->depth <= MAX_ATOM_DEPTH) {
+    if (atom->kind != ATOM_SYMBOL && atom->size <= MAX_ATOM_SIZE) {
         struct bounds left = bounds_of_dim(atom->left), right = bounds_of_dim(atom->right);
         bounds = atom->kind == ATOM_QUOTIENT ? bounds_quotient(left, right)
                  : atom->kind == ATOM_MIN    ? bounds_min(left, right)

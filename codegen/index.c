@@ -150,16 +150,6 @@ const struct expr *index_flatten(struct expr_pool *pool, const struct expr *cons
     return flat;
 }
 
-void index_unflatten(struct expr_pool *pool, const struct expr *flat,
-                     const struct dim *const *shape, int rank, const struct expr **indices) {
-    for (int i = rank - 1; i > 0; i--) {
-        indices[i] = index_remainder(pool, flat, shape[i]);
-        flat = index_quotient(pool, flat, shape[i]);
-    }
-    if (rank > 0)
-        indices[0] = flat;
-}
-
 // An upper bound on the bits of any number in `dim`. A graph may compute with integers of any size,
 // and those must wrap rather than overflow a dim.
 static int bits_of(const struct dim *dim) {
@@ -184,6 +174,30 @@ static int index_bits(const struct expr *index) {
         most = bits > most ? bits : most;
     }
     return most;
+}
+
+// Each reshape of a remainder multiplies its coefficients, though its value stays below `elements`.
+// Once they outgrow that, the sum is hidden in an op that arithmetic does not look through.
+static const struct expr *contain_growth(struct expr_pool *pool, const struct expr *flat,
+                                         const struct dim *elements) {
+    bool divides = false;
+    for (int i = 0; flat->kind == EXPR_SUM && i < flat->operand_count; i++)
+        divides |= flat->operands[i]->kind == EXPR_QUOTIENT;
+    if (!divides || index_bits(flat) <= bits_of(elements) + 1)
+        return flat;
+    return expr_binary(pool, OP_OR, flat, index_constant(pool, 0));
+}
+
+void index_unflatten(struct expr_pool *pool, const struct expr *flat,
+                     const struct dim *const *shape, int rank, const struct expr **indices) {
+    if (rank > 1)
+        flat = contain_growth(pool, flat, dim_product(pool->context, shape, rank));
+    for (int i = rank - 1; i > 0; i--) {
+        indices[i] = index_remainder(pool, flat, shape[i]);
+        flat = index_quotient(pool, flat, shape[i]);
+    }
+    if (rank > 0)
+        indices[0] = flat;
 }
 
 static const struct dim *add_bound(struct context *context, const struct dim *total,

@@ -5,7 +5,8 @@
 // These bound the recursion and the work of everything that walks a dim.
 enum {
     MAX_TERMS = 128,
-    MAX_ATOM_DEPTH = 1024
+    MAX_ATOM_DEPTH = 64,
+    MAX_ATOM_SIZE = 1 << 14,
 };
 
 // Keys of the context's table start with what they stand for; attributes use other tags.
@@ -138,18 +139,22 @@ const struct dim *dim_constant(struct context *context, int64_t value) {
     return finish(context, &draft);
 }
 
-// The atoms that evaluating `dim` visits. Sharing could make that exponential in its text.
-static int depth_of(const struct dim *dim) {
-    int depth = 0;
-    for (int i = 0; i < dim->term_count; i++)
-        for (int j = 0; j < dim->terms[i].degree; j++)
-            depth += dim->terms[i].factors[j]->depth;
-    return depth;
+// Counts `dim` into the atom above it. Sharing could make a tree exponential in its text.
+static void measure(struct atom *above, const struct dim *dim) {
+    for (int i = 0; dim && i < dim->term_count; i++) {
+        for (int j = 0; j < dim->terms[i].degree; j++) {
+            const struct atom *atom = dim->terms[i].factors[j];
+            above->size += atom->size;
+            above->depth = atom->depth < above->depth ? above->depth : atom->depth + 1;
+        }
+    }
 }
 
 static const struct dim *dim_atom(struct context *context, struct atom shape) {
-    shape.depth = 1 + (shape.left ? depth_of(shape.left) + depth_of(shape.right) : 0);
-    if (shape.depth > MAX_ATOM_DEPTH)
+    shape.depth = shape.size = 1;
+    measure(&shape, shape.left);
+    measure(&shape, shape.right);
+    if (shape.depth > MAX_ATOM_DEPTH || shape.size > MAX_ATOM_SIZE)
         return refuse(context, false);
     int64_t key[] = {TAG_ATOM, shape.kind, shape.symbol, (intptr_t)shape.left,
                      (intptr_t)shape.right};
@@ -256,12 +261,6 @@ const struct dim *dim_exact_div(struct context *context, const struct dim *a, co
     return quotient;
 }
 
-static int64_t floor_divide(int64_t a, int64_t b) {
-    if (b == 0 || b == -1)
-        return (int64_t)((uint64_t)a * (uint64_t)b);
-    return a / b - (a % b != 0 && (a < 0) != (b < 0));
-}
-
 static const struct dim *quotient_atom(struct context *context, const struct dim *a,
                                        const struct dim *b) {
     return dim_atom(context, (struct atom){
@@ -272,9 +271,13 @@ static const struct dim *quotient_atom(struct context *context, const struct dim
                              });
 }
 
+static bool is_small_divisor(const struct dim *dim) {
+    return dim_is_constant(dim) && dim->constant > 0 && dim->constant <= INT16_MAX;
+}
+
 const struct dim *dim_floor_div(struct context *context, const struct dim *a, const struct dim *b) {
     if (dim_is_constant(a) && dim_is_constant(b))
-        return dim_constant(context, floor_divide(a->constant, b->constant));
+        return dim_constant(context, dim_divide(a->constant, b->constant));
     if (dim_equals(b, 0))
         return b;
     const struct dim *exact = dim_exact_div(context, a, b);
@@ -286,7 +289,7 @@ const struct dim *dim_floor_div(struct context *context, const struct dim *a, co
     // Whole multiples of a constant divisor come out of the quotient.
     struct draft whole;
     start(&whole);
-    whole.constant = floor_divide(a->constant, b->constant);
+    whole.constant = dim_divide(a->constant, b->constant);
     for (int i = 0; i < a->term_count; i++) {
         struct draft_term part;
         if (divide_term(a->terms[i], term_at(b, 0), &part))
@@ -296,6 +299,16 @@ const struct dim *dim_floor_div(struct context *context, const struct dim *a, co
     const struct dim *rest = combine(context, a, 1, outside, -b->constant);
     if (dim_is_constant(rest))
         return outside;
+
+    // (x // c + r) // b is (x + c * r) // (c * b), so halving again and again stays one atom.
+    const struct atom *inner = as_atom(dim_offset(context, rest, -rest->constant));
+    if (inner && inner->kind == ATOM_QUOTIENT && is_small_divisor(inner->right) &&
+        is_small_divisor(b)) {
+        const struct dim *x =
+            dim_offset(context, inner->left, inner->right->constant * rest->constant);
+        return dim_add(context, outside,
+                       dim_floor_div(context, x, dim_mul(context, inner->right, b)));
+    }
     return dim_add(context, outside, quotient_atom(context, rest, b));
 }
 
@@ -343,22 +356,27 @@ bool dim_is_nonnegative(const struct dim *dim) {
     return dim->constant >= 0;
 }
 
-bool dim_is_at_most(struct context *context, const struct dim *a, const struct dim *b) {
+// dim_is_at_most(), taking apart only the maxima of `b`, so that each pair of parts is tried once.
+static bool is_at_most_a_part(struct context *context, const struct dim *a, const struct dim *b) {
     if (dim_is_constant(a) && dim_is_constant(b))
         return a->constant <= b->constant;
-    const struct atom *least = as_atom(a);
-    if (least && least->kind == ATOM_MIN &&
-        (dim_is_at_most(context, least->left, b) || dim_is_at_most(context, least->right, b)))
-        return true;
     const struct atom *most = as_atom(b);
     if (most && most->kind == ATOM_MAX &&
-        (dim_is_at_most(context, a, most->left) || dim_is_at_most(context, a, most->right)))
+        (is_at_most_a_part(context, a, most->left) || is_at_most_a_part(context, a, most->right)))
         return true;
     struct draft gap;
     start(&gap);
     add_scaled(&gap, b, 1);
     add_scaled(&gap, a, -1);
     return !gap.overflows && !gap.too_complex && dim_is_nonnegative(finish(context, &gap));
+}
+
+bool dim_is_at_most(struct context *context, const struct dim *a, const struct dim *b) {
+    const struct atom *least = as_atom(a);
+    if (least && least->kind == ATOM_MIN &&
+        (dim_is_at_most(context, least->left, b) || dim_is_at_most(context, least->right, b)))
+        return true;
+    return is_at_most_a_part(context, a, b);
 }
 
 static bool atom_is_multiple(const struct atom *atom, int64_t factor) {
@@ -375,38 +393,6 @@ bool dim_is_multiple(const struct dim *dim, int64_t factor) {
         if (!divides)
             return false;
     }
-    return true;
-}
-
-static bool evaluate_atom(const struct atom *atom, const int64_t *symbols, int64_t *value) {
-    if (atom->kind == ATOM_SYMBOL) {
-        *value = symbols[atom->symbol];
-        return true;
-    }
-    int64_t left = 0, right = 0;
-    if (!dim_evaluate(atom->left, symbols, &left) || !dim_evaluate(atom->right, symbols, &right))
-        return false;
-    if (atom->kind == ATOM_QUOTIENT)
-        *value = floor_divide(left, right);
-    else
-        *value = (left < right) == (atom->kind == ATOM_MIN) ? left : right;
-    return true;
-}
-
-bool dim_evaluate(const struct dim *dim, const int64_t *symbols, int64_t *value) {
-    int64_t sum = dim->constant;
-    for (int i = 0; i < dim->term_count; i++) {
-        int64_t product = dim->terms[i].coefficient;
-        for (int j = 0; j < dim->terms[i].degree; j++) {
-            int64_t factor = 0;
-            if (!evaluate_atom(dim->terms[i].factors[j], symbols, &factor) ||
-                __builtin_mul_overflow(product, factor, &product))
-                return false;
-        }
-        if (__builtin_add_overflow(sum, product, &sum))
-            return false;
-    }
-    *value = sum;
     return true;
 }
 

@@ -23,7 +23,7 @@ struct atom {
     int serial; // order of creation, which is the order of a term's factors
     int symbol;
     bool nonnegative;
-    int depth;
+    int depth, size; // of its tree, in atoms
     const struct dim *left, *right;
 };
 
@@ -73,6 +73,8 @@ bool dim_is_nonnegative(const struct dim *dim);
 bool dim_is_at_most(struct context *context, const struct dim *a, const struct dim *b);
 bool dim_is_multiple(const struct dim *dim, int64_t factor);
 
+// The value of an ATOM_QUOTIENT.
+int64_t dim_divide(int64_t a, int64_t b);
 // False on overflow. Allocates nothing.
 bool dim_evaluate(const struct dim *dim, const int64_t *symbols, int64_t *value);
 
