@@ -145,7 +145,8 @@ BAD_FILES = [
      ["[4, 64]", "[2, 4]"]),
     (one("DynamicDequantize", [CODES, tensor(2, "f32", [4, 2]), tensor(3, "s8", [4, 1])], **GROUPS),
      ["op 5", "[4, 64]", "[4, 1]"]),
-    (one("DynamicDequantize", [CODES, Y], qtype="per_group", group_shape=[32]), ["[4, 64]", "[32]"]),
+    (one("DynamicDequantize", [CODES, Y], qtype="per_group", group_shape=[32]),
+     ["[4, 64]", "[32]"]),
     (one("DynamicDequantize", [CODES, Y], qtype="per_group", group_shape=[1, 0]), ["positive"]),
     (one("DynamicDequantize", [CODES, Y], qtype="per_group"), ["group_shape"]),
 ]  # fmt: skip
