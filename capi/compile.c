@@ -3,11 +3,10 @@
 #include "jit/dump.h"
 #include "jit/process.h"
 
-_Static_assert((int)ENGINE_REFERENCE == (int)JIT_ENGINE_REFERENCE &&
-                   (int)ORIGIN_DISK == (int)JIT_ORIGIN_DISK &&
-                   (int)LOG_DEBUG == (int)JIT_LOG_DEBUG &&
-                   (int)STAGE_ASSEMBLY == (int)JIT_STAGE_ASSEMBLY,
-               "the public enums are the engine's");
+SAME_VALUE(ENGINE_REFERENCE, JIT_ENGINE_REFERENCE);
+SAME_VALUE(ORIGIN_DISK, JIT_ORIGIN_DISK);
+SAME_VALUE(LOG_DEBUG, JIT_LOG_DEBUG);
+SAME_VALUE(STAGE_ASSEMBLY, JIT_STAGE_ASSEMBLY);
 
 struct request {
     jit_graph *graph;

@@ -6,7 +6,8 @@
 
 #include <string.h>
 
-_Static_assert(UNBOUND == JIT_UNBOUND, "the public mark is the engine's");
+SAME_VALUE(UNBOUND, JIT_UNBOUND); // NOLINT(misc-redundant-expression)
+SAME_VALUE(ROLE_STEP, JIT_ROLE_STEP);
 
 void jit_program_release(jit_program *program) {
     program_release(program_of(program));
@@ -160,7 +161,7 @@ jit_status jit_program_bind(const jit_program *program, const jit_tensor *inputs
     const struct graph *graph = program_of(program)->snapshot->graph;
     if (graph->symbols.count > 0)
         REQUIRE(symbols);
-    return run_guarded(bind_inputs, &(struct question){graph, .inputs = inputs,
-                                                       .input_count = input_count,
-                                                       .symbols = symbols});
+    return run_guarded(bind_inputs,
+                       &(struct question){graph, .inputs = inputs, .input_count = input_count,
+                                          .symbols = symbols});
 }

@@ -7,8 +7,8 @@
 #include <stdio.h>
 #include <string.h>
 
-_Static_assert((int)FAILURE_INTERNAL == (int)JIT_ERROR_INTERNAL, "failures are statuses");
-_Static_assert((int)DTYPE_BOOL == (int)JIT_BOOL, "the public types are the IR's");
+SAME_VALUE(FAILURE_INTERNAL, JIT_ERROR_INTERNAL);
+SAME_VALUE(DTYPE_BOOL, JIT_BOOL);
 
 // No struct will grow this far, so a larger size was never set.
 enum {

@@ -6,6 +6,9 @@
 
 #include <gradfuse/jit.h>
 
+// That a constant of ours and a public one, of another enum, are equal.
+#define SAME_VALUE(ours, theirs) _Static_assert((long)(ours) == (long)(theirs), #theirs)
+
 // Leaves a message for jit_last_error(), for `return refuse(...)`.
 jit_status refuse(jit_status status, const char *format, ...) PRINTF_LIKE(2, 3);
 

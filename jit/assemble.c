@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-#define GROWING_ARRAY(type, name) LIST(type) name;
+#define GROWING_ARRAY(type, name) LIST(type) name; // NOLINT(bugprone-macro-parentheses)
 
 struct assembly {
     struct context *context;

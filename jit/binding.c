@@ -45,10 +45,13 @@ static int find_symbol(const struct dim *dim, bool (*wanted)(int symbol, void *d
     for (int t = 0; t < dim->term_count; t++) {
         for (int f = 0; f < dim->terms[t].degree; f++) {
             const struct atom *atom = dim->terms[t].factors[f];
-            int found = -1;
-            if (atom->kind == ATOM_SYMBOL)
-                found = wanted(atom->symbol, data) ? atom->symbol : -1;
-            else if ((found = find_symbol(atom->left, wanted, data)) < 0)
+            if (atom->kind == ATOM_SYMBOL) {
+                if (wanted(atom->symbol, data))
+                    return atom->symbol;
+                continue;
+            }
+            int found = find_symbol(atom->left, wanted, data);
+            if (found < 0)
                 found = find_symbol(atom->right, wanted, data);
             if (found >= 0)
                 return found;

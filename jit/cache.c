@@ -52,8 +52,8 @@ static void remove_slot(struct cache *cache, struct slot *slot) {
 static struct compiled *evict_one(struct cache *cache, int keep) {
     struct compiled *evicted = NULL;
     process_lock();
-    if (cache->counts.programs > (uint64_t)keep) {
-        struct slot *oldest = cache->by_age;
+    struct slot *oldest = cache->by_age;
+    if (oldest && cache->counts.programs > (uint64_t)keep) {
         evicted = oldest->compiled;
         DL_DELETE(cache->by_age, oldest);
         remove_slot(cache, oldest);

@@ -61,8 +61,8 @@ static struct compiled *compiled_create(struct context *context, const struct co
     compiled->references = 1;
     compiled->snapshot = snapshot_retain(job->snapshot);
     compiled->loader = job->loader;
-    compiled->codes = (const struct code **)(void *)(copy + block.size);
-    compiled->entries = (kernel_entry *)(void *)(compiled->codes + kernel_count);
+    compiled->codes = (const struct code **)(copy + block.size);
+    compiled->entries = (kernel_entry *)(compiled->codes + kernel_count);
     compiled->request =
         memcpy((void *)(compiled->entries + kernel_count), job->request, request_size);
     return compiled;

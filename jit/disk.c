@@ -13,7 +13,10 @@
 #include <unistd.h>
 
 // A file is named SUBJECT-CIRCUMSTANCES.KIND, from two digests.
-enum { SUBJECT_DIGITS = 32, CIRCUMSTANCES_DIGITS = 16 };
+enum {
+    SUBJECT_DIGITS = 32,
+    CIRCUMSTANCES_DIGITS = 16
+};
 
 static const char *const kind_names[ENTRY_KIND_COUNT] = {"program", "kernel"};
 
@@ -239,7 +242,9 @@ static void count_names(struct folder folder, void *left) {
 // Surveying a large folder takes as long as a compile. So it is done by chance, about once for each
 // 1/128 of the limit that is stored, and leaves 1/8 free for what is stored before the next time.
 void disk_trim(struct context *context, const struct disk *disk, uint64_t stored) {
-    enum { LARGE_FOLDER_FILES = 512 };
+    enum {
+        LARGE_FOLDER_FILES = 512
+    };
     int left = LARGE_FOLDER_FILES;
     if (!disk->folder || folder_use(context, disk->folder, false, count_names, &left) != 0)
         return;
@@ -268,10 +273,12 @@ static void list_files(struct survey *survey) {
         struct tm parts;
         if (localtime_r(&file->used.tv_sec, &parts))
             (void)strftime(used, sizeof used, "%Y-%m-%d %H:%M:%S", &parts);
+        bool is_kernel = kind_of(file->name) == ENTRY_KERNEL;
         append(survey->context, survey->data, "%-7s  %.12s  %9" PRIu64 " bytes  %s  ",
-               kind_names[kind_of(file->name)], file->name, file->size, used);
+               kind_names[is_kernel ? ENTRY_KERNEL : ENTRY_PROGRAM], file->name, file->size, used);
         for (label = label ? label : "(damaged)"; *label; label++)
-            append(survey->context, survey->data, "%c", *label >= ' ' && *label <= '~' ? *label : '?');
+            append(survey->context, survey->data, "%c",
+                   *label >= ' ' && *label <= '~' ? *label : '?');
         append(survey->context, survey->data, "\n");
     }
 }

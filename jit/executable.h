@@ -76,11 +76,13 @@ struct executable_in_place {
     ARRAY(int64_t, numbers)                     /* values */                                       \
     ARRAY(char, pool)
 
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares a field
 #define EXECUTABLE_ARRAY(type, name)                                                               \
     struct {                                                                                       \
         const type *items;                                                                         \
         int64_t count;                                                                             \
     } name;
+// NOLINTEND(bugprone-macro-parentheses)
 
 struct executable {
     int64_t input_count, output_count, symbol_count;

@@ -13,7 +13,7 @@ struct work {
 };
 
 static struct task_queue *queues_of(const struct execution *execution) {
-    return (struct task_queue *)(void *)(execution->workspace + execution->layout->queues_offset);
+    return (struct task_queue *)(execution->workspace + execution->layout->queues_offset);
 }
 
 static void run_task(const struct work *work, int64_t task, int thread) {

@@ -156,7 +156,9 @@ const struct variant *variant_for(struct context *context, struct program *progr
     struct variant *made = NULL;
     for (struct variant *latest = NULL;; link = &latest->next) {
         struct variant *next = *link;
-        if (!next && !made && !(made = variant_create(context, program, site, latest)))
+        if (!next && !made)
+            made = variant_create(context, program, site, latest);
+        if (!next && !made)
             return NULL;
         if (!next && atomic_compare_exchange_strong(link, &next, made))
             return made;

@@ -34,7 +34,9 @@ def use_llvmlite():
     machine = binding.Target.from_default_triple().create_target_machine()
     engine = binding.create_mcjit_compiler(binding.parse_assembly(LLVM_FUNCTION), machine)
     engine.finalize_object()
-    assert ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)(engine.get_function_address("twice"))(4) == 8
+    assert (
+        ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)(engine.get_function_address("twice"))(4) == 8
+    )
 
 
 def use_llvm(path):
@@ -50,7 +52,10 @@ def use_onednn(path):
     size, plain = ctypes.c_int64(SIZE), ctypes.c_char(b"N")
     source, result = (ctypes.c_void_p(array.ctypes.data) for array in (x, y))
     scaled = (ctypes.c_float(1), source, size, source, size, ctypes.c_float(0), result, size)
-    assert ctypes.CDLL(path, ctypes.RTLD_GLOBAL).dnnl_sgemm(plain, plain, size, size, size, *scaled) == 0
+    assert (
+        ctypes.CDLL(path, ctypes.RTLD_GLOBAL).dnnl_sgemm(plain, plain, size, size, size, *scaled)
+        == 0
+    )
     assert np.array_equal(y, expected)
 
 

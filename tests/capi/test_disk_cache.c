@@ -190,7 +190,9 @@ static void a_full_or_unusable_folder_costs_a_compile(void **state) {
 }
 
 static void processes_may_write_and_clear_at_once(void **state) {
-    enum { WRITERS = 4 };
+    enum {
+        WRITERS = 4
+    };
     (void)fflush(NULL);
     for (int writer = 0; writer < WRITERS; writer++) {
         if (fork() != 0)
@@ -236,6 +238,25 @@ static void the_folder_stays_within_its_limit(void **state) {
     assert_int_equal(cache_info(cache).disk_entries, 0);
     assert_int_equal(access(path_in(*state, "notes.txt"), F_OK), 0);
     jit_cache_release(cache);
+    jit_cache_release(options->cache);
+}
+
+static void a_large_folder_is_trimmed_with_room_to_spare(void **state) {
+    enum {
+        FILES = 600,
+        FILE_BYTES = 200,
+        LIMIT = 100000
+    };
+    for (int i = 0; i < FILES; i++) {
+        char name[80], bytes[FILE_BYTES] = {0};
+        (void)snprintf(name, sizeof name, "%032x-%016x.kernel%s", i, i,
+                       i % 2 ? ".1-1.partial" : "");
+        write_file(path_in(*state, name), bytes, sizeof bytes);
+    }
+    const jit_compile_options *options = COMPILE_OPTIONS(.cache = disk_cache(*state, LIMIT));
+    origin_of_scaling(2, options);
+    assert_in_range(cache_info(options->cache).disk_bytes, LIMIT / 2, LIMIT / 8 * 7);
+    assert_int_equal(origin_in(*state, 2), JIT_ORIGIN_DISK);
     jit_cache_release(options->cache);
 }
 
@@ -290,6 +311,7 @@ int main(void) {
         IN_FOLDER(a_full_or_unusable_folder_costs_a_compile),
         IN_FOLDER(processes_may_write_and_clear_at_once),
         IN_FOLDER(the_folder_stays_within_its_limit),
+        IN_FOLDER(a_large_folder_is_trimmed_with_room_to_spare),
         IN_FOLDER(the_default_folder_follows_the_environment),
         IN_FOLDER(the_reader_survives_any_change_to_one_word),
     };
