@@ -74,7 +74,8 @@ add_library(gradfuse::gradfuse ALIAS gradfuse)
 set_target_properties(gradfuse PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
                                           LINK_DEPENDS ${exports})
 target_link_libraries(gradfuse PRIVATE jit)
-target_link_options(gradfuse PRIVATE LINKER:--version-script=${exports})
+# The evaluator opens oneDNN itself, so linking must leave only that library's folder in the rpath.
+target_link_options(gradfuse PRIVATE LINKER:--version-script=${exports} LINKER:--as-needed)
 target_include_directories(gradfuse PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/capi/include>)
 
 # The command sees its own headers and the public one, and no others.
