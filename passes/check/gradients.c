@@ -131,7 +131,8 @@ static bool has_float_input(const struct graph *graph) {
 struct finding try_gradient(struct instance *instance, const struct gradient *gradient) {
     struct context *context = instance->context;
     const struct node *result = instance_of_gradient(instance, gradient);
-    if (!result || !dtype_is(result->dtype, FAMILY_FLOAT) || !has_float_input(instance->graph))
+    if (!result || instance->guessed_infinity || !dtype_is(result->dtype, FAMILY_FLOAT) ||
+        !has_float_input(instance->graph))
         return (struct finding){0};
     if (gradient_find(instance->graph, result) != gradient)
         return (struct finding){.reason = "a newer gradient hides it", .matched = true};
