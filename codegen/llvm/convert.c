@@ -64,6 +64,21 @@ static ssa round_bf16(struct code *code, ssa x) {
                       add_rounding_bias(code, f32_bits(code, x), 16));
 }
 
+// The instruction flushes denormals, so it serves only where they are flushed anyway.
+static bool converts_to_bf16(const struct code *code, ssa x) {
+    return target_has(code->target, TARGET_BF16_DOT) && code->flushes_denormals &&
+           ssa_is_vector(x) && ssa_length(x) == code->lanes;
+}
+
+static ssa encode_bf16(struct code *code, ssa x, bool fits) {
+    if (!fits && converts_to_bf16(code, x)) {
+        ssa convert = ssa_intrinsic(code, "llvm.x86.avx512bf16.cvtneps2bf16.512", NULL, 0);
+        return ssa_convert(code, LLVMBitCast, ssa_call(code, convert, &x), code->i16);
+    }
+    ssa word = fits ? f32_bits(code, x) : round_bf16(code, x);
+    return ssa_resize(code, ssa_immediate(code, LLVMLShr, word, 16), code->i16, false);
+}
+
 // Neither direction computes with a denormal f32, which would be slow or flushed.
 static ssa decode_minifloat(struct code *code, const struct minifloat *format, ssa bits) {
     int sign_bit = 1 << (format->bits - 1);
@@ -167,8 +182,7 @@ ssa decode_element(struct code *code, enum dtype dtype, ssa bits) {
 ssa encode_element(struct code *code, enum dtype dtype, ssa value, bool fits) {
     switch (dtype) {
     case DTYPE_BF16:
-        value = fits ? f32_bits(code, value) : round_bf16(code, value);
-        return ssa_resize(code, ssa_immediate(code, LLVMLShr, value, 16), code->i16, false);
+        return encode_bf16(code, value, fits);
     case DTYPE_F16:
         return encode_f16(code, value);
     case DTYPE_F8_E4M3:
@@ -186,7 +200,7 @@ ssa encode_element(struct code *code, enum dtype dtype, ssa value, bool fits) {
 }
 
 ssa fit_element(struct code *code, enum dtype dtype, ssa value) {
-    if (dtype == DTYPE_BF16)
+    if (dtype == DTYPE_BF16 && !converts_to_bf16(code, value))
         return f32_of_bits(code, ssa_immediate(code, LLVMAnd, round_bf16(code, value), 0xffff0000));
     if (is_narrow_float(dtype))
         return decode_element(code, dtype, encode_element(code, dtype, value, false));

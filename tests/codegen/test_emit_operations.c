@@ -135,6 +135,25 @@ static void test_every_code(void **state) {
     rig_for_targets(DTYPE_F8_E5M2 - DTYPE_BF16 + 1, check_every_code);
 }
 
+// Such kernels may round by another instruction.
+static void check_flushing_bf16(struct rig *rig, int variant) {
+    struct map *map = map_for(rig, variant);
+    rig->kernel.flushes_denormals = true;
+    const struct expr *x = rig_input(rig, DTYPE_F32, FILL_ANY, NULL);
+    const struct expr *is_tiny = expr_binary(rig->pool, OP_LT, expr_unary(rig->pool, OP_ABS, x),
+                                             expr_real(rig->pool, DTYPE_F32, 0x1p-126));
+    x = expr_cast(rig->pool, expr_select(rig->pool, is_tiny, expr_real(rig->pool, DTYPE_F32, 0), x),
+                  DTYPE_BF16);
+    rig_output(rig, map, x);
+    rig_output(rig, map, expr_cast(rig->pool, x, DTYPE_F32));
+    check(rig, variant);
+}
+
+static void test_flushing_bf16(void **state) {
+    (void)state;
+    rig_for_targets(2, check_flushing_bf16);
+}
+
 // Fusing the product would leave its rounding error, which a softmax then exponentiates.
 static void check_difference_of_product(struct rig *rig, int variant) {
     struct map *map = map_for(rig, variant);
@@ -168,7 +187,7 @@ int main(void) {
         cmocka_unit_test(test_operations),    cmocka_unit_test(test_casts),
         cmocka_unit_test(test_intermediates), cmocka_unit_test(test_constant_extrema),
         cmocka_unit_test(test_every_code),    cmocka_unit_test(test_difference_of_product),
-        cmocka_unit_test(test_long_chain),
+        cmocka_unit_test(test_long_chain),    cmocka_unit_test(test_flushing_bf16),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
