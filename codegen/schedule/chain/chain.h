@@ -67,7 +67,6 @@ struct chain {
     struct span key_range;  // of blocks that a sweep covers
 
     bool streamed;    // too few queries to pack anything for
-    bool packs_keys;  // once for all blocks of queries
     bool splits_keys; // tasks share out the keys of a row
     const struct dim *parts, *copies, *segments;
     const struct expr *part, *copy;
@@ -100,6 +99,7 @@ const struct dim *batch_count(const struct chain *chain, axis_set set);
 void enter_position(struct chain *chain, axis_set set, const struct expr *position);
 // The multiply-adds for one position among the owned axes.
 const struct dim *head_work(struct chain *chain);
+bool sums_over_queries(struct chain *chain);
 void schedule_segments(struct chain *chain);
 
 // What `consumer` is to contract in place of `value`.

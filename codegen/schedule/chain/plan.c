@@ -121,7 +121,6 @@ static void choose_blocks(struct chain *chain) {
     chain->key_range =
         share_of(builder, chain->key_block, index_constant(builder->pool, 0), fixed(builder, 1));
     chain->streamed = is_at_most(queries, STREAMED_ROWS) && queries->constant > 0;
-    chain->packs_keys = !is_at_most(chain->query_blocks, 1);
 }
 
 static bool should_split_keys(const struct chain *chain) {

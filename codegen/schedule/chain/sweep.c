@@ -15,17 +15,29 @@ static struct factor key_factor(struct chain *chain, const struct chain_contract
                                        : (struct factor){contraction->key_operand, free, keys};
 }
 
+// Whether an operand is packed once for all blocks of queries, and not tile by tile. One that needs
+// no turning is cheap to pack again, so a backward pass over many keys spends no memory on it.
+static bool stays_packed(struct chain *chain, const struct chain_contraction *contraction) {
+    enum {
+        MANY_KEYS = 2048
+    };
+    if (is_at_most(chain->query_blocks, 1))
+        return false;
+    return contraction->kind == SCORES || !sums_over_queries(chain) ||
+           is_at_most(chain->keys.extent, MANY_KEYS - 1);
+}
+
 void pack_keys(struct chain *chain) {
     struct span all = whole_span(chain->builder, chain->key.variable);
     EACH_CONTRACTION(each, chain) {
-        if (chain->packs_keys && each->key_operand && each->sweep >= 0)
+        if (each->key_operand && each->sweep >= 0 && stays_packed(chain, each))
             each->packed = stage_right(chain->builder, each->mma, key_factor(chain, each, all));
     }
 }
 
 static struct panels key_panels(struct chain *chain, const struct chain_contraction *contraction) {
     struct builder *builder = chain->builder;
-    if (!chain->packs_keys)
+    if (!stays_packed(chain, contraction))
         return stage_right(builder, contraction->mma, key_factor(chain, contraction, chain->key));
     const struct expr *zero = index_constant(builder->pool, 0), *begin = chain->key.begin;
     bool across = contraction->kind == SCORES;

@@ -81,7 +81,9 @@ static const struct expr *plan_consumers(struct chain *chain) {
     const struct dim *shares =
         times(builder, is_shared(chain),
               times(builder, chain->parts, batch_count(chain, chain->owned | chain->looped)));
-    const struct dim *slots = dim_max(builder->context, shares, builder->threads);
+    const struct dim *whole = dim_sub(builder->context, fixed(builder, 1), is_shared(chain));
+    const struct dim *slots =
+        dim_max(builder->context, shares, times(builder, whole, builder->threads));
     const struct expr *slot = expr_select(
         pool, expr_binary(pool, OP_LE, index_dim(pool, chain->parts), index_constant(pool, 1)),
         builder->kernel->thread, shared_slot(chain, chain->part));
@@ -135,7 +137,7 @@ static void finish_keys(struct chain *chain, bool shared) {
     }
 }
 
-static bool sums_over_queries(struct chain *chain) {
+bool sums_over_queries(struct chain *chain) {
     EACH_CONTRACTION(each, chain) {
         if (each->kind == OVER_QUERIES)
             return true;
