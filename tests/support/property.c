@@ -31,11 +31,18 @@ static int setting(const char *name, int otherwise) {
     return value ? (int)strtol(value, NULL, 10) : otherwise;
 }
 
+static const int crashes[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGSYS};
+static struct sigaction first_handlers[COUNT_OF(crashes)]; // a sanitizer's, if there is one
+
+__attribute__((constructor)) static void remember_handlers(void) {
+    for (int i = 0; i < COUNT_OF(crashes); i++)
+        sigaction(crashes[i], NULL, &first_handlers[i]);
+}
+
 _Noreturn static void run_as_child(const struct trial *trial, int pipe_end) {
-    static const int crashes[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGSYS};
     // The test framework's handlers would carry on with the next test in this process.
     for (int i = 0; i < COUNT_OF(crashes); i++)
-        signal(crashes[i], SIG_DFL);
+        sigaction(crashes[i], &first_handlers[i], NULL);
     dup2(pipe_end, STDERR_FILENO);
     alarm(TRIAL_SECONDS);
     struct text report = {0};
