@@ -24,6 +24,7 @@ static const struct normaliser {
     {"fold_rounded_sums", fold_rounded_sums},
     {"tabulate_diagonals", tabulate_diagonals},
     {"distribute_sums", distribute_sums},
+    {"nest_concats", nest_concats},
 };
 
 struct pipeline {

@@ -69,6 +69,7 @@ struct value {
     struct node *partner;       // what `beside` asks it to be computed with
     int size;                   // the ops that computing it where it is used would take
     bool costly;                // and whether some of them are
+    bool gathers;               // or are gathers
     int fastest;                // the axis most likely to have unit stride, or NO_AXIS
     uint64_t sources;           // a Bloom filter of the large tensors that it is made from
 

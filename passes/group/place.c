@@ -54,7 +54,7 @@ void settle(struct grouping *grouping, struct group *group, struct member member
     value->map = map;
     value->follows = leads ? node : member.follows;
     value->size = 1;
-    value->costly = false;
+    value->costly = value->gathers = false;
     if (is_anchor(&member)) {
         value->fastest = node->rank - 1;
         value->sources = source_bit(grouping);
@@ -118,12 +118,14 @@ static int fastest_axis(const struct grouping *grouping, const struct node *node
 static void inherit(struct grouping *grouping, struct node *node) {
     struct value *value = value_of(grouping, node);
     value->costly = op_has(node->op, TRAIT_COSTLY);
+    value->gathers = node->op == OP_GATHER && node->rank > 0;
     value->sources = node->op == OP_INPUT ? source_bit(grouping) : 0;
     for (int i = 0; i < source_count(node); i++) {
         const struct value *operand = value_of(grouping, node->operands[i]);
         if (is_later(operand->latest, value->latest))
             value->latest = operand->latest;
         value->costly |= operand->costly && node->operands[i]->rank > 0;
+        value->gathers |= operand->gathers;
         if (node->op != OP_BROADCAST)
             value->sources |= operand->sources;
     }
@@ -306,13 +308,16 @@ static void place_reduction(struct grouping *grouping, struct node *node) {
            as_rows ? map_reduced(node, map) : identity_map(node->rank));
 }
 
-// Whether a free value would be computed many times over.
+// Whether a free value would be computed many times over, and is worth storing for that. Looking
+// up in a table that is itself looked up costs two gathers for each element.
 static bool is_repeated(const struct grouping *grouping, const struct node *node) {
+    const struct value *value = value_of(grouping, node);
     node_list users = grouping->users[node->id];
     for (int i = 0; i < users.count; i++) {
         const struct node *user = users.items[i];
-        if (user->op == OP_BROADCAST || user->op == OP_REPEAT ||
-            (user->op == OP_GATHER && user->operands[0] == node))
+        bool is_table = user->op == OP_GATHER && user->operands[0] == node;
+        bool repeats = is_table || user->op == OP_BROADCAST || user->op == OP_REPEAT;
+        if ((repeats && value->costly) || (is_table && value->gathers))
             return true;
     }
     return false;
@@ -322,7 +327,7 @@ static bool needs_a_kernel(const struct grouping *grouping, const struct node *n
     const struct value *value = value_of(grouping, node);
     if (grouping->is_output[node->id] || value->size > LARGEST_FREE_VALUE)
         return true;
-    return value->costly && node->rank > 0 && !value->stays_free && is_repeated(grouping, node);
+    return node->rank > 0 && !value->stays_free && is_repeated(grouping, node);
 }
 
 void place(struct grouping *grouping, struct node *node) {

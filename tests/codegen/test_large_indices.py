@@ -55,3 +55,11 @@ def test_attention_whose_every_extent_is_a_sum(gradfuse):
     )
     run = gradfuse.run(text, {}, "--check", dims={"A": 1, "B": 2, "C": 0, "S": 70, "D": 4})
     assert run.report["kernels"] == 1
+
+
+def test_a_concat_of_many_parts_is_nested(gradfuse):
+    text = "gradfuse 1\ninput x: f32[3, 2]\noutput o = -concat([x + i for i in range(273)], 1)\n"
+    x = np.arange(6, dtype=np.float32).reshape(3, 2)
+    run = gradfuse.run(text, {"x": x})
+    assert run.report["rewrites"]["nest_concats"] == 1
+    np.testing.assert_array_equal(run.outputs["o"], -np.hstack([x + i for i in range(273)]))
