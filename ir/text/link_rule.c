@@ -55,6 +55,32 @@ static bool is_structural(const struct linker *linker, const struct expression *
     return false;
 }
 
+// The first inline definition that an expression calls, or NULL.
+static const struct callee *inline_callee(const struct linker *linker,
+                                          const struct expression *expression) {
+    const struct callee *callee =
+        expression->kind == EXPRESSION_CALL ? callee_of(linker, expression) : NULL;
+    if (callee && (callee->kind != CALLEE_DEFINITION || !callee->definition->inline_only))
+        callee = NULL;
+    for (int i = 0; !callee && i < expression->items.count; i++)
+        if (expression->items.items[i])
+            callee = inline_callee(linker, expression->items.items[i]);
+    return callee;
+}
+
+static void link_computed(struct linker *linker, struct expression *pattern) {
+    const struct callee *callee = inline_callee(linker, pattern);
+    if (callee)
+        linker->hint = formatted(
+            linker->context,
+            ": `%s` is expanded at once, so a pattern cannot take it apart; expected the ops "
+            "that `gradfuse dump --stage graph` shows for it",
+            callee->name);
+    pattern->computed = true;
+    link_expression(linker, pattern);
+    linker->hint = NULL;
+}
+
 static void link_pattern(struct rule_linker *state, struct expression *pattern,
                          struct variable where);
 
@@ -91,8 +117,7 @@ static void link_pattern(struct rule_linker *state, struct expression *pattern,
         where.callee && where.callee->parameters[where.parameter].kind == PARAMETER_ATTRIBUTE;
     if (!is_structural(&state->linker, pattern) ||
         (attribute && pattern->kind == EXPRESSION_CALL)) {
-        pattern->computed = true;
-        link_expression(&state->linker, pattern);
+        link_computed(&state->linker, pattern);
     } else if (pattern->kind == EXPRESSION_NAME) {
         link_name(state, pattern, where);
     } else if (pattern->kind == EXPRESSION_CALL) {

@@ -101,7 +101,9 @@ static bool is_in_f64(const struct graph *graph) {
 static struct finding compare_slopes(struct probe *probe, const struct graph *joint) {
     struct instance *instance = probe->instance;
     struct finding finding = {.reason = "it was nowhere finite and smooth", .matched = true};
-    for (enum regime regime = 0; regime <= REGIME_POSITIVE; regime++) {
+    // Wide values can make a function of an infinite constant flat, where its slope is inf * 0.
+    enum regime last = instance->guessed_infinity ? REGIME_POSITIVE : REGIME_WIDE;
+    for (enum regime regime = 0; regime <= last; regime++) {
         probe->inputs = instance_values(instance, joint, regime);
         const struct tensor *outputs = instance_run(instance, joint, probe->inputs);
         for (int i = 0, next = 1; outputs && i < probe->primal->inputs.count; i++) {

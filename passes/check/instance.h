@@ -72,6 +72,7 @@ struct value guess_argument(struct instance *instance, const struct site *site, 
 enum regime {
     REGIME_ORDINARY,
     REGIME_POSITIVE, // inside the domain of log, sqrt and pow
+    REGIME_WIDE,     // past where activations usually clip or saturate
     REGIME_WHOLE,    // small whole numbers, which tie and are often 0
     REGIME_NAN,      // the same, with NaN
     REGIME_EXTREME,  // also infinities, -0, and the largest and smallest numbers

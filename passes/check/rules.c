@@ -81,9 +81,21 @@ static bool has_empty_input(const struct sides *sides) {
     return false;
 }
 
+static bool has_narrow_floats(const struct sides *sides) {
+    return fmax(coarsest_rounding(sides->before), coarsest_rounding(sides->after)) > 0x1p-24;
+}
+
+// Wide values can overflow or underflow on one side alone, which says nothing against a rule that
+// may move roundings.
+static enum accuracy accuracy_in(enum regime regime, enum accuracy promised) {
+    return regime == REGIME_WIDE && promised == ACCURACY_REASSOC ? ACCURACY_APPROX : promised;
+}
+
 // Overflow is a rounding, so only an exact rule meets extremes. Whether a NaN factor shows in an
 // empty sum is also a matter of where it is applied.
 static bool applies(const struct sides *sides, enum accuracy accuracy, enum regime regime) {
+    if (regime == REGIME_WIDE)
+        return accuracy == ACCURACY_EXACT || !has_narrow_floats(sides);
     if (accuracy == ACCURACY_EXACT || regime < REGIME_NAN)
         return true;
     return accuracy == ACCURACY_REASSOC && regime == REGIME_NAN && !has_empty_input(sides);
@@ -99,7 +111,7 @@ static struct finding describe(const struct sides *sides, int output, struct dif
                   element_text(context, &sides->expected[output], difference.element), digits,
                   difference.expected, digits, difference.actual);
     // A difference that needs special values is shown with them.
-    const struct tensor *values = regime >= REGIME_WHOLE ? sides->inputs : NULL;
+    const struct tensor *values = regime >= REGIME_WIDE ? sides->inputs : NULL;
     return (struct finding){OUTCOME_DIFFERS, reason, instance_text(sides->instance, values), true};
 }
 
@@ -124,7 +136,7 @@ static struct finding compare_sides(struct sides *sides, enum accuracy accuracy)
             return (struct finding){OUTCOME_DIFFERS, reason, instance_text(instance, NULL), true};
         }
         for (int i = 0; i < sides->before->outputs.count; i++) {
-            struct difference difference = compare_output(sides, accuracy, i);
+            struct difference difference = compare_output(sides, accuracy_in(regime, accuracy), i);
             if (!difference_is_allowed(&difference))
                 return describe(sides, i, difference, regime);
             if (tensor_elements(&sides->expected[i]) > 0)

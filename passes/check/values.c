@@ -24,11 +24,13 @@ static double random_real(struct instance *instance, const struct port *port, en
         return 0.25 + 2 * uniform;
     if (regime == REGIME_ORDINARY)
         return 5 * uniform - 2.5;
+    if (regime == REGIME_WIDE)
+        return (2 * uniform - 1) * (instance_choose(instance, 2) ? 8 : 32);
     if (regime == REGIME_NAN && uniform < 0.1)
         return NAN;
     if (regime == REGIME_EXTREME && uniform < 0.4)
         return extreme_real(instance, port->node->dtype);
-    return (instance_choose(instance, 9) - 4) / (regime == REGIME_WHOLE ? 2 : 2.0);
+    return (instance_choose(instance, 9) - 4) / 2.0;
 }
 
 static int64_t random_integer(struct instance *instance, const struct port *port,

@@ -23,6 +23,8 @@ static void errors_give_place_and_cause(void **state) {
         {"rule r exact: exp(x)\nrule s exact: log(x) => x", "t.rules:3:1: expected `=>`"},
         {"rule r exact: exp(x) =>", "expected a replacement"},
         {"rule r exact: exp(x) => y", "t.rules:2:25: unknown name `y`"},
+        {"rule r exact: exp(transpose(x)) => x",
+         "t.rules:2:29: unknown name `x`: `transpose` is expanded at once"},
         {"rule r exact: x => x", "t.rules:2:15: expected a pattern that starts with"},
         {"rule r exact: a = exp(x) => b = x", "this replaces nothing"},
         {"rule r exact: a = exp(x); b = log(y) => a = b",
