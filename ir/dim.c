@@ -76,9 +76,9 @@ static void add_product(struct draft *draft, struct term a, struct term b) {
     draft->too_complex |= product.degree > DIM_MAX_DEGREE;
     if (product.coefficient == 0 || draft->too_complex)
         return;
-    for (int i = 0, j = 0; i + j < product.degree;) {
+    for (int i = 0, j = 0; i < a.degree || j < b.degree;) {
         bool from_a =
-            j == b.degree || (i < a.degree && a.factors[i]->serial < b.factors[j]->serial);
+            j >= b.degree || (i < a.degree && a.factors[i]->serial < b.factors[j]->serial);
         int at = i + j;
         product.factors[at] = from_a ? a.factors[i++] : b.factors[j++];
     }

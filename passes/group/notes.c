@@ -39,8 +39,8 @@ void note_obstacles(struct grouping *grouping) {
             if (!trail.obstacle && !passes_scores(node))
                 trail.obstacle = node;
             trails[node->id] = trail;
-        } else if (trail.obstacle && node->op == OP_REDUCE && reduce_op(node) == OP_MAX &&
-                   !noted[trail.product->id]) {
+        } else if (trail.product && trail.obstacle && node->op == OP_REDUCE &&
+                   reduce_op(node) == OP_MAX && !noted[trail.product->id]) {
             noted[trail.product->id] = true;
             note_scores(grouping, trail.product,
                         "are not fused: a %s lies between them and the softmax",

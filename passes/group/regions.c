@@ -388,15 +388,18 @@ static void try_seed(struct search *search, struct node *seed) {
     }
 }
 
-// Says why a softmax of a product is left alone when only its depth is against it.
-static void note_deep_products(struct search *search, struct node *seed) {
+// Says why a softmax of a product is left alone when only its depth or type is against it.
+static void note_unfit_product(struct search *search, struct node *seed) {
     struct grouping *grouping = search->grouping;
     if (!is_batched(seed))
         return;
     struct region region = {.seed = seed};
     axis_set keys = 0;
     flood(search, &region);
-    if (find_softmax(grouping, &region, &keys))
+    bool has_softmax = find_softmax(grouping, &region, &keys);
+    if (has_softmax && !dtype_is(seed->dtype, FAMILY_FLOAT))
+        note_scores(grouping, seed, "are not fused: they are integers, so dequantise the operands");
+    else if (has_softmax)
         note_scores(grouping, seed, "are not fused: their depth is over %d and over their length",
                     DEEPEST_WITH_SOFTMAX);
     for (int i = 0; i < region.nodes.count; i++) {
@@ -428,7 +431,7 @@ void find_regions(struct grouping *grouping) {
             if (search.from_product[node->id])
                 try_seed(&search, node);
             else if (search.needs_softmax)
-                note_deep_products(&search, node);
+                note_unfit_product(&search, node);
         }
     }
     note_obstacles(grouping);
