@@ -16,7 +16,13 @@ static struct task_queue *queues_of(const struct execution *execution) {
     return (struct task_queue *)(execution->workspace + execution->layout->queues_offset);
 }
 
-static void run_task(const struct work *work, int64_t task, int thread) {
+// Clang's check of indirect calls reads the bytes before the callee, and a kernel may start its
+// mapping.
+#ifdef __clang__
+__attribute__((no_sanitize("function")))
+#endif
+static void
+run_task(const struct work *work, int64_t task, int thread) {
     const struct execution *execution = work->execution;
     const struct layout *layout = execution->layout;
     const struct executable_step *step = work->step;
