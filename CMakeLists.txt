@@ -24,6 +24,8 @@ endif()
 if(GRADFUSE_SANITIZE)
   add_compile_options(-fsanitize=${GRADFUSE_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
+  # This check reads the bytes before a function, which a generated kernel need not have.
+  add_compile_options($<$<C_COMPILER_ID:Clang>:-fno-sanitize=function>)
   add_link_options(-fsanitize=${GRADFUSE_SANITIZE})
 endif()
 if(GRADFUSE_FUZZ)
