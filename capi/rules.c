@@ -64,6 +64,7 @@ static int run_public_pass(struct graph *graph, const struct host_pass *pass) {
     // The calls that the pass makes have places of their own.
     const char *place = graph->context->place;
     graph->context->place = NULL;
+    unsigned errors = error_count();
     jit_status status = given->run(&lent, given->data);
     if (status == JIT_OK)
         status = graph_finish_replacing(&lent);
@@ -72,7 +73,7 @@ static int run_public_pass(struct graph *graph, const struct host_pass *pass) {
     if (status != JIT_OK)
         fail(graph->context,
              (unsigned)status <= JIT_ERROR_INTERNAL ? (enum failure)status : FAILURE_INTERNAL,
-             "failed: %s", jit_last_error());
+             "failed: %s", error_since(errors));
     return lent.replacement_count;
 }
 
@@ -130,10 +131,11 @@ jit_status jit_rules_load_plugin(jit_rules *rules, const char *path) {
     }
     // The plugin stays loaded, as any program may still come to run its passes.
     jit_rules extended = {rule_set_retain(rules->set)};
+    unsigned errors = error_count();
     status = enrol(&extended);
     if (status != JIT_OK) {
         rule_set_release(extended.set);
-        return refuse(status, "%s: the plugin failed to register: %s", path, jit_last_error());
+        return refuse(status, "%s: the plugin failed to register: %s", path, error_since(errors));
     }
     advance(rules, extended.set);
     return JIT_OK;

@@ -16,6 +16,7 @@ enum {
 };
 
 static _Thread_local char last_error[sizeof((struct context *)NULL)->message];
+static _Thread_local unsigned errors;
 
 const char *jit_version(void) {
     return GRADFUSE_VERSION;
@@ -45,7 +46,16 @@ jit_status refuse(jit_status status, const char *format, ...) {
     (void)vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
     memcpy(last_error, message, strlen(message) + 1);
+    errors++;
     return status;
+}
+
+unsigned error_count(void) {
+    return errors;
+}
+
+const char *error_since(unsigned count) {
+    return errors != count ? last_error : "it returned an error of its own";
 }
 
 jit_status status_of(const struct context *context) {

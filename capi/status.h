@@ -40,3 +40,7 @@ jit_status write_sized(void *theirs, const void *ours, size_t size, const char *
 
 #define READ_SIZED(type, ours, theirs) read_sized((type *){ours}, sizeof(type), theirs, #type)
 #define WRITE_SIZED(type, theirs, ours) write_sized((type *){theirs}, ours, sizeof(type), #type)
+
+// Why a host's callback failed: this thread's last error, unless that is older than `count`.
+unsigned error_count(void);
+const char *error_since(unsigned count);

@@ -153,7 +153,7 @@ static void explain(struct pipeline *pipeline) {
 
 static int run_rules(struct pipeline *pipeline, struct rewrite_options options) {
     for (int i = 0; i < options.rules.count; i++)
-        if (options.rules.items[i] == pipeline->explained)
+        if (pipeline->explained && options.rules.items[i] == pipeline->explained)
             explain(pipeline);
     pipeline->expanded &= options.expand;
     return apply_rules(pipeline->graph, &options, pipeline->report);

@@ -168,7 +168,7 @@ static void passes_keep_their_place_and_name(void **state) {
     pass.after = "later";
     assert_int_equal(jit_rules_add_pass(rules, &pass), JIT_ERROR_INVALID);
     pass.after = NULL;
-    pass.name = "simplify";
+    pass.name = "builtin.simplify";
     assert_int_equal(jit_rules_add_pass(rules, &pass), JIT_ERROR_INVALID);
     assert_int_equal(jit_rules_load_plugin(rules, "/nonexistent/a.so"), JIT_ERROR_IO);
     jit_rules_release(rules);

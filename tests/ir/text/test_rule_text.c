@@ -79,12 +79,32 @@ static void a_graph_keeps_the_set_that_it_was_made_with(void **state) {
     jit_graph_release(graph);
 }
 
+static jit_status give_up(jit_graph *graph, void *data) {
+    (void)graph;
+    (void)data;
+    return JIT_ERROR_UNSUPPORTED;
+}
+
+static void a_failing_pass_is_not_blamed_for_an_older_error(void **state) {
+    (void)state;
+    jit_rules *rules = parsed_rules("");
+    jit_pass pass = {sizeof pass, .name = "split_axes", .run = give_up};
+    assert_int_equal(jit_rules_add_pass(rules, &pass), JIT_OK);
+    assert_int_equal(jit_rules_add_pass(rules, &pass), JIT_ERROR_INVALID);
+    jit_graph *graph = parsed_graph(rules, "input x: f32[]"), *optimized = NULL;
+    assert_int_equal(jit_graph_optimize(graph, NULL, &optimized, NULL), JIT_ERROR_UNSUPPORTED);
+    assert_contains(jit_last_error(), "pass `split_axes`: failed: it returned an error of its own");
+    jit_graph_release(graph);
+    jit_rules_release(rules);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(errors_give_place_and_cause),
         cmocka_unit_test(narrower_rules_shadow_nothing),
         cmocka_unit_test(the_digest_follows_the_text),
         cmocka_unit_test(a_graph_keeps_the_set_that_it_was_made_with),
+        cmocka_unit_test(a_failing_pass_is_not_blamed_for_an_older_error),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
