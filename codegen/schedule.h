@@ -26,9 +26,9 @@ struct storage {
 struct step {
     const char *name; // such as "matmul"
     struct tile_kernel *kernel;
-    LIST(int) arguments;              // a storage for each of the kernel's arguments
-    const struct dim *flops, *bytes;  // arithmetic, and the size of what it loads and stores
-    bool prepares;                    // reads only constant inputs, so need not run again
+    LIST(int) arguments;             // a storage for each of the kernel's arguments
+    const struct dim *flops, *bytes; // arithmetic, and the size of what it loads and stores
+    bool prepares;                   // reads only constant inputs, so need not run again
 };
 
 // An output that may be given the very memory and strides of an input.

@@ -4,7 +4,9 @@
 
 #include <stddef.h>
 
-enum { HEAP_ALIGNMENT = 64 };
+enum {
+    HEAP_ALIGNMENT = 64
+};
 
 // Uninitialised memory aligned to HEAP_ALIGNMENT, or NULL.
 void *heap_allocate(size_t size);

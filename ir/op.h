@@ -75,7 +75,10 @@ enum op_trait {
     TRAIT_COSTLY = 8,      // tens of instructions: worth storing rather than repeating
 };
 
-enum { OP_VARIADIC = -1, OP_MAX_ATTRIBUTES = 4 };
+enum {
+    OP_VARIADIC = -1,
+    OP_MAX_ATTRIBUTES = 4
+};
 
 struct op_info {
     const char *name;

@@ -9,12 +9,14 @@ struct entry {
     struct bytes value;
 };
 
-enum { ENTRY_HEADER_BYTES = 192 };
+enum {
+    ENTRY_HEADER_BYTES = 192
+};
 
 // The file's bytes, in `context`.
 struct bytes entry_write(struct context *context, const struct entry *entry);
-// Points `entry` into `file`; its value is as aligned as `file` is, up to 64 bytes. False unless the
-// parts fit the file exactly.
+// Points `entry` into `file`; its value is as aligned as `file` is, up to 64 bytes. False unless
+// the parts fit the file exactly.
 bool entry_read(struct bytes file, struct entry *entry);
 // For a file that entry_read() accepts: whether the checksum holds.
 bool entry_is_intact(struct bytes file);

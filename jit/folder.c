@@ -123,7 +123,8 @@ bool folder_write(struct folder folder, const char *name, struct bytes bytes) {
 void folder_walk(struct folder folder, bool (*visit)(const char *name, void *data), void *data) {
     _Alignas(struct dirent64) char records[8192];
     lseek(folder.descriptor, 0, SEEK_SET);
-    for (long size; (size = syscall(SYS_getdents64, folder.descriptor, records, sizeof records)) > 0;) {
+    for (long size;
+         (size = syscall(SYS_getdents64, folder.descriptor, records, sizeof records)) > 0;) {
         for (long at = 0; at < size;) {
             unsigned short length = 0;
             memcpy(&length, records + at + offsetof(struct dirent64, d_reclen), sizeof length);

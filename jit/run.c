@@ -73,9 +73,9 @@ static void set_arguments(const struct running *running) {
 static void execute_steps(const struct running *running, bool preparing) {
     const struct frame *frame = running->target_frame;
     set_arguments(running);
-    executor_run(&(struct execution){&frame->layout, running->target->compiled->entries,
-                                frame->arguments, running->workspace, preparing, running->run->host,
-                                running->run->profile ? frame->milliseconds : NULL});
+    executor_run(&(struct execution){
+        &frame->layout, running->target->compiled->entries, frame->arguments, running->workspace,
+        preparing, running->run->host, running->run->profile ? frame->milliseconds : NULL});
 }
 
 static bool pack_constants(const struct running *running) {

@@ -5,7 +5,9 @@
 #include <semaphore.h>
 #include <stdatomic.h>
 
-enum { THREADS = 4 };
+enum {
+    THREADS = 4
+};
 
 struct crowd {
     bool (*work)(int index, void *data);
@@ -103,8 +105,8 @@ static bool ask_for_all(int index, void *data) {
 
 static void eviction_and_clearing_spare_running_programs(void **state) {
     jit_cache *cache = NULL;
-    assert_ok(jit_cache_create(&(jit_cache_options){sizeof(jit_cache_options), 1, true, *state},
-                               &cache));
+    assert_ok(
+        jit_cache_create(&(jit_cache_options){sizeof(jit_cache_options), 1, true, *state}, &cache));
     struct askers askers = askers_with(COMPILE_OPTIONS(.cache = cache));
     run_crowd(ask_for_all, &askers);
     dismiss(&askers);

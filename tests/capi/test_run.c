@@ -9,30 +9,30 @@ static const jit_engine engines[] = {JIT_ENGINE_JIT, JIT_ENGINE_EVAL, JIT_ENGINE
 static void symbols_are_solved_from_expressions(void **state) {
     (void)state;
     for (int e = 0; e < 3; e++) {
-        jit_program *program = program_from(
-            graph_from("symbol B, S\ninput a: f32[B * S]\ninput b: f32[2 * S + 1]\n"
-                       "output y = concat([f32(iota(B)), a, b], 0)"),
-            COMPILE_OPTIONS(.engine = engines[e]));
+        jit_program *program =
+            program_from(graph_from("symbol B, S\ninput a: f32[B * S]\ninput b: f32[2 * S + 1]\n"
+                                    "output y = concat([f32(iota(B)), a, b], 0)"),
+                         COMPILE_OPTIONS(.engine = engines[e]));
         float a[6] = {10, 11, 12, 13, 14, 15}, b[7] = {20, 21, 22, 23, 24, 25, 26}, y[15];
         assert_ok(jit_program_run(program, TENSORS(DENSE(a, 6), DENSE(b, 7)), TENSORS(DENSE(y, 15)),
                                   NULL));
         assert_true(y[1] == 1 && y[2] == 10 && y[14] == 26);
-        assert_refused(
-            jit_program_run(program, TENSORS(DENSE(a, 6), DENSE(b, 6)), TENSORS(DENSE(y, 15)), NULL),
-            JIT_ERROR_INVALID, "input 'b' is f32[6]; expected f32[2*S + 1]");
-        assert_refused(
-            jit_program_run(program, TENSORS(DENSE(a, 5), DENSE(b, 7)), TENSORS(DENSE(y, 15)), NULL),
-            JIT_ERROR_INVALID, "with ");
+        assert_refused(jit_program_run(program, TENSORS(DENSE(a, 6), DENSE(b, 6)),
+                                       TENSORS(DENSE(y, 15)), NULL),
+                       JIT_ERROR_INVALID, "input 'b' is f32[6]; expected f32[2*S + 1]");
+        assert_refused(jit_program_run(program, TENSORS(DENSE(a, 5), DENSE(b, 7)),
+                                       TENSORS(DENSE(y, 15)), NULL),
+                       JIT_ERROR_INVALID, "with ");
         jit_program_release(program);
     }
 }
 
 static void ports_follow_the_binding(void **state) {
     (void)state;
-    jit_program *program = program_from(
-        graph_from("input x: f32[B, S] strides [P, 1] constant\ninput z: f32[T]\n"
-                   "require S <= 100\noutput y = concat([sum(x, 0), z], 0)"),
-        NULL);
+    jit_program *program =
+        program_from(graph_from("input x: f32[B, S] strides [P, 1] constant\ninput z: f32[T]\n"
+                                "require S <= 100\noutput y = concat([sum(x, 0), z], 0)"),
+                     NULL);
     assert_string_equal(program_info(program).symbol_names[2], "P");
     jit_port port = {sizeof port};
     assert_ok(jit_program_input(program, 0, NULL, &port));
@@ -43,13 +43,15 @@ static void ports_follow_the_binding(void **state) {
     assert_refused(jit_program_bind(program, TENSORS(DENSE(NULL, 3, 101), skipped), symbols),
                    JIT_ERROR_INVALID, "S = 101");
     assert_true(symbols[0] == JIT_UNBOUND);
-    assert_ok(jit_program_bind(program, TENSORS(STRIDED(NULL, DIMS(8, 1), 3, 5), skipped), symbols));
+    assert_ok(
+        jit_program_bind(program, TENSORS(STRIDED(NULL, DIMS(8, 1), 3, 5), skipped), symbols));
     assert_memory_equal(symbols, DIMS(3, 5, 8, JIT_UNBOUND), sizeof symbols);
     symbols[3] = 2;
     assert_ok(jit_program_output(program, 0, symbols, &port));
     assert_true(port.rank == 1 && port.shape[0] == 7);
     assert_string_equal(port.name, "y");
-    assert_refused(jit_program_output(program, 1, symbols, &port), JIT_ERROR_INVALID, "no output 1");
+    assert_refused(jit_program_output(program, 1, symbols, &port), JIT_ERROR_INVALID,
+                   "no output 1");
     jit_program_release(program);
 }
 
@@ -91,8 +93,9 @@ static void bad_tensors_are_named(void **state) {
                        JIT_ERROR_INVALID, cases[i].message);
     assert_refused(jit_program_run(program, NULL, 0, TENSORS(DENSE(y, 4)), NULL), JIT_ERROR_INVALID,
                    "has 1 input, but was given 0");
-    assert_refused(jit_program_run(program, TENSORS(DENSE(x, INT64_MAX)), TENSORS(DENSE(y, 4)), NULL),
-                   JIT_ERROR_LIMIT, "overflows");
+    assert_refused(
+        jit_program_run(program, TENSORS(DENSE(x, INT64_MAX)), TENSORS(DENSE(y, 4)), NULL),
+        JIT_ERROR_LIMIT, "overflows");
     assert_refused(jit_program_run(NULL, NULL, 0, NULL, 0, NULL), JIT_ERROR_INVALID, "`program`");
     assert_true(y[0] == 7);
     jit_program_release(program);
@@ -125,11 +128,11 @@ static void structs_may_be_older_or_newer(void **state) {
 
 static void sizes_beyond_memory_are_errors(void **state) {
     (void)state;
-    jit_program *program = program_from(
-        graph_from("symbol N\na = sin(f32(iota(N * 64)))\nm = reshape(a, [N, 64])\n"
-                   "p = softmax(matmul(m, m, transpose_b=true), axis=0)\n"
-                   "output y = sum(softmax(matmul(p, p), axis=0))"),
-        NULL);
+    jit_program *program =
+        program_from(graph_from("symbol N\na = sin(f32(iota(N * 64)))\nm = reshape(a, [N, 64])\n"
+                                "p = softmax(matmul(m, m, transpose_b=true), axis=0)\n"
+                                "output y = sum(softmax(matmul(p, p), axis=0))"),
+                     NULL);
     float y = 0;
     jit_tensor output = {&y, JIT_F32};
     assert_refused(
@@ -161,7 +164,8 @@ static void runs_repeat_bit_for_bit(void **state) {
     struct layer *layer = layer_create(NULL);
     float y[LAYER_ELEMENTS];
     for (int i = 0; i < 20; i++) {
-        assert_ok(layer_run(layer, layer->program, 1 + 4 * i, y, RUN_OPTIONS(.threads = 1 + i % 3)));
+        assert_ok(
+            layer_run(layer, layer->program, 1 + 4 * i, y, RUN_OPTIONS(.threads = 1 + i % 3)));
         assert_true(layer_repeats(layer, RUN_OPTIONS(.threads = 2)));
     }
     layer_destroy(layer);
@@ -201,7 +205,8 @@ static void constants_are_packed_again_when_they_move(void **state) {
 
 static void every_stage_can_be_dumped(void **state) {
     (void)state;
-    static const char *const marks[] = {"exp(", "exp(", "rows", "cluster_0", "step 0", "define", "ret"};
+    static const char *const marks[] = {"exp(",   "exp(",   "rows", "cluster_0",
+                                        "step 0", "define", "ret"};
     jit_graph *graph = graph_from("input `a\"<b>&\\\\`: f32[N]\noutput y = exp(`a\"<b>&\\\\`)");
     char *text = NULL;
     for (jit_stage stage = JIT_STAGE_GRAPH; stage <= JIT_STAGE_ASSEMBLY; stage++) {

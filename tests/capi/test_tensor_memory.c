@@ -73,7 +73,8 @@ static void overlap_is_refused_unless_it_is_safe(void **state) {
             JIT_ERROR_INVALID, "make its elements overlap");
         assert_ok(jit_program_run(program, &x, 1, &x, 1, NULL));
         assert_true(buffer[0] == 10 && buffer[15] == 25 && buffer[16] == 16);
-        assert_ok(jit_program_run(program, &even, 1, TENSORS(STRIDED(buffer + 1, DIMS(2), 16)), NULL));
+        assert_ok(
+            jit_program_run(program, &even, 1, TENSORS(STRIDED(buffer + 1, DIMS(2), 16)), NULL));
         assert_true(buffer[0] == 10 && buffer[1] == 20 && buffer[31] == 40);
         jit_program_release(program);
     }
@@ -163,11 +164,11 @@ static void a_growing_length_needs_few_compiles(void **state) {
         for (int sliced = 0; sliced < 2; sliced++) {
             const int64_t *strides = sliced ? DIMS(512, 1, 1) : NULL;
             float o[2];
-            assert_ok(jit_program_run(program,
-                                      TENSORS(DENSE(zeros, 2, 1, 1),
-                                              STRIDED(keys, strides, 2, length, 1),
-                                              STRIDED(sliced ? whole : copy, strides, 2, length, 1)),
-                                      TENSORS(DENSE(o, 2, 1, 1)), NULL));
+            assert_ok(
+                jit_program_run(program,
+                                TENSORS(DENSE(zeros, 2, 1, 1), STRIDED(keys, strides, 2, length, 1),
+                                        STRIDED(sliced ? whole : copy, strides, 2, length, 1)),
+                                TENSORS(DENSE(o, 2, 1, 1)), NULL));
             for (int head = 0; head < 2; head++)
                 assert_true(fabsf(o[head] - (float)(length - 1) / 2) <= 1e-5F * (float)length);
         }

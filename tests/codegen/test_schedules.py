@@ -51,7 +51,9 @@ def test_matmul_blocks(gradfuse, target, m, n, k, left, right):
         f"input c: {right}[{k}, {n}]",
         'output y = contract("mk,nk->mn", a, b) + contract("mk,kn->mn", a, c)',
     )
-    assert gradfuse.run(text, {}, "--check", "--target", target, "--threads", 3).report["kernels"] == 2
+    assert (
+        gradfuse.run(text, {}, "--check", "--target", target, "--threads", 3).report["kernels"] == 2
+    )
 
 
 @pytest.mark.parametrize("dtype", ["f32", "bf16"])
@@ -71,7 +73,9 @@ def test_a_constant_operand_is_packed_by_a_step_of_its_own(gradfuse, dtype, form
 @pytest.mark.parametrize("threads", [1, 2, 5])
 @pytest.mark.parametrize("dtype", ["f32", "bf16"])
 def test_one_head_is_shared_out(gradfuse, threads, dtype):
-    run = gradfuse.run(attention(501, 333, dtype=dtype, batch="1"), {}, "--check", "--threads", threads)
+    run = gradfuse.run(
+        attention(501, 333, dtype=dtype, batch="1"), {}, "--check", "--threads", threads
+    )
     assert run.report["kernels"] == 1
 
 
@@ -79,7 +83,9 @@ def test_one_head_is_shared_out(gradfuse, threads, dtype):
 @pytest.mark.parametrize("keys", [0, 1, 65, 2051])
 def test_few_queries_share_out_their_keys(gradfuse, queries, keys):
     text = attention(queries, "S", batch="1", backward=False)
-    assert gradfuse.run(text, {}, "--check", "--threads", 3, dims={"S": keys}).report["kernels"] == 1
+    assert (
+        gradfuse.run(text, {}, "--check", "--threads", 3, dims={"S": keys}).report["kernels"] == 1
+    )
 
 
 MASKS = {
@@ -119,13 +125,17 @@ def test_masking_after_the_softmax_leaves_closed_rows_at_zero(gradfuse):
 
 def test_scratch_grows_linearly_with_length(gradfuse):
     text = attention("S", "S")
-    short, long = (gradfuse.run(text, {}, "--threads", 2, dims={"S": s}).report for s in (512, 2048))
+    short, long = (
+        gradfuse.run(text, {}, "--threads", 2, dims={"S": s}).report for s in (512, 2048)
+    )
     assert long["scratch_bytes"] <= 4 * short["scratch_bytes"]
     assert long["scratch_bytes"] < 2 * 2048 * 2048 * 4 / 4
 
 
 def test_a_long_sum_keeps_its_precision(gradfuse):
-    text = graph("input x: f32[]", "output y = sum(broadcast(x, [50000000]) + f32(iota(50000000) < 0))")
+    text = graph(
+        "input x: f32[]", "output y = sum(broadcast(x, [50000000]) + f32(iota(50000000) < 0))"
+    )
     y = gradfuse.run(text, {"x": np.float32(0.1)}).outputs["y"]
     assert y == pytest.approx(5e7 * float(np.float32(0.1)), rel=2e-5)
 

@@ -8,10 +8,19 @@
 #include <omp.h>
 #include <stdlib.h>
 
-enum { STEPS = 40, STORAGES = 60, USES = 3, PHASES = 3, MAX_TASKS = 50, LOCAL_BYTES = 100 };
+enum {
+    STEPS = 40,
+    STORAGES = 60,
+    USES = 3,
+    PHASES = 3,
+    MAX_TASKS = 50,
+    LOCAL_BYTES = 100
+};
 
 // Values: the thread count, then the constants 0, 1, 2 and so on.
-enum { CONSTANTS = 1000 };
+enum {
+    CONSTANTS = 1000
+};
 
 struct sample {
     struct context context;
@@ -38,7 +47,8 @@ static void make_steps(struct sample *sample, unsigned *seed) {
                                                     .flushes_denormals = s % 2};
         sample->numbers[first] = constant(s);
         for (int i = 1; i <= PHASES; i++)
-            sample->numbers[first + i] = constant(rand_r(seed) % (rand_r(seed) % 2 ? 3 : MAX_TASKS));
+            sample->numbers[first + i] =
+                constant(rand_r(seed) % (rand_r(seed) % 2 ? 3 : MAX_TASKS));
         for (int i = 0; i < USES; i++)
             sample->arguments[s * USES + i] = (s + rand_r(seed) % 12) % STORAGES;
     }
@@ -145,7 +155,7 @@ static void run_sample(unsigned seed, int threads, struct host_threads host) {
     double milliseconds[STEPS];
     uint64_t mode = float_mode();
     executor_run(&(struct execution){&sample->layout, (kernel_entry[]){recording_kernel}, arguments,
-                                workspace, false, host, seed % 2 ? milliseconds : NULL});
+                                     workspace, false, host, seed % 2 ? milliseconds : NULL});
     assert_int_equal((float_mode() ^ mode) & ~(uint64_t)FLOAT_MODE_FLAGS, 0);
     assert_int_equal(record.faults, 0);
     for (int phase = 0; phase < STEPS * PHASES; phase++)

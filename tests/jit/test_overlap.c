@@ -5,7 +5,10 @@
 
 #include <stdlib.h>
 
-enum { NIBBLES = 1 << 14, TRIALS = 30000 };
+enum {
+    NIBBLES = 1 << 14,
+    TRIALS = 30000
+};
 
 static _Alignas(8) char memory[NIBBLES / 2];
 

@@ -175,8 +175,8 @@ typedef struct jit_gradient_options {
 // what is saved, and each input of `backward` is named after an input or output of `forward`, or is
 // an output's gradient.
 JIT_API jit_status jit_graph_differentiate(const jit_graph *graph,
-                                           const jit_gradient_options *options,
-                                           jit_graph **forward, jit_graph **backward);
+                                           const jit_gradient_options *options, jit_graph **forward,
+                                           jit_graph **backward);
 
 typedef struct jit_optimize_options {
     size_t size;
