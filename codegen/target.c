@@ -18,13 +18,15 @@ enum extension {
     EXTENSION_AVX512 = 16,
     EXTENSION_AVX512_VNNI = 32,
     EXTENSION_AVX512_BF16 = 64,
-    EXTENSION_NEON = 128,
+    EXTENSION_AMX = 128,
+    EXTENSION_NEON = 256,
 };
 
 enum {
     AVX_TRAITS = TARGET_ROUNDING | TARGET_MASKED_WORDS,
     AVX2_TRAITS = AVX_TRAITS | TARGET_FMA | TARGET_F16_CONVERT,
     AVX512_TRAITS = AVX2_TRAITS | TARGET_MASKED_MEMORY,
+    BF16_TRAITS = AVX512_TRAITS | TARGET_INT8_DOT | TARGET_BF16_DOT | TARGET_BIT_FIELDS,
     NEON_TRAITS = TARGET_ROUNDING | TARGET_FMA | TARGET_F16_CONVERT,
     KIB = 1024,
 };
@@ -47,8 +49,9 @@ static const struct row {
     {EXTENSION_AVX512_VNNI, {"avx512-vnni", X86_64, "x86-64-v4", "+avx512vnni",
                              AVX512_TRAITS | TARGET_INT8_DOT, 64, 32, 6, 4, 32 * KIB, 1024 * KIB}},
     {EXTENSION_AVX512_BF16, {"avx512-bf16", X86_64, "x86-64-v4", "+avx512vnni,+avx512bf16,+avx512vbmi",
-                             AVX512_TRAITS | TARGET_INT8_DOT | TARGET_BF16_DOT | TARGET_BIT_FIELDS,
-                             64, 32, 6, 4, 32 * KIB, 1024 * KIB}},
+                             BF16_TRAITS, 64, 32, 6, 4, 32 * KIB, 1024 * KIB}},
+    {EXTENSION_AMX, {"amx", X86_64, "x86-64-v4", "+avx512vnni,+avx512bf16,+avx512vbmi",
+                     BF16_TRAITS | TARGET_MATRIX_UNIT, 64, 32, 6, 4, 48 * KIB, 2048 * KIB}},
     {EXTENSION_NEON, {"neon", AARCH64, "generic", "+neon", NEON_TRAITS, 16, 32, 6, 4, 64 * KIB, 1024 * KIB}},
 };
 // clang-format on
@@ -69,6 +72,17 @@ static bool host_has_avx_vnni(void) {
     return __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a & bit_AVXVNNI);
 }
 
+// The system must also save the tiles' state.
+static bool host_has_amx(void) {
+    const unsigned bf16_tiles_and_int8 = 0xdU << 22, tile_state = 3U << 17;
+    unsigned a = 0, b = 0, c = 0, d = 0;
+    if (!__get_cpuid_count(7, 0, &a, &b, &c, &d) ||
+        (d & bf16_tiles_and_int8) != bf16_tiles_and_int8)
+        return false;
+    __asm__("xgetbv" : "=a"(a), "=d"(d) : "c"(0));
+    return (a & tile_state) == tile_state;
+}
+
 static unsigned detect_extensions(void) {
     bool avx = HOST_HAS("avx");
     bool avx2 = avx && HOST_HAS("avx2") && HOST_HAS("fma") && HOST_HAS("bmi") && HOST_HAS("bmi2") &&
@@ -80,7 +94,7 @@ static unsigned detect_extensions(void) {
     return EXTENSION_SSE2 | (avx ? EXTENSION_AVX : 0) | (avx2 ? EXTENSION_AVX2 : 0) |
            (avx2 && host_has_avx_vnni() ? EXTENSION_AVX_VNNI : 0) |
            (avx512 ? EXTENSION_AVX512 : 0) | (vnni ? EXTENSION_AVX512_VNNI : 0) |
-           (bf16 ? EXTENSION_AVX512_BF16 : 0);
+           (bf16 ? EXTENSION_AVX512_BF16 : 0) | (bf16 && host_has_amx() ? EXTENSION_AMX : 0);
 }
 #elif defined(__aarch64__)
 static unsigned detect_extensions(void) {
@@ -124,8 +138,10 @@ static void take_host_instructions(struct target *target) {
     target->triple = own->triple;
     target->cpu = own->cpu;
     target->features = own->features;
-    // Dot instructions come in one width.
-    target->traits &= own->traits & ~(unsigned)(TARGET_BF16_DOT | TARGET_INT8_DOT);
+    // oneDNN runs anywhere. Dot instructions come in one width.
+    target->traits &= own->traits | TARGET_MATRIX_UNIT;
+    if (target->vector_bytes != own->vector_bytes)
+        target->traits &= ~(unsigned)(TARGET_BF16_DOT | TARGET_INT8_DOT);
 }
 
 const char *target_name(int index) {

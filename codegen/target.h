@@ -17,6 +17,7 @@ enum target_trait {
     TARGET_MASKED_WORDS = 32,  // masked loads and stores of 4 and 8 bytes
     TARGET_ROUNDING = 64,      // floor and round are instructions
     TARGET_BIT_FIELDS = 128,   // one instruction picks a byte at any bit offset for each lane
+    TARGET_MATRIX_UNIT = 256,  // far faster dot products, which we reach only through oneDNN
 };
 
 struct target {

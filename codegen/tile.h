@@ -69,6 +69,9 @@ struct mma {
     // A hint: the whole extents that `rows` and `columns` are blocks of. Every block but the last
     // is a whole number of register tiles, so constant extents tell which edge tiles can occur.
     const struct dim *all_rows, *all_columns;
+    // For the dot kinds: a library_product computes C = A B. Then A and B have any strides, count
+    // in their own elements and have no panels, and nothing beyond `columns` is accessed.
+    bool by_library;
 };
 
 // to[c, r] = from[r, c] for r < rows and c < columns, on elements of 4 or 8 bytes. Both matrices

@@ -24,7 +24,7 @@ const char *dump_stage(struct context *context, const struct graph *graph, enum 
     if (!planning_group(&planning))
         return NULL;
     if (stage == STAGE_PLAN)
-        return plan_text(context, planning.plan);
+        return dump_plan(planning.plan, settings);
     if (stage == STAGE_DOT)
         return plan_dot(context, planning.plan);
     return dump_steps(planning.plan, port_names(context, graph), stage, settings);

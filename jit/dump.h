@@ -25,3 +25,6 @@ const char *plan_dot(struct context *context, const struct plan *plan);
 // The stages after the plan. `port_names` has the inputs' and then the outputs'. NULL on an error.
 const char *dump_steps(const struct plan *plan, const char *const *port_names, enum stage stage,
                        const struct settings *settings);
+
+// The plan's text, and which of its products the target leaves to oneDNN. NULL on an error.
+const char *dump_plan(const struct plan *plan, const struct settings *settings);

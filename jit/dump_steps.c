@@ -3,6 +3,8 @@
 #include "jit/lower.h"
 #include "jit/process.h"
 
+#include <string.h>
+
 struct dump {
     struct context *context;
     enum stage stage;
@@ -68,4 +70,20 @@ const char *dump_steps(const struct plan *plan, const char *const *port_names, e
                    process_use_llvm(dump.context, dump_each_step, &dump)
                ? text_string(&dump.text)
                : NULL;
+}
+
+const char *dump_plan(const struct plan *plan, const struct settings *settings) {
+    struct context *context = plan->graph->context;
+    struct dump dump = {context};
+    append(context, &dump.text, "%s", plan_text(context, plan));
+    if (!lower_find_target(context, settings->target, false, &dump.target))
+        return NULL;
+    if (!target_has(&dump.target, TARGET_MATRIX_UNIT))
+        return text_string(&dump.text);
+    if (!lower_plan(plan, &dump.target, settings->pack_constants, &dump.lowering))
+        return NULL;
+    for (int i = 0; i < dump.lowering.schedule->steps.count; i++)
+        if (strstr(dump.lowering.schedule->steps.items[i].name, "oneDNN"))
+            append(context, &dump.text, "step %d: oneDNN multiplies its blocks\n", i);
+    return text_string(&dump.text);
 }

@@ -2,6 +2,7 @@
 
 #include "codegen/emit.h"
 #include "jit/hash_table.h"
+#include "jit/library_product.h"
 #include "jit/memory.h"
 #include "jit/process.h"
 
@@ -52,10 +53,13 @@ static void ignore_error(void *unused, LLVMErrorRef error) {
 static bool define_runtime(struct context *context, LLVMOrcLLJITRef jit) {
     int count = 0;
     const struct runtime_symbol *symbols = emit_runtime_symbols(&count);
-    for (int i = 0; i < count; i++) {
+    const struct runtime_symbol product = {LIBRARY_PRODUCT_SYMBOL,
+                                           (void (*)(void))multiply_by_library};
+    for (int i = 0; i <= count; i++) {
+        const struct runtime_symbol *symbol = i < count ? &symbols[i] : &product;
         LLVMOrcCSymbolMapPair pair = {
-            LLVMOrcLLJITMangleAndIntern(jit, symbols[i].name),
-            {(uintptr_t)symbols[i].address,
+            LLVMOrcLLJITMangleAndIntern(jit, symbol->name),
+            {(uintptr_t)symbol->address,
              {LLVMJITSymbolGenericFlagsExported | LLVMJITSymbolGenericFlagsCallable, 0}}};
         LLVMOrcMaterializationUnitRef unit = LLVMOrcAbsoluteSymbols(&pair, 1);
         if (!succeeds(context, LLVMOrcJITDylibDefine(LLVMOrcLLJITGetMainJITDylib(jit), unit))) {

@@ -1,5 +1,6 @@
 // Matrix products. A microkernel is a function that covers a block with register tiles of one
 // shape. It takes its strides at run time, so all the products of a kernel share a few of them.
+#include "codegen/emit.h"
 #include "codegen/llvm/emitter.h"
 
 #include <math.h>
@@ -330,7 +331,32 @@ static struct block whole_block(struct emitter *emitter, const struct mma *mma) 
     return block;
 }
 
+static void call_library(struct emitter *emitter, const struct mma *mma) {
+    struct code *code = emitter->code;
+    LLVMTypeRef element = mma->kind == MMA_BF16_PAIRS ? code->i16 : code->i8;
+    ssa arguments[] = {
+        matrix_address(emitter, &mma->a, element),   matrix_address(emitter, &mma->b, element),
+        matrix_address(emitter, &mma->c, code->i32), evaluate_expr(emitter, mma->rows),
+        evaluate_expr(emitter, mma->columns),        evaluate_expr(emitter, mma->depth),
+        evaluate_dim(emitter, mma->a.row_stride),    evaluate_dim(emitter, mma->a.column_stride),
+        evaluate_dim(emitter, mma->b.row_stride),    evaluate_dim(emitter, mma->b.column_stride),
+        evaluate_dim(emitter, mma->c.row_stride),    ssa_i64(code, mma->kind)};
+    ssa function = LLVMGetNamedFunction(code->module, LIBRARY_PRODUCT_SYMBOL);
+    if (!function) {
+        LLVMTypeRef types[COUNT_OF(arguments)];
+        for (int i = 0; i < COUNT_OF(arguments); i++)
+            types[i] = LLVMTypeOf(arguments[i]);
+        function = LLVMAddFunction(code->module, LIBRARY_PRODUCT_SYMBOL,
+                                   LLVMFunctionType(code->nothing, types, COUNT_OF(types), false));
+    }
+    function_call(code, function, arguments);
+}
+
 void emit_mma(struct emitter *emitter, const struct mma *mma) {
+    if (mma->by_library) {
+        call_library(emitter, mma);
+        return;
+    }
     struct code *code = emitter->code;
     struct bounds bounds = facts_of(emitter, mma->columns)->bounds;
     int lanes = sum_lanes(code, mma->kind), width = lanes * code->target->tile_vectors;

@@ -60,9 +60,10 @@ static dnnl_status_t describe(struct call *call) {
 
 static dnnl_status_t add_argument(struct call *call, int argument, int name,
                                   const struct tensor *tensor) {
-    dnnl_data_type_t type = tensor->dtype == DTYPE_F32    ? dnnl_f32
-                            : tensor->dtype == DTYPE_BF16 ? dnnl_bf16
-                                                          : dnnl_f16;
+    static const dnnl_data_type_t types[DTYPE_COUNT] = {
+        [DTYPE_F32] = dnnl_f32, [DTYPE_BF16] = dnnl_bf16, [DTYPE_F16] = dnnl_f16,
+        [DTYPE_S32] = dnnl_s32, [DTYPE_S8] = dnnl_s8,     [DTYPE_U8] = dnnl_u8};
+    dnnl_data_type_t type = types[tensor->dtype];
     dnnl_dims_t shape = {0}, strides = {0};
     memcpy(shape, tensor->shape, (size_t)tensor->rank * sizeof *shape);
     memcpy(strides, tensor->strides, (size_t)tensor->rank * sizeof *strides);

@@ -4,6 +4,7 @@ import math
 import os
 import time
 
+import machine
 import numpy as np
 from rows import Entry
 from runners import RefusedError
@@ -95,7 +96,12 @@ class Bench:
             ["compile_ms"] if row.measure == "compile" else ["median_ms", self.options.seconds]
         )
         timed = [(entry.name, worker) for entry, worker in entered.items() if entry.timed]
+        peaks = {}
         for turn in range(self.options.turns):
+            if row.measure == "bandwidth":  # what memory gives changes by the minute
+                for kind, peak in machine.measure_peaks(self.options.threads).items():
+                    peaks[kind] = max(peak, peaks.get(kind, 0))
+                result["peaks"] = peaks
             best = min(
                 result["runners"][name].get("ms", math.inf) for name, _ in timed[:-1] or timed
             )
@@ -112,7 +118,7 @@ class Bench:
         if row.measure == "scratch":
             result["ratio"] = row.allowed_bytes / max(ours["scratch_bytes"], 1)
             return
-        for kind, peak in self.peaks.items():
+        for kind, peak in result.get("peaks", self.peaks).items():
             if row.measure != "compile" and (work := getattr(row.workload, kind, 0)):
                 result |= {"share": work / ours["ms"] / 1e6 / peak, "share_of": kind}
         times = {name: facts["ms"] for name, facts in result["runners"].items() if "ms" in facts}

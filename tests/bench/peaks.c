@@ -3,6 +3,7 @@
 #include <omp.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #if defined(__AVX512F__)
 #define VECTOR_BYTES 64
@@ -21,6 +22,7 @@ enum {
     BYTES = 128 << 20,
     VECTORS = BYTES / VECTOR_BYTES,
     TRIALS = 12,
+    HUGE_PAGE = 2 << 20,
 };
 
 // Each test returns something that depends on all of its work.
@@ -68,30 +70,35 @@ static float add_arrays(vector *const *arrays) {
     return arrays[2][0][0];
 }
 
-// In billions a second.
-static double best_rate(float (*test)(vector *const *), vector *const *arrays, double work) {
-    double best = 0;
+static int descending(const void *a, const void *b) {
+    return (*(const double *)a < *(const double *)b) - (*(const double *)a > *(const double *)b);
+}
+
+// In billions a second, for the trial of that rank. Memory takes the median, as the rows do.
+static double rate(float (*test)(vector *const *), vector *const *arrays, double work, int rank) {
+    double rates[TRIALS];
     for (int trial = 0; trial < TRIALS; trial++) {
         double start = omp_get_wtime();
         volatile float result = test(arrays);
         (void)result;
-        double rate = work / (omp_get_wtime() - start) / 1e9;
-        best = rate > best ? rate : best;
+        rates[trial] = work / (omp_get_wtime() - start) / 1e9;
     }
-    return best;
+    qsort(rates, TRIALS, sizeof *rates, descending);
+    return rates[rank];
 }
 
 int main(void) {
-    vector *memory = aligned_alloc(VECTOR_BYTES, 3 * (size_t)BYTES);
+    vector *memory = aligned_alloc(HUGE_PAGE, 3 * (size_t)BYTES);
     if (!memory)
         return 1;
+    madvise(memory, 3 * (size_t)BYTES, MADV_HUGEPAGE); // as NumPy does
     for (int i = 0; i < 3 * VECTORS; i++)
         memory[i] = (vector){0} + 0.5F;
     vector *arrays[] = {memory, memory + VECTORS, memory + 2 * (size_t)VECTORS};
     double flops = 2.0 * CHAINS * STEPS * VECTOR_BYTES / sizeof(float) * omp_get_max_threads();
     printf("{\"flops\": %.1f, \"read_bytes\": %.1f, \"mixed_bytes\": %.1f}\n",
-           best_rate(multiply_add, arrays, flops), best_rate(read_memory, arrays, BYTES),
-           best_rate(add_arrays, arrays, 3.0 * BYTES));
+           rate(multiply_add, arrays, flops, 0), rate(read_memory, arrays, BYTES, TRIALS / 2),
+           rate(add_arrays, arrays, 3.0 * BYTES, TRIALS / 2));
     free(memory);
     return 0;
 }

@@ -75,9 +75,7 @@ def run(rows, options, saved):
     if saved.get("machine", here) != here:
         sys.exit(f"{options.results} is for another CPU or thread count; choose another --results")
     saved["machine"] = here
-    # Noise only ever lowers a peak, so the best of all runs counts.
-    peaks = machine.measure_peaks(options.threads)
-    saved["peaks"] = {k: max(v, saved.get("peaks", {}).get(k, 0)) for k, v in peaks.items()}
+    saved["peaks"] = machine.measure_peaks(options.threads)
     bench, fresh = Bench(options, saved["peaks"], note), {}
     try:
         for number, row in enumerate(rows, 1):

@@ -54,7 +54,7 @@ void rig_close(struct rig *rig) {
 void rig_for_targets(int variants, void (*test)(struct rig *rig, int variant)) {
     for (int i = 0; target_name(i); i++) {
         // These differ from their neighbours only in dot products, which have a test of their own.
-        if (strstr(target_name(i), "-vnni"))
+        if (strstr(target_name(i), "-vnni") || strcmp(target_name(i), "amx") == 0)
             continue;
         for (int variant = 0; variant < variants; variant++) {
             struct rig *rig = rig_open(target_name(i), true);
@@ -184,6 +184,10 @@ static void load_code(struct rig *rig) {
         fail_msg("%s, %s: %s", rig->target.name, rig->label, context->message);
 }
 
+#ifdef __clang__
+// That check reads in front of the callee, where generated code may have no page.
+__attribute__((no_sanitize("function")))
+#endif
 void rig_run(struct rig *rig, void *const *arguments, int64_t m, int64_t n, int64_t k) {
     if (!rig->code)
         load_code(rig);

@@ -65,7 +65,7 @@ static struct limits choose_limits(struct matmul *matmul) {
     return (struct limits){528, columns_within(matmul, l2_bytes / 2, 256), 256};
 }
 
-static bool has_sides(const struct kernel *kernel) {
+bool has_sides(const struct kernel *kernel) {
     for (int i = 0; i < kernel->members.count; i++)
         if (kernel->members.items[i].role == MEMBER_SIDE)
             return true;

@@ -221,6 +221,8 @@ void schedule_matmul(struct lowering *lowering) {
     const struct member *product = &kernel->members.items[0];
     struct matmul matmul = {lowering, builder, product, contraction_of(product->node)};
     arrange_matmul(&matmul);
+    if (schedule_by_library(&matmul, epilogue))
+        return;
     if (lowering->memory->pack_constants)
         prepare_right(&matmul);
     find_direct_result(&matmul);

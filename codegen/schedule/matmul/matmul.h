@@ -28,8 +28,15 @@ struct matmul {
 void arrange_matmul(struct matmul *matmul);
 // Makes the variables of those four, and the point that they span.
 void span_labels(struct matmul *matmul);
+bool has_sides(const struct kernel *kernel);
 void find_direct_result(struct matmul *matmul);
 void choose_matmul_blocks(struct matmul *matmul);
+
+// If the target has a matrix unit and the product is a plain one, schedules it through the library.
+// `finish` gives the stores that follow a block of sums.
+typedef store_list (*matmul_epilogue)(struct matmul *matmul, struct matrix sums, struct span rows,
+                                      struct span columns);
+bool schedule_by_library(struct matmul *matmul, matmul_epilogue finish);
 
 // If the right operand is constant, adds a step that packs it for every run to use.
 void prepare_right(struct matmul *user);
