@@ -276,6 +276,23 @@ bool bind_tensors(struct context *context, const struct binding_site *site, bool
     }
 }
 
+// A requirement does not remember its op. Building the graph again with the sizes filled in finds
+// that op, and its error has the place and the shapes. Gives "" if no op objects.
+static const char *objection(struct context *context, const struct graph *graph,
+                             const int64_t *symbols) {
+    const struct dim **sizes = NEW(context, const struct dim *, graph->symbols.count);
+    for (int i = 0; i < graph->symbols.count; i++)
+        sizes[i] =
+            symbols[i] == UNBOUND ? dim_symbol(context, i) : dim_constant(context, symbols[i]);
+    struct graph ops = *graph;
+    ops.requirements.count = 0;
+    if (failed(context) || graph_clone(context, &ops, sizes))
+        return "";
+    const char *cause = formatted(context, "%s; ", context->message);
+    context_recover(context);
+    return cause;
+}
+
 bool bind_check(struct context *context, const struct graph *graph, const int64_t *symbols) {
     for (int i = 0; i < graph->requirements.count; i++) {
         const struct dim *dim = graph->requirements.items[i];
@@ -283,7 +300,7 @@ bool bind_check(struct context *context, const struct graph *graph, const int64_
         bool fits = bound_value(dim, symbols, &value);
         if (!fits || (value < 0 && value != UNBOUND))
             return fail(context, fits ? FAILURE_INVALID : FAILURE_LIMIT,
-                        "the graph needs %s >= 0, which %s%s",
+                        "%sthe graph needs %s >= 0, which %s%s", objection(context, graph, symbols),
                         dim_text(context, dim, graph->symbols.items),
                         fits ? "is false" : "overflows 64 bits",
                         values_text(context, graph, &dim, 1, symbols));

@@ -147,6 +147,9 @@ def test_a_long_chain_of_shared_values_is_cut_into_kernels(gradfuse):
 
 
 def test_repeated_stencils_do_not_blow_up(gradfuse):
-    step = "x{1} = pad(slice(x{0}, 0, 1, 49), 0, 0, 1) * 0.5 + pad(slice(x{0}, 0, 0, 49), 0, 1, 0) * 0.5"
+    step = (
+        "x{1} = pad(slice(x{0}, 0, 1, 49), 0, 0, 1) * 0.5"
+        " + pad(slice(x{0}, 0, 0, 49), 0, 1, 0) * 0.5"
+    )
     text = graph("input x0: f32[50]", *(step.format(i, i + 1) for i in range(40)), "output y = x40")
     assert gradfuse.run(text, {}, "--check").report["kernels"] < 40

@@ -214,3 +214,11 @@ def test_cache(gradfuse, monkeypatch, tmp_path):
     assert gradfuse("cache", "clear").stdout.startswith(f"Removed {listed['entries']} ")
     assert "gradfuse: info: " in gradfuse("run", "e.gf", "--log", "info").stderr
     assert report("run", "e.gf", "--cache-dir", "other")["cache"] == "disk"
+
+
+def test_a_size_that_an_op_refuses_names_that_op(gradfuse, tmp_path):
+    path = tmp_path / "thirds.gf"
+    path.write_text("gradfuse 1\ninput x: f32[N]\noutput y = reshape(x, [N // 3, 3])\n")
+    message = gradfuse("run", path, "--dim", "N=7", status=1).stderr
+    assert "thirds.gf:3:" in message
+    assert "f32[7] and f32[2, 3]" in message
