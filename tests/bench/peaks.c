@@ -70,21 +70,17 @@ static float add_arrays(vector *const *arrays) {
     return arrays[2][0][0];
 }
 
-static int descending(const void *a, const void *b) {
-    return (*(const double *)a < *(const double *)b) - (*(const double *)a > *(const double *)b);
-}
-
-// In billions a second, for the trial of that rank. Memory takes the median, as the rows do.
-static double rate(float (*test)(vector *const *), vector *const *arrays, double work, int rank) {
-    double rates[TRIALS];
+// In billions a second.
+static double best_rate(float (*test)(vector *const *), vector *const *arrays, double work) {
+    double best = 0;
     for (int trial = 0; trial < TRIALS; trial++) {
         double start = omp_get_wtime();
         volatile float result = test(arrays);
         (void)result;
-        rates[trial] = work / (omp_get_wtime() - start) / 1e9;
+        double rate = work / (omp_get_wtime() - start) / 1e9;
+        best = rate > best ? rate : best;
     }
-    qsort(rates, TRIALS, sizeof *rates, descending);
-    return rates[rank];
+    return best;
 }
 
 int main(void) {
@@ -97,8 +93,8 @@ int main(void) {
     vector *arrays[] = {memory, memory + VECTORS, memory + 2 * (size_t)VECTORS};
     double flops = 2.0 * CHAINS * STEPS * VECTOR_BYTES / sizeof(float) * omp_get_max_threads();
     printf("{\"flops\": %.1f, \"read_bytes\": %.1f, \"mixed_bytes\": %.1f}\n",
-           rate(multiply_add, arrays, flops, 0), rate(read_memory, arrays, BYTES, TRIALS / 2),
-           rate(add_arrays, arrays, 3.0 * BYTES, TRIALS / 2));
+           best_rate(multiply_add, arrays, flops), best_rate(read_memory, arrays, BYTES),
+           best_rate(add_arrays, arrays, 3.0 * BYTES));
     free(memory);
     return 0;
 }
