@@ -8,7 +8,9 @@ void __real_heap_free(void *memory);
 static int allocations_left = -1, live_blocks;
 
 void *__wrap_heap_allocate(size_t size) {
-    if (allocations_left >= 0 && allocations_left-- == 0)
+    bool fails = allocations_left == 0;
+    allocations_left -= allocations_left >= 0;
+    if (fails)
         return NULL;
     live_blocks++;
     return __real_heap_allocate(size);

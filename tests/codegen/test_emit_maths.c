@@ -115,7 +115,7 @@ static void check_pow(struct rig *rig, int variant) {
         }
         rig_run(rig, (void *[]){x, y, z}, 1, BATCH, 0);
         for (int i = 0; i < BATCH; i++) {
-            double error = error_in_ulps(z[i], pow(x[i], y[i]));
+            double error = error_in_ulps(z[i], pow((double)x[i], (double)y[i]));
             where = error > worst ? x[i] : where;
             worst = fmax(worst, error);
         }

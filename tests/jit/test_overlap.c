@@ -70,7 +70,7 @@ static void large_interleaved_slices_are_told_apart(void **state) {
     // Q, K and V as slices of one [batch, length, 3, heads, depth] projection, heads first.
     const int64_t shape[] = {64, 32, 8192, 128}, row = 3 * 32 * 128;
     const int64_t strides[] = {8192 * row, 128, row, 1};
-    float *base = (float *)(void *)memory;
+    void *base = memory;
     struct view q = {base, DTYPE_F32, 4, shape, strides}, k = q;
     assert_false(view_overlaps_itself(&q));
     k.data = (void *)((uintptr_t)base + sizeof(float) * 32 * 128);
