@@ -124,8 +124,10 @@ static struct node *step(struct engine *engine, struct node *node) {
 }
 
 static void hand_over(struct engine *engine, const struct node *node, struct node *became) {
+    // Estimates compound along a chain of replacements, so they stop at more than any graph has.
     int uses = progress_of(engine, node)->uses;
-    progress_of(engine, became)->uses += uses;
+    uses += progress_of(engine, became)->uses;
+    progress_of(engine, became)->uses = uses < MAX_NODES ? uses : MAX_NODES;
     became->name = became->name ? became->name : node->name;
     became->place = became->place ? became->place : node->place;
 }
