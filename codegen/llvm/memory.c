@@ -163,8 +163,18 @@ static void store_nibbles(struct code *code, struct place place, ssa bits) {
     ssa_store(code, ssa_resize(code, bytes, code->i8, false), address_of(code, place));
 }
 
+static bool has_one_lane(struct code *code, ssa mask) {
+    int active = 0;
+    for (int lane = 0; LLVMIsConstant(mask) && lane < code->lanes; lane++)
+        active += !LLVMIsNull(ssa_lane(code, mask, lane));
+    return active == 1;
+}
+
 static ssa access_contiguous(struct code *code, struct place place, ssa bits) {
     LLVMTypeRef type = vector_of(code, memory_type(code, place.dtype));
+    // LLVM 22 turns a narrowing store of one lane into a scalar store of the wide type.
+    if (place.mask && bits && has_one_lane(code, place.mask))
+        return access_lanes(code, place, bits);
     if (place.mask && can_mask(code, place.dtype))
         return call_masked(code, bits ? "llvm.masked.store" : "llvm.masked.load", type, bits,
                            address_of(code, place), place.mask);
