@@ -60,9 +60,9 @@ struct node *graph_add_input(struct graph *graph, const char *name, enum dtype d
                              const struct dim *const *strides) {
     struct context *context = graph->context;
     void **claim = claim_name(graph, &graph->input_names, "input", name);
-    const struct attribute *attributes[] = {attribute_integer(context, graph->inputs.count),
-                                            attribute_dtype(context, dtype),
-                                            attribute_dims(context, shape, rank)};
+    const struct attribute *attributes[OP_MAX_ATTRIBUTES] = {
+        attribute_integer(context, graph->inputs.count), attribute_dtype(context, dtype),
+        attribute_dims(context, shape, rank)};
     struct node *node = claim ? graph_node(graph, OP_INPUT, NULL, 0, attributes) : NULL;
     if (!node)
         return NULL;

@@ -13,7 +13,7 @@ struct inference {
     struct context *context;
     struct node *node;
     const struct dim **shape;
-    const struct node *x; // the first operand
+    const struct node *x; // the first operand; for a leaf, a scalar that stands in
 };
 
 PRINTF_LIKE(2, 3) static bool refuse(const struct inference *in, const char *format, ...) {
@@ -92,7 +92,7 @@ static bool check_signature(const struct inference *in) {
             return false;
         }
     }
-    if (in->x && !dtype_is(in->x->dtype, info->accepts))
+    if (node->operand_count && !dtype_is(in->x->dtype, info->accepts))
         return refuse(in, "not defined for %s", type_of(in, in->x));
     return true;
 }
@@ -441,13 +441,11 @@ static bool check_size(const struct inference *in) {
 }
 
 bool infer_node(struct graph *graph, struct node *node, const struct dim *shape[MAX_RANK]) {
-    const struct node *first = node->operand_count ? node->operands[0] : NULL;
+    static const struct node nothing = {0};
+    const struct node *first = node->operand_count ? node->operands[0] : &nothing;
     struct inference in = {graph, graph->context, node, shape, first};
     node->shape = shape;
-    node->rank = 0;
-    if (first) {
-        node->dtype = first->dtype;
-        copy_shape(&in, first);
-    }
+    node->dtype = first->dtype;
+    copy_shape(&in, first);
     return check_signature(&in) && infer_type(&in) && check_size(&in) && !failed(graph->context);
 }

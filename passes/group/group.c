@@ -71,21 +71,24 @@ struct round {
 
 static void place_all(struct grouping *grouping) {
     struct context *context = grouping->context;
-    LIST(struct round) rounds = {0};
+    int count = 0;
+    for (int i = 0; i < grouping->order.count; i++) {
+        int needed = value_of(grouping, grouping->order.items[i])->round + 2;
+        count = needed > count ? needed : count;
+    }
+    struct round *rounds = NEW(context, struct round, count);
     for (int i = 0; i < grouping->order.count; i++) {
         struct node *node = grouping->order.items[i];
         const struct value *value = value_of(grouping, node);
-        while (rounds.count <= value->round + 1)
-            PUSH(context, rounds, (struct round){0});
         if (is_sink(grouping, node))
-            PUSH(context, rounds.items[value->round].sinks, node);
+            PUSH(context, rounds[value->round].sinks, node);
         else if (value->label == LABEL_NONE || value->leaves_region)
-            PUSH(context, rounds.items[value->round + value->leaves_region].values, node);
+            PUSH(context, rounds[value->round + value->leaves_region].values, node);
     }
-    for (int i = 0; i < rounds.count; i++) {
-        for (int j = 0; j < rounds.items[i].values.count; j++)
-            place(grouping, rounds.items[i].values.items[j]);
-        build_chains(grouping, rounds.items[i].sinks);
+    for (int i = 0; i < count; i++) {
+        for (int j = 0; j < rounds[i].values.count; j++)
+            place(grouping, rounds[i].values.items[j]);
+        build_chains(grouping, rounds[i].sinks);
     }
 }
 
