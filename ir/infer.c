@@ -441,7 +441,8 @@ static bool check_size(const struct inference *in) {
 }
 
 bool infer_node(struct graph *graph, struct node *node, const struct dim *shape[MAX_RANK]) {
-    static const struct node nothing = {0};
+    static const struct dim *const no_axes[MAX_RANK];
+    static const struct node nothing = {.shape = no_axes};
     const struct node *first = node->operand_count ? node->operands[0] : &nothing;
     struct inference in = {graph, graph->context, node, shape, first};
     node->shape = shape;
