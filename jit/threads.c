@@ -57,9 +57,11 @@ static int machine_cpus(void) {
 }
 
 int threads_allowed(void) {
+    // First, since LLVM's runtime resets the affinity of a thread that is new to it.
+    int cpus = machine_cpus();
     if (omp_in_parallel() && omp_get_active_level() >= omp_get_max_active_levels())
         return 1;
-    return smaller(smaller(omp_get_max_threads(), omp_get_thread_limit()), machine_cpus());
+    return smaller(smaller(omp_get_max_threads(), omp_get_thread_limit()), cpus);
 }
 
 bool threads_openmp_is_safe(void) {

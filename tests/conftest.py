@@ -17,6 +17,10 @@ os.environ["PATH"] = os.pathsep.join([str(BUILD), os.environ["PATH"]])
 os.environ["GRADFUSE_BUILD_DIR"] = str(BUILD)
 os.environ.setdefault("GRADFUSE_LIBRARY", str(BUILD / "libgradfuse.so"))
 
+# A sanitizer's runtime is preloaded for Python alone. The command has its own, and finds leaks.
+if os.environ.pop("GRADFUSE_PRELOAD", None):
+    del os.environ["LD_PRELOAD"], os.environ["LSAN_OPTIONS"]
+
 # These need PyTorch, so pytest collects them only when they are named.
 collect_ignore = ["python/pytorch"]
 

@@ -4,6 +4,7 @@
 #include "tests/support/engine.h"
 
 #include <glob.h>
+#include <omp.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -168,6 +169,7 @@ static void only_a_private_folder_is_trusted(void **state) {
 }
 
 static bool compiles_with_no_room(void *folder) {
+    (void)omp_get_max_threads(); // LLVM's runtime writes a file as it starts
     return setrlimit(RLIMIT_FSIZE, &(struct rlimit){100, 100}) == 0 &&
            origin_in(folder, 2) == JIT_ORIGIN_MISS && strstr(book.text, "not writing");
 }
