@@ -5,6 +5,7 @@
 
 #include <omp.h>
 #include <pthread.h>
+#include <sched.h>
 #include <semaphore.h>
 #include <stdatomic.h>
 #include <sys/syscall.h>
@@ -41,6 +42,16 @@ static int container_cpus(void) {
     return cpus;
 }
 
+// LLVM's runtime counts the process's CPUs, and resets the affinity of a thread that is new to it,
+// so the thread's own is read first. That says nothing where OpenMP itself has bound the thread.
+static int affinity_cpus(void) {
+    cpu_set_t set;
+    bool known = sched_getaffinity(0, sizeof set, &set) == 0;
+    int cpus = omp_get_num_procs();
+    return known && omp_get_proc_bind() == omp_proc_bind_false ? smaller(cpus, CPU_COUNT(&set))
+                                                               : cpus;
+}
+
 // Asking for the affinity costs more than a tiny program, so the answer lasts for one clock tick.
 static int machine_cpus(void) {
     static _Thread_local struct {
@@ -50,15 +61,14 @@ static int machine_cpus(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
     if (last.cpus == 0 || now.tv_nsec != last.time.tv_nsec || now.tv_sec != last.time.tv_sec) {
-        last.cpus = smaller(smaller(omp_get_num_procs(), container_cpus()), MAX_THREADS);
+        last.cpus = smaller(smaller(affinity_cpus(), container_cpus()), MAX_THREADS);
         last.time = now;
     }
     return last.cpus;
 }
 
 int threads_allowed(void) {
-    // First, since LLVM's runtime resets the affinity of a thread that is new to it.
-    int cpus = machine_cpus();
+    int cpus = machine_cpus(); // before any other call of OpenMP
     if (omp_in_parallel() && omp_get_active_level() >= omp_get_max_active_levels())
         return 1;
     return smaller(smaller(omp_get_max_threads(), omp_get_thread_limit()), cpus);
