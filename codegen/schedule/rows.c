@@ -6,6 +6,7 @@
 #include "codegen/schedule/row_program.h"
 #include "codegen/schedule/schedules.h"
 #include "codegen/schedule/totals.h"
+#include "codegen/substitute.h"
 
 enum {
     SWEPT_ELEMENTS = 2048,     // of the rows swept together, so that they stay in L1
@@ -18,6 +19,8 @@ enum {
     TOTAL_TASKS = 64,
     PART_ELEMENTS = 1 << 15,
     ELEMENT_COST = 2,
+    GROUP_ROWS = 4,
+    LIGHT_TERM = 16,           // expressions; a heavier one is not limited by memory
     CACHED_ELEMENTS = 1 << 18, // a space this small is likely to be in cache already
     PREFETCH_ELEMENTS = 2048,
 };
@@ -120,6 +123,34 @@ static void prefetch_ahead(const struct lowering *lowering, struct map *map, boo
         map->prefetch_columns = PREFETCH_ELEMENTS;
 }
 
+// Column totals take several rows at a step. That reads several streams at once, which memory
+// serves faster than one, and visits the totals less often. Gives the rows that are left.
+static struct span add_row_groups(struct lowering *lowering, struct span rows, struct span columns,
+                                  store_list stores) {
+    struct builder *builder = lowering->builder;
+    struct context *context = builder->context;
+    struct expr_pool *pool = builder->pool;
+    if (stores.count != 1 || exprs_below(context, &stores.items[0].value, 1).count > LIGHT_TERM)
+        return rows;
+    struct store store = stores.items[0];
+    if (!store.combines || store.guard || expr_uses(context, store.index, rows.variable))
+        return rows;
+
+    const struct dim *size = fixed(builder, GROUP_ROWS);
+    struct span groups = {
+        expr_variable(pool, "group", dim_floor_div(context, rows.variable->dim, size)),
+        index_constant(pool, 0), index_quotient(pool, rows.count, size)};
+    const struct expr *first = index_step(pool, rows.begin, groups.variable, size);
+    for (int i = 0; i < GROUP_ROWS; i++) {
+        const struct expr *term = expr_substitute(pool, stores.items[0].value, rows.variable,
+                                                  index_add(pool, first, index_constant(pool, i)));
+        store.value = i ? expr_binary(pool, store.combine, store.value, term) : term;
+    }
+    add_store(builder, groups, columns, store);
+    return (struct span){rows.variable, index_step(pool, rows.begin, groups.count, size),
+                         index_remainder(pool, rows.count, size)};
+}
+
 static void schedule_stream(struct lowering *lowering, const struct probe *probe, axis_set kept) {
     struct builder *builder = lowering->builder;
     struct context *context = builder->context;
@@ -187,6 +218,8 @@ static void schedule_stream(struct lowering *lowering, const struct probe *probe
     store_list stores = space_stores(lowering, &point, false);
     for (int i = 0; i < totals.count; i++)
         PUSH(context, stores, contribution(lowering, &totals.items[i], owner[3], &point));
+    if (summed && keeps_columns && !is_at_most(height, GROUP_ROWS - 1))
+        row = add_row_groups(lowering, row, column, stores);
     if (turns)
         add_turned_map(builder, row, column, stores);
     else
