@@ -4,8 +4,8 @@
 #include "tests/support/engine.h"
 
 #include <glob.h>
-#include <omp.h>
 #include <limits.h>
+#include <omp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
