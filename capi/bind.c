@@ -1,7 +1,7 @@
 #include "capi/bind.h"
 
-#include "jit/overlap.h"
-#include "jit/threads.h"
+#include "jit/host/threads.h"
+#include "jit/run/overlap.h"
 
 #define SAME_FIELD(field) (offsetof(struct view, field) == offsetof(jit_tensor, field))
 _Static_assert(sizeof(struct view) == sizeof(jit_tensor) && SAME_FIELD(data) && SAME_FIELD(dtype) &&

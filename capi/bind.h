@@ -2,7 +2,7 @@
 #pragma once
 
 #include "capi/status.h"
-#include "jit/binding.h"
+#include "jit/run/binding.h"
 
 static inline const struct view *views_of(const jit_tensor *tensors) {
     return (const struct view *)tensors;

@@ -2,7 +2,7 @@
 #include "capi/bind.h"
 #include "capi/graph.h"
 #include "ir/compare.h"
-#include "jit/threads.h"
+#include "jit/host/threads.h"
 
 #include <inttypes.h>
 

@@ -1,7 +1,7 @@
 #include "capi/graph.h"
 #include "capi/program.h"
 #include "jit/dump.h"
-#include "jit/process.h"
+#include "jit/host/process.h"
 
 SAME_VALUE(ENGINE_REFERENCE, JIT_ENGINE_REFERENCE);
 SAME_VALUE(ORIGIN_DISK, JIT_ORIGIN_DISK);

@@ -1,7 +1,7 @@
 // What the handles for rules, graphs and values hold.
 #pragma once
 
-#include "jit/snapshot.h"
+#include "jit/cache/snapshot.h"
 #include "passes/pipeline.h"
 #include "passes/substitute.h"
 

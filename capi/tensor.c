@@ -1,7 +1,7 @@
 // Copying between a caller's tensors.
 #include "capi/bind.h"
 #include "ir/build.h"
-#include "jit/overlap.h"
+#include "jit/run/overlap.h"
 
 struct copy {
     const jit_tensor *from, *to;

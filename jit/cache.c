@@ -1,9 +1,9 @@
 #include "jit/cache.h"
 
 #include "jit/compile.h"
-#include "jit/hash_table.h"
-#include "jit/memory.h"
-#include "jit/process.h"
+#include "jit/host/hash_table.h"
+#include "jit/host/memory.h"
+#include "jit/host/process.h"
 
 struct slot_key {
     struct digest graph, request;

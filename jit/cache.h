@@ -2,9 +2,9 @@
 // for one key at once wait for one compile.
 #pragma once
 
-#include "jit/disk.h"
-#include "jit/loader.h"
-#include "jit/snapshot.h"
+#include "jit/cache/disk.h"
+#include "jit/cache/snapshot.h"
+#include "jit/compile/loader.h"
 
 struct compiled;
 

@@ -1,10 +1,10 @@
 #include "jit/compile.h"
 
 #include "codegen/emit.h"
-#include "jit/assemble.h"
-#include "jit/memory.h"
-#include "jit/process.h"
-#include "jit/threads.h"
+#include "jit/compile/assemble.h"
+#include "jit/host/memory.h"
+#include "jit/host/process.h"
+#include "jit/host/threads.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,10 +1,10 @@
 // From a graph to loaded code, by way of the disk cache where that has it.
 #pragma once
 
-#include "jit/disk.h"
-#include "jit/executable.h"
-#include "jit/loader.h"
-#include "jit/snapshot.h"
+#include "jit/cache/disk.h"
+#include "jit/cache/snapshot.h"
+#include "jit/compile/executable.h"
+#include "jit/compile/loader.h"
 
 // An executable with its kernels loaded. It never changes, and is shared by counting.
 struct compiled {

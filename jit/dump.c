@@ -1,8 +1,8 @@
 #include "jit/dump.h"
 
 #include "ir/text.h"
-#include "jit/binding.h"
-#include "jit/planning.h"
+#include "jit/compile/planning.h"
+#include "jit/run/binding.h"
 
 static const char *const *port_names(struct context *context, const struct graph *graph) {
     int count = graph->inputs.count + graph->outputs.count;

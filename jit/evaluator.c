@@ -2,7 +2,7 @@
 
 #include "jit/evaluator/import.h"
 #include "jit/evaluator/matmul.h"
-#include "jit/threads.h"
+#include "jit/host/threads.h"
 
 // What is known about one node of the evaluator's graph.
 struct entry {

@@ -1,9 +1,9 @@
 #include "jit/program.h"
 
-#include "jit/frame.h"
-#include "jit/perf_map.h"
-#include "jit/process.h"
-#include "jit/variant.h"
+#include "jit/compile/perf_map.h"
+#include "jit/host/process.h"
+#include "jit/run/frame.h"
+#include "jit/run/variant.h"
 
 static const char *const origin_names[] = {"compiled", "found in memory", "found on disk"};
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "jit/cache.h"
-#include "jit/planning.h"
+#include "jit/compile/planning.h"
 
 struct program {
     struct context context;

@@ -1,8 +1,8 @@
 #include "jit/run.h"
 
-#include "jit/frame.h"
-#include "jit/run_without_code.h"
-#include "jit/variant.h"
+#include "jit/run/frame.h"
+#include "jit/run/variant.h"
+#include "jit/run/without_code.h"
 
 struct running {
     struct context *context;

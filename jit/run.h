@@ -1,9 +1,9 @@
 // Running a program on a caller's tensors.
 #pragma once
 
-#include "jit/binding.h"
-#include "jit/executor.h"
 #include "jit/program.h"
+#include "jit/run/binding.h"
+#include "jit/run/dispatch.h"
 
 // Laid out as the public jit_kernel_profile is.
 struct __attribute__((may_alias)) kernel_profile {

@@ -1,6 +1,6 @@
 #include "jit/settings.h"
 
-#include "jit/process.h"
+#include "jit/host/process.h"
 
 #include <stdarg.h>
 #include <stdio.h>

@@ -1,5 +1,5 @@
 // The disk cache. A new jit_cache on the same folder stands for a new process.
-#include "jit/entry.h"
+#include "jit/cache/entry.h"
 #include "tests/support/cache_entry.h"
 #include "tests/support/engine.h"
 

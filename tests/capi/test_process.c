@@ -1,5 +1,5 @@
 // Living in a host's process: fork(), exit(), OpenMP, affinity and perf.
-#include "jit/threads.h"
+#include "jit/host/threads.h"
 #include "tests/support/engine.h"
 
 #include <dlfcn.h>

@@ -1,7 +1,7 @@
 // The checksum would stop every mutation, so the readers behind it are called whatever it says.
 #include "ir/heap.h"
-#include "jit/entry.h"
-#include "jit/executable.h"
+#include "jit/cache/entry.h"
+#include "jit/compile/executable.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/support/cache_entry.h"
 

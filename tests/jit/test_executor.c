@@ -1,7 +1,7 @@
 // The buffer planner and the executor, on executables made by hand with kernels written in C.
-#include "jit/executor.h"
-#include "jit/float_mode.h"
-#include "jit/memory.h"
+#include "jit/host/memory.h"
+#include "jit/run/dispatch.h"
+#include "jit/run/float_mode.h"
 
 #include "tests/support/engine.h"
 

@@ -1,5 +1,5 @@
 // The overlap tests against marking every element.
-#include "jit/overlap.h"
+#include "jit/run/overlap.h"
 
 #include "tests/support/engine.h"
 

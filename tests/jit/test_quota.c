@@ -1,4 +1,4 @@
-#include "jit/quota.h"
+#include "jit/host/quota.h"
 
 #include "tests/support/engine.h"
 

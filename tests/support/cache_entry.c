@@ -1,9 +1,9 @@
 #include "tests/support/cache_entry.h"
 
-#include "jit/entry.h"
-#include "jit/layout.h"
-#include "jit/memory.h"
-#include "jit/packing.h"
+#include "jit/cache/entry.h"
+#include "jit/host/memory.h"
+#include "jit/run/buffer_plan.h"
+#include "jit/run/packed_constants.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -6,7 +6,7 @@
 
 #include "codegen/emit.h"
 #include "codegen/index.h"
-#include "jit/loader.h"
+#include "jit/compile/loader.h"
 #include "tests/support/fenced_tensor.h"
 
 enum {

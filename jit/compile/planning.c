@@ -1,0 +1,66 @@
+#include "jit/compile/planning.h"
+
+#include "passes/pipeline.h"
+
+struct rewrite_list rewrite_list_create(struct context *context, int count) {
+    return (struct rewrite_list){count, NEW(context, const char *, count),
+                                 NEW(context, int, count)};
+}
+
+static void list_rewrites(struct planning *planning) {
+    const struct pipeline_report *report = planning->report;
+    planning->rewrites = rewrite_list_create(planning->graph->context, report->firings.count);
+    for (int i = 0; i < report->firings.count; i++) {
+        planning->rewrites.names[i] = report->firings.items[i].name;
+        planning->rewrites.firings[i] = report->firings.items[i].count;
+    }
+}
+
+bool planning_rewrite(struct context *context, const struct graph *source,
+                      const struct settings *settings, struct planning *planning) {
+    planning->graph = graph_clone(context, source, NULL);
+    planning->report = NEW(context, struct pipeline_report, 1);
+    if (!planning->graph ||
+        !run_pipeline(planning->graph, &(struct pipeline_options){.disable = settings->disable},
+                      planning->report))
+        return false;
+    list_rewrites(planning);
+    return true;
+}
+
+// The canonical form leaves these strides out, so the code must not depend on them either.
+static void forget_idle_strides(struct context *context, struct port *ports, int count) {
+    for (int i = 0; i < count; i++) {
+        const struct node *node = ports[i].node;
+        if (!ports[i].strides)
+            continue;
+        const struct dim *const *dense = dense_strides(context, node->shape, node->rank);
+        const struct dim **strides = NEW(context, const struct dim *, node->rank);
+        for (int axis = 0; axis < node->rank; axis++)
+            strides[axis] = dim_equals(node->shape[axis], 1) ? dense[axis] : ports[i].strides[axis];
+        ports[i].strides = strides;
+    }
+}
+
+bool planning_group(struct planning *planning) {
+    struct graph *graph = planning->graph;
+    forget_idle_strides(graph->context, graph->inputs.items, graph->inputs.count);
+    forget_idle_strides(graph->context, graph->outputs.items, graph->outputs.count);
+    struct fusions *fusions = &planning->report->fusions;
+    planning->plan = group_kernels(graph, fusions);
+    for (int i = 0; i < FUSION_COUNT; i++)
+        if (fusions->firings[i] > 0)
+            report_firings(graph->context, planning->report, builtin_title(graph, fusion_names[i]),
+                           fusions->firings[i]);
+    list_rewrites(planning);
+    return planning->plan && !failed(graph->context);
+}
+
+const struct graph *expanded_copy(struct context *context, const struct graph *source) {
+    struct graph *graph = graph_clone(context, source, NULL);
+    return graph && expand_calls(graph) ? graph : NULL;
+}
+
+const uint64_t *rules_digest(const struct graph *graph) {
+    return graph->library->digest;
+}

@@ -1,0 +1,176 @@
+#include "jit/run/buffer_plan.h"
+
+#include "ir/heap.h"
+
+#include <string.h>
+
+// No machine has this much memory, and sums of a few such sizes cannot overflow.
+static const int64_t max_bytes = (int64_t)1 << 56;
+
+enum {
+    UNPLACED = -1
+};
+
+// A step's storages: its arguments, and then its shared scratch.
+static int64_t step_storage(const struct executable *executable, const struct executable_step *step,
+                            int64_t i) {
+    return i < step->arguments.count ? executable->arguments.items[step->arguments.first + i]
+                                     : step->shared;
+}
+
+void layout_create(struct context *context, const struct executable *executable,
+                   struct layout *layout) {
+    *layout = (struct layout){
+        .executable = executable,
+        .values = NEW(context, int64_t, executable_value_count(executable)),
+        .numbers = NEW(context, int64_t, executable->numbers.count + 1),
+        .offsets = NEW(context, int64_t, executable->storages.count),
+        .last_steps = NEW(context, int64_t, executable->storages.count),
+        .holes = NEW(context, struct hole, executable->storages.count + 1),
+    };
+    for (int64_t s = 0; s < executable->steps.count; s++) {
+        const struct executable_step *step = &executable->steps.items[s];
+        for (int64_t i = 0; i <= step->arguments.count; i++)
+            layout->last_steps[step_storage(executable, step, i)] = s;
+    }
+}
+
+// Free space below `top`, in order of offset, with no two holes touching.
+struct space {
+    struct hole *holes;
+    int64_t count, top;
+};
+
+static void remove_hole(struct space *space, int64_t i) {
+    space->count--;
+    memmove(&space->holes[i], &space->holes[i + 1],
+            (size_t)(space->count - i) * sizeof *space->holes);
+}
+
+// Takes the smallest hole that fits, or else grows the space by as little as it can.
+static int64_t take(struct space *space, int64_t size) {
+    int64_t best = -1;
+    for (int64_t i = 0; i < space->count; i++)
+        if (space->holes[i].size >= size &&
+            (best < 0 || space->holes[i].size < space->holes[best].size))
+            best = i;
+    if (best < 0) {
+        const struct hole *last = space->count > 0 ? &space->holes[space->count - 1] : NULL;
+        if (last && last->offset + last->size == space->top)
+            space->top = space->holes[--space->count].offset;
+        space->top += size;
+        return space->top - size;
+    }
+    struct hole *hole = &space->holes[best];
+    int64_t offset = hole->offset;
+    *hole = (struct hole){offset + size, hole->size - size};
+    if (hole->size == 0)
+        remove_hole(space, best);
+    return offset;
+}
+
+static void join_next(struct space *space, int64_t i) {
+    struct hole *holes = space->holes;
+    if (i >= 0 && i + 1 < space->count && holes[i].offset + holes[i].size == holes[i + 1].offset) {
+        holes[i].size += holes[i + 1].size;
+        remove_hole(space, i + 1);
+    }
+}
+
+static void give_back(struct space *space, struct hole hole) {
+    int64_t i = space->count++;
+    for (; i > 0 && space->holes[i - 1].offset > hole.offset; i--)
+        space->holes[i] = space->holes[i - 1];
+    space->holes[i] = hole;
+    join_next(space, i);
+    join_next(space, i - 1);
+}
+
+// A value as a size: aligned, and at most just past the limit.
+static int64_t size_of(const struct layout *layout, int64_t value) {
+    int64_t size = layout->values[value];
+    size = size < 0 ? 0 : size > max_bytes ? max_bytes + 1 : size;
+    return (size + HEAP_ALIGNMENT - 1) & -(int64_t)HEAP_ALIGNMENT;
+}
+
+static int64_t storage_size(const struct layout *layout, int64_t storage, enum storage_kind kind) {
+    const struct executable_storage *item = &layout->executable->storages.items[storage];
+    return item->kind == kind ? size_of(layout, item->source) : 0;
+}
+
+// A buffer that has been given back keeps its offset, complemented, until planning ends.
+static void place_step(struct layout *layout, struct space *space, int64_t s) {
+    const struct executable_step *step = &layout->executable->steps.items[s];
+    for (int64_t i = 0; i <= step->arguments.count && space->top <= max_bytes; i++) {
+        int64_t storage = step_storage(layout->executable, step, i);
+        int64_t size = storage_size(layout, storage, STORAGE_TEMPORARY);
+        if (size > 0 && layout->offsets[storage] == UNPLACED)
+            layout->offsets[storage] = take(space, size);
+    }
+    for (int64_t i = 0; i <= step->arguments.count; i++) {
+        int64_t storage = step_storage(layout->executable, step, i);
+        int64_t *offset = &layout->offsets[storage];
+        if (layout->last_steps[storage] == s && *offset >= 0) {
+            int64_t size = storage_size(layout, storage, STORAGE_TEMPORARY);
+            give_back(space, (struct hole){*offset, size});
+            *offset = ~*offset;
+        }
+    }
+}
+
+static int64_t place_buffers(struct layout *layout) {
+    const struct executable *executable = layout->executable;
+    for (int64_t i = 0; i < executable->storages.count; i++)
+        layout->offsets[i] = UNPLACED;
+    struct space space = {.holes = layout->holes};
+    for (int64_t s = 0; s < executable->steps.count; s++)
+        place_step(layout, &space, s);
+    layout->prepared_bytes = 0;
+    for (int64_t i = 0; i < executable->storages.count; i++) {
+        int64_t size = storage_size(layout, i, STORAGE_PREPARED);
+        layout->offsets[i] = size > 0 ? layout->prepared_bytes : ~layout->offsets[i];
+        if (layout->prepared_bytes <= max_bytes)
+            layout->prepared_bytes += size;
+    }
+    return space.top;
+}
+
+static void survey_steps(struct layout *layout) {
+    const struct executable *executable = layout->executable;
+    layout->parallel = false;
+    layout->local_bytes = 0;
+    for (int64_t s = 0; s < executable->steps.count; s++) {
+        const struct executable_step *step = &executable->steps.items[s];
+        int64_t size = size_of(layout, step->local_bytes);
+        layout->local_bytes = size > layout->local_bytes ? size : layout->local_bytes;
+        for (int64_t i = 0; i < step->task_counts.count; i++)
+            layout->parallel |= layout->numbers[step->task_counts.first + i] > 1;
+    }
+    layout->parallel &= layout_threads(layout) > 1;
+}
+
+bool layout_plan(struct context *context, struct layout *layout) {
+    const struct executable *executable = layout->executable;
+    if (!executable_evaluate(executable, layout->values))
+        return fail(context, FAILURE_LIMIT, "a size overflows 64 bits with these dimensions");
+    for (int64_t i = 0; i < executable->requirements.count; i++) {
+        const struct executable_requirement *item = &executable->requirements.items[i];
+        if (layout->values[item->value] < 0)
+            return fail(context, FAILURE_INVALID, "the graph needs %s >= 0, but that is %lld",
+                        executable_bytes(executable, item->text).data,
+                        (long long)layout->values[item->value]);
+    }
+    for (int64_t i = 0; i < executable->numbers.count; i++)
+        layout->numbers[i] = layout->values[executable->numbers.items[i]];
+
+    survey_steps(layout);
+    int64_t threads = layout->parallel ? layout_threads(layout) : 1;
+    int64_t queues = layout->parallel ? threads * (int64_t)sizeof(struct task_queue) : 0;
+    layout->queues_offset = place_buffers(layout);
+    if (layout->queues_offset > max_bytes || layout->prepared_bytes > max_bytes ||
+        layout->local_bytes > max_bytes / threads)
+        return fail(context, FAILURE_LIMIT, "a run would need more than 2^56 bytes of scratch");
+    layout->local_offset = layout->queues_offset + queues;
+    layout->workspace_bytes = layout->local_offset + threads * layout->local_bytes;
+    return true;
+}

@@ -1,0 +1,159 @@
+#include "jit/run/dispatch.h"
+
+#include "jit/host/process.h"
+#include "jit/host/threads.h"
+#include "jit/run/float_mode.h"
+
+// One phase of one step.
+struct work {
+    const struct execution *execution;
+    const struct executable_step *step;
+    int64_t phase, task_count;
+    int turn; // which counter of the queues it uses
+};
+
+static struct task_queue *queues_of(const struct execution *execution) {
+    return (struct task_queue *)(execution->workspace + execution->layout->queues_offset);
+}
+
+// Clang's check of indirect calls reads the bytes before the callee, and a kernel may start its
+// mapping.
+#ifdef __clang__
+__attribute__((no_sanitize("function")))
+#endif
+static void
+run_task(const struct work *work, int64_t task, int thread) {
+    const struct execution *execution = work->execution;
+    const struct layout *layout = execution->layout;
+    const struct executable_step *step = work->step;
+    execution->entries[step->kernel](
+        execution->arguments + step->arguments.first, layout->numbers + step->scalars.first,
+        execution->workspace + layout->offsets[step->shared],
+        execution->workspace + layout->local_offset + thread * layout->local_bytes, work->phase,
+        task, thread);
+}
+
+// Each thread starts on a range of its own, where its claims are uncontended and its data is likely
+// still in its cache from the last kernel, and then helps with the others' ranges.
+static void take_tasks(const struct work *work, int thread) {
+    int threads = layout_threads(work->execution->layout);
+    int64_t share = work->task_count / threads, extra = work->task_count % threads;
+    for (int i = 0; i < threads; i++) {
+        int owner = thread + i < threads ? thread + i : thread + i - threads;
+        int64_t first = owner * share + (owner < extra ? owner : extra);
+        int64_t count = share + (owner < extra);
+        _Atomic int64_t *taken = &queues_of(work->execution)[owner].taken[work->turn];
+        while (atomic_load_explicit(taken, memory_order_relaxed) < count) {
+            int64_t task = atomic_fetch_add_explicit(taken, 1, memory_order_relaxed);
+            if (task < count)
+                run_task(work, first + task, thread);
+        }
+    }
+}
+
+static void clear_queues(const struct execution *execution, int turn, struct teammate self) {
+    for (int i = self.index; i < layout_threads(execution->layout); i += self.count)
+        atomic_store_explicit(&queues_of(execution)[i].taken[turn], 0, memory_order_relaxed);
+}
+
+static void work_for_host(int thread, void *state) {
+    const struct work *work = state;
+    uint64_t original = float_mode(), mode = original;
+    float_mode_change(&mode, float_mode_for(work->step->flushes_denormals));
+    take_tasks(work, thread);
+    float_mode_change(&mode, original);
+}
+
+// One thread's walk through the steps.
+struct walker {
+    struct teammate self;
+    struct execution *execution;
+    uint64_t original_mode, mode;
+    int turn;
+    bool first_is_ahead; // the first thread has worked alone since the last barrier
+    bool owes_barrier;   // the team has worked since then
+};
+
+static void meet(struct walker *walker) {
+    threads_barrier(walker->self, walker->execution);
+    walker->first_is_ahead = walker->owes_barrier = false;
+}
+
+static void run_alone(struct walker *walker, const struct work *work) {
+    if (walker->owes_barrier)
+        meet(walker);
+    walker->first_is_ahead = true;
+    if (walker->self.index != 0)
+        return;
+    float_mode_change(&walker->mode, float_mode_for(work->step->flushes_denormals));
+    for (int64_t task = 0; task < work->task_count; task++)
+        run_task(work, task, 0);
+}
+
+static void run_together(struct walker *walker, struct work *work) {
+    const struct execution *execution = walker->execution;
+    if (walker->owes_barrier || walker->first_is_ahead)
+        meet(walker);
+    work->turn = walker->turn;
+    walker->turn ^= 1;
+    clear_queues(execution, walker->turn, walker->self);
+    if (execution->host.parallel_for) {
+        int threads = layout_threads(execution->layout);
+        float_mode_change(&walker->mode, walker->original_mode);
+        execution->host.parallel_for(work->task_count < threads ? (int)work->task_count : threads,
+                                     work_for_host, work, execution->host.data);
+    } else {
+        float_mode_change(&walker->mode, float_mode_for(work->step->flushes_denormals));
+        take_tasks(work, walker->self.index);
+    }
+    walker->owes_barrier = true;
+}
+
+static void run_step(struct walker *walker, const struct executable_step *step) {
+    const struct layout *layout = walker->execution->layout;
+    for (int64_t phase = 0; phase < step->task_counts.count; phase++) {
+        struct work work = {walker->execution, step, phase,
+                            layout->numbers[step->task_counts.first + phase], 0};
+        if (work.task_count > 1 && layout->parallel)
+            run_together(walker, &work);
+        else if (work.task_count > 0)
+            run_alone(walker, &work);
+    }
+}
+
+static void time_step(struct walker *walker, const struct executable_step *step, double *time) {
+    double start = process_milliseconds();
+    meet(walker); // or the others could do the work before the first thread reads the clock
+    run_step(walker, step);
+    meet(walker);
+    if (walker->self.index == 0)
+        *time = process_milliseconds() - start;
+}
+
+// The end of the region is the last barrier.
+static void walk(struct teammate self, void *state) {
+    struct execution *execution = state;
+    const struct executable *executable = execution->layout->executable;
+    uint64_t mode = float_mode();
+    struct walker walker = {self, execution, .original_mode = mode, .mode = mode};
+    for (int64_t s = 0; s < executable->steps.count; s++) {
+        const struct executable_step *step = &executable->steps.items[s];
+        if ((step->prepares != 0) != execution->preparing)
+            continue;
+        if (execution->milliseconds)
+            time_step(&walker, step, &execution->milliseconds[s]);
+        else
+            run_step(&walker, step);
+    }
+    float_mode_change(&walker.mode, mode);
+}
+
+void executor_run(struct execution *execution) {
+    const struct teammate alone = {0, 1};
+    if (execution->layout->parallel)
+        clear_queues(execution, 0, alone);
+    if (execution->layout->parallel && !execution->host.parallel_for)
+        threads_region(layout_threads(execution->layout), walk, execution);
+    else
+        walk(alone, execution);
+}

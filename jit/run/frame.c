@@ -1,0 +1,82 @@
+#include "jit/run/frame.h"
+
+struct filling {
+    struct frame *frame;
+    const struct program *program;
+};
+
+static void fill_for_binding(void *data) {
+    const struct filling *filling = data;
+    struct frame *frame = filling->frame;
+    const struct graph *graph = filling->program->snapshot->graph;
+    frame->symbols = NEW(&frame->context, int64_t, graph->symbols.count);
+    frame->ranges =
+        NEW(&frame->context, struct address_range, graph->inputs.count + graph->outputs.count);
+}
+
+static void fill_for_code(void *data) {
+    const struct filling *filling = data;
+    struct frame *frame = filling->frame;
+    const struct executable *executable = &filling->program->compiled->executable;
+    frame->arguments = NEW(&frame->context, void *, executable->arguments.count);
+    frame->milliseconds = NEW(&frame->context, double, executable->steps.count);
+    frame->prepares = program_kernel_count(filling->program->compiled) < executable->steps.count;
+    frame->recipe = NEW(&frame->context, int64_t, packing_recipe_length(executable));
+    struct layout layout;
+    layout_create(&frame->context, executable, &layout);
+    frame->layout = layout;
+}
+
+struct frame *frame_acquire(struct context *context, struct program *program) {
+    for (struct frame *frame = program->frames; frame; frame = frame->next)
+        if (!atomic_load_explicit(&frame->busy, memory_order_relaxed) &&
+            !atomic_exchange_explicit(&frame->busy, true, memory_order_acquire))
+            return frame;
+    struct frame *frame = heap_zeroed(context, sizeof *frame);
+    frame->busy = true;
+    if (!work_within(context, &frame->context, fill_for_binding,
+                     &(struct filling){frame, program})) {
+        frames_destroy(frame);
+        return NULL;
+    }
+    struct frame *first = program->frames;
+    do
+        frame->next = first;
+    while (!atomic_compare_exchange_weak(&program->frames, &first, frame));
+    return frame;
+}
+
+void frame_return(struct frame *frame) {
+    atomic_store_explicit(&frame->busy, false, memory_order_release);
+}
+
+// A frame is busy here only in a forked child, where its run stopped at an unknown point.
+void frames_destroy(struct frame *first) {
+    while (first) {
+        struct frame *frame = first;
+        first = frame->next;
+        if (frame->busy && frame->ranges)
+            continue;
+        packing_release(frame->packing);
+        heap_free(frame->workspace.bytes);
+        context_release(&frame->context);
+        heap_free(frame);
+    }
+}
+
+bool frame_plan(struct context *context, struct frame *frame, const struct program *program,
+                int threads) {
+    if (!frame->layout.executable &&
+        !work_within(context, &frame->context, fill_for_code, &(struct filling){frame, program}))
+        return false;
+    const struct numbering *symbols = &program->snapshot->form.symbols;
+    int64_t *values = frame->layout.values;
+    for (int i = 0; i <= symbols->count; i++) {
+        int64_t value = i < symbols->count ? frame->symbols[symbols->own[i]] : threads;
+        frame->planned &= values[i] == value;
+        values[i] = value;
+    }
+    if (!frame->planned)
+        frame->planned = layout_plan(context, &frame->layout);
+    return frame->planned;
+}

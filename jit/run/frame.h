@@ -1,0 +1,36 @@
+// What one run of a program works in. A program keeps a frame for each run that has ever been under
+// way at once, so that later runs allocate nothing.
+#pragma once
+
+#include "jit/compile.h"
+#include "jit/program.h"
+#include "jit/run/buffer_plan.h"
+#include "jit/run/overlap.h"
+#include "jit/run/packed_constants.h"
+
+struct frame {
+    struct frame *next;
+    atomic_bool busy;
+    struct context context;
+    int64_t *symbols; // in the graph's own order
+    struct address_range *ranges;
+    struct scratch workspace;
+
+    // Once there is code.
+    struct layout layout;
+    bool planned;
+    bool prepares;    // whether any step does
+    void **arguments; // for each of the executable's
+    double *milliseconds;
+    int64_t *recipe;         // room for a packing's
+    struct packing *packing; // retained
+};
+
+// A frame that no other run has. NULL on an error.
+struct frame *frame_acquire(struct context *context, struct program *program);
+void frame_return(struct frame *frame);
+void frames_destroy(struct frame *first);
+
+// Plans the layout for the frame's symbols, unless it is that already. False on an error.
+bool frame_plan(struct context *context, struct frame *frame, const struct program *program,
+                int threads);
