@@ -32,7 +32,7 @@ int fold_rounded_sums(struct graph *graph);
 int tabulate_diagonals(struct graph *graph);
 
 // Gives the scores of each attention their own part of a sum or scatter that several share, as the
-// gradient of a shared bias is. Reassociates, and drops roundings to bf16 or f16 on the way.
+// gradient of a shared bias is. Approximates, as it drops roundings to bf16 or f16 on the way.
 int distribute_sums(struct graph *graph);
 
 // Makes a tree of a concat of very many parts, since each element tests every part. Exact.

@@ -1,11 +1,13 @@
 #include "passes/substitute.h"
 
-static int count_uses(const struct usage *usage, const struct node *node) {
+#include "passes/query.h"
+
+static int surveyed_uses(const struct usage *usage, const struct node *node) {
     const struct survey *survey = (const struct survey *)usage;
     return node->id < survey->known ? survey->uses[node->id] : 0;
 }
 
-static node_list list_users(const struct usage *usage, const struct node *node) {
+static node_list surveyed_users(const struct usage *usage, const struct node *node) {
     const struct survey *survey = (const struct survey *)usage;
     return node->id < survey->known ? survey->users[node->id] : (node_list){0};
 }
@@ -13,7 +15,7 @@ static node_list list_users(const struct usage *usage, const struct node *node) 
 struct survey *survey_graph(struct graph *graph) {
     struct context *context = graph->context;
     struct survey *survey = NEW(context, struct survey, 1);
-    survey->usage = (struct usage){count_uses, list_users};
+    survey->usage = (struct usage){surveyed_uses, surveyed_users};
     survey->graph = graph;
     survey->order = graph_order(context, graph);
     survey->known = graph->node_count;
@@ -45,13 +47,6 @@ static void **slot_of(struct context *context, struct table *table, const struct
     return table_slot(context, table, &node->id, sizeof node->id);
 }
 
-static bool is_among(node_list nodes, const struct node *node) {
-    for (int i = 0; i < nodes.count; i++)
-        if (nodes.items[i] == node)
-            return true;
-    return false;
-}
-
 struct edit plan_edit(struct survey *survey, struct node *value, struct node *replacement,
                       node_list originals) {
     struct context *context = survey->graph->context;
@@ -72,7 +67,7 @@ struct edit plan_edit(struct survey *survey, struct node *value, struct node *re
         if (*slot)
             continue;
         *slot = operand;
-        if (operand == value || !is_live(survey, operand) || is_among(originals, operand))
+        if (operand == value || !is_live(survey, operand) || index_in(originals, operand) >= 0)
             PUSH(context, stack, (struct visit){operand, 0});
         else
             PUSH(context, edit.boundary, operand);

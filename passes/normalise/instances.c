@@ -1,6 +1,7 @@
 #include "passes/normalise/instances.h"
 
 #include "passes/normalise/view.h"
+#include "passes/query.h"
 
 // Bounds both the work for each use and the depth of instantiate().
 enum {
@@ -201,8 +202,8 @@ static void match_summed_inputs(struct classifier *classifier, int input_count) 
     const struct instance **summed = NEW(context, const struct instance *, input_count);
     for (int i = 0; i < classifier->instances.all.count; i++) {
         const struct instance *user = classifier->instances.all.items[i];
-        bool is_sum = user->node->op == OP_REDUCE && reduce_op(user->node) == OP_ADD;
-        const struct instance *input = is_sum ? input_behind(classifier, user->operands[0]) : NULL;
+        const struct instance *input =
+            is_sum(user->node) ? input_behind(classifier, user->operands[0]) : NULL;
         if (input)
             match_input(classifier, &summed[node_integer(input->node, 0)], input);
     }

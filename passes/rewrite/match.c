@@ -241,10 +241,8 @@ static bool skip_line(struct matcher *matcher, const struct statement *line) {
 }
 
 static bool is_taken(const struct matcher *matcher, const struct node *node) {
-    for (int i = 0; i < matcher->matched.count; i++)
-        if (matcher->matched.items[i] == node)
-            return true;
-    return matcher->claimed && matcher->claimed[node->id];
+    return index_in(matcher->matched, node) >= 0 ||
+           (matcher->claimed && matcher->claimed[node->id]);
 }
 
 static bool match_line(struct matcher *matcher, const struct statement *line) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ir/checkpoint.h"
+#include "passes/query.h"
 #include "passes/substitute.h"
 
 enum {

@@ -1,13 +1,6 @@
 // Capturing a region of elementwise ops.
 #include "passes/rewrite/match.h"
 
-static int index_in(node_list nodes, const struct node *node) {
-    for (int i = 0; i < nodes.count; i++)
-        if (nodes.items[i] == node)
-            return i;
-    return -1;
-}
-
 static bool is_operand_of(const struct node *user, const struct node *node) {
     for (int i = 0; i < user->operand_count; i++)
         if (user->operands[i] == node)

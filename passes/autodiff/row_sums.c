@@ -1,7 +1,7 @@
 // A softmax's gradient needs the row sums of P * dP. Where the forward pass computes O = L(P) V for
 // a linear L that keeps rows apart, such as dropout, dP is L's transpose applied to dO V', and the
 // sums equal those of O * dO. Those are short, and known before the first tile of scores.
-#include "passes/autodiff.h"
+#include "passes/autodiff/steps.h"
 
 #include "ir/build.h"
 
@@ -144,7 +144,7 @@ static struct node *short_sums(const struct forward_pass *forward, struct node *
 
 static struct node *shorten(struct graph *graph, const struct node *original, struct node *sum,
                             void *data) {
-    if (sum->op != OP_REDUCE || reduce_op(sum) != OP_ADD || is_forward(data, original))
+    if (!is_sum(sum) || is_forward(data, original))
         return sum;
     struct node *terms = sum->operands[0];
     if (terms->op != OP_MUL || node_axes(sum, 1) != axis_bit(sum->rank) ||

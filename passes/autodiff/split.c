@@ -1,5 +1,5 @@
 // Cutting a joint graph into a forward and a backward graph.
-#include "passes/autodiff.h"
+#include "passes/autodiff/steps.h"
 
 #include "ir/build.h"
 #include "ir/library.h"

@@ -1,4 +1,6 @@
-#include "passes/autodiff.h"
+// The reverse sweep: from the outputs back, each value adds up the shares that its users pass it,
+// and passes shares on to its operands by its `grad` rule.
+#include "passes/autodiff/steps.h"
 
 #include "ir/build.h"
 #include "ir/library.h"

@@ -1,9 +1,7 @@
 // What a forward pass saves for its backward pass. Contractions and reductions are saved, since
 // they are dear to repeat, and elementwise work is not. Attention's scores are the exception: they
 // are far larger than what they are computed from, and the fused backward kernel makes them again.
-#include "passes/autodiff.h"
-
-#include "ir/node.h"
+#include "passes/autodiff/steps.h"
 
 enum {
     CHEAP_DEPTH = 512
@@ -28,7 +26,7 @@ static bool is_broadcast_along(const struct node *node, int axis) {
 }
 
 // A weight has no batch axes, so this tells a product of two activations from a linear layer.
-static bool is_batched(const struct node *contract) {
+static bool has_batch_axis(const struct node *contract) {
     struct contraction contraction = contraction_of(contract);
     axis_set varies[2] = {0};
     for (int side = 0; side < 2; side++)
@@ -42,11 +40,11 @@ static bool is_batched(const struct node *contract) {
 static unsigned reach_through(const struct node *node, unsigned reach) {
     switch (node_class(node)) {
     case CLASS_CONTRACT:
-        return REACHES_CONTRACTION | (is_batched(node) ? REACHES_BATCHED_CONTRACTION : 0);
+        return REACHES_CONTRACTION | (has_batch_axis(node) ? REACHES_BATCHED_CONTRACTION : 0);
     case CLASS_REDUCE:
         // A reduction that gives the scores stands in for their contraction.
         reach = reach & REACHES_WHOLE_SOFTMAX ? 0 : reach & ~(unsigned)IS_SUMMED;
-        return reach | (reduce_op(node) == OP_ADD ? IS_SUMMED : 0);
+        return reach | (is_sum(node) ? IS_SUMMED : 0);
     case CLASS_VIEW:
         return node->op == OP_BROADCAST && !same_shape(node, node->operands[0])
                    ? reach & ~(unsigned)REACHES_WHOLE_SOFTMAX
@@ -89,12 +87,8 @@ static bool is_scores(struct context *context, const struct node *node, unsigned
     if (node->op != OP_CONTRACT)
         return node->op == OP_REDUCE && (reach & REACHES_WHOLE_SOFTMAX);
     bool feeds_attention = (reach & REACHES_SOFTMAX) || ((reach & REACHES_BATCHED_CONTRACTION) &&
-                                                         is_batched(node) && !of_scores);
+                                                         has_batch_axis(node) && !of_scores);
     return feeds_attention && is_cheap_for_its_size(context, node);
-}
-
-static bool is_dear(const struct node *node) {
-    return node->op == OP_CONTRACT || node->op == OP_REDUCE || node->op == OP_SCATTER_ADD;
 }
 
 // The gradient of a maximum finds its place by equality. Scores that another kernel makes again may
@@ -119,7 +113,7 @@ static bool *find_dear_values(const struct graph *graph, node_list forward, node
         const struct node *node = forward.items[i];
         for (int j = 0; j < node->operand_count; j++)
             of_scores[node->id] |= of_scores[node->operands[j]->id];
-        if (is_dear(node)) {
+        if (accumulates(node)) {
             bool scores = is_scores(graph->context, node, reaches[node->id], of_scores[node->id]);
             of_scores[node->id] = scores;
             saved[node->id] = !scores;
@@ -178,7 +172,7 @@ bool *choose_saved_values(const struct graph *graph, node_list forward, node_lis
     bool *saved = find_dear_values(graph, forward, backward);
     const struct demand *demands = find_demands(graph, forward, backward, gradients, saved);
     for (int i = 0; i < forward.count; i++)
-        if (saved[forward.items[i]->id] && is_dear(forward.items[i]))
+        if (saved[forward.items[i]->id] && accumulates(forward.items[i]))
             saved[last_worth_saving(forward.items[i], demands, saved)->id] = true;
     return saved;
 }

@@ -3,6 +3,7 @@
 #include "ir/build.h"
 #include "passes/normalise.h"
 #include "passes/normalise/view.h"
+#include "passes/query.h"
 
 // How many values may stand between the sum and what takes it.
 enum {
@@ -84,10 +85,6 @@ static struct node *through_scale(struct folder *folder, const struct node *node
     return build_binary(folder->graph, node->op, sum, build_view(folder->graph, &scale));
 }
 
-static bool is_half_or_single(enum dtype dtype) {
-    return dtype == DTYPE_BF16 || dtype == DTYPE_F16 || dtype == DTYPE_F32;
-}
-
 static struct node *fold(struct folder *folder, struct node *node, axis_set axes, int distance) {
     if (distance++ > MAX_DISTANCE || table_find(&folder->shared, &node->id, sizeof node->id))
         return NULL;
@@ -103,8 +100,7 @@ static struct node *fold(struct folder *folder, struct node *node, axis_set axes
     case OP_DIV:
         return through_scale(folder, node, axes, distance);
     case OP_CAST:
-        if (folder->drops_rounding && is_half_or_single(node->dtype) &&
-            is_half_or_single(node->operands[0]->dtype))
+        if (folder->drops_rounding && is_half_cast(node))
             return fold(folder, node->operands[0], axes, distance);
         return NULL;
     default:
@@ -116,7 +112,7 @@ static struct node *visit(struct graph *graph, const struct node *original, stru
                           void *data) {
     struct folder *folder = data;
     struct node *result = NULL;
-    if (rebuilt->op == OP_REDUCE && reduce_op(rebuilt) == OP_ADD)
+    if (is_sum(rebuilt))
         result = fold(folder, rebuilt->operands[0], node_axes(rebuilt, 1), 0);
     if (result)
         folder->changes++;
@@ -128,15 +124,7 @@ static struct node *visit(struct graph *graph, const struct node *original, stru
 }
 
 static int fold_all(struct graph *graph, bool drops_rounding) {
-    struct folder folder = {graph, drops_rounding,
-                            .uses = NEW(graph->context, int, graph->node_count)};
-    node_list order = graph_order(graph->context, graph);
-    for (int i = 0; i < order.count; i++) {
-        for (int operand = 0; operand < order.items[i]->operand_count; operand++)
-            folder.uses[order.items[i]->operands[operand]->id]++;
-    }
-    for (int i = 0; i < graph->outputs.count; i++)
-        folder.uses[graph->outputs.items[i].node->id]++;
+    struct folder folder = {graph, drops_rounding, .uses = count_uses(graph)};
     graph_transform(graph, visit, &folder);
     return folder.changes;
 }

@@ -4,6 +4,7 @@
 #include "ir/build.h"
 #include "passes/normalise.h"
 #include "passes/normalise/view.h"
+#include "passes/query.h"
 
 // A scatter by arbitrary indices costs far more for each element than a sum does, so it takes over
 // only a short one.
@@ -12,7 +13,6 @@ enum {
 };
 
 struct facts {
-    int uses;
     // Through elementwise work and permutes alone:
     bool from_product, to_product, from_exponential;
     bool from_positions; // computed from no tensor
@@ -31,6 +31,7 @@ typedef LIST(struct addend) addend_list;
 struct distributor {
     struct graph *graph;
     struct facts *facts; // of each original node
+    const int *uses;     // likewise
     int changes;
 };
 
@@ -38,44 +39,30 @@ static bool keeps_elements(const struct node *node) {
     return node_class(node) == CLASS_ELEMENTWISE || node->op == OP_PERMUTE;
 }
 
-static bool is_sum(const struct node *node) {
-    return node->op == OP_REDUCE && reduce_op(node) == OP_ADD;
-}
-
-static bool is_half_or_single(const struct node *node) {
-    return node->dtype == DTYPE_BF16 || node->dtype == DTYPE_F16 || node->dtype == DTYPE_F32;
-}
-
 static bool only_combines(const struct node *node) {
-    if (node->op == OP_CAST)
-        return is_half_or_single(node) && is_half_or_single(node->operands[0]);
-    return node->op == OP_ADD || node->op == OP_PERMUTE || is_sum(node);
+    return is_half_cast(node) || node->op == OP_ADD || node->op == OP_PERMUTE || is_sum(node);
 }
 
 static bool holds_scores(const struct facts *facts) {
     return facts->opens || (facts->from_product && (facts->to_product || facts->from_exponential));
 }
 
-static void count_uses(struct graph *graph, struct facts *facts) {
+static void find_paths_to_products(struct graph *graph, struct facts *facts) {
     node_list order = graph_order(graph->context, graph);
     for (int i = order.count - 1; i >= 0; i--) {
         const struct node *node = order.items[i];
         bool leads =
             node->op == OP_CONTRACT || (keeps_elements(node) && facts[node->id].to_product);
-        for (int operand = 0; operand < node->operand_count; operand++) {
-            facts[node->operands[operand]->id].uses++;
+        for (int operand = 0; operand < node->operand_count; operand++)
             facts[node->operands[operand]->id].to_product |= leads;
-        }
     }
-    for (int i = 0; i < graph->outputs.count; i++)
-        facts[graph->outputs.items[i].node->id].uses++;
 }
 
-static void learn(struct facts *all, const struct node *node) {
+static void learn(struct facts *all, const struct node *node, int uses) {
     struct facts *facts = &all[node->id];
     facts->from_product = node->op == OP_CONTRACT;
     facts->from_positions = node->op != OP_INPUT && (node->op != OP_CONSTANT || node->rank == 0);
-    facts->opens = facts->uses == 1 && only_combines(node) && dtype_is(node->dtype, FAMILY_FLOAT);
+    facts->opens = uses == 1 && only_combines(node) && dtype_is(node->dtype, FAMILY_FLOAT);
     for (int i = 0; i < node->operand_count; i++) {
         const struct facts *part = &all[node->operands[i]->id];
         facts->from_positions &= part->from_positions;
@@ -177,7 +164,7 @@ static bool shrinks(struct context *context, const struct node *node) {
 static struct node *visit(struct graph *graph, const struct node *original, struct node *rebuilt,
                           void *data) {
     struct distributor *distributor = data;
-    learn(distributor->facts, original);
+    learn(distributor->facts, original, distributor->uses[original->id]);
     bool is_root = is_sum(original) || original->op == OP_SCATTER_ADD;
     if (is_root && distributor->facts[original->operands[0]->id].opens &&
         shrinks(graph->context, original)) {
@@ -193,8 +180,8 @@ static struct node *visit(struct graph *graph, const struct node *original, stru
 
 int distribute_sums(struct graph *graph) {
     struct distributor distributor = {graph, NEW(graph->context, struct facts, graph->node_count),
-                                      0};
-    count_uses(graph, distributor.facts);
+                                      count_uses(graph)};
+    find_paths_to_products(graph, distributor.facts);
     graph_transform(graph, visit, &distributor);
     return distributor.changes;
 }

@@ -1,0 +1,32 @@
+#include "passes/query.h"
+
+static bool is_half_or_single(enum dtype dtype) {
+    return dtype == DTYPE_BF16 || dtype == DTYPE_F16 || dtype == DTYPE_F32;
+}
+
+bool is_half_cast(const struct node *node) {
+    return node->op == OP_CAST && is_half_or_single(node->dtype) &&
+           is_half_or_single(node->operands[0]->dtype);
+}
+
+bool is_all_zeros(struct context *context, struct node *node) {
+    return value_equals(splat_value(context, node), value_real(0));
+}
+
+int index_in(node_list nodes, const struct node *node) {
+    for (int i = 0; i < nodes.count; i++)
+        if (nodes.items[i] == node)
+            return i;
+    return -1;
+}
+
+int *count_uses(const struct graph *graph) {
+    int *uses = NEW(graph->context, int, graph->node_count);
+    node_list order = graph_order(graph->context, graph);
+    for (int i = 0; i < order.count; i++)
+        for (int j = 0; j < order.items[i]->operand_count; j++)
+            uses[order.items[i]->operands[j]->id]++;
+    for (int i = 0; i < graph->outputs.count; i++)
+        uses[graph->outputs.items[i].node->id]++;
+    return uses;
+}
