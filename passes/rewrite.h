@@ -1,21 +1,23 @@
 // Applying rewrite rules to a graph. An error abandons the work.
 #pragma once
 
-#include "passes/pipeline.h"
+#include "ir/library.h"
 
 typedef LIST(const struct rule *) rule_list;
 
 struct rewrite_options {
-    rule_list rules;     // tried in order
-    bool expand;         // replacements hold the bodies of definitions in place of calls
-    bool fold_constants; // counted under the name FOLD_CONSTANTS
+    rule_list rules; // tried in order
+    bool expand;     // replacements hold the bodies of definitions in place of calls
+    bool fold_constants;
 };
 
-#define FOLD_CONSTANTS "fold_constants"
+struct rewrite_counts {
+    int *firings; // of each rule
+    int folds;
+};
 
-// Rewrites until no rule fires, and gives the number of firings. Rules that loop are an error.
-int apply_rules(struct graph *graph, const struct rewrite_options *options,
-                struct pipeline_report *report);
+// Rewrites until no rule fires. Rules that loop are an error.
+struct rewrite_counts apply_rules(struct graph *graph, const struct rewrite_options *options);
 
 // Fires `rule` at the first place where it can, and nowhere else. If there is none, gives false
 // with no error, and sets `reason` to why the nearest miss failed.

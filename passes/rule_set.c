@@ -1,6 +1,7 @@
+#include "passes/rule_set.h"
+
 #include "ir/heap.h"
 #include "passes/embedded.h"
-#include "passes/pipeline.h"
 
 #include <stdatomic.h>
 #include <string.h>

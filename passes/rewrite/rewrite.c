@@ -236,11 +236,11 @@ static void run_rounds(struct engine *engine) {
     }
 }
 
-int apply_rules(struct graph *graph, const struct rewrite_options *options,
-                struct pipeline_report *report) {
+struct rewrite_counts apply_rules(struct graph *graph, const struct rewrite_options *options) {
     struct context *context = graph->context;
+    struct rewrite_counts counts = {NEW(context, int, options->rules.count)};
     if (options->rules.count == 0 && !options->fold_constants)
-        return 0;
+        return counts;
     struct engine engine = {
         .usage = {.count = estimate_uses},
         .graph = graph,
@@ -254,9 +254,8 @@ int apply_rules(struct graph *graph, const struct rewrite_options *options,
         index_rule(&engine, &engine.entries[i]);
     }
     run_rounds(&engine);
-    report_firings(context, report, builtin_title(graph, FOLD_CONSTANTS), engine.folds);
     for (int i = 0; i < options->rules.count; i++)
-        report_firings(context, report, rule_title(graph, engine.entries[i].rule),
-                       engine.entries[i].firings);
-    return engine.firings + engine.folds;
+        counts.firings[i] = engine.entries[i].firings;
+    counts.folds = engine.folds;
+    return counts;
 }

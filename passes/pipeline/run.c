@@ -1,8 +1,7 @@
-#include "passes/pipeline.h"
-
+// Runs all of the phases in turn, or the steps that the options name.
 #include "ir/text.h"
 #include "ir/verify.h"
-#include "passes/normalise.h"
+#include "passes/pipeline/steps.h"
 #include "passes/rewrite.h"
 
 #include <string.h>
@@ -10,21 +9,6 @@
 // Of canonicalising and normalising in turn. Any graph is valid, so stopping early is harmless.
 enum {
     MAX_SETTLING_ROUNDS = 3
-};
-
-// The normalise phase, in order.
-static const struct normaliser {
-    const char *name;
-    int (*run)(struct graph *graph);
-} normalisers[] = {
-    {"split_axes", split_axes},
-    {"sink_broadcasts", sink_broadcasts},
-    {"fold_operands", fold_operands},
-    {"fold_sums", fold_sums},
-    {"fold_rounded_sums", fold_rounded_sums},
-    {"tabulate_diagonals", tabulate_diagonals},
-    {"distribute_sums", distribute_sums},
-    {"nest_concats", nest_concats},
 };
 
 struct pipeline {
@@ -39,52 +23,6 @@ struct pipeline {
     const struct rule *explained;
     const char *explained_value;
 };
-
-// What a name stands for. At most one field after the title is set, and none for an unknown name.
-struct meaning {
-    const char *title;        // as reports spell it
-    const char *const *phase; // within phase_names
-    const char *const *fusion;
-    const struct normaliser *normaliser;
-    const struct host_pass *pass;
-    const struct rule *rule;
-    bool folding;
-};
-
-static const char *const *find_name(const char *const *names, int count, const char *name) {
-    for (int i = 0; i < count; i++)
-        if (strcmp(names[i], name) == 0)
-            return &names[i];
-    return NULL;
-}
-
-static struct meaning added_meaning(const struct pipeline *pipeline, const char *name) {
-    for (int i = 0; i < pipeline->passes.count; i++)
-        if (strcmp(pipeline->passes.items[i]->name, name) == 0)
-            return (struct meaning){.title = name, .pass = pipeline->passes.items[i]};
-    return (struct meaning){.title = name, .rule = library_rule(pipeline->graph->library, name)};
-}
-
-static struct meaning meaning_of(const struct pipeline *pipeline, const char *given) {
-    const struct library *library = pipeline->graph->library;
-    if (rule_set_has_added(rule_set_of(library), given))
-        return added_meaning(pipeline, given);
-    const char *name = after_builtin_prefix(given) ? after_builtin_prefix(given) : given;
-    struct meaning meaning = {.title = builtin_title(pipeline->graph, name),
-                              .phase = find_name(phase_names, PHASE_COUNT, name),
-                              .fusion = find_name(fusion_names, FUSION_COUNT, name),
-                              .rule = library_rule(library, given),
-                              .folding = strcmp(name, FOLD_CONSTANTS) == 0};
-    for (int i = 0; i < COUNT_OF(normalisers); i++)
-        if (strcmp(normalisers[i].name, name) == 0)
-            meaning.normaliser = &normalisers[i];
-    return meaning;
-}
-
-static bool is_known(struct meaning meaning) {
-    return meaning.phase || meaning.fusion || meaning.normaliser || meaning.pass || meaning.rule ||
-           meaning.folding;
-}
 
 void report_firings(struct context *context, struct pipeline_report *report, const char *name,
                     int count) {
@@ -156,7 +94,17 @@ static int run_rules(struct pipeline *pipeline, struct rewrite_options options) 
         if (pipeline->explained && options.rules.items[i] == pipeline->explained)
             explain(pipeline);
     pipeline->expanded &= options.expand;
-    return apply_rules(pipeline->graph, &options, pipeline->report);
+    struct graph *graph = pipeline->graph;
+    struct rewrite_counts counts = apply_rules(graph, &options);
+    int changes = counts.folds;
+    report_firings(pipeline->context, pipeline->report, builtin_title(graph, FOLD_CONSTANTS),
+                   counts.folds);
+    for (int i = 0; i < options.rules.count; i++) {
+        changes += counts.firings[i];
+        report_firings(pipeline->context, pipeline->report,
+                       rule_title(graph, options.rules.items[i]), counts.firings[i]);
+    }
+    return changes;
 }
 
 static int run_rule_phase(struct pipeline *pipeline, enum phase phase) {
@@ -195,9 +143,10 @@ static int run_phase(struct pipeline *pipeline, enum phase phase) {
         inline_unmatched_calls(pipeline->graph);
     else if (phase == PHASE_EXPAND)
         expand(pipeline);
-    for (int i = 0; phase == PHASE_NORMALISE && i < COUNT_OF(normalisers); i++)
-        if (is_builtin_enabled(pipeline, normalisers[i].name))
-            changes += run_normaliser(pipeline, &normalisers[i]);
+    else
+        for (const struct normaliser *each = normalisers; each->name; each++)
+            if (is_builtin_enabled(pipeline, each->name))
+                changes += run_normaliser(pipeline, each);
     finish_pass(pipeline, phase_names[phase]);
     return changes;
 }
@@ -249,69 +198,56 @@ static void run_everything(struct pipeline *pipeline) {
     }
 }
 
-// Takes the next name of a list with commas between, or gives NULL at its end.
-static const char *next_name(struct pipeline *pipeline, const char **list,
-                             struct meaning *meaning) {
-    *list += strspn(*list, ", ");
-    size_t length = strcspn(*list, ", ");
-    if (length == 0)
-        return NULL;
-    const char *name = formatted(pipeline->context, "%.*s", (int)length, *list);
-    *list += length;
-    *meaning = meaning_of(pipeline, name);
-    if (is_known(*meaning))
-        return meaning->title;
-    struct text phases = {0};
-    for (int i = 0; i < PHASE_COUNT; i++)
-        append(pipeline->context, &phases, "%s%s", i ? ", " : "", phase_names[i]);
-    abandon(pipeline->context, FAILURE_INVALID,
-            "unknown pass `%s`; expected the name of a rule, a pass or a phase (%s)", name,
-            phases.bytes);
-}
-
-static void run_named(struct pipeline *pipeline, const char *name, struct meaning meaning) {
-    if (meaning.fusion)
+static void run_step(struct pipeline *pipeline, struct step step) {
+    if (step.kind == STEP_FUSION)
         abandon(pipeline->context, FAILURE_INVALID,
                 "`%s` is a decision of grouping: it can be disabled, but only the plan shows it",
-                name);
-    if (meaning.phase) {
-        run_phase(pipeline, (enum phase)(meaning.phase - phase_names));
-    } else if (meaning.pass) {
-        run_host_pass(pipeline, meaning.pass);
-    } else if (is_enabled(pipeline, name)) {
-        struct rewrite_options options = {.fold_constants = meaning.folding};
-        if (meaning.rule) {
-            PUSH(pipeline->context, options.rules, meaning.rule);
-            options.expand = rule_follows_expand(meaning.rule);
+                step.title);
+    if (!is_enabled(pipeline, step.title))
+        return;
+    if (step.kind == STEP_PHASE) {
+        run_phase(pipeline, step.phase);
+    } else if (step.kind == STEP_HOST_PASS) {
+        run_host_pass(pipeline, step.pass);
+    } else if (step.kind == STEP_NORMALISER) {
+        run_normaliser(pipeline, step.normaliser);
+        finish_pass(pipeline, step.title);
+    } else {
+        struct rewrite_options options = {.fold_constants = step.kind == STEP_FOLDING};
+        if (step.kind == STEP_RULE) {
+            PUSH(pipeline->context, options.rules, step.rule);
+            options.expand = rule_follows_expand(step.rule);
         }
-        if (meaning.normaliser)
-            run_normaliser(pipeline, meaning.normaliser);
-        else
-            run_rules(pipeline, options);
-        finish_pass(pipeline, name);
+        run_rules(pipeline, options);
+        finish_pass(pipeline, step.title);
     }
 }
 
-static void read_disabled(struct pipeline *pipeline, const char *list) {
-    struct meaning meaning;
-    for (const char *name; (name = next_name(pipeline, &list, &meaning));) {
-        if (meaning.phase == &phase_names[PHASE_EXPAND])
+// ---- Options ------------------------------------------------------------------------------------
+
+static void read_disabled(struct pipeline *pipeline, const char *names) {
+    step_list steps = find_steps(pipeline->graph, names);
+    for (int i = 0; i < steps.count; i++) {
+        struct step step = steps.items[i];
+        if (step.kind == STEP_PHASE && step.phase == PHASE_EXPAND)
             abandon(pipeline->context, FAILURE_INVALID,
                     "`expand` cannot be disabled, as all that follows it needs primitives");
-        if (meaning.fusion)
-            pipeline->report->fusions.disabled[meaning.fusion - fusion_names] = true;
-        *table_slot(pipeline->context, &pipeline->disabled, name, strlen(name)) = pipeline;
+        if (step.kind == STEP_FUSION)
+            pipeline->report->fusions.disabled[step.fusion] = true;
+        *table_slot(pipeline->context, &pipeline->disabled, step.title, strlen(step.title)) =
+            pipeline;
     }
 }
 
 static void read_explained(struct pipeline *pipeline, const char *request) {
     const char *at = strchr(request, '@');
     const char *name = formatted(pipeline->context, "%.*s", (int)strcspn(request, "@"), request);
-    pipeline->explained_value = at ? at + 1 : NULL;
-    pipeline->explained = meaning_of(pipeline, name).rule;
-    if (!pipeline->explained)
+    struct step step = find_step(pipeline->graph, name);
+    if (step.kind != STEP_RULE)
         abandon(pipeline->context, FAILURE_INVALID, "cannot explain `%s`: there is no such rule",
                 name);
+    pipeline->explained = step.rule;
+    pipeline->explained_value = at ? at + 1 : NULL;
 }
 
 static void run(void *data) {
@@ -324,12 +260,13 @@ static void run(void *data) {
         read_explained(pipeline, options->explain);
     const struct rule *explained = pipeline->explained;
 
-    struct meaning meaning;
-    const char *list = options->passes;
-    if (!list)
+    if (options->passes) {
+        step_list steps = find_steps(pipeline->graph, options->passes);
+        for (int i = 0; i < steps.count; i++)
+            run_step(pipeline, steps.items[i]);
+    } else {
         run_everything(pipeline);
-    for (const char *name; list && (name = next_name(pipeline, &list, &meaning));)
-        run_named(pipeline, name, meaning);
+    }
 
     struct text *log = &pipeline->report->log;
     if (pipeline->explained)

@@ -1,0 +1,69 @@
+#include "passes/pipeline/steps.h"
+
+#include "passes/normalise.h"
+
+#include <string.h>
+
+const struct normaliser normalisers[] = {
+    {"split_axes", split_axes},
+    {"sink_broadcasts", sink_broadcasts},
+    {"fold_operands", fold_operands},
+    {"fold_sums", fold_sums},
+    {"fold_rounded_sums", fold_rounded_sums},
+    {"tabulate_diagonals", tabulate_diagonals},
+    {"distribute_sums", distribute_sums},
+    {"nest_concats", nest_concats},
+    {0},
+};
+
+static struct step find_builtin(const struct graph *graph, const char *name) {
+    const char *title = builtin_title(graph, name);
+    for (enum phase phase = 0; phase < PHASE_COUNT; phase++)
+        if (strcmp(phase_names[phase], name) == 0)
+            return (struct step){STEP_PHASE, title, .phase = phase};
+    for (enum fusion fusion = 0; fusion < FUSION_COUNT; fusion++)
+        if (strcmp(fusion_names[fusion], name) == 0)
+            return (struct step){STEP_FUSION, title, .fusion = fusion};
+    for (const struct normaliser *each = normalisers; each->name; each++)
+        if (strcmp(each->name, name) == 0)
+            return (struct step){STEP_NORMALISER, title, .normaliser = each};
+    if (strcmp(FOLD_CONSTANTS, name) == 0)
+        return (struct step){STEP_FOLDING, title};
+    return (struct step){STEP_UNKNOWN};
+}
+
+struct step find_step(const struct graph *graph, const char *name) {
+    host_pass_list passes = rule_set_passes(graph->context, rule_set_of(graph->library));
+    for (int i = 0; i < passes.count; i++)
+        if (strcmp(passes.items[i]->name, name) == 0)
+            return (struct step){STEP_HOST_PASS, name, .pass = passes.items[i]};
+    const struct rule *rule = library_rule(graph->library, name);
+    if (rule)
+        return (struct step){STEP_RULE, rule_title(graph, rule), .rule = rule};
+    const char *bare = after_builtin_prefix(name);
+    return find_builtin(graph, bare ? bare : name);
+}
+
+static _Noreturn void reject_name(struct context *context, const char *name) {
+    struct text phases = {0};
+    for (int i = 0; i < PHASE_COUNT; i++)
+        append(context, &phases, "%s%s", i ? ", " : "", phase_names[i]);
+    abandon(context, FAILURE_INVALID,
+            "unknown pass `%s`; expected the name of a rule, a pass or a phase (%s)", name,
+            text_string(&phases));
+}
+
+step_list find_steps(const struct graph *graph, const char *names) {
+    struct context *context = graph->context;
+    step_list steps = {0};
+    while (*(names += strspn(names, ", "))) {
+        size_t length = strcspn(names, ", ");
+        const char *name = formatted(context, "%.*s", (int)length, names);
+        struct step step = find_step(graph, name);
+        if (step.kind == STEP_UNKNOWN)
+            reject_name(context, name);
+        PUSH(context, steps, step);
+        names += length;
+    }
+    return steps;
+}
