@@ -1,4 +1,4 @@
-#include "passes/group/grouping.h"
+#include "passes/group/axis_map.h"
 
 #include <string.h>
 

@@ -18,13 +18,13 @@ static bool same_map(struct axis_map a, struct axis_map b) {
 
 // Labels `node` as a row value if it is made of row values of one region that line up.
 static void label_row_value(struct grouping *grouping, struct node *node, int *depths) {
-    struct value *value = value_of(grouping, node);
+    struct value_state *value = value_of(grouping, node);
     if (node_class(node) != CLASS_ELEMENTWISE && !keeps_axes(node))
         return;
-    struct region *region = NULL;
+    struct score_region *region = NULL;
     struct axis_map map = identity_map(0);
     for (int i = 0; i < source_count(node); i++) {
-        const struct value *operand = value_of(grouping, node->operands[i]);
+        const struct value_state *operand = value_of(grouping, node->operands[i]);
         if (operand->label != LABEL_ROW)
             continue;
         if ((region && operand->region != region) ||
@@ -43,8 +43,8 @@ static void label_row_value(struct grouping *grouping, struct node *node, int *d
 
 // Whether operand `i` can be handed to `node` inside a tile.
 static bool stays_inside(const struct grouping *grouping, const struct node *node, int i) {
-    const struct value *user = value_of(grouping, node);
-    const struct value *used = value_of(grouping, node->operands[i]);
+    const struct value_state *user = value_of(grouping, node);
+    const struct value_state *used = value_of(grouping, node->operands[i]);
     if (used->label == LABEL_CONSUMER || user->region != used->region)
         return false;
     if (node->op == OP_CONTRACT)
@@ -65,12 +65,12 @@ void trace_regions(struct grouping *grouping) {
     int *depths = NEW(grouping->context, int, grouping->graph->node_count);
     for (int i = 0; i < order.count; i++) {
         struct node *node = order.items[i];
-        struct value *value = value_of(grouping, node);
+        struct value_state *value = value_of(grouping, node);
         if (value->label == LABEL_NONE)
             label_row_value(grouping, node, depths);
         value->leaves_region = value->label != LABEL_NONE && grouping->is_output[node->id];
         for (int j = 0; j < source_count(node); j++) {
-            struct value *operand = value_of(grouping, node->operands[j]);
+            struct value_state *operand = value_of(grouping, node->operands[j]);
             bool leaves = operand->label != LABEL_NONE && !stays_inside(grouping, node, j);
             operand->leaves_region |= leaves;
             if (operand->round + leaves > value->round)
@@ -83,20 +83,20 @@ void trace_regions(struct grouping *grouping) {
         if (!is_row_value(grouping, node) || !value_of(grouping, node)->leaves_region)
             continue;
         for (int j = 0; j < source_count(node); j++) {
-            struct value *operand = value_of(grouping, node->operands[j]);
+            struct value_state *operand = value_of(grouping, node->operands[j]);
             operand->leaves_region |= operand->label == LABEL_ROW;
         }
     }
 }
 
 bool is_sink(const struct grouping *grouping, const struct node *node) {
-    const struct value *value = value_of(grouping, node);
+    const struct value_state *value = value_of(grouping, node);
     return value->label == LABEL_CONSUMER ||
            (value->leaves_region && !is_row_value(grouping, node));
 }
 
 static void add_to_chain(struct grouping *grouping, struct group *chain, struct node *node) {
-    struct value *value = value_of(grouping, node);
+    struct value_state *value = value_of(grouping, node);
     if (value->label == LABEL_CONSUMER) {
         enum member_role role = node->op == OP_CONTRACT ? MEMBER_CONSUMER : MEMBER_SUM;
         struct member member = make_member(node, role, value->region_map);
@@ -122,7 +122,7 @@ static void add_to_chain(struct grouping *grouping, struct group *chain, struct 
 
 // Adds what `node` needs of its region that no earlier chain stores, and then `node`.
 static void gather_chain(struct grouping *grouping, struct group *chain, struct node *node) {
-    const struct value *value = value_of(grouping, node);
+    const struct value_state *value = value_of(grouping, node);
     if (!first_visit(grouping, node) || value->home)
         return;
     for (int i = 0; i < source_count(node); i++)
@@ -141,7 +141,7 @@ static bool delivers_mask_gradient(const struct grouping *grouping, const struct
         products += member->role == MEMBER_PRODUCT;
         bool summed = member->role == MEMBER_SUM ||
                       (member->role == MEMBER_ROW && grouping->is_output[member->node->id] &&
-                       reduce_op(member->node) == OP_ADD);
+                       is_sum(member->node));
         delivers |= products > 1 && (summed || member->role == MEMBER_VALUE);
     }
     return delivers;
@@ -151,7 +151,7 @@ void build_chains(struct grouping *grouping, node_list sinks) {
     struct table by_region = {0};
     LIST(node_list *) lists = {0};
     for (int i = 0; i < sinks.count; i++) {
-        const struct region *region = value_of(grouping, sinks.items[i])->region;
+        const struct score_region *region = value_of(grouping, sinks.items[i])->region;
         void **slot = table_slot(grouping->context, &by_region, &region->seed->id, sizeof(int));
         if (!*slot) {
             *slot = NEW(grouping->context, node_list, 1);
@@ -161,7 +161,7 @@ void build_chains(struct grouping *grouping, node_list sinks) {
     }
     for (int i = 0; i < lists.count; i++) {
         node_list own = *lists.items[i];
-        const struct region *region = value_of(grouping, own.items[0])->region;
+        const struct score_region *region = value_of(grouping, own.items[0])->region;
         struct group *chain = add_group(grouping, KERNEL_CHAIN, region->seed);
         chain->kernel->inner = region->keys;
         chain->kernel->queries = region->queries;

@@ -79,7 +79,7 @@ static void place_all(struct grouping *grouping) {
     struct round *rounds = NEW(context, struct round, count);
     for (int i = 0; i < grouping->order.count; i++) {
         struct node *node = grouping->order.items[i];
-        const struct value *value = value_of(grouping, node);
+        const struct value_state *value = value_of(grouping, node);
         if (is_sink(grouping, node))
             PUSH(context, rounds[value->round].sinks, node);
         else if (value->label == LABEL_NONE || value->leaves_region)
@@ -99,7 +99,7 @@ struct plan *group_kernels(struct graph *graph, struct fusions *fusions) {
         .context = context,
         .fusions = fusions,
         .plan = NEW(context, struct plan, 1),
-        .values = NEW(context, struct value, graph->node_count),
+        .values = NEW(context, struct value_state, graph->node_count),
         .is_output = NEW(context, bool, graph->node_count),
     };
     grouping.plan->graph = graph;

@@ -1,32 +1,18 @@
 // The state that the steps of grouping share. They are, in order:
-//   regions.c   finds the values that have the shape of attention scores
-//   notes.c     says why others were turned down
+//   regions/    finds the values that have the shape of attention scores
 //   chains.c    cuts each region into kernels
 //   place.c     gives every other value a kernel, or leaves it free to be computed where it is used
 //   stores.c    decides which values reach memory
 //   sequence.c  orders the kernels
+// values.c keeps what is known of each value up to date as it is placed.
 #pragma once
 
 #include "passes/group.h"
-
-// For each axis of a value, the axis of a kernel's space that it runs along, or NO_AXIS.
-struct axis_map {
-    int8_t axes[MAX_RANK];
-};
-
-struct axis_map identity_map(int rank);
-axis_set mapped_axes(struct axis_map map, axis_set of);
-// A view that keeps each element's neighbours apart: a permute, a broadcast or `beside`.
-bool keeps_axes(const struct node *node);
-// The map of an elementwise node or such a view from its operand's, and the other way round.
-struct axis_map map_forward(const struct node *node, struct axis_map operand);
-struct axis_map map_backward(const struct node *node, struct axis_map result);
-struct axis_map map_reduced(const struct node *reduce, struct axis_map operand);
-// Adds what `other` knows to `map`. False if they disagree.
-bool merge_maps(struct axis_map *map, struct axis_map other, int rank);
+#include "passes/group/axis_map.h"
+#include "passes/query.h"
 
 // Scores and the work on them, which no kernel should have to store.
-struct region {
+struct score_region {
     struct node *seed; // the contraction whose axes are the space
     axis_set keys, queries;
     node_list nodes;
@@ -43,15 +29,15 @@ struct group {
     struct kernel *kernel;
     int level;        // the order of creation: a group depends only on lower levels
     int weight;       // about how many ops it computes
-    uint64_t sources; // as in value
+    uint64_t sources; // as in value_state
     bool reduces;     // `inner` is settled
     bool sealed;      // takes no more reductions
     node_list wanted; // members that other kernels use
 };
 
-struct value {
+struct value_state {
     // Within a region.
-    struct region *region;
+    struct score_region *region;
     enum label label;
     struct axis_map region_map; // of a consumer: the map of its operand `side`
     int side;
@@ -85,14 +71,15 @@ struct grouping {
     struct plan *plan;
     node_list order;
     node_list *users;
-    struct value *values; // by node id
-    bool *is_output;      // by node id: stored for an output
+    struct value_state *values; // by node id
+    bool *is_output;            // by node id: stored for an output
     LIST(struct group *) groups;
     int placed_count;
     int visit;
 };
 
-static inline struct value *value_of(const struct grouping *grouping, const struct node *node) {
+static inline struct value_state *value_of(const struct grouping *grouping,
+                                           const struct node *node) {
     return &grouping->values[node->id];
 }
 
@@ -102,7 +89,7 @@ static inline void begin_walk(struct grouping *grouping) {
 }
 
 static inline bool first_visit(struct grouping *grouping, const struct node *node) {
-    struct value *value = value_of(grouping, node);
+    struct value_state *value = value_of(grouping, node);
     bool first = value->visit != grouping->visit;
     value->visit = grouping->visit;
     return first;
@@ -112,14 +99,7 @@ static inline bool passes_scores(const struct node *node) {
     return node_class(node) == CLASS_ELEMENTWISE || node->op == OP_PERMUTE || node->op == OP_BESIDE;
 }
 
-// Whether a contraction keeps an axis that both operands have.
-bool is_batched(const struct node *node);
 void find_regions(struct grouping *grouping);
-
-PRINTF_LIKE(3, 4)
-void note_scores(struct grouping *grouping, const struct node *product, const char *format, ...);
-// Notes each softmax that only a view keeps from its product's region.
-void note_obstacles(struct grouping *grouping);
 
 // Labels the row values, sets each value's round, and marks what leaves its region.
 void trace_regions(struct grouping *grouping);
@@ -127,11 +107,18 @@ void trace_regions(struct grouping *grouping);
 bool is_sink(const struct grouping *grouping, const struct node *node);
 void build_chains(struct grouping *grouping, node_list sinks);
 
+static inline bool is_later(const struct group *a, const struct group *b) {
+    return a && (!b || a->level > b->level);
+}
+
+// Works out everything about `node` that follows from its operands.
+void inherit(struct grouping *grouping, struct node *node);
 struct group *add_group(struct grouping *grouping, enum kernel_kind kind, const struct node *space);
 // Makes `group` the home of `member.node`. `map` is that of the node's own axes.
 void settle(struct grouping *grouping, struct group *group, struct member member,
             struct axis_map map);
 struct member make_member(struct node *node, enum member_role role, struct axis_map map);
+
 void place(struct grouping *grouping, struct node *node);
 
 void choose_stores(struct grouping *grouping);

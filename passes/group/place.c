@@ -5,8 +5,6 @@
 // each user computes it, as a matmul's prologue does.
 #include "passes/group/grouping.h"
 
-#include <string.h>
-
 enum {
     // These keep LLVM's time linear in the graph, and the recursion that lowers a value shallow.
     LARGEST_FREE_VALUE = 160,
@@ -16,135 +14,6 @@ enum {
     FEW_ROWS = 16,
     LONG_ROW = 1 << 16,
 };
-
-struct group *add_group(struct grouping *grouping, enum kernel_kind kind,
-                        const struct node *space) {
-    struct group *group = NEW(grouping->context, struct group, 1);
-    group->level = grouping->groups.count;
-    group->kernel = NEW(grouping->context, struct kernel, 1);
-    group->kernel->kind = kind;
-    group->kernel->rank = space->rank;
-    for (int axis = 0; axis < space->rank; axis++)
-        group->kernel->shape[axis] = space->shape[axis];
-    PUSH(grouping->context, grouping->groups, group);
-    return group;
-}
-
-struct member make_member(struct node *node, enum member_role role, struct axis_map map) {
-    struct member member = {.node = node, .role = role};
-    memcpy(member.axes, map.axes, sizeof member.axes);
-    return member;
-}
-
-static uint64_t source_bit(const struct grouping *grouping) {
-    return (uint64_t)1 << (grouping->placed_count % 64);
-}
-
-void settle(struct grouping *grouping, struct group *group, struct member member,
-            struct axis_map map) {
-    struct node *node = member.node;
-    struct value *value = value_of(grouping, node);
-    bool leads =
-        member.role == MEMBER_SUM || member.role == MEMBER_CONSUMER || member.role == MEMBER_SIDE;
-    group->weight += value->size;
-    group->sources |= value->sources;
-    value->home = value->latest = group;
-    value->member = group->kernel->members.count;
-    value->aligned = true;
-    value->map = map;
-    value->follows = leads ? node : member.follows;
-    value->size = 1;
-    value->costly = value->gathers = false;
-    if (is_anchor(&member)) {
-        value->fastest = node->rank - 1;
-        value->sources = source_bit(grouping);
-    }
-    PUSH(grouping->context, group->kernel->members, member);
-}
-
-static bool is_later(const struct group *a, const struct group *b) {
-    return a && (!b || a->level > b->level);
-}
-
-// The ops of `node` down to values with a home. Past a view that moves its elements, nothing is
-// shared, since each path asks for other positions.
-static int count_ops(struct grouping *grouping, const struct node *node, bool is_root) {
-    const struct value *value = value_of(grouping, node);
-    if (!first_visit(grouping, node))
-        return 0;
-    if (!is_root && (value->home || node_class(node) != CLASS_ELEMENTWISE))
-        return value->home ? 0 : value->size;
-    int count = 1;
-    for (int i = 0; i < source_count(node); i++)
-        count += count_ops(grouping, node->operands[i], false);
-    return count;
-}
-
-static int fastest_of_reshape(struct context *context, const struct node *reshape,
-                              int operand_axis) {
-    const struct node *x = reshape->operands[0];
-    const struct dim *after =
-        dim_product(context, x->shape + operand_axis + 1, x->rank - operand_axis - 1);
-    for (int axis = reshape->rank - 1; axis >= 0; axis--)
-        if (!dim_equals(reshape->shape[axis], 1) &&
-            dim_product(context, reshape->shape + axis + 1, reshape->rank - axis - 1) == after)
-            return axis;
-    return NO_AXIS;
-}
-
-static int fastest_axis(const struct grouping *grouping, const struct node *node) {
-    if (node->op == OP_INPUT) {
-        const struct port *port = &grouping->graph->inputs.items[node_integer(node, 0)];
-        const struct dim *const *strides = port_strides(grouping->context, port);
-        for (int axis = node->rank - 1; axis >= 0; axis--)
-            if (dim_equals(strides[axis], 1) && !dim_equals(node->shape[axis], 1))
-                return axis;
-    }
-    if (node->op == OP_BROADCAST || node->op == OP_GATHER)
-        return NO_AXIS;
-    for (int i = 0; i < source_count(node); i++) {
-        int axis = value_of(grouping, node->operands[i])->fastest;
-        if (axis == NO_AXIS)
-            continue;
-        if (node->op == OP_RESHAPE)
-            return fastest_of_reshape(grouping->context, node, axis);
-        return node->op == OP_PERMUTE ? map_backward(node, identity_map(node->rank)).axes[axis]
-                                      : axis;
-    }
-    return NO_AXIS;
-}
-
-// Works out everything about `node` that follows from its operands.
-static void inherit(struct grouping *grouping, struct node *node) {
-    struct value *value = value_of(grouping, node);
-    value->costly = op_has(node->op, TRAIT_COSTLY);
-    value->gathers = node->op == OP_GATHER && node->rank > 0;
-    value->sources = node->op == OP_INPUT ? source_bit(grouping) : 0;
-    for (int i = 0; i < source_count(node); i++) {
-        const struct value *operand = value_of(grouping, node->operands[i]);
-        if (is_later(operand->latest, value->latest))
-            value->latest = operand->latest;
-        value->costly |= operand->costly && node->operands[i]->rank > 0;
-        value->gathers |= operand->gathers;
-        if (node->op != OP_BROADCAST)
-            value->sources |= operand->sources;
-    }
-    begin_walk(grouping);
-    value->size = count_ops(grouping, node, true);
-    bool summarises = node_class(node) >= CLASS_REDUCE || node->op == OP_SCATTER_ADD;
-    value->fastest = summarises ? node->rank - 1 : fastest_axis(grouping, node);
-
-    value->aligned = value->latest && (node_class(node) == CLASS_ELEMENTWISE || keeps_axes(node));
-    value->map = identity_map(0);
-    for (int i = 0, seen = 0; value->aligned && i < source_count(node); i++) {
-        const struct value *operand = value_of(grouping, node->operands[i]);
-        if (operand->latest != value->latest)
-            continue;
-        value->aligned = operand->aligned && (!seen++ || operand->follows == value->follows) &&
-                         merge_maps(&value->map, map_forward(node, operand->map), node->rank);
-        value->follows = operand->follows;
-    }
-}
 
 // Gives the unmapped axes of `node` the rest of `axes`, in order. False if they do not fit.
 static bool complete_map(struct axis_map *map, const struct node *node,
@@ -165,7 +34,7 @@ static bool complete_map(struct axis_map *map, const struct node *node,
     return true;
 }
 
-static bool has_room(const struct group *group, const struct value *value) {
+static bool has_room(const struct group *group, const struct value_state *value) {
     return group->weight + value->size <= HEAVIEST_GROUP;
 }
 
@@ -184,7 +53,7 @@ static void settle_value(struct grouping *grouping, struct group *group, struct 
 }
 
 static bool join_latest(struct grouping *grouping, struct node *node) {
-    struct value *value = value_of(grouping, node);
+    struct value_state *value = value_of(grouping, node);
     if (!value->aligned || !has_room(value->latest, value))
         return false;
     const struct kernel *kernel = value->latest->kernel;
@@ -212,7 +81,7 @@ static bool can_reduce(const struct group *group, axis_set axes, bool as_rows) {
 }
 
 static bool is_sibling(const struct group *group, const struct node *space,
-                       const struct value *value, axis_set axes, bool as_rows) {
+                       const struct value_state *value, axis_set axes, bool as_rows) {
     const struct kernel *kernel = group->kernel;
     return kernel->kind == KERNEL_ROWS && !group->sealed && is_later(group, value->latest) &&
            has_room(group, value) &&
@@ -224,7 +93,7 @@ static bool is_sibling(const struct group *group, const struct node *space,
 // a new one. `axes` are those to reduce, if any.
 static struct group *rows_kernel_for(struct grouping *grouping, const struct node *node,
                                      const struct node *space, axis_set axes, bool as_rows) {
-    const struct value *value = value_of(grouping, node);
+    const struct value_state *value = value_of(grouping, node);
     struct group *asked = value->partner ? value_of(grouping, value->partner)->home : NULL;
     if (asked && is_sibling(asked, space, value, axes, as_rows))
         return asked;
@@ -251,7 +120,7 @@ static struct node *beneath_casts(struct node *node, struct axis_map *map) {
 
 // Sums an operand of the partner's contraction while that kernel reads it anyway.
 static bool join_as_side(struct grouping *grouping, struct node *sum) {
-    const struct value *value = value_of(grouping, sum);
+    const struct value_state *value = value_of(grouping, sum);
     struct group *group = value->partner ? value_of(grouping, value->partner)->home : NULL;
     if (!group || group->kernel->kind != KERNEL_MATMUL || !is_later(group, value->latest) ||
         !has_room(group, value))
@@ -286,7 +155,7 @@ static bool has_few_long_rows(struct context *context, const struct node *reduce
 
 static void place_reduction(struct grouping *grouping, struct node *node) {
     const struct node *x = node->operands[0];
-    const struct value *operand = value_of(grouping, x);
+    const struct value_state *operand = value_of(grouping, x);
     axis_set axes = node_axes(node, 1);
     // Vectors run along memory, so they are reduced across only if the fastest axis is.
     int fastest = operand->fastest == NO_AXIS ? x->rank - 1 : operand->fastest;
@@ -311,7 +180,7 @@ static void place_reduction(struct grouping *grouping, struct node *node) {
 // Whether a free value would be computed many times over, and is worth storing for that. Looking
 // up in a table that is itself looked up costs two gathers for each element.
 static bool is_repeated(const struct grouping *grouping, const struct node *node) {
-    const struct value *value = value_of(grouping, node);
+    const struct value_state *value = value_of(grouping, node);
     node_list users = grouping->users[node->id];
     for (int i = 0; i < users.count; i++) {
         const struct node *user = users.items[i];
@@ -324,7 +193,7 @@ static bool is_repeated(const struct grouping *grouping, const struct node *node
 }
 
 static bool needs_a_kernel(const struct grouping *grouping, const struct node *node) {
-    const struct value *value = value_of(grouping, node);
+    const struct value_state *value = value_of(grouping, node);
     if (grouping->is_output[node->id] || value->size > LARGEST_FREE_VALUE)
         return true;
     return node->rank > 0 && !value->stays_free && is_repeated(grouping, node);
@@ -349,7 +218,7 @@ void place(struct grouping *grouping, struct node *node) {
     } else if (node->op == OP_BROADCAST || !join_latest(grouping, node)) {
         if (!needs_a_kernel(grouping, node))
             return;
-        struct value *value = value_of(grouping, node);
+        struct value_state *value = value_of(grouping, node);
         struct group *group = rows_kernel_for(grouping, node, node, 0, false);
         value->must_store = true;
         settle_value(grouping, group, node, identity, NULL);

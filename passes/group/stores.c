@@ -11,12 +11,12 @@ enum {
 };
 
 static struct member *member_of(const struct grouping *grouping, const struct node *node) {
-    const struct value *value = value_of(grouping, node);
+    const struct value_state *value = value_of(grouping, node);
     return &value->home->kernel->members.items[value->member];
 }
 
 static void want(struct grouping *grouping, struct node *node, bool must_store) {
-    struct value *value = value_of(grouping, node);
+    struct value_state *value = value_of(grouping, node);
     value->must_store |= must_store;
     if (!value->is_wanted)
         PUSH(grouping->context, value->home->wanted, node);
@@ -27,7 +27,7 @@ static void want(struct grouping *grouping, struct node *node, bool must_store) 
 // reads its operands many times, so those are stored as they are.
 static void demand(struct grouping *grouping, const struct group *group, struct node *node,
                    bool must_store) {
-    const struct value *value = value_of(grouping, node);
+    const struct value_state *value = value_of(grouping, node);
     if (value->home && value->home->level < group->level && node->op != OP_INPUT) {
         want(grouping, node, must_store);
     } else if (first_visit(grouping, node)) {
@@ -44,7 +44,7 @@ struct cost {
 // Adds the cost of computing `node` in another kernel.
 static void add_cost(struct grouping *grouping, const struct group *group, const struct node *node,
                      struct cost *cost) {
-    const struct value *value = value_of(grouping, node);
+    const struct value_state *value = value_of(grouping, node);
     if (!first_visit(grouping, node) || cost->ops > CHEAP_OPS)
         return;
     if (node->op == OP_BROADCAST)
@@ -54,8 +54,7 @@ static void add_cost(struct grouping *grouping, const struct group *group, const
         cost->loads++;
         return;
     }
-    bool costly = op_has(node->op, TRAIT_COSTLY) || node_class(node) >= CLASS_REDUCE ||
-                  node->op == OP_SCATTER_ADD;
+    bool costly = op_has(node->op, TRAIT_COSTLY) || accumulates(node);
     cost->ops += costly ? CHEAP_OPS + 1 : node_class(node) != CLASS_VIEW;
     for (int i = 0; i < source_count(node); i++)
         add_cost(grouping, group, node->operands[i], cost);
@@ -86,7 +85,7 @@ static struct member *common_source(struct grouping *grouping, const struct grou
             return member;
         count--;
         for (int j = 0; j < source_count(member->node); j++) {
-            const struct value *operand = value_of(grouping, member->node->operands[j]);
+            const struct value_state *operand = value_of(grouping, member->node->operands[j]);
             const struct member *source = &kernel->members.items[operand->member];
             if (operand->home == group && !open[operand->member] && !source->stored &&
                 spans_space(source, kernel)) {
@@ -100,7 +99,7 @@ static struct member *common_source(struct grouping *grouping, const struct grou
 
 // Makes what an unstored `node` is computed from available to later kernels.
 static void provide(struct grouping *grouping, const struct group *group, struct node *node) {
-    const struct value *value = value_of(grouping, node);
+    const struct value_state *value = value_of(grouping, node);
     if (!first_visit(grouping, node) || node->op == OP_INPUT)
         return;
     if (value->home && value->home != group) {
@@ -121,13 +120,13 @@ static void choose_members(struct grouping *grouping, struct group *group) {
     int count = 0;
     for (int i = 0; i < kernel->members.count; i++) {
         struct member *member = &kernel->members.items[i];
-        const struct value *value = value_of(grouping, member->node);
+        const struct value_state *value = value_of(grouping, member->node);
         if (value->home == group && value->is_wanted)
             member->stored = value->must_store || !spans_space(member, kernel);
     }
     for (int i = 0; i < kernel->members.count; i++) {
         const struct member *member = &kernel->members.items[i];
-        const struct value *value = value_of(grouping, member->node);
+        const struct value_state *value = value_of(grouping, member->node);
         open[i] = value->home == group && value->is_wanted && !member->stored &&
                   !is_cheap(grouping, group, member->node);
         count += open[i];

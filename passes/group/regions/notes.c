@@ -1,5 +1,5 @@
 // Tells the plan's reader why something that looks like attention was not fused.
-#include "passes/group/grouping.h"
+#include "passes/group/regions/regions.h"
 
 #include <stdarg.h>
 #include <stdio.h>

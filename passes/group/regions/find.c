@@ -1,0 +1,180 @@
+// Finds attention by dataflow. A region grows from a contraction of small depth through all the
+// elementwise work on its result, and takes in other such contractions that feed that work. It is
+// kept if it looks like scores: something that is much larger than what goes in and comes out.
+#include "passes/group/regions/regions.h"
+
+enum {
+    // Scores with no batch axis must be this many depths long each way, which an MLP's are not.
+    LONG_IN_DEPTHS = 8,
+    LARGEST_REGION = 512,
+};
+
+struct search {
+    struct grouping *grouping;
+    bool *from_product; // by id: elementwise work leads here from a shallow contraction
+    bool *tried;        // by id: it was in a region that was turned down
+    bool needs_softmax;
+};
+
+static void flood(struct search *search, struct score_region *region) {
+    struct grouping *grouping = search->grouping;
+    label(grouping, region, region->seed, LABEL_SCORE, identity_map(region->seed->rank));
+    for (int next = 0; next < region->nodes.count; next++) {
+        struct node *node = region->nodes.items[next];
+        struct axis_map map = value_of(grouping, node)->region_map;
+        node_list users = grouping->users[node->id];
+        for (int i = 0; i < users.count; i++) {
+            struct node *user = users.items[i];
+            if (passes_scores(user) && (user->op != OP_BESIDE || user->operands[0] == node))
+                label(grouping, region, user, LABEL_SCORE, map_forward(user, map));
+        }
+        for (int i = 0; passes_scores(node) && i < source_count(node); i++)
+            if (search->from_product[node->operands[i]->id])
+                label(grouping, region, node->operands[i], LABEL_SCORE, map_backward(node, map));
+    }
+}
+
+static bool looks_like_scores(const struct score_region *region) {
+    if (is_batched(region->seed))
+        return true;
+    struct contraction product = contraction_of(region->seed);
+    int64_t depth = extent_of(product.extents, product.summed);
+    int64_t keys = extent_of(product.extents, region->keys);
+    int64_t rows = extent_of(product.extents, all_axes(region->seed->rank) & ~region->keys);
+    return keys / LONG_IN_DEPTHS >= depth && rows / LONG_IN_DEPTHS >= depth;
+}
+
+static bool judge(struct search *search, struct score_region *region) {
+    struct grouping *grouping = search->grouping;
+    axis_set keys = 0;
+    if (find_softmax(grouping, region, &keys) != search->needs_softmax)
+        return false;
+    if (region->nodes.count > LARGEST_REGION) {
+        if (search->needs_softmax)
+            note_scores(grouping, region->seed, "are not fused: they go through over %d ops",
+                        LARGEST_REGION);
+        return false;
+    }
+    if (!choose_axes(grouping, region, keys)) {
+        if (search->needs_softmax)
+            note_scores(
+                grouping, region->seed,
+                "are not fused: the softmax is over an axis that is neither keys nor queries");
+        return false;
+    }
+    bool shallow = is_shallow(region->seed, DEEPEST_WITHOUT), large = looks_like_scores(region);
+    if (search->needs_softmax ? !shallow && !large && !outgrows_operands(region->seed)
+                              : !shallow || !large)
+        return false;
+
+    struct census census = take_users(grouping, region);
+    if (!search->needs_softmax)
+        return census.contractions > 0 && !census.stranger &&
+               (!census.has_output || census.products > 1);
+    bool fused = census.contractions > 0 || census.products > 1 ||
+                 (is_batched(region->seed) && !census.stranger);
+    if (census.stranger)
+        note_scores(grouping, region->seed,
+                    "are %s: a %s uses them in a way that does not follow tiles of "
+                    "queries and keys",
+                    fused ? "stored" : "not fused", op_table[census.stranger->op].name);
+    return fused;
+}
+
+// Keeps what is made from positions and small tensors alone, such as a mask or dropout's draws,
+// from being stored at the size of the scores.
+static void free_operands(struct grouping *grouping, const struct score_region *region) {
+    struct step {
+        struct node *node;
+        struct axis_map map;
+    };
+    LIST(struct step) stack = {0};
+    for (int i = 0; i < region->nodes.count; i++) {
+        struct node *node = region->nodes.items[i];
+        if (passes_scores(node) || node->op == OP_SCATTER_ADD)
+            PUSH(grouping->context, stack,
+                 (struct step){node, value_of(grouping, node)->region_map});
+    }
+    while (stack.count) {
+        struct step step = stack.items[--stack.count];
+        struct axis_map map = map_backward(step.node, step.map);
+        axis_set axes = mapped_axes(map, all_axes(MAX_RANK));
+        if (!(axes & region->keys) || !(axes & region->queries))
+            continue;
+        for (int i = step.node->op == OP_GATHER; i < source_count(step.node); i++) {
+            struct node *operand = step.node->operands[i];
+            struct value_state *value = value_of(grouping, operand);
+            bool follows =
+                passes_scores(operand) || keeps_axes(operand) || operand->op == OP_GATHER;
+            if (follows && !value->stays_free && value->label == LABEL_NONE) {
+                value->stays_free = true;
+                PUSH(grouping->context, stack, (struct step){operand, map});
+            }
+        }
+    }
+}
+
+static void try_seed(struct search *search, struct node *seed) {
+    struct grouping *grouping = search->grouping;
+    struct score_region *region = NEW(grouping->context, struct score_region, 1);
+    region->seed = seed;
+    flood(search, region);
+    if (judge(search, region)) {
+        free_operands(grouping, region);
+        return;
+    }
+    for (int i = 0; i < region->nodes.count; i++) {
+        const struct node *node = region->nodes.items[i];
+        search->tried[node->id] |= is_score(grouping, region, node);
+        unlabel(grouping, node);
+    }
+}
+
+// Says why a softmax of a product is left alone when only its depth or type is against it.
+static void note_unfit_product(struct search *search, struct node *seed) {
+    struct grouping *grouping = search->grouping;
+    if (!is_batched(seed))
+        return;
+    struct score_region region = {.seed = seed};
+    axis_set keys = 0;
+    flood(search, &region);
+    bool has_softmax = find_softmax(grouping, &region, &keys);
+    if (has_softmax && !dtype_is(seed->dtype, FAMILY_FLOAT))
+        note_scores(grouping, seed, "are not fused: they are integers, so dequantise the operands");
+    else if (has_softmax)
+        note_scores(grouping, seed, "are not fused: their depth is over %d and over their length",
+                    DEEPEST_WITH_SOFTMAX);
+    for (int i = 0; i < region.nodes.count; i++) {
+        search->tried[region.nodes.items[i]->id] = true;
+        unlabel(grouping, region.nodes.items[i]);
+    }
+}
+
+void find_regions(struct grouping *grouping) {
+    struct context *context = grouping->context;
+    node_list order = grouping->order;
+    struct search search = {grouping, NEW(context, bool, grouping->graph->node_count)};
+    for (int i = 0; i < order.count; i++) {
+        const struct node *node = order.items[i];
+        search.from_product[node->id] =
+            is_shallow(node, DEEPEST_WITH_SOFTMAX) || outgrows_operands(node);
+        for (int j = 0; passes_scores(node) && j < source_count(node); j++)
+            search.from_product[node->id] |= search.from_product[node->operands[j]->id];
+    }
+    // A softmax is the surest sign, so those regions claim their contractions first.
+    for (int pass = 0; pass < 2; pass++) {
+        search.needs_softmax = pass == 0;
+        search.tried = NEW(context, bool, grouping->graph->node_count);
+        for (int i = 0; i < order.count; i++) {
+            struct node *node = order.items[i];
+            if (node->op != OP_CONTRACT || search.tried[node->id] ||
+                value_of(grouping, node)->label != LABEL_NONE)
+                continue;
+            if (search.from_product[node->id])
+                try_seed(&search, node);
+            else if (search.needs_softmax)
+                note_unfit_product(&search, node);
+        }
+    }
+    note_obstacles(grouping);
+}

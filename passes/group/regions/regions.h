@@ -1,0 +1,84 @@
+// What the parts of the search for regions share. find.c is the place to start reading.
+#pragma once
+
+#include "passes/group/grouping.h"
+
+enum {
+    // Beyond these depths, computing scores again costs more than storing them. A softmax's are
+    // fused at any depth if they would be the largest tensor.
+    DEEPEST_WITH_SOFTMAX = 576,
+    DEEPEST_WITHOUT = 256,
+};
+
+static inline void label(struct grouping *grouping, struct score_region *region, struct node *node,
+                         enum label kind, struct axis_map map) {
+    struct value_state *value = value_of(grouping, node);
+    if (value->label != LABEL_NONE)
+        return;
+    value->region = region;
+    value->label = kind;
+    value->region_map = map;
+    PUSH(grouping->context, region->nodes, node);
+}
+
+static inline bool is_score(const struct grouping *grouping, const struct score_region *region,
+                            const struct node *node) {
+    const struct value_state *value = value_of(grouping, node);
+    return value->region == region && value->label == LABEL_SCORE;
+}
+
+static inline void unlabel(struct grouping *grouping, const struct node *node) {
+    value_of(grouping, node)->region = NULL;
+    value_of(grouping, node)->label = LABEL_NONE;
+}
+
+static inline bool contains(axis_set all, axis_set some) {
+    return (all & some) == some;
+}
+
+static inline axis_set last_axis(axis_set axes) {
+    return axes ? axis_bit(31 - __builtin_clz(axes)) : 0;
+}
+
+// ---- products.c ---------------------------------------------------------------------------------
+
+// The product of some extents, or INT64_MAX if it is symbolic.
+int64_t extent_of(const struct dim *const *extents, axis_set axes);
+// A symbolic depth is taken to be within any limit.
+bool is_within(int64_t depth, int limit);
+// Whether `node` is a contraction of floats whose depth is within `limit`.
+bool is_shallow(const struct node *node, int limit);
+// Whether a contraction keeps an axis that both operands have.
+bool is_batched(const struct node *node);
+// Whether a product is batched or square, as no classifier's is, and at least `length` each way.
+bool spans_at_least(const struct node *node, int64_t length);
+// Whether `node` is a contraction of floats that spans at least its own depth.
+bool outgrows_operands(const struct node *node);
+
+// ---- axes.c -------------------------------------------------------------------------------------
+
+// The space axes that only operand `side` of a product has.
+axis_set own_axes(const struct grouping *grouping, const struct node *product, int side);
+// Whether there is a softmax, and its keys if it tells them.
+bool find_softmax(const struct grouping *grouping, const struct score_region *region,
+                  axis_set *keys);
+// Splits the space in keys, queries and batch. False if the keys are not one operand's own.
+bool choose_axes(const struct grouping *grouping, struct score_region *region, axis_set keys);
+
+// ---- users.c ------------------------------------------------------------------------------------
+
+struct census {
+    int products, contractions;
+    const struct node *stranger; // a user that needs scores in memory
+    bool has_output;
+};
+
+// Labels the rows and the consumers, and drops the products whose axes do not fit.
+struct census take_users(struct grouping *grouping, struct score_region *region);
+
+// ---- notes.c ------------------------------------------------------------------------------------
+
+PRINTF_LIKE(3, 4)
+void note_scores(struct grouping *grouping, const struct node *product, const char *format, ...);
+// Notes each softmax that only a view keeps from its product's region.
+void note_obstacles(struct grouping *grouping);

@@ -1,0 +1,127 @@
+// What is known of a value: inherited from its operands, and reset when a kernel takes it.
+#include "passes/group/grouping.h"
+
+#include <string.h>
+
+struct group *add_group(struct grouping *grouping, enum kernel_kind kind,
+                        const struct node *space) {
+    struct group *group = NEW(grouping->context, struct group, 1);
+    group->level = grouping->groups.count;
+    group->kernel = NEW(grouping->context, struct kernel, 1);
+    group->kernel->kind = kind;
+    group->kernel->rank = space->rank;
+    for (int axis = 0; axis < space->rank; axis++)
+        group->kernel->shape[axis] = space->shape[axis];
+    PUSH(grouping->context, grouping->groups, group);
+    return group;
+}
+
+struct member make_member(struct node *node, enum member_role role, struct axis_map map) {
+    struct member member = {.node = node, .role = role};
+    memcpy(member.axes, map.axes, sizeof member.axes);
+    return member;
+}
+
+static uint64_t source_bit(const struct grouping *grouping) {
+    return (uint64_t)1 << (grouping->placed_count % 64);
+}
+
+void settle(struct grouping *grouping, struct group *group, struct member member,
+            struct axis_map map) {
+    struct node *node = member.node;
+    struct value_state *value = value_of(grouping, node);
+    bool leads =
+        member.role == MEMBER_SUM || member.role == MEMBER_CONSUMER || member.role == MEMBER_SIDE;
+    group->weight += value->size;
+    group->sources |= value->sources;
+    value->home = value->latest = group;
+    value->member = group->kernel->members.count;
+    value->aligned = true;
+    value->map = map;
+    value->follows = leads ? node : member.follows;
+    value->size = 1;
+    value->costly = value->gathers = false;
+    if (is_anchor(&member)) {
+        value->fastest = node->rank - 1;
+        value->sources = source_bit(grouping);
+    }
+    PUSH(grouping->context, group->kernel->members, member);
+}
+
+// The ops of `node` down to values with a home. Past a view that moves its elements, nothing is
+// shared, since each path asks for other positions.
+static int count_ops(struct grouping *grouping, const struct node *node, bool is_root) {
+    const struct value_state *value = value_of(grouping, node);
+    if (!first_visit(grouping, node))
+        return 0;
+    if (!is_root && (value->home || node_class(node) != CLASS_ELEMENTWISE))
+        return value->home ? 0 : value->size;
+    int count = 1;
+    for (int i = 0; i < source_count(node); i++)
+        count += count_ops(grouping, node->operands[i], false);
+    return count;
+}
+
+static int fastest_of_reshape(struct context *context, const struct node *reshape,
+                              int operand_axis) {
+    const struct node *x = reshape->operands[0];
+    const struct dim *after =
+        dim_product(context, x->shape + operand_axis + 1, x->rank - operand_axis - 1);
+    for (int axis = reshape->rank - 1; axis >= 0; axis--)
+        if (!dim_equals(reshape->shape[axis], 1) &&
+            dim_product(context, reshape->shape + axis + 1, reshape->rank - axis - 1) == after)
+            return axis;
+    return NO_AXIS;
+}
+
+static int fastest_axis(const struct grouping *grouping, const struct node *node) {
+    if (node->op == OP_INPUT) {
+        const struct port *port = &grouping->graph->inputs.items[node_integer(node, 0)];
+        const struct dim *const *strides = port_strides(grouping->context, port);
+        for (int axis = node->rank - 1; axis >= 0; axis--)
+            if (dim_equals(strides[axis], 1) && !dim_equals(node->shape[axis], 1))
+                return axis;
+    }
+    if (node->op == OP_BROADCAST || node->op == OP_GATHER)
+        return NO_AXIS;
+    for (int i = 0; i < source_count(node); i++) {
+        int axis = value_of(grouping, node->operands[i])->fastest;
+        if (axis == NO_AXIS)
+            continue;
+        if (node->op == OP_RESHAPE)
+            return fastest_of_reshape(grouping->context, node, axis);
+        return node->op == OP_PERMUTE ? map_backward(node, identity_map(node->rank)).axes[axis]
+                                      : axis;
+    }
+    return NO_AXIS;
+}
+
+void inherit(struct grouping *grouping, struct node *node) {
+    struct value_state *value = value_of(grouping, node);
+    value->costly = op_has(node->op, TRAIT_COSTLY);
+    value->gathers = node->op == OP_GATHER && node->rank > 0;
+    value->sources = node->op == OP_INPUT ? source_bit(grouping) : 0;
+    for (int i = 0; i < source_count(node); i++) {
+        const struct value_state *operand = value_of(grouping, node->operands[i]);
+        if (is_later(operand->latest, value->latest))
+            value->latest = operand->latest;
+        value->costly |= operand->costly && node->operands[i]->rank > 0;
+        value->gathers |= operand->gathers;
+        if (node->op != OP_BROADCAST)
+            value->sources |= operand->sources;
+    }
+    begin_walk(grouping);
+    value->size = count_ops(grouping, node, true);
+    value->fastest = accumulates(node) ? node->rank - 1 : fastest_axis(grouping, node);
+
+    value->aligned = value->latest && (node_class(node) == CLASS_ELEMENTWISE || keeps_axes(node));
+    value->map = identity_map(0);
+    for (int i = 0, seen = 0; value->aligned && i < source_count(node); i++) {
+        const struct value_state *operand = value_of(grouping, node->operands[i]);
+        if (operand->latest != value->latest)
+            continue;
+        value->aligned = operand->aligned && (!seen++ || operand->follows == value->follows) &&
+                         merge_maps(&value->map, map_forward(node, operand->map), node->rank);
+        value->follows = operand->follows;
+    }
+}
