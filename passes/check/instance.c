@@ -2,6 +2,8 @@
 // does not fit is simply thrown away with its instance.
 #include "passes/check/instance.h"
 
+#include "passes/check/guess.h"
+
 #include <string.h>
 
 enum {
@@ -116,16 +118,30 @@ static bool is_free(const struct instance *instance, const struct expression *pa
 }
 
 // Arguments are chosen in order of how little freedom they leave.
-static int urgency(const struct instance *instance, const struct expression *argument,
-                   const struct parameter *parameter) {
+enum turn {
+    TURN_GIVEN,
+    TURN_PATTERN,
+    TURN_FREE_TENSOR,
+    TURN_FREE_ATTRIBUTE,
+    TURN_COMPUTED, // perhaps from any of the others
+    TURN_COUNT,
+};
+
+static enum turn turn_of(const struct instance *instance, const struct expression *argument,
+                         const struct parameter *parameter) {
     if (is_free(instance, argument))
-        return takes_tensor(parameter) ? 2 : 3;
-    bool has_variables = argument->kind == EXPRESSION_CALL || argument->kind == EXPRESSION_LIST ||
-                         argument->kind == EXPRESSION_REGION || argument->kind == EXPRESSION_NAME;
-    if (argument->kind == EXPRESSION_CALL && argument->callee->kind == CALLEE_FUNCTION)
-        return 4;
-    return has_variables &&
-           !(argument->kind == EXPRESSION_NAME && is_bound(instance, argument->name));
+        return takes_tensor(parameter) ? TURN_FREE_TENSOR : TURN_FREE_ATTRIBUTE;
+    switch (argument->kind) {
+    case EXPRESSION_CALL:
+        return argument->callee->kind == CALLEE_FUNCTION ? TURN_COMPUTED : TURN_PATTERN;
+    case EXPRESSION_NAME:
+        return is_bound(instance, argument->name) ? TURN_GIVEN : TURN_PATTERN;
+    case EXPRESSION_LIST:
+    case EXPRESSION_REGION:
+        return TURN_PATTERN;
+    default:
+        return TURN_GIVEN;
+    }
 }
 
 static void bind_arguments(struct instance *instance, const struct expression *call,
@@ -133,11 +149,11 @@ static void bind_arguments(struct instance *instance, const struct expression *c
     int count = call->items.count;
     struct site site = {call->callee, NEW(instance->context, struct value, count), wish};
     bool *done = NEW(instance->context, bool, count);
-    for (int round = 0; round <= 4; round++) {
+    for (enum turn turn = 0; turn < TURN_COUNT; turn++) {
         for (int i = 0; i < count && !failed(instance->context); i++) {
             const struct expression *argument = call->items.items[i];
             if (!argument || done[i] ||
-                urgency(instance, argument, &call->callee->parameters[i]) > round)
+                turn_of(instance, argument, &call->callee->parameters[i]) > turn)
                 continue;
             done[i] = true;
             if (is_free(instance, argument))
@@ -164,12 +180,8 @@ static void bind_items(struct instance *instance, const struct expression *patte
                        struct wish wish, int depth) {
     for (int i = 0; i < pattern->items.count && !failed(instance->context); i++) {
         struct value item = build_pattern(instance, pattern->items.items[i], wish, depth + 1);
-        if (item.kind != VALUE_TENSOR)
-            continue;
-        wish.dtype = item.node->dtype;
-        wish.shape.rank = item.node->rank;
-        for (int axis = 0; axis < item.node->rank; axis++)
-            wish.shape.extents[axis] = item.node->shape[axis];
+        if (item.kind == VALUE_TENSOR)
+            wish = (struct wish){item.node->dtype, shape_from_node(item.node)};
     }
 }
 

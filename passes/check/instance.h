@@ -33,8 +33,7 @@ struct instance {
     const block *left; // of a rule, or NULL
 };
 
-// ---- instance.c. Each gives false or NULL where the random choices do not fit the pattern.
-// -------
+// ---- instance.c ---------------------------------------------------------------------------------
 
 // A number from 0 to count - 1.
 int instance_choose(struct instance *instance, int count);
@@ -44,28 +43,10 @@ double instance_uniform(struct instance *instance);
 // Chooses the extents and the usual type. Most tensors get `dtype`, or any if it is DTYPE_COUNT.
 void instance_start(struct instance *instance, struct context *context,
                     const struct library *library, uint64_t seed, enum dtype dtype);
-// Builds the left side, with its roots as the outputs.
+// Builds the left side, with its roots as the outputs. False if the guesses do not fit it.
 bool instance_of_rule(struct instance *instance, const struct rule *rule);
-// Builds the call, as the only output.
+// Builds the call, as the only output. NULL if the guesses do not fit it.
 struct node *instance_of_gradient(struct instance *instance, const struct gradient *gradient);
-
-// ---- arguments.c --------------------------------------------------------------------------------
-
-// The arguments of one call. Those not chosen yet are `none`.
-struct site {
-    const struct callee *callee;
-    struct value *arguments;
-    struct wish result;
-};
-
-struct shape guess_shape(struct instance *instance);
-enum dtype guess_dtype(struct instance *instance);
-struct node *guess_tensor(struct instance *instance, const char *name, struct wish wish);
-// Whether the parameter mostly takes tensors. The others are chosen after these, to fit them.
-bool takes_tensor(const struct parameter *parameter);
-struct wish wish_for_argument(struct instance *instance, const struct site *site, int parameter);
-struct value guess_argument(struct instance *instance, const struct site *site, int parameter,
-                            const char *name);
 
 // ---- values.c -----------------------------------------------------------------------------------
 
