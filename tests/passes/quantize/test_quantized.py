@@ -181,6 +181,8 @@ def test_quantize_undoes_dequantize(gradfuse, dtype):
         ("dequantize(q, s, transpose(z), [1, 32])", ["zero point u4[2, 4]", "s8[4, 64]"]),
         ("dequantize(q, s, z, [32])", ["s8[4, 64]", "[32]"]),
         ("dequantize(q, s, s, [1, 32])", ["integer zero point"]),
+        ("dequantize(q, 1.0, 0.5)", ["integer zero point", "0.5"]),
+        ("quantize(f32(q), 1.0, 0.5)", ["integer zero point", "0.5"]),
         ("dequantize(q, z, z, [1, 32])", ["float scale"]),
         ("dequantize(s, 1.0)", ["integers or 8-bit floats"]),
         ("quantize(f32(q), s, z, [2, 32])", ["f32[4, 2]", "f32[4, 64]"]),
