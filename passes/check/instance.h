@@ -56,7 +56,8 @@ enum regime {
     REGIME_WIDE,     // past where activations usually clip or saturate
     REGIME_WHOLE,    // small whole numbers, which tie and are often 0
     REGIME_NAN,      // the same, with NaN
-    REGIME_EXTREME,  // also infinities, -0, and the largest and smallest numbers
+    REGIME_INFINITE, // the same, with so many -inf that they fill rows, and a few inf
+    REGIME_EXTREME,  // with all of those, -0, and the largest and smallest numbers
     REGIME_COUNT,
 };
 

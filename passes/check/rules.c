@@ -24,13 +24,17 @@ static double coarsest_rounding(const struct graph *graph) {
     return unit;
 }
 
-static struct difference compare_roughly(const struct sides *sides, int output) {
+// With `keeps_finite`, a finite value differs from one that is not. Otherwise those are passed
+// over.
+static struct difference compare_roughly(const struct sides *sides, int output, bool keeps_finite) {
     const struct tensor *expected = &sides->expected[output], *actual = &sides->actual[output];
     double rounding = fmax(coarsest_rounding(sides->before), coarsest_rounding(sides->after));
     double scale = 1;
     struct difference worst = {0};
     for (int64_t i = 0; i < tensor_elements(expected); i++) {
         double wanted = tensor_real(expected, i), got = tensor_real(actual, i);
+        if (keeps_finite && !isfinite(wanted) != !isfinite(got))
+            return (struct difference){INFINITY, 0, i, wanted, got};
         if (!isfinite(wanted) || !isfinite(got))
             continue;
         scale = fmax(scale, fabs(wanted));
@@ -59,12 +63,16 @@ static struct difference compare_by_roundings(const struct sides *sides, int out
 }
 
 static struct difference compare_output(const struct sides *sides, enum accuracy accuracy,
-                                        int output) {
+                                        enum regime regime, int output) {
     struct difference exact = compare_exactly(&sides->expected[output], &sides->actual[output]);
     if (difference_is_allowed(&exact))
         return exact;
     if (accuracy == ACCURACY_APPROX)
-        return compare_roughly(sides, output);
+        return compare_roughly(sides, output, false);
+    // Moving a rounding can make wide values overflow on one side alone. Moving a sum can turn
+    // inf * (2 - 1) into inf - inf, but never into a number.
+    if (accuracy == ACCURACY_REASSOC && (regime == REGIME_WIDE || regime == REGIME_INFINITE))
+        return compare_roughly(sides, output, regime == REGIME_INFINITE);
     if (accuracy == ACCURACY_REASSOC)
         return compare_by_roundings(sides, output);
     // The interpreter's own sums are in f64, so there their order shows in the last bits.
@@ -85,20 +93,14 @@ static bool has_narrow_floats(const struct sides *sides) {
     return fmax(coarsest_rounding(sides->before), coarsest_rounding(sides->after)) > 0x1p-24;
 }
 
-// Wide values can overflow or underflow on one side alone, which says nothing against a rule that
-// may move roundings.
-static enum accuracy accuracy_in(enum regime regime, enum accuracy promised) {
-    return regime == REGIME_WIDE && promised == ACCURACY_REASSOC ? ACCURACY_APPROX : promised;
-}
-
-// Overflow is a rounding, so only an exact rule meets extremes. Whether a NaN factor shows in an
-// empty sum is also a matter of where it is applied.
+// Overflow is a rounding, so only an exact rule meets extremes. Whether a factor that is not finite
+// shows in an empty sum is also a matter of where it is applied.
 static bool applies(const struct sides *sides, enum accuracy accuracy, enum regime regime) {
     if (regime == REGIME_WIDE)
         return accuracy == ACCURACY_EXACT || !has_narrow_floats(sides);
     if (accuracy == ACCURACY_EXACT || regime < REGIME_NAN)
         return true;
-    return accuracy == ACCURACY_REASSOC && regime == REGIME_NAN && !has_empty_input(sides);
+    return accuracy == ACCURACY_REASSOC && regime != REGIME_EXTREME && !has_empty_input(sides);
 }
 
 static struct finding describe(const struct sides *sides, int output, struct difference difference,
@@ -136,7 +138,7 @@ static struct finding compare_sides(struct sides *sides, enum accuracy accuracy)
             return (struct finding){OUTCOME_DIFFERS, reason, instance_text(instance, NULL), true};
         }
         for (int i = 0; i < sides->before->outputs.count; i++) {
-            struct difference difference = compare_output(sides, accuracy_in(regime, accuracy), i);
+            struct difference difference = compare_output(sides, accuracy, regime, i);
             if (!difference_is_allowed(&difference))
                 return describe(sides, i, difference, regime);
             if (tensor_elements(&sides->expected[i]) > 0)

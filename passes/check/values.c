@@ -28,6 +28,8 @@ static double random_real(struct instance *instance, const struct port *port, en
         return (2 * uniform - 1) * (instance_choose(instance, 2) ? 8 : 32);
     if (regime == REGIME_NAN && uniform < 0.1)
         return NAN;
+    if (regime == REGIME_INFINITE && uniform < 0.4)
+        return uniform < 0.05 ? INFINITY : -INFINITY;
     if (regime == REGIME_EXTREME && uniform < 0.4)
         return extreme_real(instance, port->node->dtype);
     return (instance_choose(instance, 9) - 4) / 2.0;
