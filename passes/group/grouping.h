@@ -43,6 +43,7 @@ struct value_state {
     int side;
     bool leaves_region; // something outside its chain uses it
     bool stays_free;    // as large as the scores, and cheaper to compute again than to store
+    bool is_noted;      // the plan says why this product is not fused
     int round;          // the most chains that lie on one path from the inputs to it
 
     // Placement.

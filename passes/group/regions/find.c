@@ -44,41 +44,61 @@ static bool looks_like_scores(const struct score_region *region) {
     return keys / LONG_IN_DEPTHS >= depth && rows / LONG_IN_DEPTHS >= depth;
 }
 
+// Whether tiles can be laid over the region. `keys` may be 0.
+static bool can_tile(struct grouping *grouping, struct score_region *region, axis_set keys) {
+    return region->nodes.count <= LARGEST_REGION && choose_axes(grouping, region, keys);
+}
+
+static bool judge_with_softmax(struct grouping *grouping, struct score_region *region,
+                               axis_set keys) {
+    const struct node *seed = region->seed;
+    if (!can_tile(grouping, region, keys)) {
+        if (region->nodes.count > LARGEST_REGION)
+            note_scores(grouping, seed, "are not fused: they go through over %d ops",
+                        LARGEST_REGION);
+        else
+            note_scores(
+                grouping, seed,
+                "are not fused: the softmax is over an axis that is neither keys nor queries");
+        return false;
+    }
+    if (!is_shallow(seed, DEEPEST_WITHOUT) && !looks_like_scores(region) &&
+        !outgrows_operands(seed))
+        return false;
+    struct census census = take_users(grouping, region);
+    bool fused =
+        census.contractions > 0 || census.products > 1 || (is_batched(seed) && !census.stranger);
+    const char *fate = fused ? "stored" : "not fused";
+    if (census.misfit)
+        note_scores(grouping, seed, "are %s: %s", fate, census.misfit);
+    else if (census.stranger)
+        note_scores(grouping, seed,
+                    "are %s: a %s uses them in a way that does not follow tiles of "
+                    "queries and keys",
+                    fate, op_table[census.stranger->op].name);
+    return fused;
+}
+
+// Most such regions are no attention at all, so only a near miss is noted.
+static bool judge_without_softmax(struct grouping *grouping, struct score_region *region,
+                                  axis_set keys) {
+    if (!can_tile(grouping, region, keys) || !is_shallow(region->seed, DEEPEST_WITHOUT) ||
+        !looks_like_scores(region))
+        return false;
+    struct census census = take_users(grouping, region);
+    if (census.misfit)
+        note_scores(grouping, region->seed, "are not fused: %s", census.misfit);
+    return census.contractions > 0 && !census.stranger &&
+           (!census.has_output || census.products > 1);
+}
+
 static bool judge(struct search *search, struct score_region *region) {
     struct grouping *grouping = search->grouping;
     axis_set keys = 0;
     if (find_softmax(grouping, region, &keys) != search->needs_softmax)
         return false;
-    if (region->nodes.count > LARGEST_REGION) {
-        if (search->needs_softmax)
-            note_scores(grouping, region->seed, "are not fused: they go through over %d ops",
-                        LARGEST_REGION);
-        return false;
-    }
-    if (!choose_axes(grouping, region, keys)) {
-        if (search->needs_softmax)
-            note_scores(
-                grouping, region->seed,
-                "are not fused: the softmax is over an axis that is neither keys nor queries");
-        return false;
-    }
-    bool shallow = is_shallow(region->seed, DEEPEST_WITHOUT), large = looks_like_scores(region);
-    if (search->needs_softmax ? !shallow && !large && !outgrows_operands(region->seed)
-                              : !shallow || !large)
-        return false;
-
-    struct census census = take_users(grouping, region);
-    if (!search->needs_softmax)
-        return census.contractions > 0 && !census.stranger &&
-               (!census.has_output || census.products > 1);
-    bool fused = census.contractions > 0 || census.products > 1 ||
-                 (is_batched(region->seed) && !census.stranger);
-    if (census.stranger)
-        note_scores(grouping, region->seed,
-                    "are %s: a %s uses them in a way that does not follow tiles of "
-                    "queries and keys",
-                    fused ? "stored" : "not fused", op_table[census.stranger->op].name);
-    return fused;
+    return search->needs_softmax ? judge_with_softmax(grouping, region, keys)
+                                 : judge_without_softmax(grouping, region, keys);
 }
 
 // Keeps what is made from positions and small tensors alone, such as a mask or dropout's draws,
@@ -130,26 +150,6 @@ static void try_seed(struct search *search, struct node *seed) {
     }
 }
 
-// Says why a softmax of a product is left alone when only its depth or type is against it.
-static void note_unfit_product(struct search *search, struct node *seed) {
-    struct grouping *grouping = search->grouping;
-    if (!is_batched(seed))
-        return;
-    struct score_region region = {.seed = seed};
-    axis_set keys = 0;
-    flood(search, &region);
-    bool has_softmax = find_softmax(grouping, &region, &keys);
-    if (has_softmax && !dtype_is(seed->dtype, FAMILY_FLOAT))
-        note_scores(grouping, seed, "are not fused: they are integers, so dequantise the operands");
-    else if (has_softmax)
-        note_scores(grouping, seed, "are not fused: their depth is over %d and over their length",
-                    DEEPEST_WITH_SOFTMAX);
-    for (int i = 0; i < region.nodes.count; i++) {
-        search->tried[region.nodes.items[i]->id] = true;
-        unlabel(grouping, region.nodes.items[i]);
-    }
-}
-
 void find_regions(struct grouping *grouping) {
     struct context *context = grouping->context;
     node_list order = grouping->order;
@@ -167,14 +167,10 @@ void find_regions(struct grouping *grouping) {
         search.tried = NEW(context, bool, grouping->graph->node_count);
         for (int i = 0; i < order.count; i++) {
             struct node *node = order.items[i];
-            if (node->op != OP_CONTRACT || search.tried[node->id] ||
-                value_of(grouping, node)->label != LABEL_NONE)
-                continue;
-            if (search.from_product[node->id])
+            if (node->op == OP_CONTRACT && search.from_product[node->id] &&
+                !search.tried[node->id] && value_of(grouping, node)->label == LABEL_NONE)
                 try_seed(&search, node);
-            else if (search.needs_softmax)
-                note_unfit_product(&search, node);
         }
     }
-    note_obstacles(grouping);
+    note_missed_softmaxes(grouping);
 }

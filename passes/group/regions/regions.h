@@ -70,6 +70,7 @@ bool choose_axes(const struct grouping *grouping, struct score_region *region, a
 struct census {
     int products, contractions;
     const struct node *stranger; // a user that needs scores in memory
+    const char *misfit; // what is against a stranger that is a contraction, if not its axes
     bool has_output;
 };
 
@@ -78,7 +79,8 @@ struct census take_users(struct grouping *grouping, struct score_region *region)
 
 // ---- notes.c ------------------------------------------------------------------------------------
 
+// Does nothing if the product has a note already.
 PRINTF_LIKE(3, 4)
 void note_scores(struct grouping *grouping, const struct node *product, const char *format, ...);
-// Notes each softmax that only a view keeps from its product's region.
-void note_obstacles(struct grouping *grouping);
+// Notes each softmax of a product that no region holds, once the search is over.
+void note_missed_softmaxes(struct grouping *grouping);

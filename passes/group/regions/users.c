@@ -17,6 +17,20 @@ static bool accept_product(const struct grouping *grouping, struct score_region 
     return false;
 }
 
+// Why a chain is no place for a contraction of scores whatever its axes, or NULL.
+static const char *misfit_of(struct context *context, const struct score_region *region,
+                             const struct node *user, int side) {
+    if (user->dtype != region->seed->dtype)
+        return formatted(context, "an %s product consumes them", dtype_table[user->dtype].name);
+    struct contraction contraction = contraction_of(user);
+    int64_t width = extent_of(contraction.extents,
+                              contraction.in_operand[1 - side] & ~contraction.in_operand[side]);
+    if (is_within(width, DEEPEST_WITH_SOFTMAX) || spans_at_least(region->seed, width))
+        return NULL;
+    return formatted(context, "the values' width is over %d and over their length",
+                     DEEPEST_WITH_SOFTMAX);
+}
+
 // A contraction of scores is delivered if it is a matrix product over the keys or the queries.
 static bool accept_contraction(struct score_region *region, const struct node *user, int side,
                                struct axis_map map) {
@@ -29,18 +43,13 @@ static bool accept_contraction(struct score_region *region, const struct node *u
         else if (!has_axis(contraction.in_operand[1 - side], label))
             own |= axis_bit(map.axes[axis]);
     }
-    int64_t width = extent_of(contraction.extents,
-                              contraction.in_operand[1 - side] & ~contraction.in_operand[side]);
-    if (user->dtype != region->seed->dtype ||
-        !(is_within(width, DEEPEST_WITH_SOFTMAX) || spans_at_least(region->seed, width)))
-        return false;
     if (contains(summed, region->keys))
         return narrow_queries(region, own);
     return contains(own, region->keys) && narrow_queries(region, summed);
 }
 
 static void accept_user(struct grouping *grouping, struct score_region *region,
-                        const struct node *score, struct node *user) {
+                        const struct node *score, struct node *user, struct census *census) {
     struct axis_map map = value_of(grouping, score)->region_map;
     int side = user->operands[0] != score;
     if (value_of(grouping, user)->label != LABEL_NONE)
@@ -50,10 +59,13 @@ static void accept_user(struct grouping *grouping, struct score_region *region,
         return;
     }
     bool delivered = false;
-    if (user->op == OP_CONTRACT)
-        delivered = accept_contraction(region, user, side, map);
-    else if (user->op == OP_REDUCE || (user->op == OP_SCATTER_ADD && side == 0))
+    if (user->op == OP_CONTRACT) {
+        const char *misfit = misfit_of(grouping->context, region, user, side);
+        census->misfit = misfit ? misfit : census->misfit;
+        delivered = !misfit && accept_contraction(region, user, side, map);
+    } else if (user->op == OP_REDUCE || (user->op == OP_SCATTER_ADD && side == 0)) {
         delivered = !grouping->fusions->disabled[FUSION_MASK_GRADIENT];
+    }
     if (delivered) {
         label(grouping, region, user, LABEL_CONSUMER, map);
         value_of(grouping, user)->side = side;
@@ -76,7 +88,7 @@ struct census take_users(struct grouping *grouping, struct score_region *region)
         for (int j = 0; is_score(grouping, region, node) && j < users.count; j++) {
             struct node *user = users.items[j];
             if (node_class(user) != CLASS_VIEW)
-                accept_user(grouping, region, node, user);
+                accept_user(grouping, region, node, user, &census);
             const struct value_state *value = value_of(grouping, user);
             census.contractions += user->op == OP_CONTRACT && value->label == LABEL_CONSUMER &&
                                    value->region == region;
