@@ -24,7 +24,7 @@ static struct bounds make_bounds(double low, double high, int64_t alignment) {
     return (struct bounds){low + 0.0, high + 0.0, alignment}; // never -0
 }
 
-struct bounds bounds_of_constant(int64_t value) {
+static struct bounds bounds_of_constant(int64_t value) {
     uint64_t bits = (uint64_t)value | MAX_ALIGNMENT;
     return make_bounds((double)value, (double)value, (int64_t)(bits & -bits));
 }

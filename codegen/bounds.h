@@ -14,7 +14,6 @@ struct bounds {
 };
 
 struct bounds bounds_unknown(void);
-struct bounds bounds_of_constant(int64_t value);
 struct bounds bounds_of_dim(const struct dim *dim);
 
 struct bounds bounds_add(struct bounds a, struct bounds b);

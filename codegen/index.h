@@ -1,4 +1,4 @@
-// Arithmetic on s64 expressions in their normal form, and what is known about their ranges.
+// Arithmetic on s64 expressions in their normal form.
 #pragma once
 
 #include "codegen/expr.h"
@@ -19,15 +19,20 @@ const struct expr *index_remainder(struct expr_pool *pool, const struct expr *a,
 // The dim that `index` is, or NULL if it has terms.
 const struct dim *index_as_dim(const struct expr *index);
 
-// Inclusive bounds that hold for every binding; NULL where none is known.
-struct range {
-    const struct dim *low, *high;
+// Any s64 expression, seen as a sum.
+struct sum {
+    const struct dim *constant;
+    int count;
+    const struct expr *const *terms;
+    const struct dim *const *coefficients; // NULL for one term that stands alone
 };
 
-struct range index_range(struct context *context, const struct expr *index);
-bool index_is_nonnegative(struct context *context, const struct expr *index);
-bool index_is_multiple(const struct expr *index, int64_t factor);
-
+// The result may point to `index`.
+struct sum sum_of(struct context *context, const struct expr *const *index);
+const struct dim *coefficient_of(struct context *context, struct sum sum, int i);
+// What `term` is multiplied by; 0 if it is not one of the terms.
+const struct dim *index_coefficient(struct context *context, const struct expr *index,
+                                    const struct expr *term);
 // How far `index` moves when `variable` grows by one, or NULL if that is not always the same.
 const struct dim *index_stride(struct context *context, const struct expr *index,
                                const struct expr *variable);

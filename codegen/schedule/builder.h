@@ -2,6 +2,7 @@
 #pragma once
 
 #include "codegen/index.h"
+#include "codegen/range.h"
 #include "codegen/target.h"
 #include "codegen/tile.h"
 

@@ -1,5 +1,6 @@
 // Dims and index arithmetic simplify. Whatever they come to must equal plain integer arithmetic.
 #include "codegen/index.h"
+#include "codegen/range.h"
 
 #include <stdarg.h>
 
