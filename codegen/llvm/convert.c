@@ -3,8 +3,6 @@
 #include <math.h>
 
 enum {
-    F32_FRACTION = 23,
-    F32_BIAS = 127,
     F32_INFINITY = 0x7f800000,
     F32_NAN = 0x7fc00000
 };
@@ -44,14 +42,6 @@ ssa register_constant(struct code *code, enum dtype dtype, union scalar value) {
                                          : ssa_integer(zero, value.integer);
 }
 
-static ssa f32_bits(struct code *code, ssa x) {
-    return ssa_convert(code, LLVMBitCast, x, code->i32);
-}
-
-static ssa f32_of_bits(struct code *code, ssa bits) {
-    return ssa_convert(code, LLVMBitCast, bits, code->f32);
-}
-
 // After this, dropping the low `count` bits rounds to nearest even.
 static ssa add_rounding_bias(struct code *code, ssa bits, int count) {
     ssa odd = ssa_immediate(code, LLVMAnd, ssa_immediate(code, LLVMLShr, bits, count), 1);
@@ -61,13 +51,13 @@ static ssa add_rounding_bias(struct code *code, ssa bits, int count) {
 // A word whose high half is the nearest bf16.
 static ssa round_bf16(struct code *code, ssa x) {
     return ssa_select(code, ssa_is_nan(code, x), ssa_i32(code, F32_NAN),
-                      add_rounding_bias(code, f32_bits(code, x), 16));
+                      add_rounding_bias(code, ssa_bits(code, x), 16));
 }
 
 // The instruction flushes denormals, so it serves only where they are flushed anyway.
 static bool converts_to_bf16(const struct code *code, ssa x) {
-    return target_has(code->target, TARGET_BF16_DOT) && code->flushes_denormals &&
-           ssa_is_vector(x) && ssa_length(x) == code->lanes;
+    return code_is_avx512(code) && target_has(code->target, TARGET_BF16_DOT) &&
+           code->flushes_denormals && ssa_is_vector(x) && ssa_length(x) == code->lanes;
 }
 
 static ssa encode_bf16(struct code *code, ssa x, bool fits) {
@@ -75,7 +65,7 @@ static ssa encode_bf16(struct code *code, ssa x, bool fits) {
         ssa convert = ssa_intrinsic(code, "llvm.x86.avx512bf16.cvtneps2bf16.512", NULL, 0);
         return ssa_convert(code, LLVMBitCast, ssa_call(code, convert, &x), code->i16);
     }
-    ssa word = fits ? f32_bits(code, x) : round_bf16(code, x);
+    ssa word = fits ? ssa_bits(code, x) : round_bf16(code, x);
     return ssa_resize(code, ssa_immediate(code, LLVMLShr, word, 16), code->i16, false);
 }
 
@@ -94,27 +84,27 @@ static ssa decode_minifloat(struct code *code, const struct minifloat *format, s
     ssa small =
         ssa_mul(code, count, ssa_real(count, ldexp(1, 1 - format->bias - format->fraction)));
     ssa is_small = ssa_less(code, magnitude, ssa_i32(code, 1 << format->fraction));
-    return ssa_copy_sign(code, ssa_select(code, is_small, small, f32_of_bits(code, large)),
-                         f32_of_bits(code, word));
+    return ssa_copy_sign(code, ssa_select(code, is_small, small, ssa_from_bits(code, large)),
+                         ssa_from_bits(code, word));
 }
 
 static ssa encode_minifloat(struct code *code, const struct minifloat *format, ssa x) {
     int dropped = F32_FRACTION - format->fraction;
     ssa size = ssa_abs(code, x);
     ssa rounded = ssa_immediate(code, LLVMLShr,
-                                add_rounding_bias(code, f32_bits(code, size), dropped), dropped);
+                                add_rounding_bias(code, ssa_bits(code, size), dropped), dropped);
     ssa normal =
         ssa_immediate(code, LLVMSub, rounded, (F32_BIAS - format->bias) << format->fraction);
     normal = ssa_min(code, normal, ssa_i32(code, format->overflow));
 
     // The last place of this is worth the smallest subnormal, so adding it rounds.
     ssa anchor = ssa_real(x, ldexp(1, 1 - format->bias + dropped));
-    ssa small = ssa_sub(code, f32_bits(code, ssa_add(code, size, anchor)), f32_bits(code, anchor));
+    ssa small = ssa_sub(code, ssa_bits(code, ssa_add(code, size, anchor)), ssa_bits(code, anchor));
     ssa is_small = ssa_less(code, size, ssa_real(x, ldexp(1, 1 - format->bias)));
 
     ssa magnitude = ssa_select(code, ssa_is_nan(code, x), ssa_i32(code, format->nan),
                                ssa_select(code, is_small, small, normal));
-    ssa sign = ssa_immediate(code, LLVMShl, ssa_immediate(code, LLVMLShr, f32_bits(code, x), 31),
+    ssa sign = ssa_immediate(code, LLVMShl, ssa_immediate(code, LLVMLShr, ssa_bits(code, x), 31),
                              format->bits - 1);
     return ssa_resize(code, ssa_binary(code, LLVMOr, magnitude, sign),
                       format->bits == 8 ? code->i8 : code->i16, false);
@@ -160,7 +150,7 @@ ssa decode_element(struct code *code, enum dtype dtype, ssa bits) {
     switch (dtype) {
     case DTYPE_BF16:
         bits = ssa_resize(code, bits, code->i32, false);
-        return f32_of_bits(code, ssa_immediate(code, LLVMShl, bits, 16));
+        return ssa_from_bits(code, ssa_immediate(code, LLVMShl, bits, 16));
     case DTYPE_F16:
         return decode_f16(code, bits);
     case DTYPE_F8_E4M3:
@@ -201,7 +191,8 @@ ssa encode_element(struct code *code, enum dtype dtype, ssa value, bool fits) {
 
 ssa fit_element(struct code *code, enum dtype dtype, ssa value) {
     if (dtype == DTYPE_BF16 && !converts_to_bf16(code, value))
-        return f32_of_bits(code, ssa_immediate(code, LLVMAnd, round_bf16(code, value), 0xffff0000));
+        return ssa_from_bits(code,
+                             ssa_immediate(code, LLVMAnd, round_bf16(code, value), 0xffff0000));
     if (is_narrow_float(dtype))
         return decode_element(code, dtype, encode_element(code, dtype, value, false));
     return dtype_is(dtype, FAMILY_FLOAT) ? value : wrap_integer(code, dtype, value);

@@ -15,13 +15,6 @@
 #define F32_ROUNDER 0x1.8p23
 #define F64_ROUNDER 0x1.8p52
 
-enum {
-    F32_FRACTION = 23,
-    F32_BIAS = 127,
-    F64_FRACTION = 52,
-    F64_BIAS = 1023
-};
-
 #define LIBRARY_FUNCTION(name) {#name, (void (*)(void))(name)}
 
 // Each has the name of its op.
@@ -49,16 +42,6 @@ static ssa call_library(struct code *code, enum op op, const ssa *operands) {
     struct lane_loop lanes = {.operands = {operands[0], count > 1 ? operands[1] : NULL}};
     lane_loop_open(code, &lanes);
     return lane_loop_close(code, &lanes, ssa_call(code, function, lanes.operands));
-}
-
-static ssa bits_of(struct code *code, ssa x) {
-    return ssa_convert(code, LLVMBitCast, x,
-                       ssa_element_type(x) == code->f64 ? code->i64 : code->i32);
-}
-
-static ssa real_of(struct code *code, ssa bits) {
-    return ssa_convert(code, LLVMBitCast, bits,
-                       ssa_element_type(bits) == code->i64 ? code->f64 : code->f32);
 }
 
 static ssa times_plus(struct code *code, ssa x, double factor, ssa addend) {
@@ -115,12 +98,12 @@ static struct reduced reduce_by_ln2(struct code *code, ssa x, int bias, bool pre
     ssa rest = times_plus(code, n, -high, x);
     if (precise || !fuses)
         rest = times_plus(code, n, high - LN2, rest);
-    return (struct reduced){n, bits_of(code, sum), rest};
+    return (struct reduced){n, ssa_bits(code, sum), rest};
 }
 
 static ssa power_of_two(struct code *code, ssa biased) {
     int fraction = ssa_element_type(biased) == code->i64 ? F64_FRACTION : F32_FRACTION;
-    return real_of(code, ssa_immediate(code, LLVMShl, biased, fraction));
+    return ssa_from_bits(code, ssa_immediate(code, LLVMShl, biased, fraction));
 }
 
 // exp on [-ln 2 / 2, ln 2 / 2].
@@ -192,13 +175,13 @@ static ssa inline_erf(struct code *code, ssa x) {
 // Splits a positive normal x into 2^exponent times a result in [sqrt(1/2), sqrt(2)).
 static ssa split_exponent(struct code *code, ssa x, ssa *exponent) {
     int fraction = ssa_element_type(x) == code->f64 ? F64_FRACTION : F32_FRACTION;
-    ssa start = bits_of(code, ssa_real(x, SQRT_HALF));
-    ssa distance = ssa_sub(code, bits_of(code, x), start);
+    ssa start = ssa_bits(code, ssa_real(x, SQRT_HALF));
+    ssa distance = ssa_sub(code, ssa_bits(code, x), start);
     ssa whole =
         ssa_resize(code, ssa_immediate(code, LLVMAShr, distance, fraction), code->i32, true);
     *exponent = ssa_convert(code, LLVMSIToFP, whole, ssa_element_type(x));
     ssa within = ssa_immediate(code, LLVMAnd, distance, (INT64_C(1) << fraction) - 1);
-    return real_of(code, ssa_add(code, within, start));
+    return ssa_from_bits(code, ssa_add(code, within, start));
 }
 
 // Corrects the logarithm of an x that is 0, infinite or NaN.
@@ -235,8 +218,8 @@ static ssa moderate_sine(struct code *code, enum op op, ssa x) {
     ssa turns = ssa_sub(code, ssa_sub(code, sum, rounder), phase);
     ssa rest = times_plus(code, turns, -pi_low, times_plus(code, turns, -pi_high, x));
     ssa sine = ssa_mul(code, rest, POLYNOMIAL(code, ssa_mul(code, rest, rest), taylor));
-    ssa sign = ssa_immediate(code, LLVMShl, bits_of(code, sum), 63);
-    return real_of(code, ssa_binary(code, LLVMXor, bits_of(code, sine), sign));
+    ssa sign = ssa_immediate(code, LLVMShl, ssa_bits(code, sum), 63);
+    return ssa_from_bits(code, ssa_binary(code, LLVMXor, ssa_bits(code, sine), sign));
 }
 
 static ssa inline_sine(struct code *code, enum op op, ssa x) {
@@ -275,7 +258,7 @@ static ssa positive_power(struct code *code, ssa size, ssa y) {
     ssa sum = times_plus(code, x, 1 / LN2, rounder);
     ssa rest = times_plus(code, ssa_sub(code, sum, rounder), -LN2, x);
     return ssa_mul(code, POLYNOMIAL(code, rest, exp_taylor),
-                   power_of_two(code, bits_of(code, sum)));
+                   power_of_two(code, ssa_bits(code, sum)));
 }
 
 static ssa is_whole(struct code *code, ssa x) {

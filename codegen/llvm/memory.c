@@ -127,7 +127,7 @@ static ssa spread_nibbles(struct code *code, ssa packed) {
     ssa vector = NULL;
     if (code->lanes <= 8) {
         vector = ssa_widen(code, ssa_resize(code, packed, code->i32, false));
-    } else if (target_has(code->target, TARGET_BIT_FIELDS)) {
+    } else if (code_is_avx512(code) && target_has(code->target, TARGET_BIT_FIELDS)) {
         ssa pick = ssa_intrinsic(code, "llvm.x86.avx512.pmultishift.qb.512", NULL, 0);
         ssa operands[] = {ssa_sequence(code, code->i32, 0, 4), ssa_splat(code, packed, 8)};
         return ssa_view(code, ssa_call(code, pick, operands), vector_of(code, code->i32));

@@ -1,18 +1,11 @@
 #include "codegen/llvm/ssa.h"
 
+#include "codegen/llvm/pure.h"
+
 #include <string.h>
 
 enum {
-    MAX_OPERANDS = 6,
     MAX_LENGTH = 64
-};
-
-// A pure instruction. It is also a key, so it has no padding.
-struct instruction {
-    LLVMOpcode opcode;
-    int predicate;
-    LLVMTypeRef type; // of a cast, a load or an address's elements
-    ssa operands[MAX_OPERANDS];
 };
 
 static bool is_vector_type(LLVMTypeRef type) {
@@ -82,72 +75,9 @@ ssa ssa_sequence(struct code *code, LLVMTypeRef type, int64_t first, int64_t ste
     return ssa_integers(type, values, code->lanes);
 }
 
-static ssa create(LLVMBuilderRef builder, struct instruction *instruction) {
-    ssa *x = instruction->operands;
-    switch (instruction->opcode) {
-    case LLVMICmp:
-        return LLVMBuildICmp(builder, (LLVMIntPredicate)instruction->predicate, x[0], x[1], "");
-    case LLVMFCmp:
-        return LLVMBuildFCmp(builder, (LLVMRealPredicate)instruction->predicate, x[0], x[1], "");
-    case LLVMFNeg:
-        return LLVMBuildFNeg(builder, x[0], "");
-    case LLVMSelect:
-        return LLVMBuildSelect(builder, x[0], x[1], x[2], "");
-    case LLVMExtractElement:
-        return LLVMBuildExtractElement(builder, x[0], x[1], "");
-    case LLVMInsertElement:
-        return LLVMBuildInsertElement(builder, x[0], x[1], x[2], "");
-    case LLVMShuffleVector:
-        return LLVMBuildShuffleVector(builder, x[0], x[1], x[2], "");
-    case LLVMGetElementPtr:
-        return LLVMBuildGEP2(builder, instruction->type, x[0], &x[1], 1, "");
-    case LLVMLoad:
-        return LLVMBuildLoad2(builder, instruction->type, x[0], "");
-    case LLVMCall:
-        return LLVMBuildCall2(builder, LLVMGlobalGetValueType(x[0]), x[0], &x[1],
-                              LLVMCountParams(x[0]), "");
-    default:
-        return instruction->type
-                   ? LLVMBuildCast(builder, instruction->opcode, x[0], instruction->type, "")
-                   : LLVMBuildBinOp(builder, instruction->opcode, x[0], x[1], "");
-    }
-}
-
-// Just in front of the outermost loop that the instruction can leave. It leaves a branch only for
-// the sake of a loop, or the slow side's work would fall on the fast side.
-static struct scope *best_scope(struct code *code, const struct instruction *instruction) {
-    struct scope *limit = code->function.root, *best = code->function.scope;
-    bool on_vectors = false;
-    for (int i = 0; i < MAX_OPERANDS && instruction->operands[i]; i++) {
-        limit = scope_deeper(limit, scope_of(code, instruction->operands[i]));
-        on_vectors |= ssa_is_vector(instruction->operands[i]);
-    }
-    // Without mask registers, LLVM packs and unpacks a vector of bools that leaves its block.
-    bool compares = instruction->opcode == LLVMICmp || instruction->opcode == LLVMFCmp;
-    if (on_vectors && compares && !target_has(code->target, TARGET_MASKED_MEMORY))
-        return best;
-    if (on_vectors)
-        limit = scope_deeper(limit, code->function.floor);
-    for (struct scope *scope = best; scope->depth > limit->depth; scope = scope->parent)
-        if (scope->repeats)
-            best = scope->parent;
-    return best;
-}
-
-static ssa build(struct code *code, struct instruction instruction) {
-    ssa *known =
-        (ssa *)table_slot(code->context, &code->instructions, &instruction, sizeof instruction);
-    if (!*known || !scope_sees(code, *known)) {
-        struct scope *current = scope_enter(code, best_scope(code, &instruction));
-        *known = create(code_here(code), &instruction);
-        scope_enter(code, current);
-    }
-    return *known;
-}
-
 ssa ssa_shuffle(struct code *code, ssa a, ssa b, const int64_t *lanes, int count) {
     ssa second = b ? b : LLVMGetPoison(LLVMTypeOf(a));
-    return build(
+    return build_pure(
         code, (struct instruction){LLVMShuffleVector,
                                    .operands = {a, second, ssa_integers(code->i32, lanes, count)}});
 }
@@ -170,7 +100,7 @@ ssa ssa_interleave(struct code *code, ssa a, ssa b, int segment, int half) {
 
 static ssa broadcast(struct code *code, ssa x, int length) {
     ssa empty = LLVMGetPoison(LLVMVectorType(LLVMTypeOf(x), (unsigned)length));
-    ssa first = build(
+    ssa first = build_pure(
         code, (struct instruction){LLVMInsertElement, .operands = {empty, x, ssa_i32(code, 0)}});
     return ssa_slice(code, first, NULL, 0, 0, length);
 }
@@ -181,10 +111,11 @@ ssa ssa_splat(struct code *code, ssa x, int length) {
     if (LLVMTypeOf(x) != code->i1 || LLVMIsConstant(x))
         return broadcast(code, x, length);
     // LLVM does better with a comparison of words.
-    ssa word = build(code, (struct instruction){LLVMSExt, .type = code->i32, .operands = {x}});
+    ssa word = build_pure(code, (struct instruction){LLVMSExt, .type = code->i32, .operands = {x}});
     ssa words = broadcast(code, word, length);
-    return build(code, (struct instruction){LLVMICmp, LLVMIntSLT,
-                                            .operands = {words, LLVMConstNull(LLVMTypeOf(words))}});
+    return build_pure(code,
+                      (struct instruction){LLVMICmp, LLVMIntSLT,
+                                           .operands = {words, LLVMConstNull(LLVMTypeOf(words))}});
 }
 
 ssa ssa_widen(struct code *code, ssa x) {
@@ -194,8 +125,8 @@ ssa ssa_widen(struct code *code, ssa x) {
 ssa ssa_lane(struct code *code, ssa x, int lane) {
     if (!ssa_is_vector(x))
         return x;
-    return build(code,
-                 (struct instruction){LLVMExtractElement, .operands = {x, ssa_i32(code, lane)}});
+    return build_pure(
+        code, (struct instruction){LLVMExtractElement, .operands = {x, ssa_i32(code, lane)}});
 }
 
 static void match_lengths(struct code *code, ssa *operands, int count) {
@@ -209,7 +140,7 @@ static void match_lengths(struct code *code, ssa *operands, int count) {
 
 static ssa build_matched(struct code *code, struct instruction instruction, int count) {
     match_lengths(code, instruction.operands, count);
-    return build(code, instruction);
+    return build_pure(code, instruction);
 }
 
 ssa ssa_binary(struct code *code, LLVMOpcode opcode, ssa a, ssa b) {
@@ -242,7 +173,7 @@ ssa ssa_mul(struct code *code, ssa a, ssa b) {
 ssa ssa_negate(struct code *code, ssa x) {
     if (!ssa_is_real(x))
         return ssa_sub(code, ssa_integer(x, 0), x);
-    return build(code, (struct instruction){LLVMFNeg, .operands = {x}});
+    return build_pure(code, (struct instruction){LLVMFNeg, .operands = {x}});
 }
 
 ssa ssa_fma(struct code *code, ssa a, ssa b, ssa c) {
@@ -328,7 +259,7 @@ ssa ssa_convert(struct code *code, LLVMOpcode opcode, ssa x, LLVMTypeRef type) {
         return x;
     if (ssa_is_vector(x))
         type = LLVMVectorType(type, (unsigned)ssa_length(x));
-    return build(code, (struct instruction){opcode, .type = type, .operands = {x}});
+    return build_pure(code, (struct instruction){opcode, .type = type, .operands = {x}});
 }
 
 ssa ssa_resize(struct code *code, ssa x, LLVMTypeRef type, bool is_signed) {
@@ -337,17 +268,27 @@ ssa ssa_resize(struct code *code, ssa x, LLVMTypeRef type, bool is_signed) {
     return ssa_convert(code, is_signed ? LLVMSExt : LLVMZExt, x, type);
 }
 
+ssa ssa_bits(struct code *code, ssa real) {
+    return ssa_convert(code, LLVMBitCast, real,
+                       ssa_element_type(real) == code->f64 ? code->i64 : code->i32);
+}
+
+ssa ssa_from_bits(struct code *code, ssa bits) {
+    return ssa_convert(code, LLVMBitCast, bits,
+                       ssa_element_type(bits) == code->i64 ? code->f64 : code->f32);
+}
+
 ssa ssa_view(struct code *code, ssa x, LLVMTypeRef type) {
     if (LLVMTypeOf(x) == type)
         return x;
-    return build(code, (struct instruction){LLVMBitCast, .type = type, .operands = {x}});
+    return build_pure(code, (struct instruction){LLVMBitCast, .type = type, .operands = {x}});
 }
 
 ssa ssa_call(struct code *code, ssa function, const ssa *arguments) {
     struct instruction call = {LLVMCall, .operands = {function}};
     for (unsigned i = 0; i < LLVMCountParams(function); i++)
         call.operands[i + 1] = ssa_view(code, arguments[i], LLVMTypeOf(LLVMGetParam(function, i)));
-    return build(code, call);
+    return build_pure(code, call);
 }
 
 ssa ssa_intrinsic(struct code *code, const char *name, LLVMTypeRef *overloads, int count) {
@@ -377,12 +318,12 @@ ssa ssa_copy_sign(struct code *code, ssa magnitude, ssa sign) {
 ssa ssa_advance(struct code *code, LLVMTypeRef type, ssa pointer, ssa count) {
     if (is_integer(count, 0))
         return pointer;
-    return build(
+    return build_pure(
         code, (struct instruction){LLVMGetElementPtr, .type = type, .operands = {pointer, count}});
 }
 
 ssa ssa_read(struct code *code, LLVMTypeRef type, ssa pointer) {
-    return build(code, (struct instruction){LLVMLoad, .type = type, .operands = {pointer}});
+    return build_pure(code, (struct instruction){LLVMLoad, .type = type, .operands = {pointer}});
 }
 
 ssa ssa_load(struct code *code, LLVMTypeRef type, ssa pointer) {

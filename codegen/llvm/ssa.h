@@ -6,6 +6,14 @@
 
 #include "codegen/llvm/code.h"
 
+// The bits of a float's fraction, and the bias of its exponent.
+enum {
+    F32_FRACTION = 23,
+    F32_BIAS = 127,
+    F64_FRACTION = 52,
+    F64_BIAS = 1023
+};
+
 bool ssa_is_vector(ssa x);
 // 1 for a scalar.
 int ssa_length(ssa x);
@@ -66,6 +74,9 @@ ssa ssa_all(struct code *code, ssa mask);
 // These take the type of an element.
 ssa ssa_convert(struct code *code, LLVMOpcode opcode, ssa x, LLVMTypeRef type);
 ssa ssa_resize(struct code *code, ssa x, LLVMTypeRef type, bool is_signed);
+// An f32 or f64 as the integer of the same bits, and back.
+ssa ssa_bits(struct code *code, ssa real);
+ssa ssa_from_bits(struct code *code, ssa bits);
 // The same bits as another whole type.
 ssa ssa_view(struct code *code, ssa x, LLVMTypeRef type);
 

@@ -163,7 +163,7 @@ void emit_interleaved(struct emitter *emitter, const struct store *stores,
     for (int i = 0; i < count; i++) {
         ssa element = payloads[i].value;
         if (ssa_is_real(element))
-            element = ssa_convert(code, LLVMBitCast, element, code->i32);
+            element = ssa_bits(code, element);
         element = ssa_resize(code, element, memory_type(code, words.dtype), false);
         word = i ? ssa_binary(code, LLVMOr, word,
                               ssa_immediate(code, LLVMShl, element, (int64_t)i * bits))

@@ -130,11 +130,27 @@ static void test_maths_is_inline(void **state) {
     }
 }
 
+// A trait says what a CPU can do, and not by which architecture's instruction.
+static void test_traits_bring_no_foreign_instructions(void **state) {
+    (void)state;
+    struct rig *rig = rig_open("neon", false);
+    rig->target.traits |= TARGET_BF16_DOT;
+    rig->kernel.flushes_denormals = true;
+    struct map *map = rig_map(rig);
+    rig_output(rig, map,
+               expr_cast(rig->pool, rig_input(rig, DTYPE_F32, FILL_ANY, NULL), DTYPE_BF16));
+    assert_null(strstr(rig_emit(rig, EMIT_LLVM_IR), "llvm.x86"));
+    rig_close(rig);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_named_targets),   cmocka_unit_test(test_default_target),
-        cmocka_unit_test(test_text_is_a_key),   cmocka_unit_test(test_faulty_kernel_is_an_error),
+        cmocka_unit_test(test_named_targets),
+        cmocka_unit_test(test_default_target),
+        cmocka_unit_test(test_text_is_a_key),
+        cmocka_unit_test(test_faulty_kernel_is_an_error),
         cmocka_unit_test(test_maths_is_inline),
+        cmocka_unit_test(test_traits_bring_no_foreign_instructions),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
