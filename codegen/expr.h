@@ -7,6 +7,10 @@
 #include "ir/dim.h"
 #include "ir/scalar.h"
 
+enum {
+    CACHE_LINE = 64
+};
+
 enum buffer_space {
     SPACE_ARGUMENT, // a tensor that the caller passes
     SPACE_SHARED,   // scratch that all tasks of a kernel see
@@ -18,7 +22,7 @@ struct buffer {
     enum buffer_space space;
     const char *name;
     int argument;
-    const struct dim *offset; // of scratch: in bytes from its space's start, a multiple of 64
+    const struct dim *offset; // of scratch: in bytes from its space's start; whole cache lines
 };
 
 enum expr_kind {

@@ -12,6 +12,21 @@ static void add_all(struct context *context, expr_list *exprs, const struct expr
             PUSH(context, *exprs, items[i]);
 }
 
+expr_list store_roots(struct context *context, store_list stores) {
+    expr_list roots = {0};
+    for (int i = 0; i < stores.count; i++) {
+        const struct store *store = &stores.items[i];
+        const struct expr *items[] = {store->index, store->value, store->guard};
+        add_all(context, &roots, items, COUNT_OF(items));
+    }
+    return roots;
+}
+
+expr_list store_exprs(struct context *context, store_list stores) {
+    expr_list roots = store_roots(context, stores);
+    return exprs_below(context, roots.items, roots.count);
+}
+
 expr_list statement_exprs(struct context *context, const struct statement *statement) {
     expr_list exprs = {0};
     switch (statement->kind) {
@@ -21,15 +36,13 @@ expr_list statement_exprs(struct context *context, const struct statement *state
     case STATEMENT_IF:
         PUSH(context, exprs, statement->condition);
         break;
-    case STATEMENT_MAP:
+    case STATEMENT_MAP: {
+        expr_list roots = store_roots(context, statement->map.stores);
         add_span(context, &exprs, statement->map.rows);
         add_span(context, &exprs, statement->map.columns);
-        for (int i = 0; i < statement->map.stores.count; i++) {
-            const struct store *store = &statement->map.stores.items[i];
-            const struct expr *items[] = {store->index, store->value, store->guard};
-            add_all(context, &exprs, items, COUNT_OF(items));
-        }
+        add_all(context, &exprs, roots.items, roots.count);
         break;
+    }
     case STATEMENT_MMA: {
         const struct mma *mma = &statement->mma;
         const struct expr *items[] = {mma->a.index, mma->b.index, mma->c.index,   mma->rows,

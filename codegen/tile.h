@@ -24,6 +24,8 @@ struct store {
     bool spreads;
 };
 
+typedef LIST(struct store) store_list;
+
 // For each row in order, for each column: evaluate every store's operands, then store them.
 //
 // Columns are the vector axis. They are independent, except that combining stores may meet at an
@@ -31,7 +33,7 @@ struct store {
 // is accessed. A load of an element that the map stores to is at that store's own index.
 struct map {
     struct span rows, columns;
-    LIST(struct store) stores;
+    store_list stores;
     int unroll; // a hint: vectors for each step of the column loop; 0 leaves it to the emitter
     // A hint: what a later map will reach in the arguments is this many rows and columns further
     // on.
@@ -129,6 +131,11 @@ struct tile_kernel {
 // elements. `thread` is below the run's thread count, and no two running tasks have the same.
 typedef void (*kernel_entry)(void *const *arguments, const int64_t *scalars, void *shared,
                              void *local, int64_t phase, int64_t task, int64_t thread);
+
+// The index, value and guard of each store that has them.
+expr_list store_roots(struct context *context, store_list stores);
+// Everything that the stores evaluate, operands first.
+expr_list store_exprs(struct context *context, store_list stores);
 
 // The expressions that a statement itself holds, apart from those of its bodies.
 expr_list statement_exprs(struct context *context, const struct statement *statement);

@@ -55,8 +55,8 @@ static const char *spell_buffer(struct printer *printer, const struct buffer *bu
     if (buffer->space == SPACE_ARGUMENT)
         return formatted(printer->context, "arg%d", buffer->argument);
     return formatted(printer->context, "%s.%s@%s",
-                     buffer->space == SPACE_SHARED ? "shared" : "local",
-                     buffer->name ? buffer->name : "tile", spell_dim(printer, buffer->offset));
+                     buffer->space == SPACE_SHARED ? "shared" : "local", buffer->name,
+                     spell_dim(printer, buffer->offset));
 }
 
 static const char *spell_literal(struct context *context, const struct expr *expr) {
@@ -204,8 +204,7 @@ static void print_matrix(struct printer *printer, const char *role, const struct
     printer->depth++;
     const char *index = spell(printer, matrix->index);
     LINE(printer, "%s %s[%s] strides %s, %s", role, spell_buffer(printer, matrix->buffer), index,
-         spell_dim(printer, matrix->row_stride),
-         matrix->column_stride ? spell_dim(printer, matrix->column_stride) : "1");
+         spell_dim(printer, matrix->row_stride), spell_dim(printer, matrix->column_stride));
     printer->depth--;
 }
 
@@ -295,7 +294,7 @@ const char *tile_text(struct context *context, const struct tile_kernel *kernel)
         LINE(&printer, "%s", "flushes denormals");
     for (int i = 0; i < kernel->scalars.count; i++)
         print_scalar(&printer, i);
-    const char *thread = kernel->thread ? declare(&printer, kernel->thread) : "any thread";
+    const char *thread = declare(&printer, kernel->thread);
     for (int i = 0; i < kernel->phases.count; i++) {
         const struct phase *phase = kernel->phases.items[i];
         const char *task = declare(&printer, phase->task);

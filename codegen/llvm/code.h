@@ -12,7 +12,6 @@
 typedef LLVMValueRef ssa;
 
 enum {
-    CACHE_LINE = 64,
     MAX_LANES = 16,
     MAX_LANE_OPERANDS = 3
 };
@@ -48,6 +47,7 @@ struct code {
     struct table instructions; // the pure ones, by what they compute
 };
 
+// Code that names an AVX-512 instruction asks this first, and has a portable form too.
 static inline bool code_is_avx512(const struct code *code) {
     return code->target->architecture == ARCHITECTURE_X86_64 &&
            target_has(code->target, TARGET_MASKED_MEMORY);

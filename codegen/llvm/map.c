@@ -264,18 +264,6 @@ static ssa is_not_empty(struct emitter *emitter, const struct span *span) {
     return ssa_less(emitter->code, ssa_i64(emitter->code, 0), evaluate_expr(emitter, span->count));
 }
 
-static expr_list body_exprs(struct context *context, const struct map *map) {
-    expr_list roots = {0};
-    for (int i = 0; i < map->stores.count; i++) {
-        const struct store *store = &map->stores.items[i];
-        PUSH(context, roots, store->index);
-        PUSH(context, roots, store->value);
-        if (store->guard)
-            PUSH(context, roots, store->guard);
-    }
-    return exprs_below(context, roots.items, roots.count);
-}
-
 void emit_map(struct emitter *emitter, const struct map *map) {
     struct code *code = emitter->code;
     const struct expr *spans[] = {map->rows.begin, map->rows.count, map->columns.begin,
@@ -283,7 +271,7 @@ void emit_map(struct emitter *emitter, const struct map *map) {
     evaluate_checkpoints(emitter, exprs_below(code->context, spans, COUNT_OF(spans)));
     struct loops loops = {.emitter = emitter,
                           .map = map,
-                          .body = body_exprs(code->context, map),
+                          .body = store_exprs(code->context, map->stores),
                           .begin_bounds = facts_of(emitter, map->columns.begin)->bounds,
                           .count_bounds = facts_of(emitter, map->columns.count)->bounds};
     if (loops.count_bounds.high < 1)

@@ -91,8 +91,7 @@ void emit_entry(struct code *code, const struct tile_kernel *kernel, const char 
                               .local = parameters[LOCAL],
                               .variables = NEW(code->context, ssa, kernel->pool.count),
                               .facts = NEW(code->context, struct facts, kernel->pool.count)};
-    if (kernel->thread)
-        emitter.variables[kernel->thread->id] = parameters[THREAD];
+    emitter.variables[kernel->thread->id] = parameters[THREAD];
     for (int i = 0; i < kernel->phases.count; i++) {
         const struct phase *phase = kernel->phases.items[i];
         struct branch branch = {0};

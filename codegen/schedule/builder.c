@@ -5,7 +5,8 @@ enum {
     TASK_COST = 1 << 16,
     // With this many tasks for each thread, an uneven last round no longer matters.
     TASKS_PER_THREAD = 8,
-    CACHE_LINE = 64,
+    // Rows that are a multiple of this many elements apart fall in a few cache sets.
+    ALIASING_ROW = 256,
 };
 
 struct builder *builder_create(struct context *context, const struct target *target,
@@ -49,6 +50,12 @@ const struct dim *even_block(const struct builder *builder, const struct dim *ex
     return dim_scale(context, dim_max(context, units, fixed(builder, 1)), unit);
 }
 
+const struct dim *rows_within(const struct builder *builder, int64_t elements,
+                              const struct dim *width, const struct dim *most) {
+    return clamped(builder, dim_floor_div(builder->context, fixed(builder, elements), width), 1,
+                   most);
+}
+
 const struct dim *parts_for_threads(const struct builder *builder, const struct dim *tasks,
                                     const struct dim *most) {
     struct context *context = builder->context;
@@ -61,6 +68,10 @@ const struct dim *parts_for_threads(const struct builder *builder, const struct 
     const struct dim *parts =
         times(builder, dim_min(context, spare, one), dim_min(context, wanted, threads));
     return clamped(builder, parts, 1, most);
+}
+
+const struct expr *identity_of(struct builder *builder, enum op combine, enum dtype dtype) {
+    return expr_literal(builder->pool, dtype, scalar_identity(combine, dtype));
 }
 
 const struct expr *counter(struct builder *builder, const char *name, const struct dim *count) {
@@ -120,6 +131,19 @@ const struct expr *span_offset(struct builder *builder, struct span span) {
     return index_sub(builder->pool, span.variable, span.begin);
 }
 
+struct groups group_span(struct builder *builder, struct span span, int size) {
+    struct expr_pool *pool = builder->pool;
+    const struct dim *length = fixed(builder, size);
+    const struct expr *group =
+        expr_variable(pool, "group", blocks_of(builder, span_capacity(builder, span), length));
+    const struct expr *count = index_quotient(pool, span.count, length);
+    return (struct groups){.whole = {group, index_constant(pool, 0), count},
+                           .rest = {span.variable, index_step(pool, span.begin, count, length),
+                                    index_remainder(pool, span.count, length)},
+                           .first = index_step(pool, span.begin, group, length),
+                           .has_rest = !index_is_multiple(span.count, size)};
+}
+
 const struct expr *begin_phase(struct builder *builder, const struct dim *units,
                                const struct dim *cost) {
     struct context *context = builder->context;
@@ -140,6 +164,13 @@ const struct expr *begin_phase(struct builder *builder, const struct dim *units,
     return unit;
 }
 
+void begin_grid(struct builder *builder, const struct dim *const *counts, int rank,
+                const struct dim *cost, const struct expr **indices) {
+    const struct expr *unit =
+        begin_phase(builder, dim_product(builder->context, counts, rank), cost);
+    index_unflatten(builder->pool, unit, counts, rank, indices);
+}
+
 struct statement *add_statement(struct builder *builder, enum statement_kind kind) {
     struct statement *statement = NEW(builder->context, struct statement, 1);
     statement->kind = kind;
@@ -158,6 +189,17 @@ void enter_span(struct builder *builder, struct span span) {
 void enter_loop(struct builder *builder, const struct expr *counter) {
     if (counter->kind == EXPR_VARIABLE)
         enter_span(builder, whole_span(builder, counter));
+}
+
+struct span enter_blocks(struct builder *builder, const char *name, struct span span,
+                         const struct dim *size, const struct expr **index) {
+    const struct expr *block =
+        counter(builder, name, blocks_of(builder, span_capacity(builder, span), size));
+    enter_span(builder, (struct span){block, index_constant(builder->pool, 0),
+                                      count_blocks(builder, span, size)});
+    if (index)
+        *index = block;
+    return inner_block(builder, span, block, size);
 }
 
 const struct expr *enter_later_parts(struct builder *builder, const struct dim *parts) {
@@ -199,7 +241,7 @@ const struct buffer *add_scratch(struct builder *builder, enum buffer_space spac
 const struct dim *padded_row(const struct builder *builder, const struct dim *columns) {
     int lanes = target_lanes(builder->target);
     const struct dim *row = dim_round_up(builder->context, columns, lanes);
-    bool aliases = dim_is_constant(row) && row->constant % 256 == 0;
+    bool aliases = dim_is_constant(row) && row->constant % ALIASING_ROW == 0;
     return aliases ? dim_offset(builder->context, row, CACHE_LINE / 4) : row;
 }
 

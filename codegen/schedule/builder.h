@@ -16,8 +16,6 @@ struct builder {
     bool serial;          // makes each phase one task
 };
 
-typedef LIST(struct store) store_list;
-
 struct builder *builder_create(struct context *context, const struct target *target,
                                const struct dim *threads);
 
@@ -33,6 +31,9 @@ const struct dim *clamped(const struct builder *builder, const struct dim *value
 // The size, a multiple of `unit`, that cuts `extent` into at most `count` even blocks.
 const struct dim *even_block(const struct builder *builder, const struct dim *extent,
                              const struct dim *count, int64_t unit);
+// How many rows of that width, from 1 to `most`, make a block of about `elements`.
+const struct dim *rows_within(const struct builder *builder, int64_t elements,
+                              const struct dim *width, const struct dim *most);
 // How many parts to cut each of `tasks` into, up to `most`, for the threads to share them evenly.
 const struct dim *parts_for_threads(const struct builder *builder, const struct dim *tasks,
                                     const struct dim *most);
@@ -40,6 +41,8 @@ const struct dim *parts_for_threads(const struct builder *builder, const struct 
 static inline bool is_at_most(const struct dim *dim, int64_t bound) {
     return dim_is_constant(dim) && dim->constant <= bound;
 }
+
+const struct expr *identity_of(struct builder *builder, enum op combine, enum dtype dtype);
 
 // A variable below `count`, or 0 if that is the only value.
 const struct expr *counter(struct builder *builder, const char *name, const struct dim *count);
@@ -61,14 +64,29 @@ const struct dim *span_capacity(const struct builder *builder, struct span span)
 // How far the variable is into the span.
 const struct expr *span_offset(struct builder *builder, struct span span);
 
+// A span as whole groups of values, and what is left over.
+struct groups {
+    struct span whole, rest;
+    const struct expr *first; // value of the current group
+    bool has_rest;
+};
+
+struct groups group_span(struct builder *builder, struct span span, int size);
+
 // Starts a phase over `units` of about `cost` scalar operations each, and gives the unit's number.
 // Small units share a task.
 const struct expr *begin_phase(struct builder *builder, const struct dim *units,
                                const struct dim *cost);
+// The same for units that form a box. Gives the unit's index on each axis.
+void begin_grid(struct builder *builder, const struct dim *const *counts, int rank,
+                const struct dim *cost, const struct expr **indices);
 
 // Each of these makes the new statement's body the place where statements go.
 void enter_span(struct builder *builder, struct span span);
 void enter_loop(struct builder *builder, const struct expr *counter);
+// Loops over the blocks of a span, and gives the block. Its number goes to `index`, if not NULL.
+struct span enter_blocks(struct builder *builder, const char *name, struct span span,
+                         const struct dim *size, const struct expr **index);
 // Loops over every part but the first, and gives the part.
 const struct expr *enter_later_parts(struct builder *builder, const struct dim *parts);
 // Gives a counter one value.

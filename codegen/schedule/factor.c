@@ -17,9 +17,9 @@ static const struct {
 };
 
 enum mma_kind choose_mma(const struct target *target, enum dtype left, enum dtype right) {
-    if (left == DTYPE_BF16 && right == DTYPE_BF16 && (target->traits & TARGET_BF16_DOT))
+    if (left == DTYPE_BF16 && right == DTYPE_BF16 && target_has(target, TARGET_BF16_DOT))
         return MMA_BF16_PAIRS;
-    if (left == DTYPE_U8 && right == DTYPE_S8 && (target->traits & TARGET_INT8_DOT))
+    if (left == DTYPE_U8 && right == DTYPE_S8 && target_has(target, TARGET_INT8_DOT))
         return MMA_INT8_FOURS;
     enum dtype wide = dtype_table[left].accumulator;
     if (dtype_is(wide, FAMILY_FLOAT))
@@ -188,11 +188,8 @@ static void pack_turned(struct builder *builder, enum mma_kind kind, struct fact
     struct expr_pool *pool = builder->pool;
     const struct dim *width = fixed(builder, panel_width(builder->target, kind));
     statement_list *outside = builder->body;
-    const struct dim *most = blocks_of(builder, span_capacity(builder, factor.across), width);
-    const struct expr *panel = counter(builder, "panel", most);
-    enter_span(builder, (struct span){panel, index_constant(pool, 0),
-                                      count_blocks(builder, factor.across, width)});
-    factor.across = inner_block(builder, factor.across, panel, width);
+    const struct expr *panel = NULL;
+    factor.across = enter_blocks(builder, "panel", factor.across, width, &panel);
     to.matrix.index = index_step(pool, to.matrix.index, panel, to.panel_stride);
 
     int grouping = mma_grouping(kind);

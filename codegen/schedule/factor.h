@@ -60,6 +60,6 @@ void add_mma(struct builder *builder, const struct block_product *product, struc
              struct panels right);
 
 // result += left * right for a few rows, all of them, reading each element of `right` once and
-// storing none.
+// storing none. This one is in stream.c.
 void stream_product(struct builder *builder, struct factor left, struct factor right,
                     struct matrix result, enum dtype dtype);

@@ -1,7 +1,4 @@
-// An output may share an input's memory if one map writes it, that map reads the input only at the
-// element that it is about to write, and nothing reads the input after that map begins.
-// An mma that sums into an output only adds to what such a map has put there.
-#include "codegen/schedule/schedules.h"
+#include "codegen/schedule/in_place.h"
 
 // What a kernel does with one of its arguments.
 struct use {

@@ -82,10 +82,11 @@ static int axis_key(const struct lowering *lowering, const struct member *member
     return axis;
 }
 
-static struct layout temporary_layout(struct lowering *lowering, const struct member *member,
-                                      const int8_t *axes) {
+static struct layout temporary_layout(struct lowering *lowering, const struct member *member) {
     struct context *context = lowering->builder->context;
     const struct node *node = member->node;
+    int8_t axes[MAX_RANK];
+    own_axes(member, axes);
     struct layout layout = {.dtype = node->dtype};
     if (dtype_table[node->dtype].bits < 8)
         layout.dtype = dtype_is(node->dtype, FAMILY_SIGNED) ? DTYPE_S8 : DTYPE_U8;
@@ -102,44 +103,39 @@ static struct layout temporary_layout(struct lowering *lowering, const struct me
     return layout;
 }
 
-static store_list member_places(struct lowering *lowering, const struct member *member,
-                                const struct point *point) {
-    struct builder *builder = lowering->builder;
-    const struct node *node = member->node;
+// A member that is no output gets a temporary when it is first stored.
+static layout_list member_layouts(struct lowering *lowering, const struct member *member) {
+    layout_list *layouts = &lowering->memory->layouts[member->node->id];
+    if (layouts->count == 0)
+        PUSH(lowering->builder->context, *layouts, temporary_layout(lowering, member));
+    return *layouts;
+}
+
+static struct store place_in(struct lowering *lowering, const struct layout *layout,
+                             const struct member *member, const struct point *point) {
     int8_t axes[MAX_RANK];
     own_axes(member, axes);
-    layout_list *layouts = &lowering->memory->layouts[node->id];
-    if (layouts->count == 0)
-        PUSH(builder->context, *layouts, temporary_layout(lowering, member, axes));
-
     const struct expr *indices[MAX_RANK];
-    for (int axis = 0; axis < node->rank; axis++)
+    for (int axis = 0; axis < member->node->rank; axis++)
         indices[axis] = point->at[axes[axis]];
-    store_list places = {0};
-    for (int i = 0; i < layouts->count; i++) {
-        const struct layout *layout = &layouts->items[i];
-        PUSH(builder->context, places,
-             (struct store){storage_buffer(lowering, layout->storage),
-                            layout_index(lowering, layout, node, indices),
-                            expr_real(builder->pool, layout->dtype, 0)});
-    }
-    return places;
+    return (struct store){storage_buffer(lowering, layout->storage),
+                          layout_index(lowering, layout, member->node, indices)};
 }
 
 struct store member_place(struct lowering *lowering, const struct member *member,
                           const struct point *point) {
-    return member_places(lowering, member, point).items[0];
+    return place_in(lowering, member_layouts(lowering, member).items, member, point);
 }
 
-void add_member_stores(struct lowering *lowering, const struct member *member,
-                       const struct point *point, store_list *stores) {
+static void add_member_stores(struct lowering *lowering, const struct member *member,
+                              const struct point *point, store_list *stores) {
     int8_t axes[MAX_RANK];
     own_axes(member, axes);
     const struct expr *value = lower_at(lowering, member->node, axes, point);
-    store_list places = member_places(lowering, member, point);
-    for (int i = 0; i < places.count; i++) {
-        struct store store = places.items[i];
-        store.value = expr_cast(lowering->builder->pool, value, store.value->dtype);
+    layout_list layouts = member_layouts(lowering, member);
+    for (int i = 0; i < layouts.count; i++) {
+        struct store store = place_in(lowering, &layouts.items[i], member, point);
+        store.value = expr_cast(lowering->builder->pool, value, layouts.items[i].dtype);
         // A total that was summed in its place is there already.
         if (!is_plain_load(value) || value->buffer != store.buffer ||
             value->operands[0] != store.index)

@@ -1,33 +1,6 @@
 #include "codegen/schedule/lower.h"
 
-struct axes axes_of(const struct builder *builder, const struct dim *const *shape, axis_set set) {
-    struct axes axes = {0};
-    for (int axis = 0; axis < MAX_LABELS; axis++) {
-        if (has_axis(set, axis)) {
-            axes.numbers[axes.count] = axis;
-            axes.shape[axes.count++] = shape[axis];
-        }
-    }
-    axes.extent = dim_product(builder->context, axes.shape, axes.count);
-    return axes;
-}
-
-void spread_axes(struct builder *builder, const struct axes *axes, const struct expr *flat,
-                 struct point *point) {
-    const struct expr *indices[MAX_LABELS];
-    index_unflatten(builder->pool, flat, axes->shape, axes->count, indices);
-    for (int i = 0; i < axes->count; i++)
-        point->at[axes->numbers[i]] =
-            dim_equals(axes->shape[i], 1) ? index_constant(builder->pool, 0) : indices[i];
-}
-
-const struct expr *flatten_axes(struct builder *builder, const struct axes *axes,
-                                const struct point *point) {
-    const struct expr *indices[MAX_LABELS];
-    for (int i = 0; i < axes->count; i++)
-        indices[i] = point->at[axes->numbers[i]];
-    return index_flatten(builder->pool, indices, axes->shape, axes->count);
-}
+const struct buffer placeholder_buffer = {.space = SPACE_LOCAL};
 
 void bind_anchor(struct lowering *lowering, const struct node *node, const struct expr *value) {
     void **slot =
@@ -209,20 +182,12 @@ static const struct expr *lower_request(struct lowering *lowering, const struct 
     return *slot;
 }
 
-const struct expr *lower(struct lowering *lowering, const struct node *node,
-                         const struct expr *const *indices) {
-    struct request request = {.node = node};
-    for (int axis = 0; axis < node->rank; axis++)
-        request.indices[axis] = indices[axis];
-    return lower_request(lowering, &request);
-}
-
 const struct expr *lower_at(struct lowering *lowering, const struct node *node, const int8_t *axes,
                             const struct point *point) {
-    const struct expr *indices[MAX_RANK];
+    struct request request = {.node = node};
     for (int axis = 0; axis < node->rank; axis++)
-        indices[axis] = point->at[axes[axis]];
-    return lower(lowering, node, indices);
+        request.indices[axis] = point->at[axes[axis]];
+    return lower_request(lowering, &request);
 }
 
 const struct expr *lower_factor(struct lowering *lowering, const struct node *contract, int side,

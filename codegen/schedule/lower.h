@@ -3,31 +3,10 @@
 #pragma once
 
 #include "codegen/schedule.h"
+#include "codegen/schedule/axes.h"
 #include "codegen/schedule/maps.h"
 
-enum {
-    MAX_LABELS = 2 * MAX_RANK
-};
-
-// A position: an index for each axis of a space, or for each label of a contraction.
-struct point {
-    const struct expr *at[MAX_LABELS];
-};
-
-// Some axes of a space, walked as one in row-major order.
-struct axes {
-    int count;
-    int numbers[MAX_LABELS];
-    const struct dim *shape[MAX_LABELS];
-    const struct dim *extent;
-};
-
-struct axes axes_of(const struct builder *builder, const struct dim *const *shape, axis_set set);
-void spread_axes(struct builder *builder, const struct axes *axes, const struct expr *flat,
-                 struct point *point);
-const struct expr *flatten_axes(struct builder *builder, const struct axes *axes,
-                                const struct point *point);
-
+// Where a tensor is. The offset and strides count elements.
 struct layout {
     int storage;
     enum dtype dtype;         // 4-bit temporaries take a byte each, so that threads share none
@@ -48,25 +27,32 @@ struct memory {
     struct layout **leaves; // by node id: where an input or a constant is read from
 };
 
+// One step under construction.
 struct lowering {
     struct memory *memory;
     struct builder *builder;
     const struct kernel *kernel;
     struct step step;
-    int order[MAX_RANK]; // temporaries have the space's axes in the order of these keys
-    struct table buffers, anchors, lowered;
+    int order[MAX_RANK];  // temporaries have the space's axes in the order of these keys
+    struct table buffers; // by storage
+    struct table anchors; // by node id
+    struct table lowered; // by node and position
 };
 
-int add_storage(struct memory *memory, struct storage storage);
+// For a value whose place is not chosen yet, when a schedule lowers only to look at the result.
+extern const struct buffer placeholder_buffer;
+
+// schedule.c
+
 struct lowering *begin_step(struct memory *memory, const struct kernel *kernel, const char *name);
 void end_step(struct lowering *lowering);
-const struct buffer *storage_buffer(struct lowering *lowering, int storage);
+bool has_role(const struct kernel *kernel, enum member_role role);
+
+// lower.c
 
 // Makes `value` stand for a contraction or reduction of the kernel, at whatever position is asked.
 void bind_anchor(struct lowering *lowering, const struct node *node, const struct expr *value);
 
-const struct expr *lower(struct lowering *lowering, const struct node *node,
-                         const struct expr *const *indices);
 // `node`, whose axis i runs along axes[i] of the point.
 const struct expr *lower_at(struct lowering *lowering, const struct node *node, const int8_t *axes,
                             const struct point *point);
@@ -76,24 +62,26 @@ const struct expr *lower_factor(struct lowering *lowering, const struct node *co
 // The position in a reduction's result that a point of the space adds to.
 struct point reduced_point(const struct member *member, const struct point *point);
 
-// Where a stored member goes. The point is in the space, but for a sum, a consumer, a side and what
-// follows one, it is in that result.
-void add_member_stores(struct lowering *lowering, const struct member *member,
-                       const struct point *point, store_list *stores);
-// The same for `lead` and all that follows it, given its value.
+// Whether `index` is in [0, extent), and `guard` holds if there is one.
+const struct expr *bounded(struct builder *builder, const struct expr *guard,
+                           const struct expr *index, const struct dim *extent);
+
+// layout.c
+
+int add_storage(struct memory *memory, struct storage storage);
+// Makes a storage an argument of the step, if it is not one yet.
+const struct buffer *storage_buffer(struct lowering *lowering, int storage);
+const struct layout *leaf_layout(struct memory *memory, const struct node *leaf);
+const struct expr *layout_index(struct lowering *lowering, const struct layout *layout,
+                                const struct node *node, const struct expr *const *indices);
+
+// The stores of a sum, a consumer or a side and of all that follows it, given its value at a point
+// of its result.
 store_list result_stores(struct lowering *lowering, const struct member *lead,
                          const struct point *point, const struct expr *value);
 // The stored members that span the space, or with `rows` those that have one value for each row.
 store_list space_stores(struct lowering *lowering, const struct point *point, bool rows);
 
-// The index of a stored member's element in the first place that it is stored in.
+// The buffer and index of a stored member's element, in the first place that it is stored in.
 struct store member_place(struct lowering *lowering, const struct member *member,
                           const struct point *point);
-
-// Whether `index` is in [0, extent), and `guard` holds if there is one.
-const struct expr *bounded(struct builder *builder, const struct expr *guard,
-                           const struct expr *index, const struct dim *extent);
-
-const struct layout *leaf_layout(struct memory *memory, const struct node *leaf);
-const struct expr *layout_index(struct lowering *lowering, const struct layout *layout,
-                                const struct node *node, const struct expr *const *indices);

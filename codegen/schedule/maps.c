@@ -21,13 +21,14 @@ void add_store(struct builder *builder, struct span rows, struct span columns, s
 void add_block_map(struct builder *builder, struct span rows, struct span columns,
                    store_list stores) {
     enum {
-        ELEMENTS_AHEAD = 2048
+        ELEMENTS_AHEAD = 2048,
+        USUAL_WIDTH = 128, // where that is known only at run time
     };
     struct map *map = add_map(builder, rows, columns, stores);
     const struct dim *width = span_capacity(builder, columns);
     if (!map || width == columns.variable->dim)
         return;
-    int64_t run = dim_is_constant(width) ? width->constant : ELEMENTS_AHEAD / 16;
+    int64_t run = dim_is_constant(width) ? width->constant : USUAL_WIDTH;
     map->prefetch_rows = (int)((ELEMENTS_AHEAD + run - 1) / run);
 }
 
@@ -91,17 +92,6 @@ int scattered_stores(struct builder *builder, store_list stores, const struct ex
     for (int i = 0; i < stores.count; i++)
         count += is_scattered(builder, stores.items[i].index, variable);
     return count;
-}
-
-expr_list store_exprs(struct context *context, store_list stores) {
-    expr_list roots = {0};
-    for (int i = 0; i < stores.count; i++) {
-        PUSH(context, roots, stores.items[i].index);
-        PUSH(context, roots, stores.items[i].value);
-        if (stores.items[i].guard)
-            PUSH(context, roots, stores.items[i].guard);
-    }
-    return exprs_below(context, roots.items, roots.count);
 }
 
 int scattered_operands(struct builder *builder, store_list stores, const struct expr *variable) {

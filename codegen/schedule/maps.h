@@ -3,6 +3,7 @@
 
 #include "codegen/schedule/builder.h"
 
+// NULL if there are no stores.
 struct map *add_map(struct builder *builder, struct span rows, struct span columns,
                     store_list stores);
 void add_store(struct builder *builder, struct span rows, struct span columns, struct store store);
@@ -27,9 +28,6 @@ int scattered_loads(struct builder *builder, const struct expr *value, const str
 int scattered_stores(struct builder *builder, store_list stores, const struct expr *variable);
 // The same for the loads of all that the stores compute.
 int scattered_operands(struct builder *builder, store_list stores, const struct expr *variable);
-
-// Everything that the stores evaluate, operands first.
-expr_list store_exprs(struct context *context, store_list stores);
 
 // Sees memory as a matrix over the spans, if its index is linear in both.
 bool as_matrix(struct builder *builder, const struct buffer *buffer, const struct expr *index,

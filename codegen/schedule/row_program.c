@@ -16,9 +16,9 @@ int earliest_sweep(struct context *context, const struct row_program *program,
 void add_work(struct context *context, struct row_program *program, struct store store,
               const struct member *member) {
     struct work work = {store, member};
-    const struct expr *parts[] = {store.value, store.index, store.guard};
-    for (int i = 0; i < COUNT_OF(parts); i++) {
-        int sweep = parts[i] ? earliest_sweep(context, program, parts[i]) : 0;
+    expr_list parts = store_roots(context, (store_list){&store, 1});
+    for (int i = 0; i < parts.count; i++) {
+        int sweep = earliest_sweep(context, program, parts.items[i]);
         work.sweep = sweep > work.sweep ? sweep : work.sweep;
     }
     if (work.sweep >= program->sweep_count)
@@ -47,6 +47,7 @@ struct saver {
     expr_list saved;
 };
 
+// Finds the precious values that an earlier sweep has computed, and looks no further below them.
 static void trace(struct saver *saver, const struct expr *expr, int sweep) {
     if (!expr || saver->visited_in[expr->id] == sweep)
         return;
@@ -62,14 +63,12 @@ static void trace(struct saver *saver, const struct expr *expr, int sweep) {
         trace(saver, expr->operands[i], sweep);
 }
 
+// By id: the values that are costly or made from such, and so are not to be computed twice.
 static bool *find_precious(struct builder *builder, const struct row_program *program,
                            const struct expr *column) {
     store_list stores = {0};
-    for (int i = 0; i < program->works.count; i++) {
-        struct store store = program->works.items[i].store;
-        store.index = store.index ? store.index : store.value;
-        PUSH(builder->context, stores, store);
-    }
+    for (int i = 0; i < program->works.count; i++)
+        PUSH(builder->context, stores, program->works.items[i].store);
     expr_list order = store_exprs(builder->context, stores);
     const bool *varies = exprs_using(builder->pool, order, column);
     bool *precious = NEW(builder->context, bool, builder->pool->count);

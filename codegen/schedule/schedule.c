@@ -1,3 +1,4 @@
+#include "codegen/schedule/in_place.h"
 #include "codegen/schedule/schedules.h"
 
 #include <string.h>
@@ -19,6 +20,13 @@ void end_step(struct lowering *lowering) {
     lowering->step.kernel->argument_count = lowering->step.arguments.count;
     tile_collect_scalars(lowering->step.kernel);
     PUSH(lowering->builder->context, lowering->memory->schedule->steps, lowering->step);
+}
+
+bool has_role(const struct kernel *kernel, enum member_role role) {
+    for (int i = 0; i < kernel->members.count; i++)
+        if (kernel->members.items[i].role == role)
+            return true;
+    return false;
 }
 
 static const struct dim *bytes_of(struct context *context, const struct node *node) {
@@ -78,11 +86,22 @@ static void place_outputs(struct memory *memory) {
     }
 }
 
+static void schedule_kernel(struct lowering *lowering) {
+    switch (lowering->kernel->kind) {
+    case KERNEL_ROWS:
+        schedule_rows(lowering);
+        break;
+    case KERNEL_MATMUL:
+        schedule_matmul(lowering);
+        break;
+    case KERNEL_CHAIN:
+        schedule_chain(lowering);
+        break;
+    }
+}
+
 struct schedule *schedule_plan(const struct plan *plan, const struct target *target,
                                bool pack_constants) {
-    static void (*const schedules[])(struct lowering *) = {[KERNEL_ROWS] = schedule_rows,
-                                                           [KERNEL_MATMUL] = schedule_matmul,
-                                                           [KERNEL_CHAIN] = schedule_chain};
     const struct graph *graph = plan->graph;
     struct context *context = graph->context;
     struct memory memory = {
@@ -99,7 +118,7 @@ struct schedule *schedule_plan(const struct plan *plan, const struct target *tar
         const struct kernel *kernel = plan->kernels.items[i];
         struct lowering *lowering = begin_step(&memory, kernel, kernel_name(kernel));
         lowering->builder->serial = shares_bytes(&memory, kernel);
-        schedules[kernel->kind](lowering);
+        schedule_kernel(lowering);
         measure(lowering);
         end_step(lowering);
     }

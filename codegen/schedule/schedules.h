@@ -6,6 +6,3 @@
 void schedule_rows(struct lowering *lowering);
 void schedule_matmul(struct lowering *lowering);
 void schedule_chain(struct lowering *lowering);
-
-// Lists the outputs that may share an input's memory.
-void find_in_place(struct schedule *schedule, const struct plan *plan);

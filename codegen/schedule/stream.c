@@ -69,38 +69,18 @@ static void prefetch_lines(const struct stream *stream, struct map *map, int lin
         map->prefetch_rows = (int)((PREFETCH_BYTES + (lines * bytes) - 1) / (lines * bytes));
 }
 
-// A span as whole groups of `size` values, and what is left over.
-struct grouping {
-    struct span groups, rest;
-    const struct expr *first; // value of the current group
-    bool has_rest;
-};
-
-static struct grouping group_span(struct builder *builder, struct span span, int size) {
-    struct expr_pool *pool = builder->pool;
-    const struct dim *length = fixed(builder, size);
-    const struct expr *group =
-        expr_variable(pool, "group", blocks_of(builder, span_capacity(builder, span), length));
-    const struct expr *count = index_quotient(pool, span.count, length);
-    return (struct grouping){.groups = {group, index_constant(pool, 0), count},
-                             .rest = {span.variable, index_step(pool, span.begin, count, length),
-                                      index_remainder(pool, span.count, length)},
-                             .first = index_step(pool, span.begin, group, length),
-                             .has_rest = !index_is_multiple(span.count, size)};
-}
-
 static void stream_along_depth(const struct stream *stream) {
     struct builder *builder = stream->builder;
     struct span across = stream->right.across, depth = stream->right.depth;
     bool is_grouped =
         stream->rows < STREAMS && !is_at_most(span_capacity(builder, across), STREAMS - 1);
     int lines = is_grouped ? STREAMS / stream->rows : 1;
-    struct grouping columns = group_span(builder, across, lines);
+    struct groups columns = group_span(builder, across, lines);
     store_list stores = {0}, rest = {0};
     for (int i = 0; i < lines; i++)
         add_terms(stream, index_add(builder->pool, columns.first, index_constant(builder->pool, i)),
                   depth.variable, 1, &stores);
-    prefetch_lines(stream, add_map(builder, columns.groups, depth, stores), lines, depth);
+    prefetch_lines(stream, add_map(builder, columns.whole, depth, stores), lines, depth);
     if (columns.has_rest) {
         add_terms(stream, across.variable, depth.variable, 1, &rest);
         add_map(builder, columns.rest, depth, rest);
@@ -142,10 +122,10 @@ static void stream_in_passes(const struct stream *stream, int64_t width) {
 static void stream_across(const struct stream *stream) {
     struct builder *builder = stream->builder;
     struct span across = stream->right.across, depth = stream->right.depth;
-    struct grouping steps = group_span(builder, depth, STREAMS);
+    struct groups steps = group_span(builder, depth, STREAMS);
     store_list stores = {0}, rest = {0};
     add_terms(stream, across.variable, steps.first, STREAMS, &stores);
-    prefetch_lines(stream, add_map(builder, steps.groups, across, stores), STREAMS, across);
+    prefetch_lines(stream, add_map(builder, steps.whole, across, stores), STREAMS, across);
     if (steps.has_rest) {
         add_terms(stream, across.variable, depth.variable, 1, &rest);
         add_map(builder, steps.rest, across, rest);

@@ -1,12 +1,9 @@
 #include "codegen/schedule/totals.h"
 
 enum {
-    BLOCK_ELEMENTS = 8192
+    BLOCK_ELEMENTS = 8192,
+    VISIT_COST = 4, // in scalar operations
 };
-
-const struct expr *identity_of(struct builder *builder, enum op combine, enum dtype dtype) {
-    return expr_literal(builder->pool, dtype, scalar_identity(combine, dtype));
-}
 
 struct total plan_total(struct lowering *lowering, const struct member *member,
                         const struct dim *parts) {
@@ -73,15 +70,12 @@ static struct result_block begin_result(struct builder *builder, const struct no
     struct axes columns = axes_of(builder, node->shape, last);
     const struct dim *most = fixed(builder, BLOCK_ELEMENTS);
     const struct dim *width = clamped(builder, columns.extent, 1, most);
-    const struct dim *height =
-        clamped(builder, dim_floor_div(context, most, width), 1, rows.extent);
+    const struct dim *height = rows_within(builder, BLOCK_ELEMENTS, width, rows.extent);
     const struct dim *counts[] = {blocks_of(builder, rows.extent, height),
                                   blocks_of(builder, columns.extent, most)};
-    const struct expr *unit =
-        begin_phase(builder, dim_product(context, counts, 2),
-                    dim_scale(context, times(builder, times(builder, width, height), visits), 4));
+    const struct dim *cost = times(builder, times(builder, width, height), visits);
     const struct expr *indices[2];
-    index_unflatten(builder->pool, unit, counts, 2, indices);
+    begin_grid(builder, counts, 2, dim_scale(context, cost, VISIT_COST), indices);
     struct result_block block = {
         block_span(builder, expr_variable(builder->pool, "row", rows.extent), indices[0], height),
         block_span(builder, expr_variable(builder->pool, "column", columns.extent), indices[1],
@@ -127,6 +121,7 @@ void finish_total(struct lowering *lowering, const struct total *total) {
     store_list stores = result_stores(lowering, total->member, &block.point,
                                       copy_value(lowering, total, first, &block.point));
     add_map(builder, block.rows, block.columns, stores);
+    // A result that was summed in its place may leave nothing to do.
     if (task->count == 0)
         builder->kernel->phases.count--;
 }

@@ -28,5 +28,3 @@ struct store contribution(struct lowering *lowering, const struct total *total,
 
 // Adds the phase that combines the copies and stores the result and what follows it.
 void finish_total(struct lowering *lowering, const struct total *total);
-
-const struct expr *identity_of(struct builder *builder, enum op combine, enum dtype dtype);

@@ -132,6 +132,16 @@ def test_scratch_grows_linearly_with_length(gradfuse):
     assert long["scratch_bytes"] < 2 * 2048 * 2048 * 4 / 4
 
 
+@pytest.mark.parametrize("shape", [(4, 33), (7, 33), (300, 500), (301, 4099), (11003, 3)])
+@pytest.mark.parametrize("symbolic", [False, True])
+def test_column_sums_count_each_row_once(gradfuse, shape, symbolic):
+    extents = "M, N" if symbolic else f"{shape[0]}, {shape[1]}"
+    text = graph(f"input x: s32[{extents}]", "output y = sum(x, 0)")
+    x = np.random.default_rng(0).integers(1, 1000, shape, dtype=np.int32)
+    np.testing.assert_array_equal(gradfuse.run(text, {"x": x}).outputs["y"], x.sum(0))
+    assert "map group" in gradfuse("dump", "-", "--stage", "tile", stdin=text).stdout
+
+
 def test_a_long_sum_keeps_its_precision(gradfuse):
     text = graph(
         "input x: f32[]", "output y = sum(broadcast(x, [50000000]) + f32(iota(50000000) < 0))"

@@ -9,9 +9,10 @@ struct probe {
     const struct kernel *kernel;
     struct point point;
     store_list stores;
+    axis_set kept; // the axes that keep the totals' elements apart
 };
 
-struct probe begin_probe(struct lowering *lowering);
+struct probe run_probe(struct lowering *lowering);
 
 // The axis among `allowed` that needs the fewest gathers and scatters, or NO_AXIS. Loads and stores
 // count with the given weights.
@@ -19,7 +20,3 @@ int best_axis(const struct probe *probe, axis_set allowed, int load_weight, int 
 
 // `first`, and outside it every axis of `allowed` that continues it in all accesses.
 struct axes merged_axes(const struct probe *probe, int first, axis_set allowed);
-axis_set set_of(const struct axes *axes);
-
-// The axes that `index` tells apart: those that it is a row-major position in, if it is one.
-axis_set distinguished_axes(const struct probe *probe, const struct expr *index);

@@ -1,13 +1,8 @@
-#include "codegen/schedule/columns.h"
+#include "codegen/schedule/rows/probe.h"
+
+#include "codegen/schedule/totals.h"
 
 #include <string.h>
-
-struct probe begin_probe(struct lowering *lowering) {
-    struct probe probe = {lowering->builder, lowering->kernel};
-    for (int axis = 0; axis < probe.kernel->rank; axis++)
-        probe.point.at[axis] = counter(probe.builder, "axis", probe.kernel->shape[axis]);
-    return probe;
-}
 
 int best_axis(const struct probe *probe, axis_set allowed, int load_weight, int store_weight) {
     int best = NO_AXIS, least = 0;
@@ -23,14 +18,6 @@ int best_axis(const struct probe *probe, axis_set allowed, int load_weight, int 
         }
     }
     return best;
-}
-
-static const struct dim *coefficient(const struct builder *builder, const struct expr *sum,
-                                     const struct expr *variable) {
-    for (int i = 0; sum->kind == EXPR_SUM && i < sum->operand_count; i++)
-        if (sum->operands[i] == variable)
-            return sum->coefficients[i];
-    return fixed(builder, sum == variable);
 }
 
 // The index arithmetic that is used as a whole: addresses, dividends and positions.
@@ -53,17 +40,11 @@ static bool continues(const struct probe *probe, expr_list indices, const struct
     const struct builder *builder = probe->builder;
     const struct expr *last = probe->point.at[inner->numbers[inner->count - 1]];
     for (int i = 0; i < indices.count; i++)
-        if (coefficient(builder, indices.items[i], probe->point.at[axis]) !=
-            times(builder, coefficient(builder, indices.items[i], last), inner->extent))
+        if (index_coefficient(builder->context, indices.items[i], probe->point.at[axis]) !=
+            times(builder, index_coefficient(builder->context, indices.items[i], last),
+                  inner->extent))
             return false;
     return true;
-}
-
-axis_set set_of(const struct axes *axes) {
-    axis_set set = 0;
-    for (int i = 0; i < axes->count; i++)
-        set |= axis_bit(axes->numbers[i]);
-    return set;
 }
 
 struct axes merged_axes(const struct probe *probe, int first, axis_set allowed) {
@@ -84,14 +65,16 @@ struct axes merged_axes(const struct probe *probe, int first, axis_set allowed) 
     return axes;
 }
 
-axis_set distinguished_axes(const struct probe *probe, const struct expr *index) {
+// The axes that `index` tells apart: those that it is a row-major position in, if it is one.
+static axis_set distinguished_axes(const struct probe *probe, const struct expr *index) {
     struct builder *builder = probe->builder;
     const struct expr *rest = index;
     const struct dim *stride = fixed(builder, 1);
     axis_set found = 0;
     for (int axis = probe->kernel->rank - 1; axis >= 0; axis--) {
         const struct expr *variable = probe->point.at[axis];
-        if (has_axis(found, axis) || coefficient(builder, rest, variable) != stride ||
+        if (has_axis(found, axis) ||
+            index_coefficient(builder->context, rest, variable) != stride ||
             variable->kind != EXPR_VARIABLE)
             continue;
         rest = index_step(builder->pool, rest, variable, dim_scale(builder->context, stride, -1));
@@ -100,4 +83,43 @@ axis_set distinguished_axes(const struct probe *probe, const struct expr *index)
         axis = probe->kernel->rank;
     }
     return index_as_dim(rest) ? found : 0;
+}
+
+static void probe_sum(struct lowering *lowering, struct probe *probe, const struct member *member) {
+    struct builder *builder = lowering->builder;
+    const struct node *node = member->node;
+    struct total total = {member, OP_ADD, fixed(builder, 1), &placeholder_buffer};
+    PUSH(builder->context, probe->stores,
+         contribution(lowering, &total, index_constant(builder->pool, 0), &probe->point));
+    probe->kept = node->op == OP_REDUCE ? probe->kernel->inner : 0;
+    for (int i = 1; i < node->operand_count; i++)
+        probe->kept |= distinguished_axes(
+            probe, lower_at(lowering, node->operands[i], member->axes, &probe->point));
+}
+
+static void probe_row(struct lowering *lowering, struct probe *probe, const struct member *member) {
+    struct expr_pool *pool = lowering->builder->pool;
+    const struct node *node = member->node;
+    const struct expr *zero = index_constant(pool, 0);
+    const struct expr *term = lower_at(lowering, node->operands[0], member->axes, &probe->point);
+    PUSH(pool->context, probe->stores, (struct store){&placeholder_buffer, zero, term});
+    bind_anchor(lowering, node, expr_load(pool, node->dtype, &placeholder_buffer, zero, NULL));
+}
+
+struct probe run_probe(struct lowering *lowering) {
+    const struct kernel *kernel = lowering->kernel;
+    struct probe probe = {lowering->builder, kernel, .kept = all_axes(kernel->rank)};
+    for (int axis = 0; axis < kernel->rank; axis++)
+        probe.point.at[axis] = counter(probe.builder, "axis", kernel->shape[axis]);
+    for (int i = 0; i < kernel->members.count; i++) {
+        const struct member *member = &kernel->members.items[i];
+        if (member->role == MEMBER_ROW)
+            probe_row(lowering, &probe, member);
+        else if (member->role == MEMBER_SUM)
+            probe_sum(lowering, &probe, member);
+    }
+    store_list stores = space_stores(lowering, &probe.point, false);
+    for (int i = 0; i < stores.count; i++)
+        PUSH(probe.builder->context, probe.stores, stores.items[i]);
+    return probe;
 }
