@@ -61,6 +61,8 @@ void context_recover(struct context *context);
 // Zeroed memory, aligned for any type.
 void *allocate(struct context *context, size_t count, size_t size);
 void *duplicate(struct context *context, const void *bytes, size_t size);
+// NULL for NULL.
+const char *duplicate_text(struct context *context, const char *text);
 char *formatted(struct context *context, const char *format, ...) PRINTF_LIKE(2, 3);
 
 #define NEW(context, type, count) ((type *)allocate(context, (size_t)(count), sizeof(type)))
@@ -89,6 +91,7 @@ struct text {
 };
 
 void append(struct context *context, struct text *text, const char *format, ...) PRINTF_LIKE(3, 4);
+void append_bytes(struct context *context, struct text *text, const void *data, size_t size);
 
 static inline const char *text_string(const struct text *text) {
     return text->bytes ? text->bytes : "";

@@ -5,32 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
-bool bytes_equal(struct bytes a, struct bytes b) {
-    return a.size == b.size && (a.data == b.data || memcmp(a.data, b.data, a.size) == 0);
-}
-
-void append_bytes(struct context *context, struct text *text, const void *data, size_t size) {
-    if (text->length + size >= text->capacity) {
-        size_t capacity = 2 * text->capacity + size + 256;
-        char *bytes = allocate(context, capacity, 1);
-        if (text->length > 0)
-            memcpy(bytes, text->bytes, text->length);
-        text->bytes = bytes;
-        text->capacity = capacity;
-    }
-    if (size > 0)
-        memcpy(text->bytes + text->length, data, size);
-    text->length += size;
-}
-
-struct digest digest_of(struct bytes bytes) {
-    XXH128_hash_t hash = XXH3_128bits(bytes.data, bytes.size);
-    return (struct digest){hash.low64, hash.high64};
-}
-
 // ---- The order of the ports ---------------------------------------------------------------------
 
 // A sketch hashes what does not depend on any numbering. It only sorts, so collisions are harmless.
@@ -45,11 +19,12 @@ static uint64_t sketch_attribute(const struct attribute *attribute) {
     case ATTRIBUTE_DIM:
         return mix(mix(sketch, (uint64_t)attribute->dim->constant), attribute->dim->term_count);
     case ATTRIBUTE_REAL:
-        return XXH3_64bits(&attribute->real, sizeof attribute->real);
+        return digest_of((struct bytes){(const char *)&attribute->real, sizeof attribute->real})
+            .low;
     case ATTRIBUTE_DTYPE:
         return mix(sketch, attribute->dtype);
     case ATTRIBUTE_TEXT:
-        return XXH3_64bits(attribute->text, attribute->count);
+        return digest_of((struct bytes){attribute->text, attribute->count}).low;
     case ATTRIBUTE_LIST:
         for (size_t i = 0; i < attribute->count; i++)
             sketch = mix(sketch, sketch_attribute(attribute->items[i]));

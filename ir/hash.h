@@ -4,21 +4,8 @@
 // and symbols were declared take no part in it.
 #pragma once
 
+#include "ir/bytes.h"
 #include "ir/graph.h"
-
-struct bytes {
-    const char *data;
-    size_t size;
-};
-
-bool bytes_equal(struct bytes a, struct bytes b);
-void append_bytes(struct context *context, struct text *text, const void *data, size_t size);
-
-struct digest {
-    uint64_t low, high;
-};
-
-struct digest digest_of(struct bytes bytes);
 
 // A graph's ports or symbols in the order in which its canonical form meets them.
 struct numbering {

@@ -38,15 +38,25 @@ struct node *text_apply(struct graph *graph, const char *expression, struct node
 
 // The live part of the graph, as text that reads back as the same graph. Only reads `graph`.
 const char *text_print_graph(struct context *context, const struct graph *graph);
-// The bytes of the UTF-8 character that starts `text`, or 0 if it is malformed.
-int character_length(const char *text, size_t size);
 // For each id, the name that text_print_graph() gives a live node, spelled as it is there.
 const char *const *text_node_names(struct context *context, const struct graph *graph);
+
+// ---- Spelling -----------------------------------------------------------------------------------
+
+// The bytes of the UTF-8 character that starts `text`, or 0 if it is malformed.
+int character_length(const char *text, size_t size);
 // `name` as the language spells it: itself if it is a plain identifier, else in backquotes.
 const char *text_quote_name(struct context *context, const char *name);
+// As strtod(), whatever the locale.
+double real_parse(const char *text, char **end);
+// The shortest text that reads back as `real`, once it is rounded to `dtype`.
+const char *real_spelling(struct context *context, double real, enum dtype dtype);
+// In double quotes, or in whichever `quote` is, with escapes.
+const char *quoted_spelling(struct context *context, const char *text, char quote);
+// As the language spells it. A tensor is shown by its type.
+const char *value_spelling(struct context *context, const struct graph *graph, struct value value);
 
-// ---- Evaluating syntax trees, for the rule engine and the checker
-// --------------------------------
+// ---- Evaluating syntax trees, for the rule engine and the checker -------------------------------
 
 struct binding {
     const char *name;

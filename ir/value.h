@@ -88,15 +88,6 @@ bool value_as_real(struct value value, double *real);
 // An element of that type.
 struct value value_scalar(struct context *context, enum dtype dtype, union scalar element);
 
-// As strtod(), whatever the locale.
-double real_parse(const char *text, char **end);
-// The shortest text that reads back as `real`, once it is rounded to `dtype`.
-const char *real_spelling(struct context *context, double real, enum dtype dtype);
-// In double quotes, or in whichever `quote` is, with escapes.
-const char *quoted_spelling(struct context *context, const char *text, char quote);
-// As the language spells it. A tensor is shown by its type.
-const char *value_spelling(struct context *context, const struct graph *graph, struct value value);
-
 // The rank-0 value that every element of `node` repeats, or NULL.
 struct node *splat_source(struct node *node);
 // The number or bool that every element of `node` is, or `none`.

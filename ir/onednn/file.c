@@ -36,10 +36,6 @@ static json_t *member(struct context *context, const json_t *object, const char 
     return found;
 }
 
-static const char *copy_string(struct context *context, const char *text) {
-    return duplicate(context, text, strlen(text) + 1);
-}
-
 static bool is_word(const json_t *object, const char *key, const char *word) {
     const char *found = json_string_value(json_object_get(object, key));
     return found && strcmp(found, word) == 0;
@@ -103,7 +99,7 @@ static bool read_tensor(struct context *context, const json_t *json,
 // `none` if `json` is not of the type that `type` starts with.
 static struct value read_item(struct context *context, const char *type, const json_t *json) {
     if (strcmp(type, "string") == 0 && json_is_string(json))
-        return value_text(copy_string(context, json_string_value(json)));
+        return value_text(duplicate_text(context, json_string_value(json)));
     if (strcmp(type, "bool") == 0 && (json_is_integer(json) || json_is_boolean(json)))
         return value_bool(json_is_true(json) || json_integer_value(json) != 0);
     if (strncmp(type, "s64", 3) == 0 && json_is_integer(json))
@@ -144,7 +140,7 @@ static bool read_attributes(struct context *context, json_t *attributes, struct 
                         "%s has no \"value\" of its type \"%.20s\": expected a string, bool, s64, "
                         "s64[], f32 or f32[]",
                         owner, type);
-        PUSH(context, op->attributes, (struct argument){copy_string(context, name), value});
+        PUSH(context, op->attributes, (struct argument){duplicate_text(context, name), value});
     }
     return true;
 }
@@ -157,7 +153,7 @@ static bool read_op(struct context *context, const json_t *json, const char *nam
     if (!id || !kind)
         return false;
     op->id = json_integer_value(id);
-    op->kind = copy_string(context, json_string_value(kind));
+    op->kind = duplicate_text(context, json_string_value(kind));
     op->place = formatted(context, "%s: op %" PRId64 " (%.40s)", name, op->id, op->kind);
     context->place = op->place;
     const json_t *inputs = member(context, json, "inputs", JSON_ARRAY, "the op");

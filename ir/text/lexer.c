@@ -285,7 +285,7 @@ void lexer_advance(struct lexer *lexer) {
 
 struct lexer lexer_start(struct context *context, const char *text, size_t size, const char *name) {
     struct lexer lexer = {.context = context, .next = text, .end = text + size};
-    lexer.position = (struct position){name ? formatted(context, "%s", name) : NULL, 1, 1};
+    lexer.position = (struct position){duplicate_text(context, name), 1, 1};
     if (size > TEXT_MAX_BYTES)
         reject_at(context, FAILURE_LIMIT, lexer.position, "the text is over the limit of %d MiB",
                   TEXT_MAX_BYTES >> 20);

@@ -1,10 +1,9 @@
+// What a name means in a library and its parents, and linking one.
+#include "ir/bytes.h"
 #include "ir/text/functions.h"
 #include "ir/text/link.h"
 
 #include <string.h>
-
-#define XXH_INLINE_ALL
-#include <xxhash.h>
 
 // Shadowing is checked between each pair.
 enum {
@@ -25,11 +24,11 @@ struct library library_extending(const struct library *parent) {
 }
 
 void library_mix(struct library *library, const void *bytes, size_t size) {
-    XXH128_hash_t added = XXH3_128bits(bytes, size);
-    uint64_t both[] = {library->digest[0], library->digest[1], added.low64, added.high64};
-    XXH128_hash_t mixed = XXH3_128bits(both, sizeof both);
-    library->digest[0] = mixed.low64;
-    library->digest[1] = mixed.high64;
+    struct digest added = digest_of((struct bytes){bytes, size});
+    uint64_t both[] = {library->digest[0], library->digest[1], added.low, added.high};
+    struct digest mixed = digest_of((struct bytes){(const char *)both, sizeof both});
+    library->digest[0] = mixed.low;
+    library->digest[1] = mixed.high;
 }
 
 static const struct callee *function_callee(const char *name) {

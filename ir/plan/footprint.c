@@ -1,3 +1,4 @@
+// What a kernel computes and what it loads.
 #include "ir/plan.h"
 
 static bool is_stored_before(const struct plan *plan, const struct kernel *kernel,
@@ -36,10 +37,4 @@ struct footprint kernel_footprint(struct context *context, const struct plan *pl
         }
     }
     return footprint;
-}
-
-const char *kernel_name(const struct kernel *kernel) {
-    static const char *const names[] = {
-        [KERNEL_ROWS] = "rows", [KERNEL_MATMUL] = "matmul", [KERNEL_CHAIN] = "chain"};
-    return names[kernel->kind];
 }

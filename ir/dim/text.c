@@ -1,3 +1,4 @@
+// Spelling dims as graph text does.
 #include "ir/dim.h"
 
 #include <inttypes.h>

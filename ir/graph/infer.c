@@ -1,4 +1,4 @@
-#include "ir/infer.h"
+#include "ir/graph/infer.h"
 
 #include "ir/node.h"
 

@@ -1,3 +1,4 @@
+// Looking through an output's views and concats for the values that can be written in place.
 #include "ir/plan.h"
 
 enum {

@@ -1,4 +1,11 @@
+// The plan as `gradfuse dump --stage plan` shows it.
 #include "ir/plan.h"
+
+const char *kernel_name(const struct kernel *kernel) {
+    static const char *const names[] = {
+        [KERNEL_ROWS] = "rows", [KERNEL_MATMUL] = "matmul", [KERNEL_CHAIN] = "chain"};
+    return names[kernel->kind];
+}
 
 struct printer {
     struct context *context;
