@@ -1,5 +1,6 @@
 #include "ir/build.h"
 
+#include "ir/einsum.h"
 #include "ir/scalar.h"
 
 #define ATTRIBUTES(...) ((const struct attribute *[]){__VA_ARGS__})
@@ -107,15 +108,8 @@ struct node *build_cast(struct graph *graph, struct node *x, enum dtype dtype) {
     return graph_node(graph, OP_CAST, &x, 1, ATTRIBUTES(attribute_dtype(graph->context, dtype)));
 }
 
-struct node *build_elementwise(struct graph *graph, enum op op, struct node *const *operands,
-                               int count) {
+bool broadcast_together(struct graph *graph, enum op op, struct node **operands, int count) {
     struct context *context = graph->context;
-    enum {
-        MOST_OPERANDS = 3
-    };
-    if (count != op_table[op].operand_count)
-        return graph_node(graph, op, operands, count, NULL);
-
     // Shapes line up at their ends, so the common one is built there.
     const struct dim *shape[MAX_RANK] = {0};
     const struct node *source[MAX_RANK] = {0};
@@ -123,7 +117,7 @@ struct node *build_elementwise(struct graph *graph, enum op op, struct node *con
     for (int i = 0; i < count; i++) {
         const struct node *x = operands[i];
         if (!x)
-            return NULL;
+            return false;
         rank = x->rank > rank ? x->rank : rank;
         for (int axis = 0, at = MAX_RANK - x->rank; axis < x->rank; axis++, at++) {
             if (!shape[at] || dim_equals(shape[at], 1)) {
@@ -136,10 +130,20 @@ struct node *build_elementwise(struct graph *graph, enum op op, struct node *con
             }
         }
     }
-    struct node *spread[MOST_OPERANDS];
     for (int i = 0; i < count; i++)
-        spread[i] = build_broadcast(graph, operands[i], shape + MAX_RANK - rank, rank, NULL);
-    return graph_node(graph, op, spread, count, NULL);
+        operands[i] = build_broadcast(graph, operands[i], shape + MAX_RANK - rank, rank, NULL);
+    return true;
+}
+
+struct node *build_elementwise(struct graph *graph, enum op op, struct node *const *operands,
+                               int count) {
+    if (count != op_table[op].operand_count)
+        return graph_node(graph, op, operands, count, NULL);
+    struct node *spread[OP_MAX_ELEMENTWISE_OPERANDS];
+    for (int i = 0; i < count; i++)
+        spread[i] = operands[i];
+    return broadcast_together(graph, op, spread, count) ? graph_node(graph, op, spread, count, NULL)
+                                                        : NULL;
 }
 
 struct node *build_unary(struct graph *graph, enum op op, struct node *x) {
@@ -174,23 +178,17 @@ struct node *build_contract(struct graph *graph, const char *spec, struct node *
                       ATTRIBUTES(attribute_text(graph->context, spec)));
 }
 
-static char *spell(char *at, const int *labels, int count) {
-    for (int i = 0; i < count; i++)
-        *at++ = label_letter(labels[i]);
-    return at;
-}
-
 struct node *build_labelled_contract(struct graph *graph, struct node *a, const int *a_labels,
                                      struct node *b, const int *b_labels, const int *labels,
                                      int rank) {
     if (!a || !b)
         return NULL;
-    char spec[4 * MAX_RANK + 4];
-    char *at = spell(spec, a_labels, a->rank);
-    *at++ = ',';
-    at = spell(at, b_labels, b->rank);
-    *at++ = '-';
-    *at++ = '>';
-    *spell(at, labels, rank) = '\0';
+    const int *parts[EINSUM_PARTS] = {a_labels, b_labels, labels};
+    struct einsum einsum = {.ranks = {a->rank, b->rank, rank}};
+    for (int part = 0; part < EINSUM_PARTS; part++)
+        for (int axis = 0; axis < einsum.ranks[part]; axis++)
+            einsum.labels[part][axis] = parts[part][axis];
+    char spec[EINSUM_SPEC_SIZE];
+    einsum_spell(&einsum, spec);
     return build_contract(graph, spec, a, b);
 }

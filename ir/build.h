@@ -24,9 +24,11 @@ struct node *build_broadcast(struct graph *graph, struct node *x, const struct d
 struct node *build_slice(struct graph *graph, struct node *x, int axis, const struct dim *start,
                          const struct dim *size, int64_t step);
 struct node *build_concat(struct graph *graph, struct node *const *parts, int count, int axis);
+// Broadcasts the operands of `op` to one shape, as in NumPy, in place. False if there is none.
+bool broadcast_together(struct graph *graph, enum op op, struct node **operands, int count);
 
 struct node *build_cast(struct graph *graph, struct node *x, enum dtype dtype);
-// Any elementwise op but cast. Operands are first broadcast together, as in NumPy.
+// Any elementwise op but cast. Operands are first broadcast together.
 struct node *build_elementwise(struct graph *graph, enum op op, struct node *const *operands,
                                int count);
 struct node *build_unary(struct graph *graph, enum op op, struct node *x);

@@ -1,8 +1,6 @@
 #include "ir/node.h"
 
-#include <string.h>
-
-static const char label_letters[] = "abcdefghijklmnopqrstuvwxyzABCDEF";
+#include "ir/einsum.h"
 
 axis_set node_axes(const struct node *node, int attribute) {
     axis_set axes = 0;
@@ -30,17 +28,14 @@ const struct dim *node_elements(struct context *context, const struct node *node
     return dim_product(context, node->shape, node->rank);
 }
 
-char label_letter(int label) {
-    return label_letters[label];
-}
-
 struct contraction contraction_of(const struct node *contract) {
     struct contraction contraction = {.label_count = contract->rank};
-    const char *spec = contract->attributes[0]->text;
-    for (int side = 0; side < 2; side++, spec++) {
+    struct einsum einsum;
+    einsum_parse(contract->attributes[0]->text, &einsum);
+    for (int side = 0; side < 2; side++) {
         const struct node *operand = contract->operands[side];
-        for (int axis = 0; axis < operand->rank; axis++, spec++) {
-            int label = (int)(strchr(label_letters, *spec) - label_letters);
+        for (int axis = 0; axis < operand->rank; axis++) {
+            int label = einsum.labels[side][axis];
             contraction.labels[side][axis] = label;
             contraction.in_operand[side] |= axis_bit(label);
             contraction.extents[label] = operand->shape[axis];

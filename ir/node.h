@@ -35,8 +35,6 @@ struct contraction {
 };
 
 struct contraction contraction_of(const struct node *contract);
-// How a spec spells a label.
-char label_letter(int label);
 
 // Such as "[B, 64]" and "f32[B, 64]".
 const char *shape_text(struct context *context, const struct graph *graph,

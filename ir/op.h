@@ -77,7 +77,8 @@ enum op_trait {
 
 enum {
     OP_VARIADIC = -1,
-    OP_MAX_ATTRIBUTES = 4
+    OP_MAX_ATTRIBUTES = 4,
+    OP_MAX_ELEMENTWISE_OPERANDS = 3,
 };
 
 struct op_info {

@@ -1,5 +1,6 @@
 #include "ir/graph/infer.h"
 
+#include "ir/einsum.h"
 #include "ir/node.h"
 
 #include <ctype.h>
@@ -317,67 +318,53 @@ static bool infer_reduce(const struct inference *in) {
     return true;
 }
 
-// Splits "ab,bc->ac" into its three runs of distinct letters.
-static bool split_spec(const struct attribute *spec, char parts[3][MAX_RANK + 1]) {
-    static const char *const separators[] = {",", "->", ""};
-    const char *at = spec->text;
-    for (int part = 0; part < 3; part++) {
-        for (int length = 0; isascii(*at) && isalpha((unsigned char)*at); at++) {
-            if (length == MAX_RANK || strchr(parts[part], *at))
-                return false;
-            parts[part][length++] = *at;
+// Gives each label's extent, on which the operands must agree.
+static bool measure_labels(const struct inference *in, const struct einsum *einsum,
+                           const struct dim **extents) {
+    struct node *const *operands = in->node->operands;
+    const char *spec = in->node->attributes[0]->text;
+    for (int side = 0; side < 2; side++) {
+        for (int axis = 0; axis < einsum->ranks[side]; axis++) {
+            int label = einsum->labels[side][axis];
+            char letter = einsum->letters[label];
+            const struct dim *extent = operands[side]->shape[axis];
+            if (label >= einsum->ranks[EINSUM_RESULT] && !einsum_part_has(einsum, 1 - side, label))
+                return refuse(in, "'%c' of \"%s\" is summed, so both operands need it", letter,
+                              spec);
+            if (extents[label] && extents[label] != extent)
+                return refuse(in, "%s and %s disagree on '%c' of \"%s\": %s and %s",
+                              type_of(in, operands[0]), type_of(in, operands[1]), letter, spec,
+                              text_of(in, extents[label]), text_of(in, extent));
+            extents[label] = extent;
         }
-        if (strncmp(at, separators[part], strlen(separators[part])) != 0)
-            return false;
-        at += strlen(separators[part]);
     }
-    return at == spec->text + spec->count;
+    return true;
 }
 
 static bool infer_contract(const struct inference *in) {
     struct node *node = in->node;
     const struct node *a = in->x, *b = node->operands[1];
     const char *spec = node->attributes[0]->text;
-    char parts[3][MAX_RANK + 1] = {{0}};
-    if (!split_spec(node->attributes[0], parts))
+    struct einsum einsum;
+    if (!einsum_parse(spec, &einsum))
         return refuse(in, "expected a spec like \"mk,kn->mn\" with no repeats, got \"%s\"", spec);
-    if ((int)strlen(parts[0]) != a->rank || (int)strlen(parts[1]) != b->rank)
+    if (einsum.ranks[0] != a->rank || einsum.ranks[1] != b->rank)
         return refuse(in, "\"%s\" does not fit %s and %s", spec, type_of(in, a), type_of(in, b));
     node->dtype = dtype_table[a->dtype].accumulator;
     if (node->dtype != dtype_table[b->dtype].accumulator)
         return refuse(in, "%s and %s have no common accumulator", type_of(in, a), type_of(in, b));
 
-    char order[2 * MAX_RANK + 1] = {0}; // the letter of each label
-    const struct dim *extents[2 * MAX_RANK] = {0};
-    node->rank = (int)strlen(parts[2]);
-    memcpy(order, parts[2], (size_t)node->rank);
-    char renamed[3][MAX_RANK + 1] = {{0}};
-    for (int side = 0; side < 2; side++) {
-        for (int i = 0; parts[side][i]; i++) {
-            char letter = parts[side][i];
-            if (!strchr(parts[2], letter) && !strchr(parts[1 - side], letter))
-                return refuse(in, "'%c' of \"%s\" is summed, so both operands need it", letter,
-                              spec);
-            if (!strchr(order, letter))
-                order[strlen(order)] = letter;
-            int label = (int)(strchr(order, letter) - order);
-            const struct dim *extent = node->operands[side]->shape[i];
-            if (extents[label] && extents[label] != extent)
-                return refuse(in, "%s and %s disagree on '%c' of \"%s\": %s and %s", type_of(in, a),
-                              type_of(in, b), letter, spec, text_of(in, extents[label]),
-                              text_of(in, extent));
-            extents[label] = extent;
-            renamed[side][i] = label_letter(label);
-        }
-    }
+    const struct dim *extents[EINSUM_LETTERS] = {0};
+    if (!measure_labels(in, &einsum, extents))
+        return false;
+    node->rank = einsum.ranks[EINSUM_RESULT];
     for (int i = 0; i < node->rank; i++) {
         if (!extents[i])
-            return refuse(in, "'%c' of \"%s\" is in neither operand", parts[2][i], spec);
+            return refuse(in, "'%c' of \"%s\" is in neither operand", einsum.letters[i], spec);
         in->shape[i] = extents[i];
-        renamed[2][i] = label_letter(i);
     }
-    char canonical[sizeof renamed + 4];
-    snprintf(canonical, sizeof canonical, "%s,%s->%s", renamed[0], renamed[1], renamed[2]);
+    char canonical[EINSUM_SPEC_SIZE];
+    einsum_spell(&einsum, canonical);
     node->attributes[0] = attribute_text(in->context, canonical);
     return true;
 }

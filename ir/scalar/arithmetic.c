@@ -2,6 +2,8 @@
 // for the basic operations gives exactly what f32 arithmetic does.
 #include "ir/scalar.h"
 
+#include "ir/dim.h"
+
 #include <math.h>
 
 static uint32_t philox(uint64_t seed, uint64_t offset, uint64_t index) {
@@ -22,14 +24,9 @@ static uint32_t philox(uint64_t seed, uint64_t offset, uint64_t index) {
 }
 
 static uint64_t quotient(bool is_signed, uint64_t a, uint64_t b) {
-    if (b == 0)
-        return 0;
-    if (!is_signed)
-        return a / b;
-    int64_t x = (int64_t)a, y = (int64_t)b;
-    if (y == -1)
-        return -a;
-    return (uint64_t)(x / y - (x % y != 0 && (x < 0) != (y < 0)));
+    if (is_signed)
+        return (uint64_t)dim_divide((int64_t)a, (int64_t)b);
+    return b ? a / b : 0;
 }
 
 #define CASE(op, field, expression)                                                                \

@@ -5,10 +5,6 @@
 #include <math.h>
 #include <string.h>
 
-enum {
-    MOST_OPERANDS = 3
-};
-
 static int count_kind(const struct value *values, int count, enum value_kind kind) {
     int found = 0;
     for (int i = 0; i < count; i++)
@@ -36,7 +32,7 @@ static enum dtype common_dtype(enum op op, const struct value *values, int count
 static struct value on_tensors(struct machine *machine, enum op op, const struct value *arguments) {
     int count = op_table[op].operand_count, first = op == OP_SELECT;
     enum dtype dtype = common_dtype(op, arguments + first, count - first);
-    struct node *operands[MOST_OPERANDS];
+    struct node *operands[OP_MAX_ELEMENTWISE_OPERANDS];
     for (int i = 0; i < count; i++) {
         operands[i] = as_operand(machine, arguments[i], i < first ? DTYPE_BOOL : dtype);
         if (i >= first && operands[i]->dtype != dtype)
@@ -137,7 +133,7 @@ static struct value on_numbers(struct context *context, enum op op, const struct
     enum dtype dtype = logic ? common_dtype(op, arguments, count) : DTYPE_F64;
     if (op == OP_PHILOX || !dtype_is(dtype, op_table[op].accepts))
         return (struct value){0};
-    union scalar scalars[MOST_OPERANDS];
+    union scalar scalars[OP_MAX_ELEMENTWISE_OPERANDS];
     for (int i = 0; i < count; i++) {
         if (!value_as_real(arguments[i], &scalars[i].real))
             return (struct value){0};

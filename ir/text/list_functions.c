@@ -1,4 +1,5 @@
 // Compile-time functions of lists, shapes and axes.
+#include "ir/einsum.h"
 #include "ir/text/functions.h"
 
 #include <stdlib.h>
@@ -159,16 +160,8 @@ static struct value some(struct machine *machine, argument_list arguments) {
 
 // ---- Axes and shapes ----------------------------------------------------------------------------
 
-static int wrap_axis(struct machine *machine, struct value axis, struct value of_rank) {
-    int64_t given = as_integer(machine, axis), rank = as_integer(machine, of_rank);
-    if (rank < 0 || rank > MAX_RANK || given < -rank || given >= rank)
-        machine_reject(machine, "axis %lld is out of range for rank %lld", (long long)given,
-                       (long long)rank);
-    return (int)(given < 0 ? given + rank : given);
-}
-
 static struct value axis_of(struct machine *machine, argument_list arguments) {
-    return integer(machine, wrap_axis(machine, arguments[0], arguments[1]));
+    return integer(machine, as_axis(machine, arguments[0], as_integer(machine, arguments[1])));
 }
 
 static struct value axes_of(struct machine *machine, argument_list arguments) {
@@ -177,7 +170,7 @@ static struct value axes_of(struct machine *machine, argument_list arguments) {
     struct value list = arguments[0].kind == VALUE_LIST ? arguments[0] : value_list(arguments, 1);
     axis_set set = 0;
     for (int i = 0; i < list.count; i++) {
-        int axis = wrap_axis(machine, list.items[i], arguments[1]);
+        int axis = as_axis(machine, list.items[i], as_integer(machine, arguments[1]));
         if (has_axis(set, axis))
             machine_reject(machine, "axis %d is given twice", axis);
         set |= axis_bit(axis);
@@ -192,7 +185,7 @@ static struct value axes_of(struct machine *machine, argument_list arguments) {
 static struct value inverse(struct machine *machine, argument_list arguments) {
     struct value order = as_list(machine, arguments[0]), *items = new_items(machine, order.count);
     for (int i = 0; i < order.count; i++) {
-        int axis = wrap_axis(machine, order.items[i], integer(machine, order.count));
+        int axis = as_axis(machine, order.items[i], order.count);
         if (items[axis].kind != VALUE_NONE)
             reject_value(machine, "a permutation", order);
         items[axis] = integer(machine, i);
@@ -217,47 +210,31 @@ static struct value broadcast_shapes(struct machine *machine, argument_list argu
     return value_dims(machine->context, shape, rank);
 }
 
-static const char label_letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
-
 static struct value get_labels(struct machine *machine, argument_list arguments) {
-    static const char *const separators[] = {",", "->", ""};
-    const char *at = arguments[0].kind == VALUE_TEXT ? arguments[0].text : "", *starts[3];
-    size_t lengths[3];
-    for (int part = 0; part < 3; part++) {
-        starts[part] = at;
-        at += lengths[part] = strspn(at, label_letters);
-        size_t separator = strlen(separators[part]);
-        if (lengths[part] > MAX_RANK || strncmp(at, separators[part], separator + (part == 2)) != 0)
-            reject_value(machine, "a spec such as \"mk,kn->mn\"", arguments[0]);
-        at += separator;
-    }
-    char seen[sizeof label_letters] = {0};
-    struct value *lists = new_items(machine, 3);
-    for (int turn = 0; turn < 3; turn++) {
-        int part = (turn + 2) % 3, labels[MAX_RANK]; // the result is numbered first
-        for (size_t i = 0; i < lengths[part]; i++) {
-            if (!strchr(seen, starts[part][i]))
-                seen[strlen(seen)] = starts[part][i];
-            labels[i] = (int)(strchr(seen, starts[part][i]) - seen);
-        }
-        lists[part] = value_integers(machine->context, labels, (int)lengths[part]);
-    }
-    return value_list(lists, 3);
+    struct einsum einsum;
+    if (arguments[0].kind != VALUE_TEXT || !einsum_parse(arguments[0].text, &einsum))
+        reject_value(machine, "a spec such as \"mk,kn->mn\"", arguments[0]);
+    struct value *lists = new_items(machine, EINSUM_PARTS);
+    for (int part = 0; part < EINSUM_PARTS; part++)
+        lists[part] = value_integers(machine->context, einsum.labels[part], einsum.ranks[part]);
+    return value_list(lists, EINSUM_PARTS);
 }
 
 static struct value make_einsum(struct machine *machine, argument_list arguments) {
-    static const char *const separators[] = {",", "->", ""};
-    struct text spec = {0};
-    for (int part = 0; part < 3; part++) {
-        for (int i = 0, count = as_list(machine, arguments[part]).count; i < count; i++) {
-            int64_t label = as_integer(machine, arguments[part].items[i]);
-            if (label < 0 || label >= COUNT_OF(label_letters) - 1)
+    struct einsum einsum = {0};
+    for (int part = 0; part < EINSUM_PARTS; part++) {
+        const struct dim *labels[MAX_RANK];
+        einsum.ranks[part] = as_shape(machine, arguments[part], labels);
+        for (int i = 0; i < einsum.ranks[part]; i++) {
+            int64_t label = as_integer(machine, value_dim(labels[i]));
+            if (label < 0 || label >= EINSUM_LETTERS)
                 reject_value(machine, "labels from 0 to 51", arguments[part]);
-            append(machine->context, &spec, "%c", label_letters[label]);
+            einsum.labels[part][i] = (int)label;
         }
-        append(machine->context, &spec, "%s", separators[part]);
     }
-    return value_text(spec.bytes);
+    char *spec = NEW(machine->context, char, EINSUM_SPEC_SIZE);
+    einsum_spell(&einsum, spec);
+    return value_text(spec);
 }
 
 static const struct expression default_none = {.kind = EXPRESSION_NONE};

@@ -123,6 +123,14 @@ int64_t as_integer(struct machine *machine, struct value value) {
     return value.dim->constant;
 }
 
+int as_axis(struct machine *machine, struct value value, int64_t rank) {
+    int64_t given = as_integer(machine, value);
+    if (rank < 0 || rank > MAX_RANK || given < -rank || given >= rank)
+        machine_reject(machine, "axis %lld is out of range for rank %lld", (long long)given,
+                       (long long)rank);
+    return (int)(given < 0 ? given + rank : given);
+}
+
 bool as_condition(struct machine *machine, struct value value) {
     if (value.kind == VALUE_TENSOR)
         reject_value(machine, "true or false at compile time (select() chooses between tensors)",

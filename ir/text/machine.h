@@ -38,6 +38,8 @@ int64_t as_integer(struct machine *machine, struct value value);
 bool as_condition(struct machine *machine, struct value value);
 enum dtype as_dtype(struct machine *machine, struct value value);
 struct value as_list(struct machine *machine, struct value value);
+// Counted from 0.
+int as_axis(struct machine *machine, struct value value, int64_t rank);
 // Gives the rank.
 int as_shape(struct machine *machine, struct value value, const struct dim *shape[MAX_RANK]);
 // A tensor as it is, or a number or dim as a scalar of `dtype`, which must be able to hold it.

@@ -3,7 +3,6 @@
 #include "ir/text/machine.h"
 
 #include <pthread.h>
-#include <string.h>
 
 enum {
     MOST_PARAMETERS = 3 + OP_MAX_ATTRIBUTES
@@ -179,28 +178,8 @@ static const struct attribute *trailing_axes(struct machine *machine, const stru
 
 static const struct dim *repeated_size(struct machine *machine, const struct node *x,
                                        const struct value *arguments) {
-    int64_t axis = as_integer(machine, arguments[1]);
-    if (axis < -x->rank || axis >= x->rank)
-        machine_reject(machine, "repeat: axis %lld is out of range for rank %d", (long long)axis,
-                       x->rank);
-    return dim_mul(machine->context, x->shape[axis < 0 ? axis + x->rank : axis],
+    return dim_mul(machine->context, x->shape[as_axis(machine, arguments[1], x->rank)],
                    as_dim(machine, arguments[2]));
-}
-
-// Broadcasts operands[first...] together, as NumPy does.
-static void broadcast_together(struct graph *graph, node_list operands, int first) {
-    const struct dim *shape[MAX_RANK] = {0};
-    int rank = 0;
-    for (int i = first; i < operands.count; i++) {
-        const struct node *x = operands.items[i];
-        rank = x->rank > rank ? x->rank : rank;
-        for (int axis = 0, at = MAX_RANK - x->rank; axis < x->rank; axis++, at++)
-            if (!shape[at] || dim_equals(shape[at], 1))
-                shape[at] = x->shape[axis];
-    }
-    for (int i = first; i < operands.count; i++)
-        operands.items[i] =
-            build_broadcast(graph, operands.items[i], shape + MAX_RANK - rank, rank, NULL);
 }
 
 // Fills in what the language lets a call leave unsaid.
@@ -220,8 +199,10 @@ static void complete(struct machine *machine, enum op op, const struct value *ar
     else if (op == OP_REPEAT && arguments[3].kind == VALUE_NONE)
         draft->attributes[2] =
             attribute_dim(machine->context, repeated_size(machine, operands[0], arguments));
-    else if (op == OP_GATHER || op == OP_SCATTER_ADD)
-        broadcast_together(graph, draft->operands, op == OP_GATHER);
+    else if (op == OP_GATHER)
+        broadcast_together(graph, op, operands + 1, draft->operands.count - 1);
+    else if (op == OP_SCATTER_ADD)
+        broadcast_together(graph, op, operands, draft->operands.count);
     machine_check(machine);
 }
 
