@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-// The values are those of the public jit_dtype.
+// The values are those of the public jit_dtype, so a new one goes last.
 enum dtype {
     DTYPE_F64,
     DTYPE_F32,

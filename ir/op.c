@@ -47,11 +47,11 @@ const struct op_info op_table[OP_COUNT] = {
     // integer it truncates and saturates, and NaN gives 0. Between integers it wraps. To bool it is
     // x != 0.
     [OP_CAST] = {"cast", CLASS_ELEMENTWISE, 1, FAMILY_ANY, 0, "t", {"dtype"}},
-    [OP_NEG] = ELEMENTWISE("neg", 1, FAMILY_NUMBER, 0),
-    [OP_ABS] = ELEMENTWISE("abs", 1, FAMILY_NUMBER, 0),
-    [OP_FLOOR] = ELEMENTWISE("floor", 1, FAMILY_FLOAT, 0),
+    [OP_NEG] = ELEMENTWISE("neg", 1, FAMILY_NUMBER, TRAIT_EXACT),
+    [OP_ABS] = ELEMENTWISE("abs", 1, FAMILY_NUMBER, TRAIT_EXACT),
+    [OP_FLOOR] = ELEMENTWISE("floor", 1, FAMILY_FLOAT, TRAIT_EXACT),
     // Ties go to even.
-    [OP_ROUND] = ELEMENTWISE("round", 1, FAMILY_FLOAT, 0),
+    [OP_ROUND] = ELEMENTWISE("round", 1, FAMILY_FLOAT, TRAIT_EXACT),
     [OP_SQRT] = ELEMENTWISE("sqrt", 1, FAMILY_FLOAT, 0),
     [OP_EXP] = ELEMENTWISE("exp", 1, FAMILY_FLOAT, TRAIT_COSTLY),
     [OP_LOG] = ELEMENTWISE("log", 1, FAMILY_FLOAT, TRAIT_COSTLY),
@@ -68,8 +68,8 @@ const struct op_info op_table[OP_COUNT] = {
     // As C's pow.
     [OP_POW] = ELEMENTWISE("pow", 2, FAMILY_FLOAT, TRAIT_COSTLY),
     // NaN if either operand is. Of two zeros, either may be given.
-    [OP_MIN] = ELEMENTWISE("min", 2, FAMILY_ANY, ASSOCIATIVE),
-    [OP_MAX] = ELEMENTWISE("max", 2, FAMILY_ANY, ASSOCIATIVE),
+    [OP_MIN] = ELEMENTWISE("min", 2, FAMILY_ANY, ASSOCIATIVE | TRAIT_EXACT),
+    [OP_MAX] = ELEMENTWISE("max", 2, FAMILY_ANY, ASSOCIATIVE | TRAIT_EXACT),
     [OP_AND] = ELEMENTWISE("and", 2, FAMILY_LOGIC, TRAIT_COMMUTATIVE),
     [OP_OR] = ELEMENTWISE("or", 2, FAMILY_LOGIC, TRAIT_COMMUTATIVE),
     [OP_XOR] = ELEMENTWISE("xor", 2, FAMILY_LOGIC, TRAIT_COMMUTATIVE),
@@ -80,7 +80,7 @@ const struct op_info op_table[OP_COUNT] = {
     // a * b + c, rounded once where the CPU can.
     [OP_FMA] = ELEMENTWISE("fma", 3, FAMILY_NUMBER, TRAIT_COMMUTATIVE),
     // select(condition, a, b), with a bool condition.
-    [OP_SELECT] = ELEMENTWISE("select", 3, FAMILY_ANY, 0),
+    [OP_SELECT] = ELEMENTWISE("select", 3, FAMILY_ANY, TRAIT_EXACT),
     // philox(seed, offset, i), all s64, is the u32 word i % 4 of Philox4x32-10 with the key `seed`
     // and the counter (offset, i - i % 4).
     [OP_PHILOX] = ELEMENTWISE("philox", 3, FAMILY_SIGNED, TRAIT_COSTLY),

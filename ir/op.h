@@ -73,6 +73,7 @@ enum op_trait {
     TRAIT_PREDICATE = 2,   // gives bool
     TRAIT_REDUCER = 4,     // reduce accepts it
     TRAIT_COSTLY = 8,      // tens of instructions: worth storing rather than repeating
+    TRAIT_EXACT = 16,      // never rounds a float
 };
 
 enum {
@@ -88,7 +89,7 @@ struct op_info {
     enum family accepts;
     unsigned traits;
     // One letter for each attribute: i a constant integer, d a dim, t a dtype, s text, and in
-    // capitals a list of them.
+    // capitals a list of them. `*` is a list of anything.
     const char *attribute_kinds;
     const char *attribute_names[OP_MAX_ATTRIBUTES];
 };
@@ -97,6 +98,11 @@ extern const struct op_info op_table[OP_COUNT];
 
 static inline bool op_has(enum op op, enum op_trait trait) {
     return (op_table[op].traits & trait) != 0;
+}
+
+// What an elementwise op other than cast gives, where its last operand has `dtype`.
+static inline enum dtype op_result(enum op op, enum dtype dtype) {
+    return op_has(op, TRAIT_PREDICATE) ? DTYPE_BOOL : op == OP_PHILOX ? DTYPE_U32 : dtype;
 }
 
 bool op_from_name(const char *name, size_t length, enum op *op);

@@ -284,14 +284,10 @@ static bool infer_elementwise(const struct inference *in) {
             return refuse(in, "the operands %s and %s must agree", type_of(in, operand),
                           type_of(in, last));
     }
-    node->dtype = op_has(node->op, TRAIT_PREDICATE) ? DTYPE_BOOL : last->dtype;
-    if (node->op == OP_CAST)
-        node->dtype = node->attributes[0]->dtype;
-    if (node->op == OP_PHILOX) {
-        node->dtype = DTYPE_U32;
-        if (last->dtype != DTYPE_S64)
-            return refuse(in, "the operands must be s64, got %s", type_of(in, last));
-    }
+    if (node->op == OP_PHILOX && last->dtype != DTYPE_S64)
+        return refuse(in, "the operands must be s64, got %s", type_of(in, last));
+    node->dtype =
+        node->op == OP_CAST ? node->attributes[0]->dtype : op_result(node->op, last->dtype);
     return true;
 }
 

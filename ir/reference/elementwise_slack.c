@@ -33,7 +33,7 @@ double rounding_slack(enum dtype dtype) {
 
 // Whether values of this type are codes, whose rounding no kernel may skip.
 static bool is_quantised(enum dtype dtype) {
-    return !dtype_is(dtype, FAMILY_FLOAT) || dtype_table[dtype].bits == 8;
+    return !dtype_is(dtype, FAMILY_FLOAT) || dtype_table[dtype].bits <= 8;
 }
 
 static double distance(double a, double b) {
@@ -142,11 +142,6 @@ static void decision_spread(struct run *run) {
     }
 }
 
-static bool op_rounds(enum op op) {
-    return op != OP_NEG && op != OP_ABS && op != OP_FLOOR && op != OP_ROUND && op != OP_MIN &&
-           op != OP_MAX;
-}
-
 // The most that the op's own rounding can matter, whatever its type.
 static double rounding_limit(const struct run *run, int i, double value) {
     enum op op = run->node->op;
@@ -199,7 +194,7 @@ static void slack_run(int64_t first, int count, const void *data) {
     } else {
         smooth_spread(&run, work->slacks);
         bool encodes = node->op == OP_CAST && is_quantised(node->dtype);
-        if (dtype_is(node->dtype, FAMILY_FLOAT) && op_rounds(node->op) && !encodes) {
+        if (dtype_is(node->dtype, FAMILY_FLOAT) && !op_has(node->op, TRAIT_EXACT) && !encodes) {
             union scalar values[RUN_LENGTH];
             tensor_read(work->value, first, count, values);
             add_rounding(&run, values);

@@ -115,7 +115,7 @@ void scalars_apply(enum op op, enum dtype dtype, int count, const union scalar *
         apply_to_reals(op, count, operands, results);
     else
         apply_to_integers(op, dtype, count, operands, results);
-    if (!op_has(op, TRAIT_PREDICATE) && op != OP_PHILOX)
+    if (op_result(op, dtype) == dtype)
         scalars_cast(dtype, dtype, count, results);
 }
 

@@ -133,8 +133,10 @@ static inline __attribute__((always_inline)) void load(enum dtype dtype, const v
             values[i].integer = (code ^ sign) - sign;
         }
         break;
-    default:
+    case DTYPE_BOOL:
         LOAD(uint8_t, integer, x != 0);
+    case DTYPE_COUNT:
+        __builtin_unreachable();
     }
 }
 
@@ -144,7 +146,7 @@ void scalars_load(enum dtype dtype, const void *data, int64_t index, int64_t str
     if (stride == 1) {
         load(dtype, data, index, 1, count, values);
     } else if (stride == 0 && count > 0) {
-        union scalar value;
+        union scalar value = {0};
         load(dtype, data, index, 0, 1, &value);
         for (int i = 0; i < count; i++)
             values[i] = value;
@@ -185,8 +187,10 @@ void scalars_store(enum dtype dtype, void *data, int64_t index, int64_t stride, 
             *byte = (uint8_t)((*byte & (0xf0 >> shift)) | (values[i].integer & 15) << shift);
         }
         break;
-    default:
+    case DTYPE_BOOL:
         STORE(uint8_t, x.integer != 0);
+    case DTYPE_COUNT:
+        __builtin_unreachable();
     }
 }
 

@@ -141,8 +141,7 @@ static struct value on_numbers(struct context *context, enum op op, const struct
             scalars[i].integer =
                 arguments[i].kind == VALUE_BOOL ? arguments[i].truth : arguments[i].dim->constant;
     }
-    return value_scalar(context, op_has(op, TRAIT_PREDICATE) ? DTYPE_BOOL : dtype,
-                        scalar_apply(op, dtype, scalars));
+    return value_scalar(context, op_result(op, dtype), scalar_apply(op, dtype, scalars));
 }
 
 struct value apply_elementwise(struct machine *machine, enum op op, const struct value *arguments) {

@@ -73,7 +73,7 @@ static const char *word_end(const char *text, const char *end) {
 }
 
 // The list is part of the format's version: one more, even a new dtype, would break a file that has
-// it as a name.
+// it as a name. Such a dtype is known in a type, and in an expression it would follow `builtin.`.
 bool is_reserved_word(const char *word, size_t length) {
     static const char *const reserved[] = {
         "and", "else", "false", "for", "if",  "in",   "inf", "nan",     "none",    "not",

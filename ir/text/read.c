@@ -61,13 +61,19 @@ static struct expression *linked(struct reader *reader, struct expression *expre
     return expression;
 }
 
+static const char *dtype_names(struct context *context) {
+    struct text names = {0};
+    for (int i = 0; i < DTYPE_COUNT; i++)
+        append(context, &names, "%s%s", i ? ", " : "", dtype_table[i].name);
+    return names.bytes;
+}
+
 static struct type_syntax *read_type(struct reader *reader) {
     struct type_syntax *type = parse_type(&reader->parser);
     if (type->dtype->kind != EXPRESSION_DTYPE)
         reject_at(reader->machine.context, FAILURE_INVALID, type->dtype->position,
-                  "unknown dtype `%s`; expected f64, f32, bf16, f16, f8_e4m3, f8_e5m2, s64, u64, "
-                  "s32, u32, s8, u8, s4, u4 or bool",
-                  type->dtype->name);
+                  "unknown dtype `%s`; expected one of %s", type->dtype->name,
+                  dtype_names(reader->machine.context));
     link_type(&reader->linker, type);
     return type;
 }
