@@ -29,14 +29,18 @@ static const char *atom_text(struct context *context, const struct atom *atom, b
 
 static void append_term(struct context *context, struct text *text, struct term term,
                         const struct dim_words *words) {
+    if (term.coefficient == INT64_MIN) { // whose size no literal can hold
+        append_term(context, text, (struct term){-INT64_MAX, term.degree, term.factors}, words);
+        term.coefficient = -1;
+    }
     bool negative = term.coefficient < 0;
-    uint64_t size = negative ? 0 - (uint64_t)term.coefficient : (uint64_t)term.coefficient;
+    int64_t size = negative ? -term.coefficient : term.coefficient;
     if (text->length)
         append(context, text, " %c ", negative ? '-' : '+');
     else if (negative)
         append(context, text, "-");
     if (size != 1 || term.degree == 0)
-        append(context, text, "%" PRIu64 "%s", size, term.degree ? "*" : "");
+        append(context, text, "%" PRId64 "%s", size, term.degree ? "*" : "");
     bool alone = term.coefficient == 1 && term.degree == 1;
     for (int i = 0; i < term.degree; i++)
         append(context, text, "%s%s", i ? "*" : "",

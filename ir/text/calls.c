@@ -2,6 +2,8 @@
 #include "ir/text/link.h"
 #include "ir/text/machine.h"
 
+#include <math.h>
+
 // A call's `arguments` attribute stands for what attributes lack by a NUL, which no text has, and
 // one of these. The tensors are its operands, in order.
 enum marker {
@@ -26,8 +28,8 @@ static const struct attribute *encode(struct machine *machine, struct value valu
         return marked(context, value.truth ? MARKER_TRUE : MARKER_FALSE);
     case VALUE_DIM:
         return attribute_dim(context, value.dim);
-    case VALUE_REAL:
-        return attribute_real(context, value.real);
+    case VALUE_REAL: // of all the NaNs, text can spell one
+        return attribute_real(context, isnan(value.real) ? NAN : value.real);
     case VALUE_DTYPE:
         return attribute_dtype(context, value.dtype);
     case VALUE_TEXT:

@@ -49,6 +49,22 @@ static void fill(struct machine *machine, struct filling *filling, struct value 
                      data);
 }
 
+static bool follows_shape(struct value data, const struct dim *const *shape, int rank) {
+    if (rank == 0 || data.kind != VALUE_LIST)
+        return rank == 0 && data.kind != VALUE_LIST;
+    for (int i = 0; i < data.count; i++)
+        if (!follows_shape(data.items[i], shape + 1, rank - 1))
+            return false;
+    return dim_equals(shape[0], data.count);
+}
+
+static bool is_flat(struct value data) {
+    for (int i = 0; data.kind == VALUE_LIST && i < data.count; i++)
+        if (data.items[i].kind == VALUE_LIST)
+            return false;
+    return true;
+}
+
 static size_t bytes_for(enum dtype dtype, int64_t elements) {
     return ((size_t)elements * (size_t)dtype_table[dtype].bits + 7) / 8;
 }
@@ -86,6 +102,8 @@ struct node *make_constant(struct machine *machine, const struct value *argument
     enum dtype dtype = as_dtype(machine, arguments[0]);
     const struct dim *shape[MAX_RANK];
     int rank = as_shape(machine, arguments[1], shape);
+    if (!is_flat(arguments[2]) && !follows_shape(arguments[2], shape, rank))
+        reject_value(machine, "a flat list, or one nested as the shape is", arguments[2]);
     const struct attribute *attributes[] = {
         attribute_dtype(context, dtype),
         attribute_dims(context, shape, rank),

@@ -88,9 +88,34 @@ static const struct dim *dim_power(struct context *context, const struct dim *ba
     return result;
 }
 
+static bool is_below(struct context *context, const struct dim *a, const struct dim *b) {
+    if (dim_is_constant(a) && dim_is_constant(b))
+        return a->constant < b->constant;
+    return dim_is_at_most(context, dim_offset(context, a, 1), b);
+}
+
+// Gives `none` where only a binding can tell.
+static struct value compare_dims(struct machine *machine, enum op op, const struct dim *a,
+                                 const struct dim *b) {
+    struct context *context = machine->context;
+    bool ordering = op == OP_LT || op == OP_LE;
+    bool holds = op == OP_LT   ? is_below(context, a, b)
+                 : op == OP_LE ? dim_is_at_most(context, a, b)
+                               : a == b;
+    if (!holds && compares_bound_dims(machine)) {
+        bool fails = op == OP_LT
+                         ? dim_is_at_most(context, b, a)
+                         : is_below(context, b, a) || (!ordering && is_below(context, a, b));
+        if (!fails)
+            return (struct value){0};
+    }
+    return value_bool(holds != (op == OP_NE));
+}
+
 // Gives `none` where the result is no dim or bool.
-static struct value on_dims(struct context *context, enum op op, const struct dim *a,
+static struct value on_dims(struct machine *machine, enum op op, const struct dim *a,
                             const struct dim *b) {
+    struct context *context = machine->context;
     switch (op) {
     case OP_NEG:
         return value_dim(dim_scale(context, a, -1));
@@ -113,16 +138,8 @@ static struct value on_dims(struct context *context, enum op op, const struct di
         if (dim_is_constant(b) && b->constant >= 0 && b->constant < 63)
             return value_dim(dim_power(context, a, b->constant));
         return (struct value){0};
-    case OP_EQ:
-    case OP_NE:
-        return value_bool((a == b) == (op == OP_EQ));
-    case OP_LT:
-    case OP_LE:
-        if (dim_is_constant(a) && dim_is_constant(b))
-            return value_bool(op == OP_LT ? a->constant < b->constant : a->constant <= b->constant);
-        return value_bool(dim_is_at_most(context, dim_offset(context, a, op == OP_LT), b));
     default:
-        return (struct value){0};
+        return op_has(op, TRAIT_PREDICATE) ? compare_dims(machine, op, a, b) : (struct value){0};
     }
 }
 
@@ -155,7 +172,7 @@ struct value apply_elementwise(struct machine *machine, enum op op, const struct
         return arguments[as_condition(machine, arguments[0]) ? 1 : 2];
     struct value result = {0};
     if (count_kind(arguments, count, VALUE_DIM) == count)
-        result = on_dims(machine->context, op, arguments[0].dim, arguments[count - 1].dim);
+        result = on_dims(machine, op, arguments[0].dim, arguments[count - 1].dim);
     if (result.kind == VALUE_NONE)
         result = on_numbers(machine->context, op, arguments);
     return result.kind == VALUE_NONE ? on_tensors(machine, op, arguments) : result;

@@ -156,20 +156,47 @@ static void execute_binding(struct machine *machine, struct scope *scope,
         scope_bind(scope, binding->names.items[i], count > 1 ? value.items[i] : value);
 }
 
-// An ordering of symbolic dims is left for the graph to check once they are bound.
+// A dim that is negative just when `a op b` is false.
+static const struct dim *margin(struct context *context, enum op op, const struct dim *a,
+                                const struct dim *b) {
+    const struct dim *gap = dim_sub(context, b, a);
+    if (op == OP_EQ || op == OP_NE)
+        gap = dim_max(context, gap, dim_sub(context, a, b));
+    if (op == OP_EQ)
+        return dim_scale(context, gap, -1);
+    return op == OP_LE ? gap : dim_offset(context, gap, -1);
+}
+
+// Whether a condition is a comparison that may wait for symbols to be bound. In a definition,
+// equality is a question about types, and cannot.
+static bool may_wait(const struct machine *machine, const struct expression *condition) {
+    if (condition->kind != EXPRESSION_CALL || condition->callee->kind != CALLEE_PRIMITIVE)
+        return false;
+    enum op op = condition->callee->op;
+    return op == OP_LT || op == OP_LE ||
+           (op_has(op, TRAIT_PREDICATE) && compares_bound_dims(machine));
+}
+
+// What depends on symbolic dims is left for the graph to check once they are bound.
 static bool requirement_holds(struct machine *machine, struct scope *scope,
                               const struct expression *condition) {
-    const struct callee *callee = condition->kind == EXPRESSION_CALL ? condition->callee : NULL;
-    if (!callee || callee->kind != CALLEE_PRIMITIVE || (callee->op != OP_LE && callee->op != OP_LT))
+    struct expression *const *items = condition->items.items;
+    if (condition->kind == EXPRESSION_AND) {
+        descend(machine);
+        bool both = requirement_holds(machine, scope, items[0]) &&
+                    requirement_holds(machine, scope, items[1]);
+        machine->depth--;
+        return both;
+    }
+    if (!may_wait(machine, condition))
         return evaluate_condition(machine, scope, condition);
-    struct value sides[] = {machine_evaluate(machine, scope, condition->items.items[0]),
-                            machine_evaluate(machine, scope, condition->items.items[1])};
+    struct value sides[] = {machine_evaluate(machine, scope, items[0]),
+                            machine_evaluate(machine, scope, items[1])};
     visit_position(machine, condition->position);
     if (sides[0].kind != VALUE_DIM || sides[1].kind != VALUE_DIM)
-        return as_condition(machine, machine_apply(machine, callee, sides));
-    struct context *context = machine->context;
-    const struct dim *room = dim_offset(context, dim_sub(context, sides[1].dim, sides[0].dim),
-                                        callee->op == OP_LT ? -1 : 0);
+        return as_condition(machine, machine_apply(machine, condition->callee, sides));
+    const struct dim *room =
+        margin(machine->context, condition->callee->op, sides[0].dim, sides[1].dim);
     if (!dim_is_constant(room))
         graph_require(machine->graph, room);
     machine_check(machine);

@@ -73,7 +73,7 @@ static const char *word_end(const char *text, const char *end) {
 }
 
 // The list is part of the format's version: one more, even a new dtype, would break a file that has
-// it as a name. Such a dtype is known in a type, and in an expression it would follow `builtin.`.
+// it as a name. So in an expression, a later dtype will have to follow `builtin.`.
 bool is_reserved_word(const char *word, size_t length) {
     static const char *const reserved[] = {
         "and", "else", "false", "for", "if",  "in",   "inf", "nan",     "none",    "not",
@@ -160,7 +160,7 @@ static const char *number_end(const char *start, const char *end, bool hexadecim
 
 static void read_number(struct lexer *lexer) {
     const char *start = lexer->next;
-    bool hexadecimal = has_prefix(start, lexer->end, "0x");
+    bool hexadecimal = has_prefix(start, lexer->end, "0x") || has_prefix(start, lexer->end, "0X");
     const char *end = number_end(start, lexer->end, hexadecimal);
     char text[MAX_NUMBER_LENGTH + 1];
     size_t length = (size_t)(end - start), prefix = hexadecimal ? 2 : 0;

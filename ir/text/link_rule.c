@@ -21,8 +21,9 @@ static void add_variable(struct rule_linker *state, const char *name, struct var
     PUSH(context, state->match->names, name);
 }
 
+// No plain identifier has a `#`, so this is none of the rule's own names.
 static const char *wildcard(struct rule_linker *state) {
-    return formatted(state->linker.context, "_%d", ++state->wildcards);
+    return formatted(state->linker.context, "_#%d", ++state->wildcards);
 }
 
 static void link_name(struct rule_linker *state, struct expression *name, struct variable where) {

@@ -10,6 +10,7 @@ struct machine {
     const struct library *library; // of the call at hand, for op() and regions that are names
     bool verbatim, expand;         // as in a scope
     bool set_places;               // nodes remember the position of the text that made them
+    bool in_graph_text;            // as opposed to a rule, a gradient or a call from C
     int calls, depth;              // definitions and expressions in progress
     int64_t steps;                 // left
 
@@ -17,6 +18,12 @@ struct machine {
     struct position outer, inner;
     const struct definition *added, *builtin;
 };
+
+// A definition or a rule asks what is known of symbolic dims, since it must serve every shape.
+// A graph's own expressions ask about the values that the symbols will be bound to.
+static inline bool compares_bound_dims(const struct machine *machine) {
+    return machine->in_graph_text && machine->calls == 0;
+}
 
 struct machine machine_for(struct graph *graph);
 // Runs `work` under a guard, and adds to an error where the machine was. Tells whether all is well.

@@ -118,6 +118,13 @@ static struct expression *parse_list(struct parser *parser, struct position posi
     return list;
 }
 
+struct expression *parse_shape(struct parser *parser) {
+    struct position position = current(parser)->position;
+    if (!take_in_line(parser, "["))
+        reject_token(parser, "a shape such as [4, 8], or [] for a scalar");
+    return parse_list(parser, position);
+}
+
 static bool at_arguments(const struct parser *parser) {
     return token_is(current(parser), "(") && !current(parser)->starts_line;
 }
@@ -214,10 +221,33 @@ static struct expression *parse_subscripts(struct parser *parser) {
     return result;
 }
 
+static const struct infix *current_infix(const struct parser *parser) {
+    const struct token *token = current(parser);
+    for (int i = 0; i < COUNT_OF(infixes) && !token->starts_line; i++)
+        if (token->length > 0 && token->start[0] == infixes[i].spelling[0] &&
+            token_is(token, infixes[i].spelling))
+            return &infixes[i];
+    return NULL;
+}
+
+// What follows `not`. It is an operator and also a primitive's name, so `not(a) & b` could be read
+// in two ways.
+static struct expression *parse_negated(struct parser *parser) {
+    if (!token_is(current(parser), "("))
+        return parse_operators(parser, LEVEL_NOT);
+    struct expression *operand = parse_subscripts(parser);
+    const struct infix *next = current_infix(parser);
+    if (next && next->level > LEVEL_NOT)
+        reject_at(parser->context, FAILURE_INVALID, current(parser)->position,
+                  "it is unclear how far `not` reaches; put all that it negates in its "
+                  "parentheses, or write ~(a) for the first part alone");
+    return operand;
+}
+
 static struct expression *parse_unary(struct parser *parser) {
     struct position position = current(parser)->position;
     if (take(parser, "not"))
-        return new_call(parser, position, "not", parse_operators(parser, LEVEL_NOT), NULL);
+        return new_call(parser, position, "not", parse_negated(parser), NULL);
     if (take(parser, "~"))
         return new_call(parser, position, "not", parse_operators(parser, LEVEL_UNARY), NULL);
     if (!take(parser, "-"))
@@ -231,15 +261,6 @@ static struct expression *parse_unary(struct parser *parser) {
         return new_call(parser, position, "neg", operand, NULL);
     operand->position = position;
     return operand;
-}
-
-static const struct infix *current_infix(const struct parser *parser) {
-    const struct token *token = current(parser);
-    for (int i = 0; i < COUNT_OF(infixes) && !token->starts_line; i++)
-        if (token->length > 0 && token->start[0] == infixes[i].spelling[0] &&
-            token_is(token, infixes[i].spelling))
-            return &infixes[i];
-    return NULL;
 }
 
 static struct expression *parse_operators(struct parser *parser, int level) {

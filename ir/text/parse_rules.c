@@ -74,7 +74,7 @@ static struct statement parse_match(struct parser *parser, const struct rule *ru
     } else {
         int index = rule->left.count;
         PUSH(parser->context, match.names,
-             index ? formatted(parser->context, "_root%d", index) : "_");
+             index ? formatted(parser->context, "_#root%d", index) : "_");
     }
     match.value = parse_expression(parser);
     return match;

@@ -120,18 +120,18 @@ struct type_syntax *parse_type(struct parser *parser) {
     } else {
         reject_token(parser, "a type such as f32[4, 8]");
     }
-    if (!token_is(token, "[") || token->starts_line)
-        reject_token(parser, "a shape such as [4, 8], or [] for a scalar");
-    type->shape = parse_expression(parser);
-    for (;;) {
-        if (take_in_line(parser, "strides"))
+    type->shape = parse_shape(parser);
+    for (bool has_role = false;;) {
+        if (!type->strides && take_in_line(parser, "strides")) {
             type->strides = parse_expression(parser);
-        else if (take_in_line(parser, "constant"))
+        } else if (!type->constant && take_in_line(parser, "constant")) {
             type->constant = true;
-        else if (take_in_line(parser, "role"))
+        } else if (!has_role && take_in_line(parser, "role")) {
             type->role = parse_role(parser);
-        else
+            has_role = true;
+        } else {
             return type;
+        }
     }
 }
 

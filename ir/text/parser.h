@@ -37,6 +37,8 @@ struct expression *new_expression(struct context *context, enum expression_kind 
 struct expression *parse_expression(struct parser *parser);
 // Several expressions with commas between give a list.
 struct expression *parse_expressions(struct parser *parser);
+// A list in square brackets, and nothing after it.
+struct expression *parse_shape(struct parser *parser);
 
 // The line `gradfuse 1`.
 void parse_version(struct parser *parser);

@@ -47,6 +47,7 @@ static void open_reader(struct reader *reader, struct graph *graph, const char *
         .size = size,
         .name = name,
     };
+    reader->machine.in_graph_text = true;
     reader->machine.steps += (int64_t)(size < TEXT_MAX_BYTES ? size : 0) * TEXT_STEPS_PER_BYTE;
 }
 

@@ -60,6 +60,8 @@ static bool covers(struct cover *cover, const struct expression *general,
         for (int i = 0; i < cover->count; i++)
             if (strcmp(cover->substitutes[i].name, general->name) == 0)
                 return special && same_expression(cover->substitutes[i].part, special);
+        if (cover->count == COUNT_OF(cover->substitutes))
+            return false; // a gradient's arguments have no limit on their terms
         if (strcmp(general->name, "_") != 0)
             cover->substitutes[cover->count++] = (struct substitute){general->name, special};
         return true;

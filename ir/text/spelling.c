@@ -64,7 +64,7 @@ const char *quoted_spelling(struct context *context, const char *text, char quot
 static const char *dim_spelling(struct context *context, const struct graph *graph,
                                 const struct dim *dim) {
     if (dim_is_constant(dim))
-        return formatted(context, "%lld", (long long)dim->constant);
+        return dim_text(context, dim, NULL);
     struct dim_words words = {
         graph->symbols.items,
         callee_title(context, graph->library, builtin_callee(graph->library, "min")),

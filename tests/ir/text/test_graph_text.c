@@ -33,6 +33,16 @@ static void shorthand_is_made_explicit(void **state) {
          XY "output o = x + x * 3"},
         {XY "def relu(a) = -a\noutput o = relu(x)", XY "output o = -x"},
         {"input x: f16[S]; output o = x * S", "input x: f16[S]; output o = x * f16(dim(S))"},
+        {"input x: f32[S]; output o = select(S > 4, x, -x)",
+         "input x: f32[S]; output o = select(s64(4) < dim(S), x, -x)"},
+        {"symbol S, T; output o = (S == T) | (S != 3)",
+         "symbol S, T; output o = (dim(S) == dim(T)) | (dim(S) != 3)"},
+        {"symbol S; output o = 1 if S >= 0 and S + 1 != S and not (S + 1 <= S or S < S) else 2",
+         "symbol S; output o = 1"},
+        {"symbol S; def f(n) = 1 if n > 4 or n == 2 else 2\noutput o = f(S)",
+         "symbol S; output o = 2"},
+        {"output o = constant(s8, [2, 1], [[0X10], [0x11]])",
+         "output o = constant(s8, [2, 1], [16, 17])"},
         {"input input: f32[]; output = input; sum = sum(output); output o = sum",
          "input input: f32[]; output o = sum(input)"},
     };
@@ -79,11 +89,44 @@ static void printing_round_trips(void **state) {
         "\ninput x: f32[2, 3]\ninput w: f32[3]\n\n"
         "a: f32[2, 3] = layer_norm(x, bias=w, axes=[0, 1], epsilon=-0.0)\n"
         "b: bf16[3, 3] = matmul(a, x, transpose_a=true, dtype=bf16)\n\noutput b\n",
+
+        "\nsymbol S\n\na: s64[] = dim(-9223372036854775807 - 1)\n"
+        "b: s64[] = dim(-9223372036854775807*S - S)\n\noutput a\noutput b\n",
     };
     for (int i = 0; i < COUNT_OF(texts); i++) {
         jit_graph *graph = parsed_graph(NULL, texts[i]);
         assert_string_equal(graph_text(graph) + strlen("gradfuse 1\n"), texts[i]);
         jit_graph_release(graph);
+    }
+}
+
+static void any_nan_is_one_argument(void **state) {
+    (void)state;
+    assert_reads_as(XY "output o = clamp(x, -nan) + clamp(x, nan)",
+                    XY "c = clamp(x, nan); output o = c + c");
+}
+
+static void requirements_wait_for_the_symbols(void **state) {
+    (void)state;
+    static const struct {
+        const char *condition, *holds; // for S from 0 to 5
+    } cases[] = {
+        {"S < 2", "110000"},  {"S >= 2", "001111"},     {"S == 4", "000010"},
+        {"S != 4", "111101"}, {"S % 2 == 0", "101010"}, {"S > 0 and S != 2 and S <= 4", "010110"},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        struct context context = {0};
+        jit_graph *handle =
+            parsed_graph(NULL, formatted(&context, "symbol S; require %s", cases[i].condition));
+        const struct graph *graph = handle->graph;
+        for (int64_t size = 0; cases[i].holds[size]; size++) {
+            int64_t margin = 0;
+            for (int j = 0; j < graph->requirements.count && margin >= 0; j++)
+                assert_true(dim_evaluate(graph->requirements.items[j], &size, &margin));
+            assert_int_equal(margin >= 0, cases[i].holds[size] == '1');
+        }
+        jit_graph_release(handle);
+        context_release(&context);
     }
 }
 
@@ -128,6 +171,20 @@ static void errors_give_place_and_cause(void **state) {
         {"a = \xff", "unexpected byte 0xff"},
         {"a = constant(f32, [3], [1, 2])", "the shape has 3 elements, but the data has 2"},
         {"a = constant(u4, [1], [16])", "expected a value of u4, but got 16"},
+        {"a = constant(u4, [2, 3], [[1, 2], [3, 4], [5, 6]])", "nested as the shape is"},
+        {"a = constant(u4, [3], [[1], 2, 3])", "nested as the shape is"},
+        {"input c: bool[2]; output o = not(c) & c", "t.gf:2:37: it is unclear how far `not`"},
+        {"input x: f32[2] + [3]", "t.gf:2:17: expected the end of the statement"},
+        {"input x: f32[2] strides [1] strides [2]", "t.gf:2:29: expected the end"},
+        {"input x: f32[2] role data role fill", "t.gf:2:27: expected the end"},
+        {"symbol S; a = 1 if S > 4 else 2", "select() chooses between tensors"},
+        {"symbol S; require S < 2 or S > 4", "true or false at compile time"},
+        {XY "a = contract(\"mk,k->mm\", x, y)", "with no repeats"},
+        {XY "a = contract(\"mk,k-\", x, y)", "expected a spec like"},
+        {XY "a = contract(\"mk,k->\", x, y)", "'m' of \"mk,k->\" is summed"},
+        {XY "a = contract(\"mk,k->mz\", x, y)", "'z' of \"mk,k->mz\" is in neither"},
+        {XY "a = contract(\"km,k->m\", x, y)", "disagree on 'k'"},
+        {XY "a = gather(x, [iota(2), iota(3)])", "gather: s64[2] and s64[3] do not broadcast"},
         {"require 1 > 2", "t.gf:2:1: this requirement does not hold"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
@@ -182,9 +239,14 @@ static void limits_stop_endless_work(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(shorthand_is_made_explicit), cmocka_unit_test(files_as_people_save_them),
-        cmocka_unit_test(printing_round_trips),       cmocka_unit_test(errors_give_place_and_cause),
-        cmocka_unit_test(the_version_is_checked),     cmocka_unit_test(limits_stop_endless_work),
+        cmocka_unit_test(shorthand_is_made_explicit),
+        cmocka_unit_test(files_as_people_save_them),
+        cmocka_unit_test(printing_round_trips),
+        cmocka_unit_test(errors_give_place_and_cause),
+        cmocka_unit_test(the_version_is_checked),
+        cmocka_unit_test(limits_stop_endless_work),
+        cmocka_unit_test(any_nan_is_one_argument),
+        cmocka_unit_test(requirements_wait_for_the_symbols),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -56,6 +56,31 @@ static void narrower_rules_shadow_nothing(void **state) {
                                    "rule g exact: softmax(x, axis) => x\n"));
 }
 
+static void a_wildcard_is_none_of_the_named_variables(void **state) {
+    (void)state;
+    jit_rules *rules = parsed_rules("");
+    // The first rule covers the second only if `_1` and `_` may differ.
+    assert_int_equal(
+        parse_rules_text(rules, "rule a exact: _1 - _ => _1\nrule b exact: x - y => x"),
+        JIT_ERROR_INVALID);
+    assert_contains(jit_last_error(), "rule `b` can never fire");
+    jit_rules_release(rules);
+}
+
+static void gradients_with_many_names_load(void **state) {
+    (void)state;
+    struct context context = {0};
+    struct text list = {0};
+    for (int i = 0; i < 8 * TEXT_MAX_PATTERN; i++)
+        append(&context, &list, "[v%d for v%d in [1]], ", i, i);
+    jit_rules_release(parsed_rules(formatted(&context,
+                                             "def f(x, l) = x\n"
+                                             "grad y = f(x, [%s 1]): dx = dy\n"
+                                             "grad y = f(x, [%s 2]): dx = dy",
+                                             list.bytes, list.bytes)));
+    context_release(&context);
+}
+
 static void the_digest_follows_the_text(void **state) {
     (void)state;
     jit_rules *sets[] = {parsed_rules("def f(x) = x + 1"), parsed_rules("def f(x) = x + 1"),
@@ -102,6 +127,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(errors_give_place_and_cause),
         cmocka_unit_test(narrower_rules_shadow_nothing),
+        cmocka_unit_test(a_wildcard_is_none_of_the_named_variables),
+        cmocka_unit_test(gradients_with_many_names_load),
         cmocka_unit_test(the_digest_follows_the_text),
         cmocka_unit_test(a_graph_keeps_the_set_that_it_was_made_with),
         cmocka_unit_test(a_failing_pass_is_not_blamed_for_an_older_error),
