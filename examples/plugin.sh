@@ -1,13 +1,16 @@
 #!/usr/bin/env bash
 # A pass in C, loaded as a plugin: it picks the cheapest order for a chain of matmuls.
 set -euo pipefail
-graph=$(dirname "$0")/matrix_chain.gf
-build=${GRADFUSE_BUILD_DIR:-$(dirname "$0")/../build}
-gradfuse=${GRADFUSE:-$(command -v gradfuse || echo "$build/gradfuse")}
-plugin=$build/examples/plugin.so
+cd "$(dirname "$0")/.."
+PATH=${GRADFUSE_BUILD_DIR:-$PWD/build}:$PATH
+graph=examples/matrix_chain.gf
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+plugin=$scratch/plugin.so
+cc -shared -fPIC -Icapi/include examples/plugin.c -o "$plugin"
 
 printf 'The graph after the pass in examples/plugin.c:\n\n'
-"$gradfuse" opt "$graph" --plugin "$plugin" --passes order_matmuls
+gradfuse opt "$graph" --plugin "$plugin" --passes order_matmuls
 
-printf '\nWithout it and with it:\n\n'
-"$gradfuse" compare "$graph" --plugin "$plugin"
+printf '\nWith it and without it:\n\n'
+gradfuse compare "$graph" --plugin "$plugin"
