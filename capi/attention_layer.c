@@ -44,7 +44,7 @@ static void add_layer(struct graph *graph, void *data) {
         {"heads", value_integer(context, layer->heads)},
         {"widths", widths_of(context, layer)},
         {"biases", biases_of(context, layer)},
-        {"scale", value_real(layer->scale)},
+        {"scale", layer->scale != 0 ? value_real(layer->scale) : tensor_or_none(NULL)},
         {"attention_dropout", value_real(layer->training ? layer->attention_dropout : 0)},
         {"output_dropout", value_real(layer->training ? layer->output_dropout : 0)},
         {"seed", tensor_or_none(layer->seed)},

@@ -29,6 +29,10 @@ jit_status read_run_options(const jit_run_options *given, jit_run_options *optio
     return JIT_OK;
 }
 
+int interpreter_threads(const jit_run_options *options) {
+    return !options->parallel_for && threads_openmp_is_safe() ? options->threads : 1;
+}
+
 const int64_t *bind_caller_tensors(struct context *context, const struct graph *graph,
                                    const jit_tensor *inputs, int input_count,
                                    const jit_tensor *outputs, int output_count,

@@ -15,6 +15,8 @@ bool check_tensor_count(struct context *context, const char *kind, const jit_ten
 
 // Reads and checks options that may be NULL. A thread count of 0 becomes what is allowed.
 jit_status read_run_options(const jit_run_options *given, jit_run_options *options);
+// How many of OpenMP's threads the interpreter may use under options that have been read.
+int interpreter_threads(const jit_run_options *options);
 
 // For running a graph without a program: checks the tensors, and gives a value for each symbol, or
 // NULL on an error. An `output_count` of -1 stands for outputs that are not known. tensors_of()

@@ -2,7 +2,6 @@
 #include "capi/bind.h"
 #include "capi/graph.h"
 #include "ir/compare.h"
-#include "jit/host/threads.h"
 
 #include <inttypes.h>
 
@@ -32,9 +31,8 @@ static void check_outputs(struct context *context, void *data) {
                             check->outputs, check->output_count, check->options.symbols);
     if (failed(context))
         return;
-    bool may_use_openmp = !check->options.parallel_for && threads_openmp_is_safe();
     struct interpreter interpreter = {context, check->graph, symbols,
-                                      may_use_openmp ? check->options.threads : 1};
+                                      interpreter_threads(&check->options)};
     struct difference *found = NEW(context, struct difference, check->output_count);
     if (!compare_with_reference(
             &interpreter, tensors_of(context, views_of(check->inputs), check->input_count),
@@ -42,9 +40,13 @@ static void check_outputs(struct context *context, void *data) {
         return;
     for (int i = 0; i < check->output_count; i++) {
         const struct difference *worst = &found[i];
+        jit_difference entry = {.error = worst->error,
+                                .tolerance = worst->tolerance,
+                                .element = worst->element,
+                                .expected = worst->expected,
+                                .actual = worst->actual};
         if (check->differences)
-            check->differences[i] = (jit_difference){worst->error, worst->tolerance, worst->element,
-                                                     worst->expected, worst->actual};
+            write_sized_item(check->differences, i, &entry, sizeof entry);
         if (!difference_is_allowed(worst))
             fail(context, FAILURE_MISMATCH,
                  "output '%s' is %.9g at %s, where the reference has %.9g: the error is %.3g, and "
@@ -64,5 +66,7 @@ jit_status jit_graph_check(const jit_graph *graph, const jit_tensor *inputs, int
     struct check check = {graph->graph, inputs,       outputs,
                           input_count,  output_count, .differences = differences};
     jit_status status = read_run_options(options, &check.options);
+    if (status == JIT_OK && differences && output_count > 0)
+        status = check_sized(differences, "jit_difference");
     return status == JIT_OK ? run_guarded(check_outputs, &check) : status;
 }

@@ -4,7 +4,7 @@
 
 struct rule_check {
     const jit_rules *rules;
-    jit_check_options options;
+    jit_rules_check_options options;
     char **report;
 };
 
@@ -26,10 +26,10 @@ static void check(struct context *context, void *data) {
         *work->report = text_for_caller(context, text_string(&report));
 }
 
-jit_status jit_rules_check(const jit_rules *rules, const jit_check_options *options,
+jit_status jit_rules_check(const jit_rules *rules, const jit_rules_check_options *options,
                            char **report) {
     struct rule_check work = {.rules = rules, .report = report};
-    jit_status status = READ_SIZED(jit_check_options, &work.options, options);
+    jit_status status = READ_SIZED(jit_rules_check_options, &work.options, options);
     if (status == JIT_OK && work.options.trials < 0)
         return refuse(JIT_ERROR_INVALID, "the number of trials is %d, but cannot be negative",
                       work.options.trials);

@@ -1,5 +1,6 @@
 #include "capi/graph.h"
 #include "capi/program.h"
+#include "codegen/target.h"
 #include "jit/dump.h"
 #include "jit/host/process.h"
 
@@ -31,6 +32,8 @@ static jit_status read_request(const jit_graph *graph, const jit_compile_options
         return status;
     if ((unsigned)options.engine > JIT_ENGINE_REFERENCE)
         return refuse(JIT_ERROR_INVALID, "%d is not a jit_engine", (int)options.engine);
+    if ((unsigned)options.log_level > JIT_LOG_DEBUG)
+        return refuse(JIT_ERROR_INVALID, "%d is not a jit_log_level", (int)options.log_level);
     *request = (struct request){
         .graph = (jit_graph *)graph,
         .settings = {.engine = (enum engine)options.engine,
@@ -61,8 +64,15 @@ static struct snapshot *snapshot_of(struct context *context, const struct reques
     return kept;
 }
 
+// A misspelt target is an error even for an engine or a stage that has no use for one.
+static bool check_target(struct context *context, const struct settings *settings) {
+    return !settings->target || target_find(context, settings->target, false, &(struct target){0});
+}
+
 static void compile_graph(struct context *context, void *data) {
     struct request *request = data;
+    if (!check_target(context, &request->settings))
+        return;
     struct snapshot *snapshot = snapshot_of(context, request);
     if (snapshot)
         request->program =
@@ -84,6 +94,8 @@ jit_status jit_compile_graph(const jit_graph *graph, const jit_compile_options *
 
 static void dump(struct context *context, void *data) {
     struct request *request = data;
+    if (!check_target(context, &request->settings))
+        return;
     const char *text =
         dump_stage(context, request->graph->graph, request->stage, &request->settings);
     if (text && !failed(context))

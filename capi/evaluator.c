@@ -25,8 +25,8 @@ static void create(struct context *context, void *data) {
         return;
     const struct tensor *inputs =
         tensors_of(context, views_of(creation->inputs), creation->input_count);
-    creation->handle->evaluator =
-        evaluator_create(context, creation->graph, symbols, inputs, creation->options.threads);
+    creation->handle->evaluator = evaluator_create(context, creation->graph, symbols, inputs,
+                                                   interpreter_threads(&creation->options));
 }
 
 jit_status jit_evaluator_create(const jit_graph *graph, const jit_tensor *inputs, int input_count,

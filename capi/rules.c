@@ -77,33 +77,39 @@ static int run_public_pass(struct graph *graph, const struct host_pass *pass) {
     return lent.replacement_count;
 }
 
-static bool find_phase(const char *name, enum phase *phase) {
+static enum phase phase_before(struct context *context, const jit_pass *pass) {
+    struct text known = {0};
     for (int i = 0; i < PHASE_COUNT; i++) {
-        *phase = (enum phase)i;
-        if (strcmp(phase_names[i], name) == 0)
-            return true;
+        if (!pass->after || strcmp(phase_names[i], pass->after) == 0)
+            return (enum phase)i;
+        append(context, &known, "%s%s", i ? ", " : "", phase_names[i]);
     }
-    return false;
+    abandon(context, FAILURE_INVALID, "pass `%s` cannot follow `%s`; expected one of %s",
+            pass->name, pass->after, text_string(&known));
+}
+
+struct addition {
+    jit_rules *rules;
+    jit_pass pass;
+};
+
+static void add_pass(struct context *context, void *data) {
+    const struct addition *addition = data;
+    const jit_pass *given = &addition->pass;
+    struct host_pass ours = {given->name, given->version, phase_before(context, given),
+                             run_public_pass, given};
+    advance(addition->rules,
+            rule_set_add_pass(context, addition->rules->set, &ours, sizeof *given));
 }
 
 jit_status jit_rules_add_pass(jit_rules *rules, const jit_pass *pass) {
     REQUIRE(rules);
     REQUIRE(pass);
-    jit_pass given;
-    jit_status status = READ_SIZED(jit_pass, &given, pass);
-    if (status != JIT_OK)
-        return status;
-    if (!given.name || !given.run)
+    struct addition addition = {rules};
+    jit_status status = READ_SIZED(jit_pass, &addition.pass, pass);
+    if (status == JIT_OK && !(addition.pass.name && addition.pass.run))
         return refuse(JIT_ERROR_INVALID, "a pass needs a `name` and a `run` function");
-    struct host_pass ours = {given.name, given.version, PHASE_INLINE, run_public_pass, &given};
-    if (given.after && !find_phase(given.after, &ours.after))
-        return refuse(JIT_ERROR_INVALID,
-                      "pass `%s` cannot follow `%s`; expected inline, simplify, layout, expand, "
-                      "canonicalise, normalise, recover or fuse",
-                      given.name, given.after);
-    struct context context = {0};
-    advance(rules, rule_set_add_pass(&context, rules->set, &ours, sizeof given));
-    return status_of(&context);
+    return status == JIT_OK ? run_guarded(add_pass, &addition) : status;
 }
 
 static void open_library(struct context *context, void *data) {

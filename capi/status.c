@@ -1,6 +1,5 @@
 #include "capi/status.h"
 
-#include "ir/dtype.h"
 #include "ir/heap.h"
 
 #include <stdarg.h>
@@ -8,7 +7,6 @@
 #include <string.h>
 
 SAME_VALUE(FAILURE_INTERNAL, JIT_ERROR_INTERNAL);
-SAME_VALUE(DTYPE_BOOL, JIT_BOOL);
 
 // No struct will grow this far, so a larger size was never set.
 enum {
@@ -30,14 +28,6 @@ void jit_text_release(char *text) {
     heap_free(text);
 }
 
-const char *jit_dtype_name(jit_dtype dtype) {
-    return (unsigned)dtype < DTYPE_COUNT ? dtype_table[dtype].name : NULL;
-}
-
-int jit_dtype_bits(jit_dtype dtype) {
-    return (unsigned)dtype < DTYPE_COUNT ? dtype_table[dtype].bits : 0;
-}
-
 jit_status refuse(jit_status status, const char *format, ...) {
     // An argument may be the last error itself.
     char message[sizeof last_error];
@@ -48,6 +38,11 @@ jit_status refuse(jit_status status, const char *format, ...) {
     memcpy(last_error, message, strlen(message) + 1);
     errors++;
     return status;
+}
+
+jit_status jit_set_error(jit_status status, const char *message) {
+    REQUIRE(message);
+    return refuse(status, "%s", message);
 }
 
 unsigned error_count(void) {
@@ -97,7 +92,8 @@ char *text_for_caller(struct context *context, const char *text) {
     return memcpy(copy, text, size);
 }
 
-static jit_status check_size(size_t size, const char *type) {
+jit_status check_sized(const void *theirs, const char *type) {
+    size_t size = *(const size_t *)theirs;
     if (size < sizeof size || size > MAX_STRUCT_SIZE || size % sizeof size != 0)
         return refuse(JIT_ERROR_INVALID, "`size` is %zu; expected sizeof(%s)", size, type);
     return JIT_OK;
@@ -107,7 +103,7 @@ jit_status read_sized(void *ours, size_t size, const void *theirs, const char *t
     memset(ours, 0, size);
     if (theirs) {
         size_t their_size = *(const size_t *)theirs;
-        jit_status status = check_size(their_size, type);
+        jit_status status = check_sized(theirs, type);
         if (status != JIT_OK)
             return status;
         for (size_t i = size; i < their_size; i++)
@@ -120,13 +116,17 @@ jit_status read_sized(void *ours, size_t size, const void *theirs, const char *t
     return JIT_OK;
 }
 
-jit_status write_sized(void *theirs, const void *ours, size_t size, const char *type) {
-    size_t their_size = *(const size_t *)theirs;
-    jit_status status = check_size(their_size, type);
-    if (status != JIT_OK)
-        return status;
+void write_sized_item(void *array, int index, const void *ours, size_t size) {
+    size_t their_size = *(const size_t *)array;
+    void *theirs = (char *)array + (size_t)index * their_size;
     memset(theirs, 0, their_size);
     memcpy(theirs, ours, their_size < size ? their_size : size);
     *(size_t *)theirs = their_size;
-    return JIT_OK;
+}
+
+jit_status write_sized(void *theirs, const void *ours, size_t size, const char *type) {
+    jit_status status = check_sized(theirs, type);
+    if (status == JIT_OK)
+        write_sized_item(theirs, 0, ours, size);
+    return status;
 }

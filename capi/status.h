@@ -35,8 +35,12 @@ char *text_for_caller(struct context *context, const char *text);
 // Copies a caller's struct, which starts with its size and may be NULL, into `ours`. What an older
 // caller lacks is zero; a newer caller's unknown fields must be zero.
 jit_status read_sized(void *ours, size_t size, const void *theirs, const char *type);
+// Refuses a caller's struct whose size was never set.
+jit_status check_sized(const void *theirs, const char *type);
 // Fills in as much of a caller's struct as its size has room for.
 jit_status write_sized(void *theirs, const void *ours, size_t size, const char *type);
+// The same for an item of an array whose first has passed check_sized().
+void write_sized_item(void *array, int index, const void *ours, size_t size);
 
 #define READ_SIZED(type, ours, theirs) read_sized((type *){ours}, sizeof(type), theirs, #type)
 #define WRITE_SIZED(type, theirs, ours) write_sized((type *){theirs}, ours, sizeof(type), #type)

@@ -1,7 +1,17 @@
-// Copying between a caller's tensors.
+// Types, and copying between a caller's tensors.
 #include "capi/bind.h"
 #include "ir/build.h"
 #include "jit/run/overlap.h"
+
+SAME_VALUE(DTYPE_BOOL, JIT_BOOL);
+
+const char *jit_dtype_name(jit_dtype dtype) {
+    return (unsigned)dtype < DTYPE_COUNT ? dtype_table[dtype].name : NULL;
+}
+
+int jit_dtype_bits(jit_dtype dtype) {
+    return (unsigned)dtype < DTYPE_COUNT ? dtype_table[dtype].bits : 0;
+}
 
 struct copy {
     const jit_tensor *from, *to;

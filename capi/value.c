@@ -4,9 +4,26 @@
 
 #include <string.h>
 
+static const char *plain_name(const char *name) {
+    const char *rest = after_builtin_prefix(name);
+    return rest ? rest : name;
+}
+
 const char *jit_value_op(const jit_value *value) {
     const struct node *node = node_of(value);
-    return !node ? NULL : node->op == OP_CALL ? node->attributes[0]->text : op_table[node->op].name;
+    if (!node)
+        return NULL;
+    return node->op == OP_CALL ? plain_name(node->attributes[0]->text) : op_table[node->op].name;
+}
+
+bool jit_value_is_op(const jit_graph *graph, const jit_value *value, const char *op) {
+    if (!graph || !value || !op || !graph_has_node(graph->graph, node_of(value)) ||
+        strcmp(plain_name(op), jit_value_op(value)) != 0)
+        return false;
+    // No text can call `input`, so that name has no callee unless a definition hides it.
+    const struct callee *called = library_callee(graph->graph->library, op);
+    return called ? called == node_callee(graph->graph, node_of(value))
+                  : node_of(value)->op == OP_INPUT;
 }
 
 jit_value *jit_value_operand(const jit_value *value, int index) {

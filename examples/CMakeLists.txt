@@ -1,6 +1,5 @@
 # Each NAME.c becomes build/examples/NAME, or NAME.so if it is a plugin.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-set(CMAKE_C_VISIBILITY_PRESET default)
 add_custom_target(examples)
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 foreach(source IN LISTS sources)

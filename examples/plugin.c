@@ -34,7 +34,7 @@ static bool is_matrix(const jit_value *value) {
 }
 
 static bool is_product(const jit_graph *graph, const jit_value *value) {
-    return strcmp(jit_value_op(value), "matmul") == 0 && is_matrix(value) &&
+    return jit_value_is_op(graph, value, "builtin.matmul") && is_matrix(value) &&
            is_matrix(jit_value_operand(value, 0)) && is_matrix(jit_value_operand(value, 1)) &&
            has_attribute(graph, value, "transpose_a", "false") &&
            has_attribute(graph, value, "transpose_b", "false");
@@ -94,8 +94,8 @@ static jit_value *multiply(const struct chain *chain, int first, int last) {
     int split = chain->split[first][last];
     jit_value *sides[] = {multiply(chain, first, split), multiply(chain, split + 1, last)};
     jit_value *product = NULL;
-    return jit_graph_apply(chain->graph, "matmul($0, $1)", sides, 2, &product) == JIT_OK ? product
-                                                                                         : NULL;
+    jit_graph_apply(chain->graph, "builtin.matmul($0, $1)", sides, 2, &product);
+    return product;
 }
 
 static jit_status order_matmuls(jit_graph *graph, void *data) {
@@ -113,8 +113,11 @@ static jit_status order_matmuls(jit_graph *graph, void *data) {
     return status;
 }
 
-JIT_API jit_status jit_plugin_register(jit_rules *rules) {
-    jit_pass pass = {sizeof pass, .name = "order_matmuls", .version = "1", .after = "simplify",
+jit_status jit_plugin_register(jit_rules *rules) {
+    jit_pass pass = {.size = sizeof pass,
+                     .name = "order_matmuls",
+                     .version = "1",
+                     .after = "simplify",
                      .run = order_matmuls};
     return jit_rules_add_pass(rules, &pass);
 }

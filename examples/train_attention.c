@@ -57,7 +57,6 @@ static jit_graph *build_model(int64_t *weight_count) {
         .value_width = WIDTH,
         .output_width = WIDTH,
         .output_bias = true,
-        .scale = sqrt((double)HEADS / WIDTH),
         .causal = true,
         // One learned number for each distance from a query back to a key.
         .mask = apply(graph, "take($0, positions([L, L], 0) - iota(L) + (L - 1))", table, NULL),
@@ -129,16 +128,16 @@ int main(void) {
     float loss = 0, first_loss = 0, one = 1;
     const int64_t shape[] = {BATCH, LENGTH, WIDTH};
     const jit_tensor inputs[] = {
-        {x, JIT_F32, 3, shape},
-        {target, JIT_F32, 3, shape},
-        {table.values, JIT_F32, 1, &table.count},
-        {weights.values, JIT_F32, 1, &weights.count},
-        {&one, JIT_F32, 0},
+        {x, JIT_F32, 3, shape, NULL},
+        {target, JIT_F32, 3, shape, NULL},
+        {table.values, JIT_F32, 1, &table.count, NULL},
+        {weights.values, JIT_F32, 1, &weights.count, NULL},
+        {&one, JIT_F32, 0, NULL, NULL},
     };
     const jit_tensor outputs[] = {
-        {&loss, JIT_F32, 0},
-        {table.gradient, JIT_F32, 1, &table.count},
-        {weights.gradient, JIT_F32, 1, &weights.count},
+        {&loss, JIT_F32, 0, NULL, NULL},
+        {table.gradient, JIT_F32, 1, &table.count, NULL},
+        {weights.gradient, JIT_F32, 1, &weights.count, NULL},
     };
     for (int step = 0; step <= STEPS; step++) {
         make_batch(x, target);

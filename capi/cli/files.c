@@ -9,9 +9,19 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+bool is_standard_stream(const char *path) {
+    return strcmp(path, "-") == 0;
+}
+
+const char *source_name(const char *path) {
+    return is_standard_stream(path) ? "<stdin>" : path;
+}
+
 struct bytes read_file(struct scope *scope, const char *path,
                        size_t (*wanted)(const char *start, size_t size)) {
-    FILE *file = fopen(path, "rb");
+    // /dev/stdin cannot be opened when it is a socket, or another user's pipe.
+    bool standard = is_standard_stream(path);
+    FILE *file = standard ? stdin : fopen(path, "rb");
     if (!file)
         stop(EXIT_BAD_INPUT, "%s: cannot open it: %s", path, strerror(errno));
     char *data = NULL;
@@ -25,10 +35,11 @@ struct bytes read_file(struct scope *scope, const char *path,
         }
         if (!larger || ferror(file)) {
             scope_hold(scope, data, free);
-            stop(EXIT_BAD_INPUT, "%s: cannot read it: %s", path, strerror(errno));
+            stop(EXIT_BAD_INPUT, "%s: cannot read it: %s", source_name(path), strerror(errno));
         }
     }
-    fclose(file);
+    if (!standard)
+        fclose(file);
     scope_hold(scope, data, free);
     return (struct bytes){data, size};
 }
@@ -144,11 +155,14 @@ void write_named_files(struct scope *scope, const struct new_file *files, int co
     int ordinary_count = 0;
     for (int i = 0; i < count; i++) {
         struct new_file file = files[i];
+        bool standard = is_standard_stream(file.path);
         struct stat status;
-        if (stat(file.path, &status) == 0 && !S_ISREG(status.st_mode)) {
-            int error = write_contents(open(file.path, O_WRONLY | O_CLOEXEC), &file);
+        if (standard || (stat(file.path, &status) == 0 && !S_ISREG(status.st_mode))) {
+            fflush(stdout);
+            int descriptor = standard ? dup(STDOUT_FILENO) : open(file.path, O_WRONLY | O_CLOEXEC);
+            int error = write_contents(descriptor, &file);
             if (error)
-                give_up(file.path, error, NULL, 0);
+                give_up(standard ? "<stdout>" : file.path, error, NULL, 0);
             continue;
         }
         char *resolved = NEW(scope, char, PATH_MAX);

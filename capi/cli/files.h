@@ -8,6 +8,11 @@ struct bytes {
     size_t size;
 };
 
+// Whether the path is "-", which stands for standard input or output.
+bool is_standard_stream(const char *path);
+// What messages call a file that is read.
+const char *source_name(const char *path);
+
 // Reads a file or a pipe to its end, or until it has as many bytes as `wanted` asks for on seeing
 // the start. An endless or huge file of the wrong kind is thus refused quickly.
 struct bytes read_file(struct scope *scope, const char *path,
@@ -26,5 +31,6 @@ struct new_file {
 
 // Writes every file under a temporary name, and only then moves them all into place.
 void replace_files(struct scope *scope, const struct new_file *files, int count);
-// The same for paths that the user named: links are followed, and devices and pipes written to.
+// The same for paths that the user named: links are followed, and "-", devices and pipes written
+// to.
 void write_named_files(struct scope *scope, const struct new_file *files, int count);

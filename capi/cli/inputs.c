@@ -76,7 +76,7 @@ static jit_tensor read_array(struct scope *scope, const char *path) {
     struct npy *array = NEW(scope, struct npy, 1);
     struct bytes file = read_file(&reading, path, npy_bytes_wanted);
     if (!npy_parse(file.data, file.size, array))
-        stop(EXIT_BAD_INPUT, "%s: %s", path, array->error);
+        stop(EXIT_BAD_INPUT, "%s: %s", source_name(path), array->error);
     jit_tensor shape = {.rank = array->rank, .shape = array->shape};
     jit_tensor values = create_dense(scope, &shape, npy_dtype(array));
     npy_decode(array, values.data);
@@ -159,7 +159,7 @@ static void check_integers(struct scope *scope, const struct given *given, const
     integer_range(port->dtype, &low, &high);
     for (int64_t i = 0, count = element_count(&wide); i < count; i++) {
         long double value = widest_value(&wide, i);
-        if (!(value >= low && value <= high) || (is_float(dtype) && value != floorl(value)))
+        if (!(value >= low && value <= high) || (wide.dtype == JIT_F64 && value != floorl(value)))
             stop(EXIT_BAD_INPUT,
                  "%s: element %s is %.20Lg, but input '%s' is %s: expected whole numbers from "
                  "%.0Lf to %.0Lf",

@@ -11,11 +11,8 @@ static struct new_file text_file(const char *path, const char *text) {
 }
 
 static void deliver(struct scope *scope, const struct options *options, const char *text) {
-    struct new_file file = text_file(options->output, text);
-    if (file.path && strcmp(file.path, "-") != 0)
-        write_named_files(scope, &file, 1);
-    else
-        fputs(text, stdout);
+    struct new_file file = text_file(options->output ? options->output : "-", text);
+    write_named_files(scope, &file, 1);
 }
 
 static const char *stage_text(struct scope *scope, const jit_graph *graph, jit_stage stage,
@@ -60,8 +57,11 @@ enum exit_status grad_command(struct scope *scope, const struct options *options
     const jit_graph *graph = load_graph(scope, options, load_rules(scope, options));
     struct words inputs = split_names(scope, options->wrt);
     struct words outputs = split_names(scope, options->of);
-    jit_gradient_options settings = {sizeof settings, inputs.items, inputs.count, outputs.items,
-                                     outputs.count};
+    jit_gradient_options settings = {.size = sizeof settings,
+                                     .inputs = inputs.items,
+                                     .outputs = outputs.items,
+                                     .input_count = inputs.count,
+                                     .output_count = outputs.count};
     jit_graph *forward = NULL, *backward = NULL;
     require(jit_graph_differentiate(graph, &settings, &forward, pair ? &backward : NULL));
     hold_graph(scope, forward);
@@ -81,11 +81,11 @@ enum exit_status check_rules_command(struct scope *scope, const struct options *
     for (int i = 0; i < options->operands.count; i++)
         require(jit_rules_load(rules, options->operands.items[i]));
     bool added = options->operands.count || options->rules.count || options->plugins.count;
-    jit_check_options settings = {.size = sizeof settings,
-                                  .only = options->only,
-                                  .added_only = added && !options->all && !options->only,
-                                  .trials = options->trials,
-                                  .seed = options->seed};
+    jit_rules_check_options settings = {.size = sizeof settings,
+                                        .only = options->only,
+                                        .added_only = added && !options->all && !options->only,
+                                        .trials = options->trials,
+                                        .seed = options->seed};
     char *report = NULL;
     jit_status status = jit_rules_check(rules, &settings, &report);
     fputs(scope_text(scope, report), stdout);

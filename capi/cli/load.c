@@ -3,7 +3,6 @@
 #include "capi/cli/files.h"
 
 #include <stdio.h>
-#include <string.h>
 
 // More than the library accepts, so that the refusal and its limit are the library's.
 static size_t graph_bytes_wanted(const char *start, size_t size) {
@@ -30,12 +29,8 @@ jit_rules *load_rules(struct scope *scope, const struct options *options) {
     scope_hold(scope, rules, release_rules);
     for (int i = 0; i < options->rules.count; i++)
         require(jit_rules_load(rules, options->rules.items[i]));
-    for (int i = 0; i < options->plugins.count; i++) {
-        // Without a slash, the loader would search its own path instead of this folder.
-        const char *path = options->plugins.items[i];
-        require(jit_rules_load_plugin(
-            rules, scope_format(scope, "%s%s", strchr(path, '/') ? "" : "./", path)));
-    }
+    for (int i = 0; i < options->plugins.count; i++)
+        require(jit_rules_load_plugin(rules, options->plugins.items[i]));
     return rules;
 }
 
@@ -43,24 +38,26 @@ void hold_graph(struct scope *scope, jit_graph *graph) {
     scope_hold(scope, graph, release_graph);
 }
 
-static const char *graph_path(const struct options *options) {
-    const char *path = options->operands.items[0];
-    return strcmp(path, "-") == 0 ? "/dev/stdin" : path;
-}
-
 jit_graph *load_graph(struct scope *scope, const struct options *options, const jit_rules *rules) {
+    const char *path = options->operands.items[0];
     jit_graph *graph = NULL;
-    require(jit_graph_load(rules, graph_path(options), &graph));
+    if (is_standard_stream(path)) {
+        struct bytes text = read_file(scope, path, graph_bytes_wanted);
+        require(jit_graph_parse(rules, text.data, text.size, source_name(path), &graph));
+    } else {
+        require(jit_graph_load(rules, path, &graph));
+    }
     hold_graph(scope, graph);
     return graph;
 }
 
 void load_graph_twice(struct scope *scope, const struct options *options,
                       const jit_rules *const rules[2], jit_graph *graphs[2]) {
-    const char *path = graph_path(options);
+    const char *path = options->operands.items[0];
     struct bytes text = read_file(scope, path, graph_bytes_wanted);
     for (int i = 0; i < 2; i++) {
-        if (jit_graph_parse(rules[i], text.data, text.size, path, &graphs[i]) != JIT_OK)
+        if (jit_graph_parse(rules[i], text.data, text.size, source_name(path), &graphs[i]) !=
+            JIT_OK)
             stop(EXIT_BAD_INPUT, "%s%s", jit_last_error(),
                  i ? "\nThe graph needs the added files: name a rule with --without." : "");
         hold_graph(scope, graphs[i]);

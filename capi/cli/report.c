@@ -171,7 +171,7 @@ void print_profile(struct scope *scope, const struct trial *trial) {
     for (int i = 0; i < count; i++) {
         const jit_kernel_profile *kernel = &trial->profile[i];
         const char **row = cells + (size_t)(i + 1) * COLUMNS;
-        row[0] = kernel->name ? kernel->name : "";
+        row[0] = kernel->name;
         row[1] = time_text(scope, kernel->milliseconds);
         row[2] = scope_format(scope, "%.0f%%", total > 0 ? 100 * kernel->milliseconds / total : 0);
         row[3] = rate_text(scope, kernel->flops, kernel->milliseconds);

@@ -27,7 +27,7 @@ void scope_hold(struct scope *scope, void *object, void (*release)(void *object)
 // Takes over text that the library gave, and returns it; "" for NULL.
 const char *scope_text(struct scope *scope, char *text);
 
-// Zeroed memory.
+// Zeroed memory, with room for one item at least.
 void *scope_allocate(struct scope *scope, size_t count, size_t size);
 char *scope_format(struct scope *scope, const char *format, ...) PRINTF_LIKE(2, 3);
 // Zeroed pages that cost nothing until they are touched, or NULL.

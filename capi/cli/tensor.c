@@ -3,11 +3,13 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 bool is_float(jit_dtype dtype) {
-    return dtype <= JIT_F8_E5M2;
+    const char *name = jit_dtype_name(dtype);
+    return name[0] == 'f' || strncmp(name, "bf", 2) == 0;
 }
 
 void integer_range(jit_dtype dtype, long double *low, long double *high) {

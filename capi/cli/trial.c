@@ -43,6 +43,7 @@ static double now_ms(void) {
 
 static double run_once(const struct trial *trial) {
     jit_run_options options = trial->run_options;
+    options.profile_count = trial->info.kernel_count;
     options.profile = trial->profile;
     double start = now_ms();
     require(jit_program_run(trial->program, trial->inputs->tensors, trial->inputs->count,
@@ -70,8 +71,10 @@ void time_trials(struct scope *scope, const struct options *options, int default
     // For each trial, a row of whole runs and then a row for each kernel.
     double **times = NEW(scope, double *, count);
     for (int i = 0; i < count; i++) {
-        if (options->profile)
+        if (options->profile) {
             trials[i].profile = NEW(scope, jit_kernel_profile, trials[i].info.kernel_count);
+            trials[i].profile->size = sizeof(jit_kernel_profile);
+        }
         times[i] = NEW(scope, double, (profiled_kernels(&trials[i]) + 1) * repeat);
         // The interpreter is slow and has nothing to warm, so it runs once unless asked for more.
         if (options->engine != JIT_ENGINE_REFERENCE || options->repeat)
@@ -95,6 +98,7 @@ void time_trials(struct scope *scope, const struct options *options, int default
 
 void check_trial(struct scope *scope, struct trial *trial) {
     trial->differences = NEW(scope, jit_difference, trial->info.output_count);
+    trial->differences->size = sizeof(jit_difference);
     jit_status status =
         jit_graph_check(trial->graph, trial->inputs->tensors, trial->inputs->count, trial->outputs,
                         trial->info.output_count, &trial->run_options, trial->differences);

@@ -22,7 +22,7 @@ static bool passes(const char *expression, int64_t count, float *x, jit_dtype dt
     double storage[8];
     jit_tensor input = {x, JIT_F32, 1, &count}, output = {storage, dtype, 1, &count};
     assert_int_equal(jit_tensor_copy(&(jit_tensor){y, JIT_F32, 1, &count}, &output), JIT_OK);
-    jit_difference difference;
+    jit_difference difference = {.size = sizeof difference};
     jit_status status = jit_graph_check(graph, &input, 1, &output, 1, NULL, &difference);
     jit_graph_release(graph);
     assert_int_equal(status,
@@ -86,40 +86,23 @@ static void a_close_decision_may_go_either_way(void **state) {
     assert_false(passes(step, 2, FLOATS(1 / 3.F, 0.34F), JIT_F32, FLOATS(7, 7)));
 }
 
-static void copies_convert_follow_strides_and_may_overlap(void **state) {
+static void an_array_of_differences_may_be_older(void **state) {
     (void)state;
-    int64_t shape[] = {2, 3}, transposed[] = {1, 2}, five[] = {5};
-    float values[] = {1, -1, 2.9F, 99, -99, 0};
-    uint8_t packed[3] = {0};
-    jit_tensor from = {values, JIT_F32, 2, shape};
-    assert_int_equal(jit_tensor_copy(&from, &(jit_tensor){packed, JIT_S4, 2, shape, transposed}),
-                     0);
-    assert_memory_equal(packed, "\x71\x8F\x02", 3);
-    assert_int_equal(jit_tensor_copy(&(jit_tensor){values, JIT_F32, 1, five},
-                                     &(jit_tensor){values + 1, JIT_F32, 1, five}),
-                     JIT_OK);
-    assert_memory_equal(values, FLOATS(1, 1, -1, 2.9F, 99, -99), sizeof values);
-}
-
-static void bad_copies_are_refused(void **state) {
-    (void)state;
-    float values[6], room[6];
-    int64_t shape[] = {2, 3};
-    const jit_tensor good = {values, JIT_F32, 2, shape};
-    const jit_tensor bad[] = {
-        {room, JIT_F32, 2, (int64_t[]){3, 2}},
-        {room, JIT_F32, 2, (int64_t[]){-2, 3}},
-        {NULL, JIT_F32, 2, shape},
-        {room, (jit_dtype)99, 2, shape},
-        {room, JIT_F32, 99, shape},
-        {room, JIT_F32, 2, NULL},
-    };
-    for (size_t i = 0; i < sizeof bad / sizeof bad[0]; i++) {
-        assert_int_equal(jit_tensor_copy(&good, &bad[i]), JIT_ERROR_INVALID);
-        assert_int_equal(jit_tensor_copy(&bad[i], &good), JIT_ERROR_INVALID);
-    }
-    jit_tensor folded = {room, JIT_F32, 2, shape, (int64_t[]){0, 1}};
-    assert_int_equal(jit_tensor_copy(&good, &folded), JIT_ERROR_INVALID);
+    const char *text = "gradfuse 1\ninput x: f32[]\noutput y = x\noutput z = -x\n";
+    jit_graph *graph;
+    assert_int_equal(jit_graph_parse(NULL, text, strlen(text), NULL, &graph), JIT_OK);
+    jit_tensor x = {FLOATS(2), JIT_F32}, outputs[] = {x, {FLOATS(-3), JIT_F32}};
+    struct {
+        size_t size;
+        double error;
+    } older[3] = {{0}};
+    assert_int_equal(jit_graph_check(graph, &x, 1, outputs, 2, NULL, (jit_difference *)older),
+                     JIT_ERROR_INVALID);
+    older[0].size = sizeof older[0];
+    assert_int_equal(jit_graph_check(graph, &x, 1, outputs, 2, NULL, (jit_difference *)older),
+                     JIT_ERROR_MISMATCH);
+    assert_true(older[0].error == 0 && older[1].error == 0.5 && older[2].size == 0);
+    jit_graph_release(graph);
 }
 
 int main(void) {
@@ -130,8 +113,7 @@ int main(void) {
         cmocka_unit_test(nan_and_infinity_must_be_in_the_same_places),
         cmocka_unit_test(a_code_may_be_one_step_off_only_at_a_tie),
         cmocka_unit_test(a_close_decision_may_go_either_way),
-        cmocka_unit_test(copies_convert_follow_strides_and_may_overlap),
-        cmocka_unit_test(bad_copies_are_refused),
+        cmocka_unit_test(an_array_of_differences_may_be_older),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -54,7 +54,7 @@ static jit_status differentiate_a_layer(void) {
 }
 
 static jit_status check_two(void) {
-    jit_check_options options = {sizeof options, .only = "exp,double_negation", .trials = 1};
+    jit_rules_check_options options = {sizeof options, .only = "exp,double_negation", .trials = 1};
     char *report = NULL;
     jit_status status = jit_rules_check(NULL, &options, &report);
     assert_true((status == JIT_OK) == (report != NULL));
@@ -76,7 +76,7 @@ static void bad_arguments(void **state) {
     (void)state;
     jit_graph *graph = graph_from("input n: s32[2]\noutput y = f32(n)"), *joint = NULL;
     jit_attention_layer empty = {sizeof empty};
-    jit_check_options negative = {sizeof negative, .trials = -1};
+    jit_rules_check_options negative = {sizeof negative, .trials = -1};
     jit_value *output = NULL;
     int64_t count = 0;
     assert_refused(jit_graph_differentiate(graph, NULL, NULL, NULL), JIT_ERROR_INVALID, "forward");

@@ -53,6 +53,26 @@ static void building_matches_text(void **state) {
     jit_graph_release(graph);
 }
 
+static void a_hidden_op_is_told_from_what_hides_it(void **state) {
+    (void)state;
+    jit_rules *rules = parsed_rules("def exp(t) = t + 1\ndef gelu(t) = -t");
+    jit_graph *graph = parsed_graph(rules, "input x: f32[3]");
+    jit_rules_release(rules);
+    static const char *const ops[] = {"exp", "builtin.exp", "gelu", "builtin.gelu"};
+    static const char *const calls[] = {"exp(x)", "builtin.exp(x)", "gelu(x)", "builtin.gelu(x)"};
+    for (int i = 0; i < 4; i++) {
+        const jit_value *value = applied(graph, calls[i], NULL);
+        assert_string_equal(jit_value_op(value), i < 2 ? "exp" : "gelu");
+        for (int j = 0; j < 4; j++)
+            assert_int_equal(jit_value_is_op(graph, value, ops[j]), i == j);
+    }
+    const jit_value *sine = applied(graph, "sin(x)", NULL);
+    assert_true(jit_value_is_op(graph, sine, "sin") && jit_value_is_op(graph, sine, "builtin.sin"));
+    assert_true(jit_value_is_op(graph, jit_value_operand(sine, 0), "builtin.input"));
+    assert_false(jit_value_is_op(graph, sine, "nothing") || jit_value_is_op(graph, NULL, "sin"));
+    jit_graph_release(graph);
+}
+
 static void a_failed_call_changes_nothing(void **state) {
     (void)state;
     jit_graph *graph = parsed_graph(NULL, "input x: f32[N]");
@@ -82,7 +102,7 @@ static jit_status replace_exponentials(jit_graph *graph, void *data) {
     jit_status status = jit_graph_values(graph, &values, &count);
     for (int i = 0; i < count && status == JIT_OK; i++) {
         jit_value *operands[] = {values[i], jit_value_operand(values[i], 0)}, *replacement = NULL;
-        if (strcmp(jit_value_op(values[i]), "exp") != 0)
+        if (!jit_value_is_op(graph, values[i], "exp"))
             continue;
         status = jit_graph_apply(graph, data, operands, 2, &replacement);
         if (status == JIT_OK)
@@ -177,6 +197,7 @@ static void passes_keep_their_place_and_name(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(building_matches_text),
+        cmocka_unit_test(a_hidden_op_is_told_from_what_hides_it),
         cmocka_unit_test(a_failed_call_changes_nothing),
         cmocka_unit_test(replacing_is_the_same_in_a_pass_and_outside),
         cmocka_unit_test(stale_handles_stand_for_what_they_became),

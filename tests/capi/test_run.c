@@ -175,17 +175,38 @@ static void a_profile_has_an_entry_for_each_kernel(void **state) {
     (void)state;
     struct layer *layer = layer_create(NULL);
     int count = program_info(layer->program).kernel_count;
-    jit_kernel_profile profile[16] = {0};
+    struct {
+        jit_kernel_profile known;
+        int64_t unknown; // as a newer header might have
+    } profile[16] = {{{sizeof profile[0]}, -1}};
     assert_in_range(count, 2, 15);
-    assert_true(layer_repeats(layer, RUN_OPTIONS(.threads = 2, .profile = profile)));
+    jit_run_options options = {sizeof options, .threads = 2, .profile = &profile[0].known,
+                               .profile_count = count - 1};
+    assert_false(layer_repeats(layer, &options));
+    assert_contains(jit_last_error(), "expected room for");
+    options.profile_count = 16;
+    assert_true(layer_repeats(layer, &options));
     double flops = 0;
     for (int i = 0; i < count; i++) {
-        assert_true(*profile[i].name && profile[i].milliseconds > 0 && profile[i].bytes > 0);
-        flops += profile[i].flops;
+        const jit_kernel_profile *kernel = &profile[i].known;
+        assert_true(*kernel->name && kernel->milliseconds > 0 && kernel->bytes > 0);
+        assert_int_equal(profile[i].unknown, 0);
+        flops += kernel->flops;
     }
     assert_true(flops >= 4.0 * LAYER_ELEMENTS * LAYER_WIDTH);
-    assert_null(profile[count].name);
+    assert_null(profile[count].known.name);
     layer_destroy(layer);
+}
+
+static void a_profile_waits_for_the_code(void **state) {
+    (void)state;
+    jit_program *program = program_from(scaling_graph(41), COMPILE_OPTIONS(.background = true));
+    jit_kernel_profile profile = {sizeof profile};
+    float x = 2, y = 0;
+    assert_ok(jit_program_run(program, TENSORS(DENSE(&x, 1)), TENSORS(DENSE(&y, 1)),
+                              RUN_OPTIONS(.profile = &profile, .profile_count = 1)));
+    assert_true(y == 82 && profile.bytes > 0);
+    jit_program_release(program);
 }
 
 static void constants_are_packed_again_when_they_move(void **state) {
@@ -215,9 +236,9 @@ static void every_stage_can_be_dumped(void **state) {
         if (stage == JIT_STAGE_DOT)
             assert_contains(text, "\"a\\\"<b>&amp;\\\\\\nf32[N]\"");
         jit_text_release(text);
+        assert_refused(jit_graph_dump(graph, stage, COMPILE_OPTIONS(.target = "vax"), &text),
+                       JIT_ERROR_INVALID, "vax");
     }
-    assert_refused(jit_graph_dump(graph, JIT_STAGE_TILE, COMPILE_OPTIONS(.target = "vax"), &text),
-                   JIT_ERROR_INVALID, "vax");
     jit_graph_release(graph);
 }
 
@@ -232,6 +253,7 @@ int main(void) {
         cmocka_unit_test(the_caller_may_supply_the_workspace),
         cmocka_unit_test(runs_repeat_bit_for_bit),
         cmocka_unit_test(a_profile_has_an_entry_for_each_kernel),
+        cmocka_unit_test(a_profile_waits_for_the_code),
         cmocka_unit_test(constants_are_packed_again_when_they_move),
         cmocka_unit_test(every_stage_can_be_dumped),
     };

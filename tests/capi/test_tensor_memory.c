@@ -1,4 +1,4 @@
-// Strided, overlapping, empty and far-flung tensors.
+// Strided, overlapping, empty and far-flung tensors, in runs and in copies.
 //
 // The attention here has depth 1 and Q = K = 0, so its weights are uniform.
 #include "tests/support/engine.h"
@@ -178,6 +178,42 @@ static void a_growing_length_needs_few_compiles(void **state) {
     jit_cache_release(cache);
 }
 
+static void copies_convert_follow_strides_and_may_overlap(void **state) {
+    (void)state;
+    int64_t shape[] = {2, 3}, transposed[] = {1, 2}, five[] = {5};
+    float values[] = {1, -1, 2.9F, 99, -99, 0};
+    uint8_t packed[3] = {0};
+    jit_tensor from = {values, JIT_F32, 2, shape};
+    assert_int_equal(jit_tensor_copy(&from, &(jit_tensor){packed, JIT_S4, 2, shape, transposed}),
+                     0);
+    assert_memory_equal(packed, "\x71\x8F\x02", 3);
+    assert_int_equal(jit_tensor_copy(&(jit_tensor){values, JIT_F32, 1, five},
+                                     &(jit_tensor){values + 1, JIT_F32, 1, five}),
+                     JIT_OK);
+    assert_memory_equal(values, ((float[]){1, 1, -1, 2.9F, 99, -99}), sizeof values);
+}
+
+static void bad_copies_are_refused(void **state) {
+    (void)state;
+    float values[6], room[6];
+    int64_t shape[] = {2, 3};
+    const jit_tensor good = {values, JIT_F32, 2, shape};
+    const jit_tensor bad[] = {
+        {room, JIT_F32, 2, (int64_t[]){3, 2}},
+        {room, JIT_F32, 2, (int64_t[]){-2, 3}},
+        {NULL, JIT_F32, 2, shape},
+        {room, (jit_dtype)99, 2, shape},
+        {room, JIT_F32, 99, shape},
+        {room, JIT_F32, 2, NULL},
+    };
+    for (size_t i = 0; i < sizeof bad / sizeof bad[0]; i++) {
+        assert_int_equal(jit_tensor_copy(&good, &bad[i]), JIT_ERROR_INVALID);
+        assert_int_equal(jit_tensor_copy(&bad[i], &good), JIT_ERROR_INVALID);
+    }
+    jit_tensor folded = {room, JIT_F32, 2, shape, (int64_t[]){0, 1}};
+    assert_int_equal(jit_tensor_copy(&good, &folded), JIT_ERROR_INVALID);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(strides_may_skip_and_repeat),
@@ -188,6 +224,8 @@ int main(void) {
         cmocka_unit_test(a_linear_layer_with_no_rows_has_zero_gradients),
         cmocka_unit_test(offsets_may_pass_32_bits),
         cmocka_unit_test(a_growing_length_needs_few_compiles),
+        cmocka_unit_test(copies_convert_follow_strides_and_may_overlap),
+        cmocka_unit_test(bad_copies_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

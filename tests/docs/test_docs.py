@@ -17,8 +17,8 @@ PAGES = sorted([*ROOT.glob("README.md"), *ROOT.glob("docs/**/*.md")])
 FENCED = re.compile(r"^([ \t]*)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 C_FLAGS = ["-Wall", "-Werror", "-Wno-unused", f"-I{ROOT}/capi/include"]
 
-# The tests of the Python package run these pages' Python.
-PYTHON_PAGES = ("python.md", "pytorch.md")
+# The backend's tests run the Python of its own page.
+PYTHON_PAGES = [page for page in PAGES if page.name != "pytorch.md"]
 
 # ./dev would start these tests again, and .ci/run runs its verbs. This one checks that they exist.
 DEV = f"""#!/bin/sh
@@ -66,9 +66,7 @@ def test_shell_blocks(checkout, script):
     execute(["bash", "-exc", script], cwd=checkout)
 
 
-@pytest.mark.parametrize(
-    "script", scripts("python", [page for page in PAGES if page.name not in PYTHON_PAGES])
-)
+@pytest.mark.parametrize("script", scripts("python", PYTHON_PAGES))
 def test_python_blocks(checkout, script):
     if needs_torch(script):
         pytest.importorskip("torch")

@@ -49,6 +49,7 @@ def test_every_function_is_bound():
         r"JIT_API [^;(]*\bjit_(\w+)\(([^;]*)\);", (INCLUDE / "gradfuse/jit.h").read_text()
     )
     counts = {name: 0 if text == "void" else text.count(",") + 1 for name, text in declared}
+    del counts["plugin_register"]  # which plugins define
     assert {name: len(text) - 2 for name, text in _library.SIGNATURES.items()} == counts
 
 
@@ -167,7 +168,7 @@ def test_values_and_the_evaluator():
 def test_rules_and_passes():
     def sine_to_cosine(graph):
         for value in graph.values():
-            if value.op == "sin":
+            if value.is_op("builtin.sin"):
                 graph.replace(value, graph.apply("cos($0)", *value.operands))
 
     rules = gradfuse.Rules().parse("gradfuse 1\ndef wave(x) = sin(x) * 2\n")
@@ -181,10 +182,33 @@ def test_rules_and_passes():
         wrong.check(added_only=True)
 
 
+def test_a_pass_that_raises_or_keeps_its_graph():
+    kept = []
+
+    def faulty(graph):
+        kept.extend([graph, graph.values()[0]])
+        raise KeyError("lost")
+
+    rules = gradfuse.Rules().add_pass("faulty", faulty, version="1")
+    with pytest.raises(gradfuse.InvalidError, match=r"(?s)`faulty`.*KeyError\('lost'\).*in faulty"):
+        gradfuse.Graph.parse(LINEAR, rules).compile()
+    for use in (kept[0].values, lambda: kept[1].op):
+        with pytest.raises(gradfuse.InvalidError, match="graph"):
+            use()
+
+
+def test_a_number_must_fit_an_integer_input():
+    program = gradfuse.Graph.parse("gradfuse 1\ninput n: s8[]\noutput y = n").compile()
+    assert (program(-128), program(3.0)) == (-128, 3)
+    for number in (128, 2.5, float("nan")):
+        with pytest.raises(gradfuse.InvalidError, match=f"input n: {number} is not a value of s8"):
+            program(number)
+
+
 def test_attention_layer():
     graph = gradfuse.Graph()
     x = graph.input("x", "f32[1, 5, 4]")
-    layer = gradfuse.AttentionLayer(query=x, key=x, value=x, heads=1, scale=0.5, output_width=4)
+    layer = gradfuse.AttentionLayer(query=x, key=x, value=x, heads=1, output_width=4)
     assert layer.weight_count() == 16
     graph.output("y", layer.build(graph.constant(np.eye(4, dtype=np.float32).ravel()))[0])
     rows = random(5, 4)
@@ -226,7 +250,9 @@ def test_the_callers_threads_and_workspace(linear):
     close(y, np.maximum(x @ w, 0))
 
 
-def test_the_manual(root):
-    blocks = re.findall(r"(?s)```python\n(.*?)```", (root / "docs/python.md").read_text())
-    assert blocks
-    exec("\n".join(blocks), {})
+def test_a_failure_in_the_callers_threads_is_raised(linear):
+    def parallel_for(count, work):
+        raise RuntimeError("the pool has shut down")
+
+    with pytest.raises(RuntimeError, match="shut down"):
+        linear(random(50_000, 3), random(3, 2), threads=2, parallel_for=parallel_for)

@@ -33,4 +33,6 @@ def test_a_wheel_built_from_a_git_url(tmp_path):
     run(tools / "pip", "wheel", "--no-deps", f"git+{ROOT.as_uri()}")
     run(tools / "pip", "install", *tmp_path.glob("gradfuse-*.whl"))
     run(tools / "python", "-c", PROGRAM)
-    run(tools / "gradfuse", "run", "-", "--check", input=GRAPH.encode())
+    attention = (ROOT / "examples/attention_backward.gf").read_bytes()
+    dims = ["--dim=B=2", "--dim=H=2", "--dim=S=67"]
+    run(tools / "gradfuse", "run", "-", *dims, "--check", "--no-cache", input=attention)

@@ -4,12 +4,19 @@
 // jit_tensors. These conventions hold throughout:
 //  - A call that can fail returns a jit_status, leaves a message for jit_last_error(), and changes
 //    none of its arguments. The library never prints, exits or aborts.
-//  - A struct that starts with `size` may grow. Set `size` to its sizeof and zero the rest, as
-//    `jit_run_options options = {sizeof options};` does. NULL options are the defaults.
+//  - A struct that starts with `size` may gain fields at its end. Set `size` and zero the rest,
+//    also where the library fills it in. Zero is each option's default, and NULL options are all
+//    the defaults.
+//        jit_run_options options = {.size = sizeof options};        // C
+//        jit_run_options options{}; options.size = sizeof options;  // C++
+//    In an array of such structs, only the first one's `size` need be set.
+//  - An enum may gain values at its end.
+//  - A call copies what it keeps, unless it says otherwise.
+//  - A `char **` result is the caller's, to pass to jit_text_release(). Any other pointer that the
+//    library gives lives as long as the handle that it came from. Text is UTF-8.
 //  - A release function accepts NULL. Handles may be released in any order.
 //  - Threads may share a handle that they pass as const, and a jit_cache.
-//  - Text is UTF-8. A `char **` result is the caller's, to pass to jit_text_release(). Any other
-//    pointer that the library gives lives as long as the handle that it came from.
+//  - A callback must return: no exception or longjmp() may leave it.
 #ifndef GRADFUSE_JIT_H
 #define GRADFUSE_JIT_H
 
@@ -21,26 +28,40 @@
 extern "C" {
 #endif
 
+// Grows by one with each release that adds to this header. Nothing is ever taken away.
+#define JIT_API_VERSION 1
+
 #define JIT_API __attribute__((visibility("default")))
 
-// ---- Basics -------------------------------------------------------------------------------------
+typedef struct jit_rules jit_rules;         // definitions, gradients, rewrites and passes
+typedef struct jit_graph jit_graph;         // tensor ops in SSA form, with inputs and outputs
+typedef struct jit_value jit_value;         // a node of a graph, which owns it
+typedef struct jit_cache jit_cache;         // compiled code, in memory and on disk
+typedef struct jit_program jit_program;     // a compiled graph
+typedef struct jit_evaluator jit_evaluator; // a graph's values on given inputs
+
+// ---- Errors and text ----------------------------------------------------------------------------
 
 typedef enum jit_status {
     JIT_OK,
     JIT_ERROR_INVALID,     // a bad argument, graph, rule or tensor
     JIT_ERROR_UNSUPPORTED, // well formed, but beyond what gradfuse does
-    JIT_ERROR_MEMORY,
-    JIT_ERROR_LIMIT, // beyond a documented limit
-    JIT_ERROR_IO,
-    JIT_ERROR_MISMATCH, // a check found a wrong result
-    JIT_ERROR_INTERNAL,
+    JIT_ERROR_MEMORY,      // an allocation failed
+    JIT_ERROR_LIMIT,       // beyond a documented limit
+    JIT_ERROR_IO,          // a file cannot be read or written
+    JIT_ERROR_MISMATCH,    // a check found a wrong result
+    JIT_ERROR_INTERNAL,    // a fault in gradfuse
 } jit_status;
 
-// Such as "0.1.0".
+// The library's, such as "0.1.0".
 JIT_API const char *jit_version(void);
 // The place and cause of this thread's last failure. It lasts until the next one.
 JIT_API const char *jit_last_error(void);
+// How a pass or a plugin tells why it failed: `return jit_set_error(JIT_ERROR_INVALID, "...");`.
+JIT_API jit_status jit_set_error(jit_status status, const char *message);
 JIT_API void jit_text_release(char *text);
+
+// ---- Tensors ------------------------------------------------------------------------------------
 
 typedef enum jit_dtype {
     JIT_F64,
@@ -60,35 +81,31 @@ typedef enum jit_dtype {
     JIT_BOOL, // one byte
 } jit_dtype;
 
-// NULL and 0 for a value that is no type.
+// The name is that of graph text, such as "f32". NULL and 0 for a value that is no type.
 JIT_API const char *jit_dtype_name(jit_dtype dtype);
 JIT_API int jit_dtype_bits(jit_dtype dtype);
 
 #define JIT_MAX_RANK 16
 
+// A view of the caller's memory. This struct never grows.
 typedef struct jit_tensor {
-    void *data; // element [0, 0, ...]
+    void *data; // element [0, 0, ...], aligned to its size; may be NULL if there is none
     jit_dtype dtype;
     int rank;
     const int64_t *shape;
-    const int64_t *strides; // in elements; NULL for dense row-major
+    const int64_t *strides; // in elements, and of any sign; NULL for dense row-major
 } jit_tensor;
 
-// Copies between tensors of one shape and any strides, converting as the `cast` op does.
+// Copies between tensors of one shape, which may overlap, converting as the `cast` op does.
 JIT_API jit_status jit_tensor_copy(const jit_tensor *from, const jit_tensor *to);
 
-typedef struct jit_rules jit_rules;
-typedef struct jit_graph jit_graph;
-typedef struct jit_value jit_value;
-typedef struct jit_cache jit_cache;
-typedef struct jit_program jit_program;
-
-// ---- Rules: definitions, gradients, rewrites and passes -----------------------------------------
+// ---- Rules --------------------------------------------------------------------------------------
 
 // A set that starts as the built-in one. A graph keeps the set as it was when the graph was made.
+// Wherever a `const jit_rules *` is taken, NULL is the built-in set.
 JIT_API jit_status jit_rules_create(jit_rules **rules);
 JIT_API void jit_rules_release(jit_rules *rules);
-// Adds the text of a .rules file. `name` stands for the file in messages.
+// Adds the `size` bytes of a .rules file. `name` stands for the file in messages, and may be NULL.
 JIT_API jit_status jit_rules_parse(jit_rules *rules, const char *text, size_t size,
                                    const char *name);
 JIT_API jit_status jit_rules_load(jit_rules *rules, const char *path);
@@ -97,42 +114,46 @@ typedef struct jit_pass {
     size_t size;
     const char *name;
     const char *version; // part of the cache key: change it when the pass's behaviour changes
-    const char *after;   // the phase that it follows; NULL for the first
-    // Rewrites `graph` with jit_graph_apply() and jit_graph_replace(). May run on any thread.
+    const char *after;   // the phase that it follows, such as "simplify"; NULL for the first
+    // Rewrites `graph`, which is lent for the call, with jit_graph_apply() and jit_graph_replace().
+    // May run on any thread, and on several at once.
     jit_status (*run)(jit_graph *graph, void *data);
-    void *data;
+    void *data; // must outlive the rules, and every graph and program that comes from them
 } jit_pass;
 
 JIT_API jit_status jit_rules_add_pass(jit_rules *rules, const jit_pass *pass);
-// Loads a shared library and calls its `jit_status jit_plugin_register(jit_rules *)`.
+// Loads a shared library, which is never unloaded, and calls its jit_plugin_register().
 JIT_API jit_status jit_rules_load_plugin(jit_rules *rules, const char *path);
+// A plugin defines this, to add its rules and passes. The library does not.
+JIT_API jit_status jit_plugin_register(jit_rules *rules);
 
-typedef struct jit_check_options {
+typedef struct jit_rules_check_options {
     size_t size;
     const char *only; // names of rules and gradients, with commas between; NULL for all
     bool added_only;  // skips the built-in ones
-    int trials;       // for each rule
-    uint64_t seed;
-} jit_check_options;
+    int trials;       // random graphs for each; 0 for 150
+    uint64_t seed;    // chooses them
+} jit_rules_check_options;
 
-// Looks for counterexamples. The report is given with JIT_ERROR_MISMATCH too.
-JIT_API jit_status jit_rules_check(const jit_rules *rules, const jit_check_options *options,
+// Looks for counterexamples. `report` may be NULL, and is given with JIT_ERROR_MISMATCH too.
+JIT_API jit_status jit_rules_check(const jit_rules *rules, const jit_rules_check_options *options,
                                    char **report);
 
-// ---- Graphs -------------------------------------------------------------------------------------
+// ---- Building graphs ----------------------------------------------------------------------------
 
-// NULL `rules` are the built-in ones.
 JIT_API jit_status jit_graph_create(const jit_rules *rules, jit_graph **graph);
-// Reads graph text or oneDNN Graph JSON, told apart by content.
+// Reads graph text or oneDNN Graph JSON, told apart by content. `name` is as for jit_rules_parse().
 JIT_API jit_status jit_graph_parse(const jit_rules *rules, const char *text, size_t size,
                                    const char *name, jit_graph **graph);
 JIT_API jit_status jit_graph_load(const jit_rules *rules, const char *path, jit_graph **graph);
 JIT_API void jit_graph_release(jit_graph *graph);
 
-// `type` is as in graph text: "f32[B, 64]", or "bf16[S, 64] strides [1, S] constant".
+// `type` is as in graph text: "f32[B, 64]", or "bf16[S, 64] strides [1, S] constant". A run takes
+// inputs and outputs in the order in which they were added.
 JIT_API jit_status jit_graph_input(jit_graph *graph, const char *name, const char *type,
                                    jit_value **value);
 // `expression` is as in graph text, with $0, $1, ... for `operands`: "gelu(matmul($0, $1) + $2)".
+// It may use the graph's inputs and symbols by name.
 JIT_API jit_status jit_graph_apply(jit_graph *graph, const char *expression,
                                    jit_value *const *operands, int operand_count,
                                    jit_value **value);
@@ -143,18 +164,58 @@ JIT_API jit_status jit_graph_constant(jit_graph *graph, const jit_tensor *tensor
 JIT_API jit_status jit_graph_output(jit_graph *graph, const char *name, jit_value *value,
                                     const char *strides);
 
+// A multi-head attention layer. Only `query`, `key`, `value` and `heads` are always needed.
+typedef struct jit_attention_layer {
+    size_t size;
+    jit_value *query, *key, *value; // [B, L, E], [B, S, Ek] and [B, S, Ev]
+    jit_value *weights;             // those of Wq, Wk, Wv, Wo, bq, bk, bv and bo, in one vector
+    int64_t heads;
+    int64_t query_width, key_width, value_width, output_width; // over all heads; 0 projects nothing
+    bool query_bias, key_bias, value_bias, output_bias;
+    double scale;               // multiplies the scores; 0 for 1 / sqrt(a head's query width)
+    bool residual;              // adds `query` to the output
+    bool average_probabilities; // over the heads, giving [B, L, S] for [B, heads, L, S]
+
+    bool training;                            // without it, nothing is dropped
+    double attention_dropout, output_dropout; // the shares that are dropped
+    jit_value *seed;                          // an s64 scalar, for dropout
+
+    // Masks combine. Where a bool mask is true, the key is hidden.
+    bool causal;                            // query i sees j <= i
+    jit_value *mask;                        // additive or bool: [L, S] or [B * heads, L, S]
+    jit_value *key_padding_mask;            // additive or bool: [B, S]
+    jit_value *window_begin, *window_end;   // integers [L]: query i sees begin[i] <= j < end[i]
+    jit_value *query_lengths, *key_lengths; // integers [B]
+
+    // Rows that are appended to the keys and values after projection, and that no mask hides.
+    bool add_zero_row;              // comes last
+    jit_value *key_row, *value_row; // PyTorch's bias_k and bias_v
+} jit_attention_layer;
+
+// Adds the layer to `graph`. `probabilities` may be NULL.
+JIT_API jit_status jit_graph_attention_layer(jit_graph *graph, const jit_attention_layer *layer,
+                                             jit_value **output, jit_value **probabilities);
+// The length that `layer->weights` must have; that field is not read.
+JIT_API jit_status jit_attention_layer_weight_count(const jit_attention_layer *layer,
+                                                    int64_t *count);
+
+// ---- Reading and transforming graphs ------------------------------------------------------------
+
 // The values that outputs depend on, operands first. The list lasts until the next such call.
 JIT_API jit_status jit_graph_values(jit_graph *graph, jit_value *const **values, int *count);
 // Makes every user of `value` use `replacement`, which has the same type.
 JIT_API jit_status jit_graph_replace(jit_graph *graph, jit_value *value, jit_value *replacement);
 
-// The name of the primitive or definition.
+// The name of the primitive or definition. A user's definition may share a built-in name.
 JIT_API const char *jit_value_op(const jit_value *value);
+// Whether the value applies what `op` calls in jit_graph_apply(). "builtin.exp" is always the
+// built-in op, and "exp" is the user's if there is one.
+JIT_API bool jit_value_is_op(const jit_graph *graph, const jit_value *value, const char *op);
 // NULL past the last operand.
 JIT_API jit_value *jit_value_operand(const jit_value *value, int index);
 JIT_API jit_dtype jit_value_dtype(const jit_value *value);
 JIT_API int jit_value_rank(const jit_value *value);
-// -1 where the extent is symbolic.
+// -1 where the extent is symbolic, or there is no such axis.
 JIT_API int64_t jit_value_extent(const jit_value *value, int axis);
 // An attribute as graph text spells it. Every value has "shape" and "dtype".
 JIT_API jit_status jit_value_attribute(const jit_graph *graph, const jit_value *value,
@@ -162,13 +223,12 @@ JIT_API jit_status jit_value_attribute(const jit_graph *graph, const jit_value *
 
 typedef struct jit_gradient_options {
     size_t size;
-    const char *const *inputs; // to differentiate by; NULL for every float input
-    int input_count;
-    const char *const *outputs; // that receive a gradient; NULL for every float output
-    int output_count;
+    const char *const *inputs;  // names to differentiate by; NULL for every float input
+    const char *const *outputs; // names that receive a gradient; NULL for every float output
+    int input_count, output_count;
 } jit_gradient_options;
 
-// Reverse-mode differentiation. The gradient of X, given or computed, is named "d_X".
+// Reverse-mode differentiation, into new graphs. The gradient of X, given or computed, is "d_X".
 //
 // With NULL `backward`, `forward` is the joint graph: the inputs and then the outputs' gradients
 // give the outputs and then the inputs' gradients. Otherwise `forward` gives the outputs and then
@@ -181,76 +241,42 @@ JIT_API jit_status jit_graph_differentiate(const jit_graph *graph,
 typedef struct jit_optimize_options {
     size_t size;
     const char *passes;  // names to run in order, with commas between; NULL for all
-    const char *disable; // names of passes and rules to leave out
+    const char *disable; // names of passes and rules to leave out, with commas between
     bool print_each;     // adds the graph after each pass to the log
     const char *explain; // "RULE" or "RULE@VALUE": adds to the log why it did not fire
 } jit_optimize_options;
 
-// Runs the rewrite passes alone. `log` may be NULL.
+// Runs the rewrite passes alone, into a new graph. Compiling does not need it. `log` may be NULL.
 JIT_API jit_status jit_graph_optimize(const jit_graph *graph, const jit_optimize_options *options,
                                       jit_graph **optimized, char **log);
-
-// ---- The multi-head attention layer -------------------------------------------------------------
-
-typedef struct jit_attention_layer {
-    size_t size;
-    jit_value *query, *key, *value; // [B, L, E], [B, S, Ek] and [B, S, Ev]
-    jit_value *weights;             // Wq, Wk, Wv, Wo, bq, bk, bv and bo in one vector
-    int64_t heads;
-    int64_t query_width, key_width, value_width, output_width; // over all heads; 0 projects nothing
-    bool query_bias, key_bias, value_bias, output_bias;
-    double scale; // multiplies the scores
-
-    bool training;
-    double attention_dropout, output_dropout;
-    jit_value *seed; // an s64 scalar, for dropout
-
-    // Masks are optional and combine. Where a bool mask is true, the key is hidden.
-    bool causal;
-    jit_value *mask;                        // additive or bool: [L, S] or [B * heads, L, S]
-    jit_value *key_padding_mask;            // additive or bool: [B, S]
-    jit_value *window_begin, *window_end;   // integers [L]: query i sees begin[i] <= j < end[i]
-    jit_value *query_lengths, *key_lengths; // integers [B]
-
-    jit_value *key_row, *value_row; // bias_k and bias_v: appended after projection
-    bool add_zero_row;
-    bool residual;
-    bool average_probabilities; // over the heads
-} jit_attention_layer;
-
-// Adds the layer to `graph`. `probabilities` may be NULL.
-JIT_API jit_status jit_graph_attention_layer(jit_graph *graph, const jit_attention_layer *layer,
-                                             jit_value **output, jit_value **probabilities);
-// The length that `layer->weights` must have; that field is not read.
-JIT_API jit_status jit_attention_layer_weight_count(const jit_attention_layer *layer,
-                                                    int64_t *count);
 
 // ---- Caches -------------------------------------------------------------------------------------
 
 typedef struct jit_cache_options {
     size_t size;
-    int max_programs;      // in memory
-    bool disk;             // also keeps programs on disk
-    const char *directory; // NULL for GRADFUSE_CACHE_DIR, or else the XDG cache folder
-    uint64_t max_disk_bytes;
+    int max_programs;        // in memory; 0 for 256
+    bool disk;               // also keeps programs on disk. The fields below need it
+    const char *directory;   // NULL for GRADFUSE_CACHE_DIR, or else the XDG cache folder
+    uint64_t max_disk_bytes; // 0 for 1 GiB
 } jit_cache_options;
 
+// Wherever a cache is used, NULL is the process's own, which is in memory only.
 JIT_API jit_status jit_cache_create(const jit_cache_options *options, jit_cache **cache);
 JIT_API void jit_cache_release(jit_cache *cache);
 
 typedef struct jit_cache_info {
     size_t size;
-    uint64_t memory_hits, disk_hits, misses;
-    uint64_t kernels_compiled, kernels_reused;
-    uint64_t programs; // in memory
-    uint64_t disk_entries, disk_bytes;
-    const char *directory; // NULL with no disk cache
+    uint64_t memory_hits, disk_hits, misses;   // of programs, since the cache was created
+    uint64_t kernels_compiled, kernels_reused; // by the misses
+    uint64_t programs;                         // in memory now
+    uint64_t disk_entries, disk_bytes;         // on disk now, from any process
+    const char *directory;                     // NULL with no disk cache
 } jit_cache_info;
 
-// Here and in jit_compile_options, a NULL cache is the process's own, which is in memory only.
 JIT_API jit_status jit_cache_query(jit_cache *cache, jit_cache_info *info);
-// One line for each entry on disk.
+// One line for each entry on disk, for people to read.
 JIT_API jit_status jit_cache_list(jit_cache *cache, char **text);
+// Empties it, in memory and on disk. Programs that are held go on working.
 JIT_API jit_status jit_cache_clear(jit_cache *cache);
 
 // ---- Compiling ----------------------------------------------------------------------------------
@@ -264,25 +290,30 @@ typedef enum jit_engine {
 typedef enum jit_log_level {
     JIT_LOG_WARNING, // something was worked around, such as a damaged cache entry
     JIT_LOG_INFO,    // why a cache lookup missed
-    JIT_LOG_DEBUG,
+    JIT_LOG_DEBUG,   // the time of each phase
 } jit_log_level;
 
 typedef struct jit_compile_options {
     size_t size;
     jit_engine engine;
     jit_cache *cache;
-    const char *target;  // such as "avx2"; NULL for this machine
+    const char *target;  // such as "avx2"; NULL for GRADFUSE_TARGET, or else this machine
     const char *disable; // names of passes and rules to leave out, with commas between
     bool background;     // returns at once; runs use the evaluator until the code is ready
-    bool pack_constants; // inputs marked constant are packed by the first run that sees them
-    bool perf_map;       // names the kernels in /tmp/perf-PID.map
-    jit_log_level log_level;
+    // Inputs marked constant are packed by the first run that sees them. Their values must then
+    // stay the same for as long as their address does.
+    bool pack_constants;
+    bool perf_map;           // names the kernels in /tmp/perf-PID.map
+    jit_log_level log_level; // the last that `log` receives
+    // May be called on any thread until the program is released, since a run may compile.
     void (*log)(jit_log_level level, const char *message, void *data);
     void *log_data;
 } jit_compile_options;
 
+// One program serves all values of the graph's symbols. Later changes to the graph do not reach it.
 JIT_API jit_status jit_compile_graph(const jit_graph *graph, const jit_compile_options *options,
                                      jit_program **program);
+// Waits for a compile in the background. No run may be under way.
 JIT_API void jit_program_release(jit_program *program);
 // For a compile in the background: whether it has ended, and waiting for how it ended.
 JIT_API bool jit_program_ready(const jit_program *program);
@@ -291,37 +322,43 @@ JIT_API jit_status jit_program_wait(const jit_program *program);
 typedef enum jit_stage {
     JIT_STAGE_GRAPH,     // graph text, which reads back as the same graph
     JIT_STAGE_OPTIMIZED, // graph text after the passes
-    JIT_STAGE_PLAN,
-    JIT_STAGE_DOT, // the plan for Graphviz
-    JIT_STAGE_TILE,
+    JIT_STAGE_PLAN,      // the kernels, and what each holds
+    JIT_STAGE_DOT,       // the plan for Graphviz
+    JIT_STAGE_TILE,      // each kernel's loops
     JIT_STAGE_LLVM,
     JIT_STAGE_ASSEMBLY,
 } jit_stage;
 
-// Shows a stage of compiling. The target need not be this machine's.
+// Shows a stage of compiling. The target need not be this machine's. Only graph text is a stable
+// format.
 JIT_API jit_status jit_graph_dump(const jit_graph *graph, jit_stage stage,
                                   const jit_compile_options *options, char **text);
 
+// ---- What a program is and takes ----------------------------------------------------------------
+
 typedef enum jit_origin {
-    JIT_ORIGIN_MISS,
-    JIT_ORIGIN_MEMORY,
+    JIT_ORIGIN_MISS,   // no cache had it
+    JIT_ORIGIN_MEMORY, // the cache in memory
     JIT_ORIGIN_DISK,
 } jit_origin;
 
 typedef struct jit_program_info {
     size_t size;
-    int input_count, output_count, symbol_count, kernel_count, rewrite_count;
+    int input_count, output_count, symbol_count;
+    // Every `symbols` array below has a value, or JIT_UNBOUND, for each of these.
     const char *const *symbol_names;
+
+    // The rest is zero until the program is ready.
+    int kernel_count; // that one run executes; 0 with no generated code
+    int rewrite_count;
     const char *const *rewrite_names; // the rules and passes that fired
-    const int *rewrite_firings;
+    const int *rewrite_firings;       // how often each did
     jit_origin origin;
     double compile_ms; // all of it; the phases follow
     double lookup_ms, rewrite_ms, schedule_ms, emit_ms, load_ms;
 } jit_program_info;
 
 JIT_API jit_status jit_program_query(const jit_program *program, jit_program_info *info);
-
-// ---- Running ------------------------------------------------------------------------------------
 
 // What kind of values suit an input, for tools that make some up.
 typedef enum jit_role {
@@ -336,48 +373,57 @@ typedef enum jit_role {
 
 #define JIT_UNBOUND INT64_MIN
 
+// An input or an output.
 typedef struct jit_port {
     size_t size;
     const char *name;
     jit_dtype dtype;
     int rank;
-    int64_t shape[JIT_MAX_RANK];   // JIT_UNBOUND where it depends on an unbound symbol
-    int64_t strides[JIT_MAX_RANK]; // as declared; dense where they depend on an unbound symbol
     jit_role role;
-    bool constant;
+    bool constant;                 // is marked so, for `pack_constants`
+    int64_t shape[JIT_MAX_RANK];   // JIT_UNBOUND where it depends on an unbound symbol
+    int64_t strides[JIT_MAX_RANK]; // as declared if all are known; else those of a dense `shape`
 } jit_port;
 
-// `symbols` has a value or JIT_UNBOUND for each symbol, or is NULL if none is bound.
+// `symbols` may be NULL if none is bound.
 JIT_API jit_status jit_program_input(const jit_program *program, int index, const int64_t *symbols,
                                      jit_port *port);
 JIT_API jit_status jit_program_output(const jit_program *program, int index, const int64_t *symbols,
                                       jit_port *port);
-// Binds the unbound symbols that `inputs` fix, and checks the rest. An input of rank -1 is skipped.
+// Binds the unbound symbols that `inputs` fix, and checks the rest. No data is read, and an input
+// of rank -1 is skipped. A run does this by itself; it serves to learn the outputs' shapes first.
 JIT_API jit_status jit_program_bind(const jit_program *program, const jit_tensor *inputs,
                                     int input_count, int64_t *symbols);
 
+// ---- Running ------------------------------------------------------------------------------------
+
 typedef struct jit_kernel_profile {
+    size_t size;
     const char *name;
-    double milliseconds, flops, bytes;
+    double milliseconds;
+    double flops, bytes; // operations done and bytes moved, as the plan counts them
 } jit_kernel_profile;
 
 typedef struct jit_run_options {
     size_t size;
-    int threads;            // 0 for what OpenMP, affinity and the container's quota allow
+    int threads;            // at most; 0 for what OpenMP, affinity and the container's quota allow
     const int64_t *symbols; // needed only for those that no tensor fixes
-    void *workspace;        // NULL to use memory that the program keeps for later runs
+    void *workspace;        // of any alignment; NULL for memory that the program keeps
     size_t workspace_bytes;
     // In place of OpenMP: calls work(i, state) once for each i < count, in any order and on any
     // threads, and returns when all have.
     void (*parallel_for)(int count, void (*work)(int index, void *state), void *state, void *data);
     void *parallel_data;
-    jit_kernel_profile *profile; // NULL, or receives one entry for each kernel
+    int profile_count;           // the room in `profile`, which is the kernel count or more
+    jit_kernel_profile *profile; // NULL, or receives each kernel's. Waits for a background compile
 } jit_run_options;
 
 // The memory that a run with these options needs beside its inputs and outputs.
 JIT_API jit_status jit_program_workspace(const jit_program *program, const jit_run_options *options,
                                          size_t *bytes);
 
+// Returns when the outputs are written. Several threads may run one program at once.
+//
 // Tensors may have strides other than the declared ones, which costs one more compile for each new
 // kind of layout. An output may overlap an input only by being the same tensor, and only where that
 // is safe, as in `total + matmul(x, y)`; anything else is refused.
@@ -385,29 +431,35 @@ JIT_API jit_status jit_program_run(const jit_program *program, const jit_tensor 
                                    int input_count, const jit_tensor *outputs, int output_count,
                                    const jit_run_options *options);
 
+// ---- Checking and evaluating, with no program ---------------------------------------------------
+//
+// Of their options, these read `symbols` and `threads`. With a `parallel_for` they use the calling
+// thread alone.
+
+// Of an output's elements, the one that uses most of what rounding allows it.
 typedef struct jit_difference {
-    double error;     // the largest, relative to the reference's scale
-    double tolerance; // what the types that the output is computed through allow
-    int64_t element;  // where the largest is, in row-major order
+    size_t size;
+    double error;     // relative to the reference's largest finite value
+    double tolerance; // on the same scale; an error above it is a mismatch
+    int64_t element;  // in row-major order
     double expected, actual;
 } jit_difference;
 
-// Holds `outputs` against the reference interpreter. `differences` is NULL, or receives one entry
-// for each output, with JIT_ERROR_MISMATCH too.
+// Holds `outputs` against the reference interpreter's for `inputs`. `differences` is NULL, or
+// receives one entry for each output, with JIT_ERROR_MISMATCH too.
 JIT_API jit_status jit_graph_check(const jit_graph *graph, const jit_tensor *inputs,
                                    int input_count, const jit_tensor *outputs, int output_count,
                                    const jit_run_options *options, jit_difference *differences);
 
-// Evaluates any one value with no code generation, computing only what it needs. The evaluator
-// remembers results, and reads `inputs` and `graph` until it is released.
-typedef struct jit_evaluator jit_evaluator;
-
+// An evaluator computes only what the values that it is asked for need, and remembers the results.
+// `graph` and the inputs' data are not copied, and must last as long as it is used.
 JIT_API jit_status jit_evaluator_create(const jit_graph *graph, const jit_tensor *inputs,
                                         int input_count, const jit_run_options *options,
                                         jit_evaluator **evaluator);
+JIT_API void jit_evaluator_release(jit_evaluator *evaluator);
+// `result` is dense and only for reading. It may be an input's own memory.
 JIT_API jit_status jit_evaluator_value(jit_evaluator *evaluator, const jit_value *value,
                                        jit_tensor *result);
-JIT_API void jit_evaluator_release(jit_evaluator *evaluator);
 
 #ifdef __cplusplus
 }

@@ -1,4 +1,7 @@
-"""A JIT tensor compiler for CPUs: the binding of <gradfuse/jit.h>, and a torch.compile backend."""
+"""A JIT tensor compiler for CPUs: the binding of <gradfuse/jit.h>, and a torch.compile backend.
+
+The names in `__all__` are the public ones. The modules that hold them may change.
+"""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any

@@ -31,6 +31,7 @@ _TYPES: dict[str, Any] = dict(
 SIGNATURES = {
     "version": "s:",
     "last_error": "s:",
+    "set_error": "i:is",
     "text_release": "v:p",
     "dtype_name": "s:i",
     "dtype_bits": "i:i",
@@ -53,6 +54,7 @@ SIGNATURES = {
     "graph_values": "!:ppp",
     "graph_replace": "!:ppp",
     "value_op": "s:p",
+    "value_is_op": "b:pps",
     "value_operand": "p:pi",
     "value_dtype": "i:p",
     "value_rank": "i:p",

@@ -36,6 +36,11 @@ class Sized(ctypes.Structure):
     def __init__(self, **fields: Any) -> None:
         super().__init__(size=ctypes.sizeof(self), **fields)
 
+    @classmethod
+    def array(cls, count: int) -> Any:
+        """For the library to fill in."""
+        return (cls * count)(*[cls()] * count)
+
 
 class Tensor(ctypes.Structure):
     _fields_ = (
@@ -49,16 +54,14 @@ class Pass(Sized):
     _fields_ = (*_fields(c_char_p, "name version after"), ("run", PassFunction), ("data", c_void_p))
 
 
-class CheckOptions(Sized):
+class RulesCheckOptions(Sized):
     _fields_ = (("only", c_char_p), ("added_only", c_bool), ("trials", c_int), ("seed", c_uint64))
 
 
 class GradientOptions(Sized):
     _fields_ = (
-        ("inputs", POINTER(c_char_p)),
-        ("input_count", c_int),
-        ("outputs", POINTER(c_char_p)),
-        ("output_count", c_int),
+        *_fields(POINTER(c_char_p), "inputs outputs"),
+        *_fields(c_int, "input_count output_count"),
     )
 
 
@@ -72,13 +75,14 @@ class AttentionLayer(Sized):
         *_fields(c_int64, "heads query_width key_width value_width output_width"),
         *_fields(c_bool, "query_bias key_bias value_bias output_bias"),
         ("scale", c_double),
-        ("training", c_bool),
+        *_fields(c_bool, "residual average_probabilities training"),
         *_fields(c_double, "attention_dropout output_dropout"),
         ("seed", c_void_p),
         ("causal", c_bool),
         *_fields(c_void_p, "mask key_padding_mask window_begin window_end"),
-        *_fields(c_void_p, "query_lengths key_lengths key_row value_row"),
-        *_fields(c_bool, "add_zero_row residual average_probabilities"),
+        *_fields(c_void_p, "query_lengths key_lengths"),
+        ("add_zero_row", c_bool),
+        *_fields(c_void_p, "key_row value_row"),
     )
 
 
@@ -113,8 +117,10 @@ class CompileOptions(Sized):
 
 class ProgramInfo(Sized):
     _fields_ = (
-        *_fields(c_int, "input_count output_count symbol_count kernel_count rewrite_count"),
-        *_fields(POINTER(c_char_p), "symbol_names rewrite_names"),
+        *_fields(c_int, "input_count output_count symbol_count"),
+        ("symbol_names", POINTER(c_char_p)),
+        *_fields(c_int, "kernel_count rewrite_count"),
+        ("rewrite_names", POINTER(c_char_p)),
         ("rewrite_firings", POINTER(c_int)),
         ("origin", c_int),
         *_fields(c_double, "compile_ms lookup_ms rewrite_ms schedule_ms emit_ms load_ms"),
@@ -124,14 +130,13 @@ class ProgramInfo(Sized):
 class Port(Sized):
     _fields_ = (
         ("name", c_char_p),
-        *_fields(c_int, "dtype rank"),
-        *_fields(c_int64 * MAX_RANK, "shape strides"),
-        ("role", c_int),
+        *_fields(c_int, "dtype rank role"),
         ("constant", c_bool),
+        *_fields(c_int64 * MAX_RANK, "shape strides"),
     )
 
 
-class KernelProfile(ctypes.Structure):
+class KernelProfile(Sized):
     _fields_ = (("name", c_char_p), *_fields(c_double, "milliseconds flops bytes"))
 
 
@@ -143,11 +148,12 @@ class RunOptions(Sized):
         ("workspace_bytes", c_size_t),
         ("parallel_for", ParallelFor),
         ("parallel_data", c_void_p),
+        ("profile_count", c_int),
         ("profile", POINTER(KernelProfile)),
     )
 
 
-class Difference(ctypes.Structure):
+class Difference(Sized):
     _fields_ = (
         *_fields(c_double, "error tolerance"),
         ("element", c_int64),

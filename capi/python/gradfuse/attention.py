@@ -16,7 +16,7 @@ class AttentionLayer:
     key: Value
     value: Value
     heads: int
-    scale: float
+    scale: float = 0.0  # which stands for 1 / sqrt(a head's query width)
     query_width: int = 0
     key_width: int = 0
     value_width: int = 0
@@ -47,7 +47,7 @@ class AttentionLayer:
         for field in fields(self):
             item = getattr(self, field.name)
             is_value = isinstance(item, Value)
-            setattr(raw, field.name, self.query.graph.pointer_to(item) if is_value else item)
+            setattr(raw, field.name, self.query.graph._pointer_to(item) if is_value else item)
         return raw
 
     def weight_count(self) -> int:
@@ -59,7 +59,7 @@ class AttentionLayer:
     def build(self, weights: Value | None = None) -> tuple[Value, Value]:
         """Adds the layer to the query's graph. Returns its output and its probabilities."""
         graph, raw = self.query.graph, self._raw()
-        raw.weights = weights and graph.pointer_to(weights)
+        raw.weights = weights and graph._pointer_to(weights)
         output, probabilities = ctypes.c_void_p(), ctypes.c_void_p()
         jit.graph_attention_layer(
             graph.handle, ctypes.byref(raw), ctypes.byref(output), ctypes.byref(probabilities)

@@ -17,13 +17,13 @@ class Evaluator:
         self.handle = Handle(jit.evaluator_release)
         self._graph = graph
         self._inputs = [as_tensor(item) for item in inputs]
-        self._packed = pack(self._inputs)
         options = ctypes.byref(_structs.RunOptions(threads=threads))
-        jit.evaluator_create(graph.handle, self._packed, len(inputs), options, self.handle.receiver)
+        packed = pack(self._inputs)
+        jit.evaluator_create(graph.handle, packed, len(packed), options, self.handle.receiver)
 
     def __getitem__(self, value: Value) -> Tensor:
         raw = _structs.Tensor()
-        jit.evaluator_value(self.handle, self._graph.pointer_to(value), ctypes.byref(raw))
+        jit.evaluator_value(self.handle, self._graph._pointer_to(value), ctypes.byref(raw))
         strides = raw.strides[: raw.rank] if raw.strides else None
         shape = raw.shape[: raw.rank]
         return Tensor(raw.data or 0, DTYPES[raw.dtype], shape, strides, owner=self, writable=False)

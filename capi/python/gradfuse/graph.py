@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import _structs
@@ -16,7 +17,7 @@ from .tensor import DTYPES, as_tensor
 if TYPE_CHECKING:
     from .rules import Rules
 
-STAGES = ("graph", "optimized", "plan", "dot", "tile", "llvm", "assembly")
+_STAGES = ("graph", "optimized", "plan", "dot", "tile", "llvm", "asm")
 
 
 class Value:
@@ -24,40 +25,52 @@ class Value:
 
     def __init__(self, graph: Graph, pointer: int | None) -> None:
         self.graph = graph
-        self._as_parameter_ = ctypes.c_void_p(pointer)
+        self._address = pointer
+
+    @property
+    def _pointer(self) -> ctypes.c_void_p:
+        if not self.graph.handle._as_parameter_:
+            raise InvalidError("the value's graph was lent to a pass, which has returned")
+        return ctypes.c_void_p(self._address)
 
     @property
     def op(self) -> str:
-        return decode(jit.value_op(self))
+        """The name of the primitive or definition. A user's definition may share a built-in one."""
+        return decode(jit.value_op(self._pointer))
+
+    def is_op(self, op: str) -> bool:
+        """Whether this applies what `op` calls in apply(). "builtin.exp" is always the built-in."""
+        return bool(jit.value_is_op(self.graph.handle, self._pointer, encode(op)))
 
     @property
     def operands(self) -> list[Value]:
         operands: list[Value] = []
-        while pointer := jit.value_operand(self, len(operands)):
+        while pointer := jit.value_operand(self._pointer, len(operands)):
             operands.append(Value(self.graph, pointer))
         return operands
 
     @property
     def dtype(self) -> str:
-        return DTYPES[int(jit.value_dtype(self))]
+        return DTYPES[int(jit.value_dtype(self._pointer))]
 
     @property
     def shape(self) -> tuple[int | None, ...]:
         """None where an extent is symbolic."""
-        extents = (jit.value_extent(self, axis) for axis in range(jit.value_rank(self)))
+        pointer = self._pointer
+        extents = (jit.value_extent(pointer, axis) for axis in range(jit.value_rank(pointer)))
         return tuple(None if extent < 0 else extent for extent in extents)
 
     def attribute(self, name: str) -> str:
         """An attribute as graph text spells it."""
         text = Text()
-        jit.value_attribute(self.graph.handle, self, encode(name), text.receiver)
+        jit.value_attribute(self.graph.handle, self._pointer, encode(name), text.receiver)
         return str(text)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Value) and self._as_parameter_.value == other._as_parameter_.value
+        return isinstance(other, Value) and self._address == other._address
 
     def __hash__(self) -> int:
-        return hash(self._as_parameter_.value)
+        return hash(self._address)
 
     def __repr__(self) -> str:
         return f"<gradfuse.Value {self.op}: {self.dtype}{self.attribute('shape')}>"
@@ -77,11 +90,15 @@ class Graph:
         return graph
 
     @staticmethod
-    def borrowed(pointer: int) -> Graph:
-        """Wraps a `jit_graph *` that someone else releases."""
+    @contextlib.contextmanager
+    def _borrow(pointer: int) -> Iterator[Graph]:
+        """Wraps a `jit_graph *` that lasts only for the block. A later use is an error."""
         graph = Graph._unfilled(owned=False)
         graph.handle._as_parameter_.value = pointer
-        return graph
+        try:
+            yield graph
+        finally:
+            graph.handle._as_parameter_.value = None
 
     @staticmethod
     def parse(text: str, rules: Rules | None = None, name: str = "<graph>") -> Graph:
@@ -99,15 +116,15 @@ class Graph:
         return graph
 
     def _new_value(self, function: Any, *arguments: object) -> Value:
-        value = Value(self, None)
-        function(self.handle, *arguments, ctypes.byref(value._as_parameter_))
-        return value
+        pointer = ctypes.c_void_p()
+        function(self.handle, *arguments, ctypes.byref(pointer))
+        return Value(self, pointer.value)
 
-    def pointer_to(self, value: Value) -> ctypes.c_void_p:
+    def _pointer_to(self, value: Value) -> ctypes.c_void_p:
         """The `jit_value *` of one of this graph's values."""
         if not isinstance(value, Value) or value.graph is not self:
             raise InvalidError(f"expected a value of this graph, not {value!r}")
-        return value._as_parameter_
+        return value._pointer
 
     def input(self, name: str, type: str) -> Value:
         """Adds an input of a type such as "f32[B, 64]"."""
@@ -115,16 +132,17 @@ class Graph:
 
     def apply(self, expression: str, *operands: Value) -> Value:
         """Adds an expression, in which $0, $1, ... stand for `operands`."""
-        pointers = (ctypes.c_void_p * len(operands))(*map(self.pointer_to, operands))
+        pointers = (ctypes.c_void_p * len(operands))(*map(self._pointer_to, operands))
         return self._new_value(jit.graph_apply, encode(expression), pointers, len(operands))
 
     def constant(self, values: Any) -> Value:
         """Copies a tensor into the graph."""
         tensor = as_tensor(values)
-        return self._new_value(jit.graph_constant, ctypes.byref(tensor.raw))
+        return self._new_value(jit.graph_constant, ctypes.byref(tensor._raw))
 
     def output(self, name: str, value: Value, strides: str | None = None) -> None:
-        jit.graph_output(self.handle, encode(name), self.pointer_to(value), encode(strides))
+        """Adds an output, with strides such as "[1, S]" or else dense."""
+        jit.graph_output(self.handle, encode(name), self._pointer_to(value), encode(strides))
 
     def values(self) -> list[Value]:
         """The values that the outputs depend on, operands first."""
@@ -133,7 +151,8 @@ class Graph:
         return [Value(self, pointer) for pointer in pointers[: count.value]]
 
     def replace(self, value: Value, replacement: Value) -> None:
-        jit.graph_replace(self.handle, self.pointer_to(value), self.pointer_to(replacement))
+        """Makes every user of `value` use `replacement`, which has the same type."""
+        jit.graph_replace(self.handle, self._pointer_to(value), self._pointer_to(replacement))
 
     def differentiate(
         self, inputs: Sequence[str] | None = None, outputs: Sequence[str] | None = None
@@ -175,15 +194,19 @@ class Graph:
         return graph, str(log)
 
     def dump(self, stage: str = "graph", **options: Any) -> str:
-        """Shows one of STAGES. The options are those of compile()."""
+        """Shows a stage, as `gradfuse dump --stage` names it. The options are compile()'s."""
         text, raw = Text(), compile_options(**options)
         jit.graph_dump(
-            self.handle, choose("stage", stage, STAGES), ctypes.byref(raw), text.receiver
+            self.handle, choose("stage", stage, _STAGES), ctypes.byref(raw), text.receiver
         )
         return str(text)
 
     def compile(self, **options: Any) -> Program:
-        """Calls jit_compile_graph(). See gradfuse.program.compile_options for the options."""
+        """Calls jit_compile_graph().
+
+        The options are `engine`, `cache`, `target`, `disable`, `background`, `pack_constants`,
+        `perf_map`, `log_level` and `log`, which receives a level and a message.
+        """
         return Program(self, compile_options(**options))
 
     def __str__(self) -> str:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from .graph import Graph
 
 ENGINES = ("jit", "eval", "reference")
-LOG_LEVELS = ("warning", "info", "debug")
+_LOG_LEVELS = ("warning", "info", "debug")
 _ORIGINS = ("miss", "memory", "disk")
 _ROLES = ("data", "positive", "probability", "fill", "statistic", "index", "step")
 _PHASES = ("lookup", "rewrite", "schedule", "emit", "load")
@@ -49,11 +49,11 @@ def compile_options(
         background=background,
         pack_constants=pack_constants,
         perf_map=perf_map,
-        log_level=choose("log level", log_level, LOG_LEVELS),
+        log_level=choose("log level", log_level, _LOG_LEVELS),
     )
     if log is not None:
         options.log = _structs.LogFunction(
-            lambda level, message, _: log(LOG_LEVELS[level], decode(message))
+            lambda level, message, _: log(_LOG_LEVELS[level], decode(message))
         )
     return options
 
@@ -72,15 +72,19 @@ class Port:
 
 @dataclass(frozen=True)
 class ProgramInfo:
+    """How a compile went. `rewrites` counts firings, and `origin` is "miss", "memory" or "disk"."""
+
     kernels: int
     rewrites: dict[str, int]
     origin: str
     compile_ms: float
-    phase_ms: dict[str, float]
+    phases_ms: dict[str, float]
 
 
 @dataclass(frozen=True)
 class KernelProfile:
+    """One kernel's time in one run, with the operations done and the bytes moved."""
+
     name: str
     milliseconds: float
     flops: float
@@ -89,6 +93,8 @@ class KernelProfile:
 
 @dataclass(frozen=True)
 class Difference:
+    """The element of an output that uses most of what rounding allows it; see jit_difference."""
+
     error: float
     tolerance: float
     element: int
@@ -97,7 +103,7 @@ class Difference:
 
 
 class Program:
-    """A compiled graph, which several threads may run at once."""
+    """What Graph.compile() gives. Several threads may run it at once."""
 
     def __init__(self, graph: Graph, options: _structs.CompileOptions) -> None:
         self.handle = Handle(jit.program_release)
@@ -127,7 +133,7 @@ class Program:
             ports.append(Port(name, dtype, shape, strides, _ROLES[raw.role], raw.constant))
         return tuple(ports)
 
-    def symbol_values(self, dims: Mapping[str, int] | None) -> ctypes.Array[ctypes.c_int64]:
+    def _symbol_values(self, dims: Mapping[str, int] | None) -> ctypes.Array[ctypes.c_int64]:
         """The `symbols` array of the C API."""
         values = (ctypes.c_int64 * len(self.symbols))(*[_structs.UNBOUND] * len(self.symbols))
         for name, value in (dims or {}).items():
@@ -136,7 +142,7 @@ class Program:
 
     def ports(self, dims: Mapping[str, int]) -> tuple[tuple[Port, ...], tuple[Port, ...]]:
         """The inputs and outputs with `dims` bound."""
-        symbols = self.symbol_values(dims)
+        symbols = self._symbol_values(dims)
         return (
             self._ports(jit.program_input, len(self.inputs), symbols),
             self._ports(jit.program_output, len(self.outputs), symbols),
@@ -155,10 +161,12 @@ class Program:
         return bool(jit.program_ready(self.handle))
 
     def wait(self) -> None:
+        """Waits for a compile in the background, and raises its error if it failed."""
         jit.program_wait(self.handle)
 
     def workspace_bytes(self, dims: Mapping[str, int] | None = None, threads: int = 0) -> int:
-        options = _structs.RunOptions(threads=threads, symbols=self.symbol_values(dims))
+        """The memory that a run needs beside its inputs and outputs."""
+        options = _structs.RunOptions(threads=threads, symbols=self._symbol_values(dims))
         size = ctypes.c_size_t()
         jit.program_workspace(self.handle, ctypes.byref(options), ctypes.byref(size))
         return size.value
@@ -178,7 +186,7 @@ class Program:
             _input(port, item)
             for port, item in zip(self.inputs, _in_order(self.inputs, inputs, "input"), strict=True)
         ]
-        options = _structs.RunOptions(threads=threads, symbols=self.symbol_values(dims))
+        options = _structs.RunOptions(threads=threads, symbols=self._symbol_values(dims))
         jit.program_bind(self.handle, pack(tensors), len(tensors), options.symbols)
         results = _in_order(self.outputs, {} if out is None else out, "output")
         if any(result is None for result in results):
@@ -189,11 +197,7 @@ class Program:
                 _allocate(port) if result is None else result
                 for port, result in zip(ports, results, strict=True)
             ]
-        if parallel_for is not None:
-            options.parallel_for = _structs.ParallelFor(
-                lambda count, work, state, _: parallel_for(count, lambda i: work(i, state))
-            )
-        return Call(self, tensors, results, options, workspace)
+        return Call(self, tensors, results, options, workspace, parallel_for)
 
     def run(self, inputs: Inputs, out: Inputs | None = None, **options: Any) -> dict[str, Any]:
         """Runs once and returns the outputs by name. The options are those of bind()."""
@@ -206,7 +210,7 @@ class Program:
 
 
 class Call:
-    """A program with its tensors. Calling it is one call of jit_program_run(), and nothing more."""
+    """What Program.bind() gives. Calling it is one call of jit_program_run(), and nothing more."""
 
     def __init__(
         self,
@@ -215,6 +219,7 @@ class Call:
         results: list[Any],
         options: _structs.RunOptions,
         workspace: Any,
+        parallel_for: ParallelFor | None,
     ) -> None:
         self.program = program
         names = [port.name for port in program.outputs]
@@ -225,34 +230,52 @@ class Call:
             if workspace.dtype != "u8" or workspace.strides != (1,):
                 raise InvalidError("the workspace must be a dense vector of u8")
             options.workspace, options.workspace_bytes = workspace.address, workspace.shape[0]
+        self._failures: list[BaseException] = []
+        if parallel_for is not None:
+            options.parallel_for = _wrap_parallel_for(parallel_for, self._failures)
         self._options = options
         self._alive = (inputs, outputs, workspace)
         self._tensors = (pack(inputs), len(inputs), pack(outputs), len(outputs))
-        self._arguments = (program.handle._as_parameter_, *self._tensors, ctypes.byref(options))
+
+    def _run(self, options: _structs.RunOptions) -> None:
+        jit.program_run(self.program.handle, *self._tensors, ctypes.byref(options))
+        if self._failures:
+            raise self._failures.pop()
 
     def __call__(self) -> dict[str, Any]:
-        jit.program_run(*self._arguments)
+        self._run(self._options)
         return self.outputs
 
     def profile(self) -> list[KernelProfile]:
         """Runs once, timing each kernel."""
         self.program.wait()
-        entries = (_structs.KernelProfile * self.program.info().kernels)()
+        entries = _structs.KernelProfile.array(self.program.info().kernels)
         options = _structs.RunOptions.from_buffer_copy(self._options)
-        options.profile = entries
-        jit.program_run(self.program.handle, *self._tensors, ctypes.byref(options))
+        options.profile, options.profile_count = entries, len(entries)
+        self._run(options)
         return [KernelProfile(decode(e.name), e.milliseconds, e.flops, e.bytes) for e in entries]
 
     def check(self) -> dict[str, Difference]:
         """Runs once, and raises MismatchError unless the reference interpreter agrees."""
         self()
-        entries = (_structs.Difference * len(self.outputs))()
+        entries = _structs.Difference.array(len(self.outputs))
         graph = self.program.graph.handle
         jit.graph_check(graph, *self._tensors, ctypes.byref(self._options), entries)
         return {
             name: Difference(e.error, e.tolerance, e.element, e.expected, e.actual)
             for name, e in zip(self.outputs, entries, strict=True)
         }
+
+
+def _wrap_parallel_for(parallel_for: ParallelFor, failures: list[BaseException]) -> Any:
+    def callback(count: int, work: Any, state: int, _: object) -> None:
+        try:
+            if not failures:
+                parallel_for(count, lambda index: work(index, state))
+        except BaseException as error:  # ctypes would swallow it, and leave outputs unwritten
+            failures.append(error)
+
+    return _structs.ParallelFor(callback)
 
 
 def _in_order(ports: Sequence[Port], given: Inputs, kind: str) -> list[Any]:
@@ -267,12 +290,21 @@ def _in_order(ports: Sequence[Port], given: Inputs, kind: str) -> list[Any]:
     return items
 
 
+def _scalar(number: float, dtype: str) -> Tensor:
+    """Floats are rounded. For any other type, a cast would wrap or truncate in silence."""
+    tensor = as_tensor(np.array(number)).astype(dtype)
+    stored = tensor.numpy()
+    if stored.dtype.kind != "f" and stored.item() != number:
+        raise InvalidError(f"{number} is not a value of {dtype}")
+    return tensor
+
+
 def _input(port: Port, item: Any) -> Tensor:
     if item is None:
         raise InvalidError(f"input {port.name} was not given")
     try:
         if type(item) in (bool, int, float):
-            return as_tensor(np.array(item)).astype(port.dtype)
+            return _scalar(item, port.dtype)
         return as_tensor(item)
     except InvalidError as error:
         raise InvalidError(f"input {port.name}: {error}") from None
@@ -289,4 +321,4 @@ def _allocate(port: Port) -> Any:
     if None in port.shape:
         raise InvalidError(f"the shape of output {port.name} depends on a dim that no input fixes")
     tensor = Tensor.empty(port.shape, port.dtype, port.strides)
-    return tensor.numpy() if tensor.in_numpy else tensor
+    return tensor.numpy() if tensor._in_numpy else tensor

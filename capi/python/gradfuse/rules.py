@@ -46,16 +46,18 @@ class Rules:
     ) -> Rules:
         """Adds a pass. `version` is part of the cache key: change it when `run` changes.
 
-        The graph that `run` receives lasts only for that call. If `run` raises, its traceback is
-        printed and the compile fails.
+        The graph that `run` receives lasts only for that call. If `run` raises, the compile fails
+        with a message that gives the exception and where it came from.
         """
 
         def callback(pointer: int, _: object) -> int:
             try:
-                run(Graph.borrowed(pointer))
-            except BaseException:  # ctypes would swallow it and report success
-                traceback.print_exc()
-                return _INVALID
+                with Graph._borrow(pointer) as graph:
+                    run(graph)
+            except BaseException as error:  # ctypes would swallow it and report success
+                # The cause comes first, since the library cuts a long message short.
+                message = f"{error!r}\n{''.join(traceback.format_tb(error.__traceback__)[1:])}"
+                return int(jit.set_error(_INVALID, message.encode(errors="replace")))
             return 0
 
         description = _structs.Pass(
@@ -77,7 +79,7 @@ class Rules:
         seed: int = 0,
     ) -> str:
         """Looks for counterexamples. Returns the report, or raises MismatchError with it."""
-        options = _structs.CheckOptions(
+        options = _structs.RulesCheckOptions(
             only=encode_names(only), added_only=added_only, trials=trials, seed=seed
         )
         report = Text()

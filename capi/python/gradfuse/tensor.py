@@ -50,7 +50,7 @@ def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
 class Tensor:
     """An address, a type, a shape and strides in elements. `owner` keeps the memory alive."""
 
-    __slots__ = ("address", "dtype", "owner", "raw", "shape", "strides", "writable")
+    __slots__ = ("_raw", "address", "dtype", "owner", "shape", "strides", "writable")
 
     def __init__(
         self,
@@ -72,7 +72,7 @@ class Tensor:
             raise InvalidError(f"the strides {self.strides} do not fit the shape {self.shape}")
         extents = ctypes.c_int64 * len(shape)
         code = choose("dtype", dtype, DTYPES)
-        self.raw = _structs.Tensor(
+        self._raw = _structs.Tensor(
             address, code, len(shape), extents(*self.shape), extents(*self.strides)
         )
 
@@ -94,18 +94,18 @@ class Tensor:
     def astype(self, dtype: str, strides: Sequence[int] | None = None) -> Tensor:
         """A copy, converted as the `cast` op does."""
         copy = Tensor.empty(self.shape, dtype, strides)
-        jit.tensor_copy(ctypes.byref(self.raw), ctypes.byref(copy.raw))
+        jit.tensor_copy(ctypes.byref(self._raw), ctypes.byref(copy._raw))
         return copy
 
     @property
-    def in_numpy(self) -> bool:
+    def _in_numpy(self) -> bool:
         """Whether NumPy has this type."""
         return self.dtype in _FROM_NUMPY.values()
 
     def numpy(self) -> NDArray[Any]:
         """A view if NumPy has the type, and otherwise a copy as float32, int8 or uint8."""
         holder = np.dtype(_TYPES[self.dtype][1])
-        if not self.in_numpy:
+        if not self._in_numpy:
             return self.astype(_FROM_NUMPY[holder]).numpy()
         return np.asarray(_ArrayInterface(self, holder))
 
@@ -182,4 +182,4 @@ def as_tensor(source: Any) -> Tensor:
 
 def pack(tensors: Sequence[Tensor]) -> ctypes.Array[_structs.Tensor]:
     """An array of jit_tensor, valid while `tensors` are."""
-    return (_structs.Tensor * len(tensors))(*[tensor.raw for tensor in tensors])
+    return (_structs.Tensor * len(tensors))(*[tensor._raw for tensor in tensors])

@@ -1,5 +1,7 @@
 import json
 import re
+import socket
+import subprocess
 
 import numpy as np
 import pytest
@@ -74,6 +76,9 @@ def test_the_manual_has_every_flag(gradfuse, root, command):
         ("run g.gf --dim N=1 --plugin absent.so", 1, "absent.so"),
         ("run g.gf --dim N=1 --disable nothing", 1, "nothing"),
         ("dump g.gf --stage asm --target z80", 1, "z80"),
+        ("dump g.gf --stage graph --target z80", 1, "z80"),
+        ("run g.gf --dim N=1 --engine reference --target z80", 1, "z80"),
+        ("run -", 1, "<stdin>:1:"),
         ("dump g.gf -o absent/plan", 1, "absent/plan: cannot write"),
         ("dump g.gf -o /dev/full", 1, "No space left"),
         ("grad g.gf --wrt z", 1, "z"),
@@ -158,6 +163,18 @@ def test_dump(gradfuse, stage, pattern):
 def test_a_graph_may_be_a_pipe():
     for command in ["run --check", "compare --without fuse_attention"]:
         execute(["bash", "-c", f'gradfuse {command} <(echo "$0")', SQUARES])
+
+
+def test_a_dash_is_standard_input_or_output(gradfuse, tmp_path):
+    """Some hosts start a program on a socket pair, which has no path to open it by."""
+    ours, theirs = socket.socketpair()
+    with theirs:
+        with ours:
+            ours.sendall(SQUARES.encode())
+        command = ["gradfuse", "grad", "-", "--forward", "-", "--backward", "b.gf"]
+        forward = subprocess.check_output(command, stdin=theirs, cwd=tmp_path, text=True)
+    gradfuse("grad", "e.gf", "--forward", "f.gf", "--backward", "b.gf")
+    assert forward == (tmp_path / "f.gf").read_text()
 
 
 def test_opt_writes_the_graph_apart_from_the_log(gradfuse, tmp_path):

@@ -1,4 +1,4 @@
-"""What other programs rely on: the exported names, and an install that can be moved."""
+"""What other programs rely on: exported names, the layout of types, and a movable install."""
 
 import os
 import re
@@ -10,6 +10,9 @@ import pytest
 from harness import BUILD, COMPILER, ROOT, SANITIZERS, execute
 
 HERE = Path(__file__).parent
+INCLUDE = ROOT / "capi" / "include"
+HEADER = re.sub(r" *//.*", "", (INCLUDE / "gradfuse" / "jit.h").read_text())
+STRICT = ["-pedantic", "-Wall", "-Wextra", "-Werror"]
 GENERATOR = ["-G", "Ninja"] if shutil.which("ninja") else []
 RESULT = "8 11 16 23\n"
 
@@ -22,9 +25,49 @@ def test_the_exported_symbols_are_the_pinned_ones():
     """A name may be added to symbols.txt. None may be removed."""
     listing = execute(["nm", "-D", "--defined-only", BUILD / "libgradfuse.so"]).stdout
     exported = sorted(line.split()[-1] for line in listing.splitlines())
-    header = (ROOT / "capi/include/gradfuse/jit.h").read_text()
     assert exported == (HERE / "symbols.txt").read_text().split()
-    assert exported == sorted(re.findall(r"(?m)^JIT_API [^(]*?(jit_\w+)\(", header))
+    declared = set(re.findall(r"(?m)^JIT_API [^(]*?(jit_\w+)\(", HEADER))
+    assert declared == {*exported, "jit_plugin_register"}
+
+
+def header_layout(folder):
+    """For each enum its values, and for each struct the offset and size of its fields."""
+    lines = []
+    for kind, name, body in re.findall(r"(?s)typedef (enum|struct) (\w+) \{(.*?)\}", HEADER):
+        if kind == "enum":
+            for word in re.findall(r"\w+", body):
+                lines.append(f'printf("{word} %d\\n", {word});')
+            continue
+        body = re.sub(r"\(\*(\w+)\)\([^;]*|\[\w+\]", r"\1", body)
+        for field in re.findall(r"(\w+)[,;]", body):
+            facts = f"offsetof({name}, {field}), sizeof(({name} *)0)->{field}"
+            lines.append(f'printf("{name}.{field} %zu %zu\\n", {facts});')
+        # A later field could hide in padding at the end, where `size` would not tell of it.
+        end = f"offsetof({name}, {field}) + sizeof(({name} *)0)->{field}"
+        lines.append(f'_Static_assert({end} == sizeof({name}), "{name} ends in padding");')
+    source = f"#include <gradfuse/jit.h>\n#include <stdio.h>\nint main(void) {{{''.join(lines)}}}"
+    execute([COMPILER, f"-I{INCLUDE}", "-xc", "-"], input=source, cwd=folder)
+    return execute([folder / "a.out"]).stdout.splitlines()
+
+
+def test_enums_and_structs_have_the_pinned_layout(tmp_path):
+    """A line may be added to layout.txt. None may be changed or removed."""
+    assert header_layout(tmp_path) == (HERE / "layout.txt").read_text().splitlines()
+
+
+def test_a_plugin_in_cxx_with_hidden_symbols(gradfuse, tmp_path):
+    if not shutil.which("c++"):
+        pytest.skip("there is no C++ compiler")
+    source = """#include <gradfuse/jit.h>
+        jit_status jit_plugin_register(jit_rules *) {
+            jit_pass pass{};
+            pass.size = sizeof pass;
+            return jit_set_error(JIT_ERROR_UNSUPPORTED, "not on this host");
+        }"""
+    flags = ["-std=c++11", *STRICT, "-Wno-unused", "-fvisibility=hidden", "-shared", "-fPIC"]
+    execute(["c++", *flags, f"-I{INCLUDE}", "-xc++", "-", "-omine.so"], input=source, cwd=tmp_path)
+    message = gradfuse("check-rules", "--plugin", "mine.so", status=1).stderr
+    assert "mine.so: the plugin failed to register: not on this host" in message
 
 
 @pytest.fixture(scope="module")
@@ -60,8 +103,8 @@ def test_an_outside_program_through_pkg_config(prefix, tmp_path):
     (folder,) = prefix.glob("**/pkgconfig")
     environment = os.environ | {"PKG_CONFIG_PATH": folder, "LD_LIBRARY_PATH": folder.parent}
     flags = execute(["pkg-config", "--cflags", "--libs", "gradfuse"], env=environment).stdout
-    strict = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
-    execute([COMPILER, *strict, HERE / "outside/outside.c", *shlex.split(flags)], cwd=tmp_path)
+    source = HERE / "outside/outside.c"
+    execute([COMPILER, "-std=c99", *STRICT, source, *shlex.split(flags)], cwd=tmp_path)
     assert execute([tmp_path / "a.out"], env=environment).stdout == RESULT
 
 
