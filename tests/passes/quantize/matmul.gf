@@ -1,7 +1,7 @@
 gradfuse 1
 # Which matmuls are summed in integers, and which roundings are dropped.
 # RUN: gradfuse opt %s | FileCheck %s
-# RUN: gradfuse opt %s --disable integer_matmul,contract_unrounded | FileCheck %s --check-prefix=OFF
+# RUN: gradfuse opt %s --disable multiply_in_integers,drop_dequantize_rounding | FileCheck %s --check-prefix=OFF
 
 input a: u8[40, 64]
 input few: u8[2, 64]

@@ -123,7 +123,7 @@ def test_an_int8_matmul_is_summed_in_integers(gradfuse, left, right, transposed)
     text = f"output y = relu({'linear' if transposed else 'matmul'}(a, b))"
     result = run(gradfuse, a_text + b_text + text, a_inputs | b_inputs)
     assert_close(result.outputs["y"], (a @ (b.T if transposed else b)).clip(0))
-    assert result.report["rewrites"]["integer_matmul"] == 1
+    assert result.report["rewrites"]["multiply_in_integers"] == 1
 
 
 @pytest.mark.parametrize("engine", ENGINES)

@@ -49,7 +49,7 @@ output e = f32(f64(x) + 1)
 
 def test_hiding_every_name_changes_nothing_built_in(gradfuse, rules, root):
     text = "".join(path.read_text() for path in (root / "passes" / "rules").glob("*.rules"))
-    names = set(re.findall(r"\b([A-Za-z]\w*)\(", text)) | {"input", "call", "and", "mod"}
+    names = set(re.findall(r"\b([A-Za-z_]\w*)\(", text)) | {"input", "call", "and", "mod"}
     flags = rules("\n".join(f"def `{name}`(x) = x" for name in sorted(names)))
     graph = """gradfuse 1
 input x: f32[S, 8]
