@@ -1,9 +1,10 @@
 // Opening up added definitions, so that rules can match what is inside them.
-#include "ir/text.h"
 #include "passes/rewrite.h"
+#include "passes/rewrite/match.h"
 
 struct inlining {
-    struct table matched; // the callees that patterns name
+    struct table matched; // the callees that patterns name, themselves or in an inline definition
+    LIST(const struct definition *) unread; // inline definitions among those
     bool changed;
 };
 
@@ -11,11 +12,23 @@ static void note_callees(struct context *context, struct inlining *inlining,
                          const struct expression *pattern) {
     if (!pattern)
         return;
-    if (pattern->kind == EXPRESSION_CALL && pattern->callee->kind == CALLEE_DEFINITION)
-        *table_slot(context, &inlining->matched, (const void *)&pattern->callee,
-                    sizeof(struct callee *)) = inlining;
+    if (pattern->kind == EXPRESSION_CALL && pattern->callee->kind == CALLEE_DEFINITION) {
+        void **slot = table_slot(context, &inlining->matched, (const void *)&pattern->callee,
+                                 sizeof(struct callee *));
+        if (!*slot && is_inline_call(pattern))
+            PUSH(context, inlining->unread, pattern->callee->definition);
+        *slot = inlining;
+    }
     for (int i = 0; i < pattern->items.count; i++)
         note_callees(context, inlining, pattern->items.items[i]);
+}
+
+static void note_body(struct context *context, struct inlining *inlining, block body) {
+    for (int i = 0; i < body.count; i++) {
+        note_callees(context, inlining, body.items[i].value);
+        note_body(context, inlining, body.items[i].then);
+        note_body(context, inlining, body.items[i].otherwise);
+    }
 }
 
 static struct node *inline_call(struct graph *graph, const struct node *original,
@@ -42,6 +55,8 @@ void inline_unmatched_calls(struct graph *graph) {
                     note_callees(graph->context, &inlining, lines.items[j].value);
         }
     }
+    while (inlining.unread.count > 0)
+        note_body(graph->context, &inlining, inlining.unread.items[--inlining.unread.count]->body);
     // Each round opens one level, and calls are only so deep.
     while (inlining.changed) {
         inlining.changed = false;

@@ -166,7 +166,8 @@ static void find_anchor(struct matcher *matcher, const struct expression *patter
         best->path[i] = search->above[depth - 1 - i];
 }
 
-// The users of `values` that could match `pattern`, perhaps through a broadcast or a region.
+// The users of `values` that could match `pattern`, perhaps through a broadcast, a region or
+// the body of an inline definition.
 static node_list climb(struct matcher *matcher, node_list values,
                        const struct expression *pattern) {
     struct context *context = matcher->graph->context;
@@ -183,8 +184,9 @@ static node_list climb(struct matcher *matcher, node_list values,
             bool fits = heads_agree(matcher, pattern, user);
             if (fits)
                 PUSH(context, found, user);
-            if (fits ? pattern->kind == EXPRESSION_REGION && found.count < MAX_REGION_NODES
-                     : user->op == OP_BROADCAST && i < given)
+            bool inside = is_inline_call(pattern) || (fits && pattern->kind == EXPRESSION_REGION);
+            if (inside ? values.count - given < MAX_REGION_NODES
+                       : !fits && user->op == OP_BROADCAST && i < given)
                 PUSH(context, values, user);
         }
     }

@@ -50,6 +50,11 @@ struct goal {
 // Whether the rule fires with `node` as its first root. If so, `matcher->edits` says what it does.
 bool match_rule(struct matcher *matcher, const struct rule *rule, struct node *node);
 
+static inline bool is_inline_call(const struct expression *pattern) {
+    return pattern->kind == EXPRESSION_CALL && pattern->callee->kind == CALLEE_DEFINITION &&
+           pattern->callee->definition->inline_only;
+}
+
 // Whether `node` applies what the pattern's outermost part does.
 bool heads_agree(struct matcher *matcher, const struct expression *pattern, struct node *node);
 
@@ -57,6 +62,10 @@ bool heads_agree(struct matcher *matcher, const struct expression *pattern, stru
 bool solve(struct matcher *matcher, const struct goal *goal);
 bool match_region(struct matcher *matcher, const struct expression *pattern, struct node *node,
                   const struct goal *next);
+bool match_inline(struct matcher *matcher, const struct expression *pattern, struct node *node,
+                  const struct goal *next);
+// False if the body of an inline definition plainly ends in another op.
+bool inline_could_give(const struct callee *callee, const struct node *node);
 // Whether each element of `node` depends only on the operands' elements at its position.
 bool is_elementwise(struct matcher *matcher, struct node *node);
 

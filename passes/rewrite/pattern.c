@@ -20,6 +20,8 @@ static const struct value *arguments_of(struct matcher *matcher, const struct no
 bool heads_agree(struct matcher *matcher, const struct expression *pattern, struct node *node) {
     if (pattern->kind == EXPRESSION_REGION)
         return is_elementwise(matcher, node);
+    if (is_inline_call(pattern))
+        return inline_could_give(pattern->callee, node);
     if (pattern->callee->kind == CALLEE_PRIMITIVE)
         return node->op == pattern->callee->op;
     return node->op == OP_CALL && node_callee(matcher->graph, node) == pattern->callee;
@@ -194,6 +196,10 @@ static bool match_structure(struct matcher *matcher, const struct expression *pa
                 ? "an elementwise op"
                 : callee_title(matcher->graph->context, matcher->graph->library, pattern->callee),
             describe(matcher, value_tensor(node)));
+    if (is_inline_call(pattern))
+        return match_inline(matcher, pattern, node, next) ||
+               (is_implied_broadcast(user, node) &&
+                match_inline(matcher, pattern, node->operands[0], next));
     return pattern->kind == EXPRESSION_REGION ? match_region(matcher, pattern, node, next)
                                               : match_call(matcher, pattern, node, next);
 }

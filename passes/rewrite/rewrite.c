@@ -44,13 +44,13 @@ static void index_rule(struct engine *engine, struct entry *entry) {
     const struct expression *root = entry->rule->left.items[0].value;
     entry_list *lists = entry->rule->global ? engine->global : engine->local;
     engine->any_global |= entry->rule->global;
-    if (root->kind == EXPRESSION_CALL) {
+    if (root->kind == EXPRESSION_CALL && !is_inline_call(root)) {
         enum op op = root->callee->kind == CALLEE_PRIMITIVE ? root->callee->op : OP_CALL;
         PUSH(engine->context, lists[op], entry);
         return;
     }
     for (int op = 0; op < OP_COUNT; op++)
-        if (op == OP_CALL || op_table[op].op_class == CLASS_ELEMENTWISE)
+        if (is_inline_call(root) || op == OP_CALL || op_table[op].op_class == CLASS_ELEMENTWISE)
             PUSH(engine->context, lists[op], entry);
 }
 
