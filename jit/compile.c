@@ -26,7 +26,7 @@ struct compilation {
     double clock;
     struct target target;
     const char *machine;
-    struct lowering lowering;
+    struct kernel_set kernel_set;
 
     // For each distinct kernel.
     struct bytes *keys, *objects;
@@ -129,8 +129,8 @@ static void explain_miss(struct compilation *compilation, const struct key *key)
 static void find_kernel(struct compilation *compilation, int i) {
     struct context *context = &compilation->context;
     const struct compile_job *job = compilation->job;
-    const struct lowering *lowering = &compilation->lowering;
-    struct bytes text = string_bytes(lowering->kernel_texts.items[i]);
+    const struct kernel_set *kernel_set = &compilation->kernel_set;
+    struct bytes text = string_bytes(kernel_set->texts.items[i]);
     struct key key = {compilation->machine, text, digest_of(text)};
     compilation->keys[i] = string_bytes(formatted(context, "%s%s", key.circumstances, text.data));
     compilation->reused[i] =
@@ -140,12 +140,12 @@ static void find_kernel(struct compilation *compilation, int i) {
                                                                  &key, &job->settings->logger);
     if (!compilation->objects[i].data)
         PUSH(context, compilation->emissions,
-             (struct emission){.target = &compilation->target,
-                               .step =
-                                   &lowering->schedule->steps.items[lowering->first_steps.items[i]],
-                               .kernel = i,
-                               .key = key,
-                               .symbol = loader_symbol(context, compilation->keys[i])});
+             (struct emission){
+                 .target = &compilation->target,
+                 .step = &kernel_set->schedule->steps.items[kernel_set->first_steps.items[i]],
+                 .kernel = i,
+                 .key = key,
+                 .symbol = loader_symbol(context, compilation->keys[i])});
 }
 
 static void emit(void *data) {
@@ -169,7 +169,7 @@ static int compare_emissions(const void *left, const void *right) {
 
 static bool obtain_objects(struct compilation *compilation) {
     struct context *context = &compilation->context;
-    int count = compilation->lowering.kernel_texts.count;
+    int count = compilation->kernel_set.texts.count;
     compilation->keys = NEW(context, struct bytes, count);
     compilation->objects = NEW(context, struct bytes, count);
     compilation->reused = NEW(context, const struct code *, count);
@@ -186,12 +186,12 @@ static bool obtain_objects(struct compilation *compilation) {
             (struct bytes){emissions[i].object.bytes, emissions[i].object.length};
     compilation->job->outcome->kernels_compiled = missing;
     compilation->job->outcome->kernels_reused =
-        compilation->lowering.schedule->steps.count - missing;
+        compilation->kernel_set.schedule->steps.count - missing;
     return !failed(context);
 }
 
 static const char *program_label(struct compilation *compilation) {
-    const struct schedule *schedule = compilation->lowering.schedule;
+    const struct schedule *schedule = compilation->kernel_set.schedule;
     struct text label = {0};
     append(&compilation->context, &label, "%s, %d kernel%s", compilation->target.name,
            schedule->steps.count, schedule->steps.count == 1 ? "" : "s");
@@ -221,19 +221,19 @@ static void store(struct compilation *compilation, const struct key *key, struct
 static void compile_afresh(struct compilation *compilation, const struct key *key) {
     struct context *context = &compilation->context;
     const struct compile_job *job = compilation->job;
-    struct lowering *lowering = &compilation->lowering;
+    struct kernel_set *kernel_set = &compilation->kernel_set;
     struct planning planning = {0};
     if (!planning_rewrite(context, job->snapshot->graph, job->settings, &planning))
         return;
     lap(&compilation->clock, &job->outcome->rewrite_ms);
-    if (!planning_group(&planning) ||
-        !lower_plan(planning.plan, &compilation->target, job->settings->pack_constants, lowering))
+    if (!planning_group(&planning) || !kernel_set_create(planning.plan, &compilation->target,
+                                                         job->settings->pack_constants, kernel_set))
         return;
     lap(&compilation->clock, &job->outcome->schedule_ms);
     if (!obtain_objects(compilation))
         return;
     lap(&compilation->clock, &job->outcome->emit_ms);
-    struct bytes block = assemble_executable(context, &planning, lowering, &job->snapshot->form,
+    struct bytes block = assemble_executable(context, &planning, kernel_set, &job->snapshot->form,
                                              job->snapshot->graph->symbols.count, compilation->keys,
                                              compilation->objects);
     if (load(compilation, block) && job->disk->folder)
@@ -245,7 +245,7 @@ static void compile_guarded(void *data) {
     struct compilation *compilation = data;
     struct context *context = &compilation->context;
     const struct compile_job *job = compilation->job;
-    if (!lower_find_target(context, job->settings->target, true, &compilation->target))
+    if (!choose_target(context, job->settings->target, true, &compilation->target))
         return;
     compilation->machine = machine_lines(context, &compilation->target);
     struct key key = {formatted(context, "%s%s", job->request, compilation->machine),
@@ -265,7 +265,7 @@ struct compiled *compile_or_load(struct context *context, const struct compile_j
         compilation.result = NULL;
     }
     if (compilation.reused)
-        loader_release(job->loader, compilation.reused, compilation.lowering.kernel_texts.count);
+        loader_release(job->loader, compilation.reused, compilation.kernel_set.texts.count);
     for (int i = 0; i < compilation.emissions.count; i++)
         context_release(&compilation.emissions.items[i].context);
     context_release(&compilation.context);

@@ -161,7 +161,7 @@ void program_release(struct program *program) {
         program_wait(program);
     frames_destroy(program->frames);
     variants_destroy(program->variants);
-    packing_release(program->packing);
+    packed_release(program->packed);
     compiled_release(program->compiled);
     cache_release(program->cache);
     context_release(&program->ending);

@@ -22,7 +22,7 @@ struct program {
     // Lists that only grow, so that runs read them without a lock.
     _Atomic(struct frame *) frames;
     _Atomic(struct variant *) variants;
-    struct packing *packing; // the latest, under the process lock
+    struct packed_constants *packed; // the latest, under the process lock
 };
 
 // `start` is when the caller began, by process_milliseconds(). NULL on an error.

@@ -18,18 +18,18 @@ struct running {
 };
 
 // A caller's workspace may start anywhere.
-static size_t workspace_size(const struct layout *layout) {
-    return layout->workspace_bytes ? (size_t)layout->workspace_bytes + HEAP_ALIGNMENT - 1 : 0;
+static size_t workspace_size(const struct buffer_plan *plan) {
+    return plan->workspace_bytes ? (size_t)plan->workspace_bytes + HEAP_ALIGNMENT - 1 : 0;
 }
 
 static bool find_workspace(struct running *running) {
     static _Alignas(HEAP_ALIGNMENT) char nothing[1];
     const struct run *run = running->run;
-    const struct layout *layout = &running->target_frame->layout;
+    const struct buffer_plan *plan = &running->target_frame->plan;
     running->workspace = nothing;
-    if (layout->workspace_bytes == 0)
+    if (plan->workspace_bytes == 0)
         return true;
-    if (run->workspace && run->workspace_bytes >= workspace_size(layout)) {
+    if (run->workspace && run->workspace_bytes >= workspace_size(plan)) {
         running->workspace =
             (char *)run->workspace + (-(uintptr_t)run->workspace & (HEAP_ALIGNMENT - 1));
         return true;
@@ -38,16 +38,16 @@ static bool find_workspace(struct running *running) {
     if (run->workspace && running->target == run->program && !run->program->primitives)
         return fail(running->context, FAILURE_INVALID,
                     "the workspace has %zu bytes, but this run needs %zu", run->workspace_bytes,
-                    workspace_size(layout));
+                    workspace_size(plan));
     struct scratch *scratch = &running->frame->workspace;
-    bool reserved = scratch_reserve(running->context, scratch, (size_t)layout->workspace_bytes);
+    bool reserved = scratch_reserve(running->context, scratch, (size_t)plan->workspace_bytes);
     running->workspace = scratch->bytes;
     return reserved;
 }
 
 static void *address_of(const struct running *running, int64_t index) {
     const struct frame *frame = running->target_frame;
-    const struct executable *executable = frame->layout.executable;
+    const struct executable *executable = frame->plan.executable;
     const struct executable_storage *storage = &executable->storages.items[index];
     const struct canonical_form *form = &running->target->snapshot->form;
     switch (storage->kind) {
@@ -58,14 +58,14 @@ static void *address_of(const struct running *running, int64_t index) {
     case STORAGE_CONSTANT:
         return (void *)executable_bytes(executable, storage->data).data;
     case STORAGE_PREPARED:
-        return frame->packing ? frame->packing->memory.bytes + frame->layout.offsets[index] : NULL;
+        return frame->packed ? frame->packed->memory.bytes + frame->plan.offsets[index] : NULL;
     default:
-        return running->workspace + frame->layout.offsets[index];
+        return running->workspace + frame->plan.offsets[index];
     }
 }
 
 static void set_arguments(const struct running *running) {
-    const struct executable *executable = running->target_frame->layout.executable;
+    const struct executable *executable = running->target_frame->plan.executable;
     for (int64_t i = 0; i < executable->arguments.count; i++)
         running->target_frame->arguments[i] = address_of(running, executable->arguments.items[i]);
 }
@@ -73,30 +73,30 @@ static void set_arguments(const struct running *running) {
 static void execute_steps(const struct running *running, bool preparing) {
     const struct frame *frame = running->target_frame;
     set_arguments(running);
-    executor_run(&(struct execution){
-        &frame->layout, running->target->compiled->entries, frame->arguments, running->workspace,
+    dispatch_steps(&(struct dispatch){
+        &frame->plan, running->target->compiled->entries, frame->arguments, running->workspace,
         preparing, running->run->host, running->run->profile ? frame->milliseconds : NULL});
 }
 
 static bool pack_constants(const struct running *running) {
     struct frame *frame = running->target_frame;
     set_arguments(running);
-    packing_write_recipe(&frame->layout, frame->arguments, frame->recipe);
-    packing_find(&frame->packing, &running->target->packing, &frame->layout, frame->recipe);
-    if (frame->packing)
+    recipe_write(&frame->plan, frame->arguments, frame->recipe);
+    packed_find(&frame->packed, &running->target->packed, &frame->plan, frame->recipe);
+    if (frame->packed)
         return true;
-    frame->packing = packing_create(running->context, &frame->layout, frame->recipe);
-    if (!frame->packing)
+    frame->packed = packed_create(running->context, &frame->plan, frame->recipe);
+    if (!frame->packed)
         return false;
     execute_steps(running, true);
-    packing_share(frame->packing, &running->target->packing);
+    packed_share(frame->packed, &running->target->packed);
     return true;
 }
 
 // The caller has room for the program's own kernels. A variant's extra ones count with the last.
 static void write_profile(const struct running *running) {
     const struct frame *frame = running->target_frame;
-    const struct executable *executable = frame->layout.executable;
+    const struct executable *executable = frame->plan.executable;
     struct kernel_profile *profile = running->run->profile;
     int room = program_kernel_count(running->run->program->compiled), filled = 0;
     for (int i = 0; i < room; i++)
@@ -108,8 +108,8 @@ static void write_profile(const struct running *running) {
         if (filled < room)
             profile[filled++].name = executable_bytes(executable, step->name).data;
         profile[filled - 1].milliseconds += frame->milliseconds[s];
-        profile[filled - 1].flops += (double)frame->layout.values[step->flops];
-        profile[filled - 1].bytes += (double)frame->layout.values[step->bytes];
+        profile[filled - 1].flops += (double)frame->plan.values[step->flops];
+        profile[filled - 1].bytes += (double)frame->plan.values[step->bytes];
     }
 }
 
@@ -203,7 +203,7 @@ static void measure_guarded(void *data) {
     struct program *program = running->run->program;
     if (begin(running) && finish_binding(running) && program_code(program) &&
         frame_plan(running->context, running->frame, program, running->run->threads))
-        running->bytes = workspace_size(&running->frame->layout);
+        running->bytes = workspace_size(&running->frame->plan);
 }
 
 static bool with_frames(struct running *running, void (*work)(void *data)) {

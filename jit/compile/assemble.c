@@ -166,16 +166,16 @@ static void add_facts(struct assembly *assembly, const struct rewrite_list *rewr
 }
 
 struct bytes assemble_executable(struct context *context, const struct planning *planning,
-                                 const struct lowering *lowering, const struct canonical_form *form,
-                                 int symbol_count, const struct bytes *keys,
-                                 const struct bytes *objects) {
-    const struct schedule *schedule = lowering->schedule;
+                                 const struct kernel_set *kernel_set,
+                                 const struct canonical_form *form, int symbol_count,
+                                 const struct bytes *keys, const struct bytes *objects) {
+    const struct schedule *schedule = kernel_set->schedule;
     struct assembly assembly = {context, planning->graph, form, symbol_count};
     for (int i = 0; i < schedule->storages.count; i++)
         add_storage(&assembly, &schedule->storages.items[i]);
     for (int i = 0; i < schedule->steps.count; i++)
-        add_step(&assembly, &schedule->steps.items[i], lowering->step_kernels[i]);
-    for (int i = 0; i < lowering->kernel_texts.count; i++) {
+        add_step(&assembly, &schedule->steps.items[i], kernel_set->step_kernels[i]);
+    for (int i = 0; i < kernel_set->texts.count; i++) {
         struct section key = add_bytes(&assembly, keys[i]);
         PUSH(context, assembly.kernels,
              (struct executable_kernel){key, add_bytes(&assembly, objects[i])});

@@ -6,8 +6,8 @@
 #include "jit/compile/planning.h"
 
 // `form` is that of the graph before it was rewritten. There is a key and an object for each of the
-// lowering's distinct kernels. Gives the executable's block.
+// set's kernels. Gives the executable's block.
 struct bytes assemble_executable(struct context *context, const struct planning *planning,
-                                 const struct lowering *lowering, const struct canonical_form *form,
-                                 int symbol_count, const struct bytes *keys,
-                                 const struct bytes *objects);
+                                 const struct kernel_set *kernel_set,
+                                 const struct canonical_form *form, int symbol_count,
+                                 const struct bytes *keys, const struct bytes *objects);

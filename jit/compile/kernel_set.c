@@ -9,7 +9,7 @@
 struct printing {
     struct context *context;
     struct context scratch;
-    struct lowering *lowering;
+    struct kernel_set *kernel_set;
     struct table seen;
     int step;
     const char *text;
@@ -18,27 +18,27 @@ struct printing {
 static void print_step(void *data) {
     struct printing *printing = data;
     printing->text = tile_text(&printing->scratch,
-                               printing->lowering->schedule->steps.items[printing->step].kernel);
+                               printing->kernel_set->schedule->steps.items[printing->step].kernel);
 }
 
 static void number_step(struct printing *printing) {
     struct context *context = printing->context;
-    struct lowering *lowering = printing->lowering;
+    struct kernel_set *kernel_set = printing->kernel_set;
     size_t length = strlen(printing->text);
     void **first = table_slot(context, &printing->seen, printing->text, length);
-    int *kernel = &lowering->step_kernels[printing->step];
+    int *kernel = &kernel_set->step_kernels[printing->step];
     if (!*first) {
         *first = kernel;
-        *kernel = lowering->kernel_texts.count;
-        PUSH(context, lowering->kernel_texts, duplicate(context, printing->text, length + 1));
-        PUSH(context, lowering->first_steps, printing->step);
+        *kernel = kernel_set->texts.count;
+        PUSH(context, kernel_set->texts, duplicate(context, printing->text, length + 1));
+        PUSH(context, kernel_set->first_steps, printing->step);
     }
     *kernel = *(int *)*first;
 }
 
 static void number_steps(void *data) {
     struct printing *printing = data;
-    for (; printing->step < printing->lowering->schedule->steps.count; printing->step++) {
+    for (; printing->step < printing->kernel_set->schedule->steps.count; printing->step++) {
         if (!work_within(printing->context, &printing->scratch, print_step, printing))
             return;
         number_step(printing);
@@ -46,14 +46,14 @@ static void number_steps(void *data) {
     }
 }
 
-bool lower_plan(const struct plan *plan, const struct target *target, bool pack_constants,
-                struct lowering *lowering) {
+bool kernel_set_create(const struct plan *plan, const struct target *target, bool pack_constants,
+                       struct kernel_set *kernel_set) {
     struct context *context = plan->graph->context;
-    lowering->schedule = schedule_plan(plan, target, pack_constants);
-    if (!lowering->schedule || failed(context))
+    kernel_set->schedule = schedule_plan(plan, target, pack_constants);
+    if (!kernel_set->schedule || failed(context))
         return false;
-    lowering->step_kernels = NEW(context, int, lowering->schedule->steps.count);
-    struct printing printing = {context, .lowering = lowering};
+    kernel_set->step_kernels = NEW(context, int, kernel_set->schedule->steps.count);
+    struct printing printing = {context, .kernel_set = kernel_set};
     context_guard(context, number_steps, &printing);
     context_release(&printing.scratch);
     return !failed(context);
@@ -71,7 +71,6 @@ static void find_target(void *data) {
     target_find(search->context, search->name, search->to_run, search->target);
 }
 
-bool lower_find_target(struct context *context, const char *name, bool to_run,
-                       struct target *target) {
+bool choose_target(struct context *context, const char *name, bool to_run, struct target *target) {
     return process_use_llvm(context, find_target, &(struct search){context, name, to_run, target});
 }

@@ -1,19 +1,19 @@
-// From a kernel plan to tile IR with each distinct kernel found once.
+// A plan scheduled for a target, and the distinct kernels of its steps. Steps whose tile IR prints
+// alike share a kernel, and so are compiled once.
 #pragma once
 
 #include "codegen/schedule.h"
 
-struct lowering {
+struct kernel_set {
     struct schedule *schedule;
-    LIST(const char *) kernel_texts; // the distinct ones, in order of first use
-    LIST(int) first_steps;           // for each of those, the step that first uses it
-    int *step_kernels;               // for each step, its place among them
+    LIST(const char *) texts; // of each kernel, in order of first use
+    LIST(int) first_steps;    // for each kernel, the step that first uses it
+    int *step_kernels;        // for each step, its kernel
 };
 
-// Fills in a zeroed `lowering`, in the context of the plan's graph. False on an error.
-bool lower_plan(const struct plan *plan, const struct target *target, bool pack_constants,
-                struct lowering *lowering);
+// Fills in a zeroed `kernel_set`, in the context of the plan's graph. False on an error.
+bool kernel_set_create(const struct plan *plan, const struct target *target, bool pack_constants,
+                       struct kernel_set *kernel_set);
 
-// target_find(), which asks LLVM about the host.
-bool lower_find_target(struct context *context, const char *name, bool to_run,
-                       struct target *target);
+// target_find() as a user of LLVM, which it asks about the host.
+bool choose_target(struct context *context, const char *name, bool to_run, struct target *target);

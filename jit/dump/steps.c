@@ -11,12 +11,12 @@ struct dump {
     const char *const *port_names;
     const struct graph *graph;
     struct target target;
-    struct lowering lowering;
+    struct kernel_set kernel_set;
     struct text text;
 };
 
 static const char *storage_text(const struct dump *dump, int index) {
-    const struct storage *storage = &dump->lowering.schedule->storages.items[index];
+    const struct storage *storage = &dump->kernel_set.schedule->storages.items[index];
     if (storage->kind == STORAGE_INPUT)
         return dump->port_names[storage->port];
     if (storage->kind == STORAGE_OUTPUT)
@@ -37,8 +37,9 @@ static const char *comment_mark(const struct dump *dump) {
 
 static void dump_step(struct dump *dump, int s) {
     struct context *context = dump->context;
-    const struct step *step = &dump->lowering.schedule->steps.items[s];
-    int kernel = dump->lowering.step_kernels[s], first = dump->lowering.first_steps.items[kernel];
+    const struct step *step = &dump->kernel_set.schedule->steps.items[s];
+    int kernel = dump->kernel_set.step_kernels[s],
+        first = dump->kernel_set.first_steps.items[kernel];
     append(context, &dump->text, "%s%s step %d: %s(", s ? "\n" : "", comment_mark(dump), s,
            step->name);
     for (int i = 0; i < step->arguments.count; i++)
@@ -50,7 +51,7 @@ static void dump_step(struct dump *dump, int s) {
     if (first != s)
         append(context, &dump->text, ", with the code of step %d\n", first);
     else if (dump->stage == STAGE_TILE)
-        append(context, &dump->text, "\n%s", dump->lowering.kernel_texts.items[kernel]);
+        append(context, &dump->text, "\n%s", dump->kernel_set.texts.items[kernel]);
     else if (emit_kernel(context, &dump->target, step->kernel, formatted(context, "step_%d", s),
                          dump->stage == STAGE_LLVM ? EMIT_LLVM_IR : EMIT_ASSEMBLY, &code))
         append(context, &dump->text, "\n%.*s", (int)code.length, text_string(&code));
@@ -58,15 +59,16 @@ static void dump_step(struct dump *dump, int s) {
 
 static void dump_each_step(void *data) {
     struct dump *dump = data;
-    for (int s = 0; s < dump->lowering.schedule->steps.count && !failed(dump->context); s++)
+    for (int s = 0; s < dump->kernel_set.schedule->steps.count && !failed(dump->context); s++)
         dump_step(dump, s);
 }
 
 const char *dump_steps(const struct plan *plan, const char *const *port_names, enum stage stage,
                        const struct settings *settings) {
     struct dump dump = {plan->graph->context, stage, port_names, plan->graph};
-    return lower_find_target(dump.context, settings->target, false, &dump.target) &&
-                   lower_plan(plan, &dump.target, settings->pack_constants, &dump.lowering) &&
+    return choose_target(dump.context, settings->target, false, &dump.target) &&
+                   kernel_set_create(plan, &dump.target, settings->pack_constants,
+                                     &dump.kernel_set) &&
                    process_use_llvm(dump.context, dump_each_step, &dump)
                ? text_string(&dump.text)
                : NULL;
@@ -76,14 +78,14 @@ const char *dump_plan(const struct plan *plan, const struct settings *settings) 
     struct context *context = plan->graph->context;
     struct dump dump = {context};
     append(context, &dump.text, "%s", plan_text(context, plan));
-    if (!lower_find_target(context, settings->target, false, &dump.target))
+    if (!choose_target(context, settings->target, false, &dump.target))
         return NULL;
     if (!target_has(&dump.target, TARGET_MATRIX_UNIT))
         return text_string(&dump.text);
-    if (!lower_plan(plan, &dump.target, settings->pack_constants, &dump.lowering))
+    if (!kernel_set_create(plan, &dump.target, settings->pack_constants, &dump.kernel_set))
         return NULL;
-    for (int i = 0; i < dump.lowering.schedule->steps.count; i++)
-        if (strstr(dump.lowering.schedule->steps.items[i].name, "oneDNN"))
+    for (int i = 0; i < dump.kernel_set.schedule->steps.count; i++)
+        if (strstr(dump.kernel_set.schedule->steps.items[i].name, "oneDNN"))
             append(context, &dump.text, "step %d: oneDNN multiplies its blocks\n", i);
     return text_string(&dump.text);
 }

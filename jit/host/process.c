@@ -137,3 +137,9 @@ double process_milliseconds(void) {
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec * 1e3 + (double)now.tv_nsec * 1e-6;
 }
+
+void lap(double *start, double *total) {
+    double now = process_milliseconds();
+    *total += now - *start;
+    *start = now;
+}

@@ -25,3 +25,5 @@ bool process_read_file(const char *path, char *text, size_t capacity);
 
 // From a steady clock.
 double process_milliseconds(void);
+// Adds the time since `*start` to `*total`, and starts again.
+void lap(double *start, double *total);

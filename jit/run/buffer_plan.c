@@ -18,9 +18,9 @@ static int64_t step_storage(const struct executable *executable, const struct ex
                                      : step->shared;
 }
 
-void layout_create(struct context *context, const struct executable *executable,
-                   struct layout *layout) {
-    *layout = (struct layout){
+void buffer_plan_create(struct context *context, const struct executable *executable,
+                        struct buffer_plan *plan) {
+    *plan = (struct buffer_plan){
         .executable = executable,
         .values = NEW(context, int64_t, executable_value_count(executable)),
         .numbers = NEW(context, int64_t, executable->numbers.count + 1),
@@ -31,7 +31,7 @@ void layout_create(struct context *context, const struct executable *executable,
     for (int64_t s = 0; s < executable->steps.count; s++) {
         const struct executable_step *step = &executable->steps.items[s];
         for (int64_t i = 0; i <= step->arguments.count; i++)
-            layout->last_steps[step_storage(executable, step, i)] = s;
+            plan->last_steps[step_storage(executable, step, i)] = s;
     }
 }
 
@@ -87,90 +87,91 @@ static void give_back(struct space *space, struct hole hole) {
 }
 
 // A value as a size: aligned, and at most just past the limit.
-static int64_t size_of(const struct layout *layout, int64_t value) {
-    int64_t size = layout->values[value];
+static int64_t size_of(const struct buffer_plan *plan, int64_t value) {
+    int64_t size = plan->values[value];
     size = size < 0 ? 0 : size > max_bytes ? max_bytes + 1 : size;
     return (size + HEAP_ALIGNMENT - 1) & -(int64_t)HEAP_ALIGNMENT;
 }
 
-static int64_t storage_size(const struct layout *layout, int64_t storage, enum storage_kind kind) {
-    const struct executable_storage *item = &layout->executable->storages.items[storage];
-    return item->kind == kind ? size_of(layout, item->source) : 0;
+static int64_t storage_size(const struct buffer_plan *plan, int64_t storage,
+                            enum storage_kind kind) {
+    const struct executable_storage *item = &plan->executable->storages.items[storage];
+    return item->kind == kind ? size_of(plan, item->source) : 0;
 }
 
 // A buffer that has been given back keeps its offset, complemented, until planning ends.
-static void place_step(struct layout *layout, struct space *space, int64_t s) {
-    const struct executable_step *step = &layout->executable->steps.items[s];
+static void place_step(struct buffer_plan *plan, struct space *space, int64_t s) {
+    const struct executable_step *step = &plan->executable->steps.items[s];
     for (int64_t i = 0; i <= step->arguments.count && space->top <= max_bytes; i++) {
-        int64_t storage = step_storage(layout->executable, step, i);
-        int64_t size = storage_size(layout, storage, STORAGE_TEMPORARY);
-        if (size > 0 && layout->offsets[storage] == UNPLACED)
-            layout->offsets[storage] = take(space, size);
+        int64_t storage = step_storage(plan->executable, step, i);
+        int64_t size = storage_size(plan, storage, STORAGE_TEMPORARY);
+        if (size > 0 && plan->offsets[storage] == UNPLACED)
+            plan->offsets[storage] = take(space, size);
     }
     for (int64_t i = 0; i <= step->arguments.count; i++) {
-        int64_t storage = step_storage(layout->executable, step, i);
-        int64_t *offset = &layout->offsets[storage];
-        if (layout->last_steps[storage] == s && *offset >= 0) {
-            int64_t size = storage_size(layout, storage, STORAGE_TEMPORARY);
+        int64_t storage = step_storage(plan->executable, step, i);
+        int64_t *offset = &plan->offsets[storage];
+        if (plan->last_steps[storage] == s && *offset >= 0) {
+            int64_t size = storage_size(plan, storage, STORAGE_TEMPORARY);
             give_back(space, (struct hole){*offset, size});
             *offset = ~*offset;
         }
     }
 }
 
-static int64_t place_buffers(struct layout *layout) {
-    const struct executable *executable = layout->executable;
+static int64_t place_buffers(struct buffer_plan *plan) {
+    const struct executable *executable = plan->executable;
     for (int64_t i = 0; i < executable->storages.count; i++)
-        layout->offsets[i] = UNPLACED;
-    struct space space = {.holes = layout->holes};
+        plan->offsets[i] = UNPLACED;
+    struct space space = {.holes = plan->holes};
     for (int64_t s = 0; s < executable->steps.count; s++)
-        place_step(layout, &space, s);
-    layout->prepared_bytes = 0;
+        place_step(plan, &space, s);
+    plan->prepared_bytes = 0;
     for (int64_t i = 0; i < executable->storages.count; i++) {
-        int64_t size = storage_size(layout, i, STORAGE_PREPARED);
-        layout->offsets[i] = size > 0 ? layout->prepared_bytes : ~layout->offsets[i];
-        if (layout->prepared_bytes <= max_bytes)
-            layout->prepared_bytes += size;
+        int64_t size = storage_size(plan, i, STORAGE_PREPARED);
+        plan->offsets[i] = size > 0 ? plan->prepared_bytes : ~plan->offsets[i];
+        if (plan->prepared_bytes <= max_bytes)
+            plan->prepared_bytes += size;
     }
     return space.top;
 }
 
-static void survey_steps(struct layout *layout) {
-    const struct executable *executable = layout->executable;
-    layout->parallel = false;
-    layout->local_bytes = 0;
+static void survey_steps(struct buffer_plan *plan) {
+    const struct executable *executable = plan->executable;
+    plan->parallel = false;
+    plan->local_bytes = 0;
     for (int64_t s = 0; s < executable->steps.count; s++) {
         const struct executable_step *step = &executable->steps.items[s];
-        int64_t size = size_of(layout, step->local_bytes);
-        layout->local_bytes = size > layout->local_bytes ? size : layout->local_bytes;
+        int64_t size = size_of(plan, step->local_bytes);
+        plan->local_bytes = size > plan->local_bytes ? size : plan->local_bytes;
         for (int64_t i = 0; i < step->task_counts.count; i++)
-            layout->parallel |= layout->numbers[step->task_counts.first + i] > 1;
+            plan->parallel |= plan->numbers[step->task_counts.first + i] > 1;
     }
-    layout->parallel &= layout_threads(layout) > 1;
+    plan->parallel &= planned_threads(plan) > 1;
 }
 
-bool layout_plan(struct context *context, struct layout *layout) {
-    const struct executable *executable = layout->executable;
-    if (!executable_evaluate(executable, layout->values))
+bool buffer_plan_fill(struct context *context, struct buffer_plan *plan) {
+    const struct executable *executable = plan->executable;
+    if (!executable_evaluate(executable, plan->values))
         return fail(context, FAILURE_LIMIT, "a size overflows 64 bits with these dimensions");
     for (int64_t i = 0; i < executable->requirements.count; i++) {
         const struct executable_requirement *item = &executable->requirements.items[i];
-        if (layout->values[item->value] < 0)
+        if (plan->values[item->value] < 0)
             return fail(context, FAILURE_INVALID, "the graph needs %s >= 0, but that is %lld",
                         executable_bytes(executable, item->text).data,
-                        (long long)layout->values[item->value]);
+                        (long long)plan->values[item->value]);
     }
     for (int64_t i = 0; i < executable->numbers.count; i++)
-        layout->numbers[i] = layout->values[executable->numbers.items[i]];
+        plan->numbers[i] = plan->values[executable->numbers.items[i]];
 
-    survey_steps(layout);
-    int64_t threads = layout->parallel ? layout_threads(layout) : 1;
-    int64_t queues = layout->parallel ? threads * (int64_t)sizeof(struct task_queue) : 0;
-    layout->queues_offset = place_buffers(layout);
-    if (layout->queues_offset > max_bytes || layout->prepared_bytes > max_bytes ||
-        layout->local_bytes > max_bytes / threads)
+    survey_steps(plan);
+    int64_t threads = plan->parallel ? planned_threads(plan) : 1;
+    int64_t queues = plan->parallel ? threads * (int64_t)sizeof(struct task_queue) : 0;
+    plan->queues_offset = place_buffers(plan);
+    if (plan->queues_offset > max_bytes || plan->prepared_bytes > max_bytes ||
+        plan->local_bytes > max_bytes / threads)
         return fail(context, FAILURE_LIMIT, "a run would need more than 2^56 bytes of scratch");
-    layout->local_offset = layout->queues_offset + queues;
-    layout->workspace_bytes = layout->local_offset + threads * layout->local_bytes;
+    plan->local_offset = plan->queues_offset + queues;
+    plan->workspace_bytes = plan->local_offset + threads * plan->local_bytes;
     return true;
 }

@@ -16,7 +16,7 @@ struct hole {
     int64_t offset, size;
 };
 
-struct layout {
+struct buffer_plan {
     const struct executable *executable;
     int64_t *values;  // the caller sets the symbols and the thread count
     int64_t *numbers; // the value of each of the executable's numbers
@@ -29,12 +29,12 @@ struct layout {
     struct hole *holes;
 };
 
-void layout_create(struct context *context, const struct executable *executable,
-                   struct layout *layout);
+void buffer_plan_create(struct context *context, const struct executable *executable,
+                        struct buffer_plan *plan);
 
 // False on an error, such as a size that overflows.
-bool layout_plan(struct context *context, struct layout *layout);
+bool buffer_plan_fill(struct context *context, struct buffer_plan *plan);
 
-static inline int layout_threads(const struct layout *layout) {
-    return (int)layout->values[layout->executable->symbol_count];
+static inline int planned_threads(const struct buffer_plan *plan) {
+    return (int)plan->values[plan->executable->symbol_count];
 }

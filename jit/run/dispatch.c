@@ -6,14 +6,14 @@
 
 // One phase of one step.
 struct work {
-    const struct execution *execution;
+    const struct dispatch *dispatch;
     const struct executable_step *step;
     int64_t phase, task_count;
     int turn; // which counter of the queues it uses
 };
 
-static struct task_queue *queues_of(const struct execution *execution) {
-    return (struct task_queue *)(execution->workspace + execution->layout->queues_offset);
+static struct task_queue *queues_of(const struct dispatch *dispatch) {
+    return (struct task_queue *)(dispatch->workspace + dispatch->plan->queues_offset);
 }
 
 // Clang's check of indirect calls reads the bytes before the callee, and a kernel may start its
@@ -23,26 +23,26 @@ __attribute__((no_sanitize("function")))
 #endif
 static void
 run_task(const struct work *work, int64_t task, int thread) {
-    const struct execution *execution = work->execution;
-    const struct layout *layout = execution->layout;
+    const struct dispatch *dispatch = work->dispatch;
+    const struct buffer_plan *plan = dispatch->plan;
     const struct executable_step *step = work->step;
-    execution->entries[step->kernel](
-        execution->arguments + step->arguments.first, layout->numbers + step->scalars.first,
-        execution->workspace + layout->offsets[step->shared],
-        execution->workspace + layout->local_offset + thread * layout->local_bytes, work->phase,
-        task, thread);
+    dispatch->entries[step->kernel](
+        dispatch->arguments + step->arguments.first, plan->numbers + step->scalars.first,
+        dispatch->workspace + plan->offsets[step->shared],
+        dispatch->workspace + plan->local_offset + thread * plan->local_bytes, work->phase, task,
+        thread);
 }
 
 // Each thread starts on a range of its own, where its claims are uncontended and its data is likely
 // still in its cache from the last kernel, and then helps with the others' ranges.
 static void take_tasks(const struct work *work, int thread) {
-    int threads = layout_threads(work->execution->layout);
+    int threads = planned_threads(work->dispatch->plan);
     int64_t share = work->task_count / threads, extra = work->task_count % threads;
     for (int i = 0; i < threads; i++) {
         int owner = thread + i < threads ? thread + i : thread + i - threads;
         int64_t first = owner * share + (owner < extra ? owner : extra);
         int64_t count = share + (owner < extra);
-        _Atomic int64_t *taken = &queues_of(work->execution)[owner].taken[work->turn];
+        _Atomic int64_t *taken = &queues_of(work->dispatch)[owner].taken[work->turn];
         while (atomic_load_explicit(taken, memory_order_relaxed) < count) {
             int64_t task = atomic_fetch_add_explicit(taken, 1, memory_order_relaxed);
             if (task < count)
@@ -51,9 +51,9 @@ static void take_tasks(const struct work *work, int thread) {
     }
 }
 
-static void clear_queues(const struct execution *execution, int turn, struct teammate self) {
-    for (int i = self.index; i < layout_threads(execution->layout); i += self.count)
-        atomic_store_explicit(&queues_of(execution)[i].taken[turn], 0, memory_order_relaxed);
+static void clear_queues(const struct dispatch *dispatch, int turn, struct teammate self) {
+    for (int i = self.index; i < planned_threads(dispatch->plan); i += self.count)
+        atomic_store_explicit(&queues_of(dispatch)[i].taken[turn], 0, memory_order_relaxed);
 }
 
 static void work_for_host(int thread, void *state) {
@@ -67,7 +67,7 @@ static void work_for_host(int thread, void *state) {
 // One thread's walk through the steps.
 struct walker {
     struct teammate self;
-    struct execution *execution;
+    struct dispatch *dispatch;
     uint64_t original_mode, mode;
     int turn;
     bool first_is_ahead; // the first thread has worked alone since the last barrier
@@ -75,7 +75,7 @@ struct walker {
 };
 
 static void meet(struct walker *walker) {
-    threads_barrier(walker->self, walker->execution);
+    threads_barrier(walker->self, walker->dispatch);
     walker->first_is_ahead = walker->owes_barrier = false;
 }
 
@@ -91,17 +91,17 @@ static void run_alone(struct walker *walker, const struct work *work) {
 }
 
 static void run_together(struct walker *walker, struct work *work) {
-    const struct execution *execution = walker->execution;
+    const struct dispatch *dispatch = walker->dispatch;
     if (walker->owes_barrier || walker->first_is_ahead)
         meet(walker);
     work->turn = walker->turn;
     walker->turn ^= 1;
-    clear_queues(execution, walker->turn, walker->self);
-    if (execution->host.parallel_for) {
-        int threads = layout_threads(execution->layout);
+    clear_queues(dispatch, walker->turn, walker->self);
+    if (dispatch->host.parallel_for) {
+        int threads = planned_threads(dispatch->plan);
         float_mode_change(&walker->mode, walker->original_mode);
-        execution->host.parallel_for(work->task_count < threads ? (int)work->task_count : threads,
-                                     work_for_host, work, execution->host.data);
+        dispatch->host.parallel_for(work->task_count < threads ? (int)work->task_count : threads,
+                                    work_for_host, work, dispatch->host.data);
     } else {
         float_mode_change(&walker->mode, float_mode_for(work->step->flushes_denormals));
         take_tasks(work, walker->self.index);
@@ -110,11 +110,11 @@ static void run_together(struct walker *walker, struct work *work) {
 }
 
 static void run_step(struct walker *walker, const struct executable_step *step) {
-    const struct layout *layout = walker->execution->layout;
+    const struct buffer_plan *plan = walker->dispatch->plan;
     for (int64_t phase = 0; phase < step->task_counts.count; phase++) {
-        struct work work = {walker->execution, step, phase,
-                            layout->numbers[step->task_counts.first + phase], 0};
-        if (work.task_count > 1 && layout->parallel)
+        struct work work = {walker->dispatch, step, phase,
+                            plan->numbers[step->task_counts.first + phase], 0};
+        if (work.task_count > 1 && plan->parallel)
             run_together(walker, &work);
         else if (work.task_count > 0)
             run_alone(walker, &work);
@@ -132,28 +132,28 @@ static void time_step(struct walker *walker, const struct executable_step *step,
 
 // The end of the region is the last barrier.
 static void walk(struct teammate self, void *state) {
-    struct execution *execution = state;
-    const struct executable *executable = execution->layout->executable;
+    struct dispatch *dispatch = state;
+    const struct executable *executable = dispatch->plan->executable;
     uint64_t mode = float_mode();
-    struct walker walker = {self, execution, .original_mode = mode, .mode = mode};
+    struct walker walker = {self, dispatch, .original_mode = mode, .mode = mode};
     for (int64_t s = 0; s < executable->steps.count; s++) {
         const struct executable_step *step = &executable->steps.items[s];
-        if ((step->prepares != 0) != execution->preparing)
+        if ((step->prepares != 0) != dispatch->preparing)
             continue;
-        if (execution->milliseconds)
-            time_step(&walker, step, &execution->milliseconds[s]);
+        if (dispatch->milliseconds)
+            time_step(&walker, step, &dispatch->milliseconds[s]);
         else
             run_step(&walker, step);
     }
     float_mode_change(&walker.mode, mode);
 }
 
-void executor_run(struct execution *execution) {
+void dispatch_steps(struct dispatch *dispatch) {
     const struct teammate alone = {0, 1};
-    if (execution->layout->parallel)
-        clear_queues(execution, 0, alone);
-    if (execution->layout->parallel && !execution->host.parallel_for)
-        threads_region(layout_threads(execution->layout), walk, execution);
+    if (dispatch->plan->parallel)
+        clear_queues(dispatch, 0, alone);
+    if (dispatch->plan->parallel && !dispatch->host.parallel_for)
+        threads_region(planned_threads(dispatch->plan), walk, dispatch);
     else
-        walk(alone, execution);
+        walk(alone, dispatch);
 }

@@ -9,8 +9,8 @@ struct host_threads {
     void *data;
 };
 
-struct execution {
-    const struct layout *layout;
+struct dispatch {
+    const struct buffer_plan *plan;
     const kernel_entry *entries; // of each kernel
     void *const *arguments;      // the address for each of the executable's arguments
     char *workspace;
@@ -19,4 +19,4 @@ struct execution {
     double *milliseconds;     // NULL, or receives each step's time
 };
 
-void executor_run(struct execution *execution);
+void dispatch_steps(struct dispatch *dispatch);

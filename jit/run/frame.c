@@ -21,10 +21,10 @@ static void fill_for_code(void *data) {
     frame->arguments = NEW(&frame->context, void *, executable->arguments.count);
     frame->milliseconds = NEW(&frame->context, double, executable->steps.count);
     frame->prepares = program_kernel_count(filling->program->compiled) < executable->steps.count;
-    frame->recipe = NEW(&frame->context, int64_t, packing_recipe_length(executable));
-    struct layout layout;
-    layout_create(&frame->context, executable, &layout);
-    frame->layout = layout;
+    frame->recipe = NEW(&frame->context, int64_t, recipe_length(executable));
+    struct buffer_plan plan;
+    buffer_plan_create(&frame->context, executable, &plan);
+    frame->plan = plan;
 }
 
 struct frame *frame_acquire(struct context *context, struct program *program) {
@@ -33,12 +33,12 @@ struct frame *frame_acquire(struct context *context, struct program *program) {
             !atomic_exchange_explicit(&frame->busy, true, memory_order_acquire))
             return frame;
     struct frame *frame = heap_zeroed(context, sizeof *frame);
-    frame->busy = true;
     if (!work_within(context, &frame->context, fill_for_binding,
                      &(struct filling){frame, program})) {
         frames_destroy(frame);
         return NULL;
     }
+    frame->busy = true;
     struct frame *first = program->frames;
     do
         frame->next = first;
@@ -55,9 +55,9 @@ void frames_destroy(struct frame *first) {
     while (first) {
         struct frame *frame = first;
         first = frame->next;
-        if (frame->busy && frame->ranges)
+        if (frame->busy)
             continue;
-        packing_release(frame->packing);
+        packed_release(frame->packed);
         heap_free(frame->workspace.bytes);
         context_release(&frame->context);
         heap_free(frame);
@@ -66,17 +66,17 @@ void frames_destroy(struct frame *first) {
 
 bool frame_plan(struct context *context, struct frame *frame, const struct program *program,
                 int threads) {
-    if (!frame->layout.executable &&
+    if (!frame->plan.executable &&
         !work_within(context, &frame->context, fill_for_code, &(struct filling){frame, program}))
         return false;
     const struct numbering *symbols = &program->snapshot->form.symbols;
-    int64_t *values = frame->layout.values;
+    int64_t *values = frame->plan.values;
     for (int i = 0; i <= symbols->count; i++) {
         int64_t value = i < symbols->count ? frame->symbols[symbols->own[i]] : threads;
         frame->planned &= values[i] == value;
         values[i] = value;
     }
     if (!frame->planned)
-        frame->planned = layout_plan(context, &frame->layout);
+        frame->planned = buffer_plan_fill(context, &frame->plan);
     return frame->planned;
 }

@@ -17,13 +17,13 @@ struct frame {
     struct scratch workspace;
 
     // Once there is code.
-    struct layout layout;
+    struct buffer_plan plan;
     bool planned;
     bool prepares;    // whether any step does
     void **arguments; // for each of the executable's
     double *milliseconds;
-    int64_t *recipe;         // room for a packing's
-    struct packing *packing; // retained
+    int64_t *recipe;                 // room for that of `packed`
+    struct packed_constants *packed; // retained
 };
 
 // A frame that no other run has. NULL on an error.
@@ -31,6 +31,6 @@ struct frame *frame_acquire(struct context *context, struct program *program);
 void frame_return(struct frame *frame);
 void frames_destroy(struct frame *first);
 
-// Plans the layout for the frame's symbols, unless it is that already. False on an error.
+// Plans the buffers for the frame's symbols, unless they are so planned already. False on an error.
 bool frame_plan(struct context *context, struct frame *frame, const struct program *program,
                 int threads);

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-int64_t packing_recipe_length(const struct executable *executable) {
+int64_t recipe_length(const struct executable *executable) {
     int64_t length = 1;
     for (int64_t s = 0; s < executable->steps.count; s++) {
         const struct executable_step *step = &executable->steps.items[s];
@@ -14,13 +14,14 @@ int64_t packing_recipe_length(const struct executable *executable) {
     return length;
 }
 
-static int64_t *add_numbers(int64_t *recipe, const struct layout *layout, struct section numbers) {
-    return mempcpy(recipe, layout->numbers + numbers.first, (size_t)numbers.count * sizeof *recipe);
+static int64_t *add_numbers(int64_t *recipe, const struct buffer_plan *plan,
+                            struct section numbers) {
+    return mempcpy(recipe, plan->numbers + numbers.first, (size_t)numbers.count * sizeof *recipe);
 }
 
-void packing_write_recipe(const struct layout *layout, void *const *arguments, int64_t *recipe) {
-    const struct executable *executable = layout->executable;
-    *recipe++ = layout->prepared_bytes;
+void recipe_write(const struct buffer_plan *plan, void *const *arguments, int64_t *recipe) {
+    const struct executable *executable = plan->executable;
+    *recipe++ = plan->prepared_bytes;
     for (int64_t s = 0; s < executable->steps.count; s++) {
         const struct executable_step *step = &executable->steps.items[s];
         if (!step->prepares)
@@ -30,23 +31,23 @@ void packing_write_recipe(const struct layout *layout, void *const *arguments, i
             int64_t storage = executable->arguments.items[i];
             const struct executable_storage *item = &executable->storages.items[storage];
             *recipe++ = item->steady                     ? (intptr_t)arguments[i]
-                        : item->kind == STORAGE_PREPARED ? layout->offsets[storage]
+                        : item->kind == STORAGE_PREPARED ? plan->offsets[storage]
                                                          : 0;
         }
-        recipe = add_numbers(add_numbers(recipe, layout, step->scalars), layout, step->task_counts);
+        recipe = add_numbers(add_numbers(recipe, plan, step->scalars), plan, step->task_counts);
     }
 }
 
-static size_t recipe_size(const struct layout *layout) {
-    return (size_t)packing_recipe_length(layout->executable) * sizeof(int64_t);
+static size_t recipe_size(const struct buffer_plan *plan) {
+    return (size_t)recipe_length(plan->executable) * sizeof(int64_t);
 }
 
-void packing_find(struct packing **own, struct packing *const *shared, const struct layout *layout,
-                  const int64_t *recipe) {
-    size_t size = recipe_size(layout);
+void packed_find(struct packed_constants **own, struct packed_constants *const *shared,
+                 const struct buffer_plan *plan, const int64_t *recipe) {
+    size_t size = recipe_size(plan);
     if (*own && memcmp((*own)->recipe, recipe, size) == 0)
         return;
-    packing_release(*own);
+    packed_release(*own);
     process_lock();
     *own = *shared && memcmp((*shared)->recipe, recipe, size) == 0 ? *shared : NULL;
     if (*own)
@@ -54,29 +55,29 @@ void packing_find(struct packing **own, struct packing *const *shared, const str
     process_unlock();
 }
 
-struct packing *packing_create(struct context *context, const struct layout *layout,
-                               const int64_t *recipe) {
-    struct packing *packing = heap_zeroed(context, sizeof *packing + recipe_size(layout));
-    packing->references = 1;
-    memcpy(packing->recipe, recipe, recipe_size(layout));
-    if (scratch_reserve(context, &packing->memory, (size_t)layout->prepared_bytes + HEAP_ALIGNMENT))
-        return packing;
-    packing_release(packing);
+struct packed_constants *packed_create(struct context *context, const struct buffer_plan *plan,
+                                       const int64_t *recipe) {
+    struct packed_constants *packed = heap_zeroed(context, sizeof *packed + recipe_size(plan));
+    packed->references = 1;
+    memcpy(packed->recipe, recipe, recipe_size(plan));
+    if (scratch_reserve(context, &packed->memory, (size_t)plan->prepared_bytes + HEAP_ALIGNMENT))
+        return packed;
+    packed_release(packed);
     return NULL;
 }
 
-void packing_share(struct packing *packing, struct packing **shared) {
-    packing->references++;
+void packed_share(struct packed_constants *packed, struct packed_constants **shared) {
+    packed->references++;
     process_lock();
-    struct packing *old = *shared;
-    *shared = packing;
+    struct packed_constants *old = *shared;
+    *shared = packed;
     process_unlock();
-    packing_release(old);
+    packed_release(old);
 }
 
-void packing_release(struct packing *packing) {
-    if (!packing || !was_last_reference(&packing->references))
+void packed_release(struct packed_constants *packed) {
+    if (!packed || !was_last_reference(&packed->references))
         return;
-    heap_free(packing->memory.bytes);
-    heap_free(packing);
+    heap_free(packed->memory.bytes);
+    heap_free(packed);
 }

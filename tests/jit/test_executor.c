@@ -1,4 +1,4 @@
-// The buffer planner and the executor, on executables made by hand with kernels written in C.
+// Planning buffers and dispatching steps, on executables made by hand with kernels written in C.
 #include "jit/host/memory.h"
 #include "jit/run/dispatch.h"
 #include "jit/run/float_mode.h"
@@ -29,7 +29,7 @@ struct sample {
     struct executable_step steps[STEPS];
     int64_t arguments[STEPS * USES], numbers[STEPS * (PHASES + 1)];
     struct executable executable;
-    struct layout layout;
+    struct buffer_plan plan;
 };
 
 static int64_t constant(int value) {
@@ -67,9 +67,9 @@ static struct sample *sample_create(unsigned seed, int threads) {
                                              .steps = {sample->steps, STEPS},
                                              .arguments = {sample->arguments, STEPS * USES},
                                              .numbers = {sample->numbers, STEPS * (PHASES + 1)}};
-    layout_create(&sample->context, &sample->executable, &sample->layout);
-    sample->layout.values[0] = threads;
-    assert_true(layout_plan(&sample->context, &sample->layout));
+    buffer_plan_create(&sample->context, &sample->executable, &sample->plan);
+    sample->plan.values[0] = threads;
+    assert_true(buffer_plan_fill(&sample->context, &sample->plan));
     return sample;
 }
 
@@ -95,10 +95,10 @@ static int64_t check_step(const struct sample *sample, int step) {
     for (int i = 0; i < STORAGES; i++) {
         if (!is_live(sample, i, step))
             continue;
-        int64_t offset = sample->layout.offsets[i];
-        int64_t size = sample->layout.values[sample->storages[i].source];
+        int64_t offset = sample->plan.offsets[i];
+        int64_t size = sample->plan.values[sample->storages[i].source];
         assert_int_equal(offset % 64, 0);
-        assert_in_range(offset + size, size, sample->layout.queues_offset);
+        assert_in_range(offset + size, size, sample->plan.queues_offset);
         assert_null(memchr(taken + offset, true, (size_t)size));
         memset(taken + offset, true, (size_t)size);
         live += size;
@@ -115,7 +115,7 @@ static void live_buffers_are_apart_and_dead_ones_are_reused(void **state) {
             int64_t live = check_step(sample, step);
             peak = live > peak ? live : peak;
         }
-        assert_in_range(sample->layout.queues_offset, peak, 2 * peak);
+        assert_in_range(sample->plan.queues_offset, peak, 2 * peak);
         sample_destroy(sample);
     }
 }
@@ -126,7 +126,7 @@ static struct {
 } record;
 
 static int64_t task_count(int phase) {
-    return record.sample->layout.numbers[phase / PHASES * (PHASES + 1) + 1 + phase % PHASES];
+    return record.sample->plan.numbers[phase / PHASES * (PHASES + 1) + 1 + phase % PHASES];
 }
 
 static void recording_kernel(void *const *arguments, const int64_t *scalars, void *shared,
@@ -149,13 +149,13 @@ static void run_sample(unsigned seed, int threads, struct host_threads host) {
     struct sample *sample = sample_create(seed, threads);
     memset(&record, 0, sizeof record);
     record.sample = sample;
-    char *workspace = allocate_aligned(&sample->context, (size_t)sample->layout.workspace_bytes);
-    memset(workspace, 0x55, (size_t)sample->layout.workspace_bytes);
+    char *workspace = allocate_aligned(&sample->context, (size_t)sample->plan.workspace_bytes);
+    memset(workspace, 0x55, (size_t)sample->plan.workspace_bytes);
     void *arguments[STEPS * USES];
     double milliseconds[STEPS];
     uint64_t mode = float_mode();
-    executor_run(&(struct execution){&sample->layout, (kernel_entry[]){recording_kernel}, arguments,
-                                     workspace, false, host, seed % 2 ? milliseconds : NULL});
+    dispatch_steps(&(struct dispatch){&sample->plan, (kernel_entry[]){recording_kernel}, arguments,
+                                      workspace, false, host, seed % 2 ? milliseconds : NULL});
     assert_int_equal((float_mode() ^ mode) & ~(uint64_t)FLOAT_MODE_FLAGS, 0);
     assert_int_equal(record.faults, 0);
     for (int phase = 0; phase < STEPS * PHASES; phase++)

@@ -14,17 +14,17 @@ struct exercise {
     bool accepted;
 };
 
-static void plan_layouts(struct context *context, const struct executable *executable) {
+static void plan_buffers(struct context *context, const struct executable *executable) {
     static const int64_t extents[] = {0, 1, 97, INT64_MAX / 3};
-    struct layout layout;
-    layout_create(context, executable, &layout);
+    struct buffer_plan plan;
+    buffer_plan_create(context, executable, &plan);
     for (int i = 0; i < COUNT_OF(extents); i++) {
         for (int64_t symbol = 0; symbol < executable->symbol_count; symbol++)
-            layout.values[symbol] = extents[i];
-        layout.values[executable->symbol_count] = i + 1;
-        if (layout_plan(context, &layout))
-            packing_write_recipe(&layout, NEW(context, void *, executable->arguments.count),
-                                 NEW(context, int64_t, packing_recipe_length(executable)));
+            plan.values[symbol] = extents[i];
+        plan.values[executable->symbol_count] = i + 1;
+        if (buffer_plan_fill(context, &plan))
+            recipe_write(&plan, NEW(context, void *, executable->arguments.count),
+                         NEW(context, int64_t, recipe_length(executable)));
         context_recover(context);
     }
 }
@@ -40,7 +40,7 @@ static void read_entry(void *data) {
     // A hit also demands the graph's own symbol count, which bounds the work.
     exercise->accepted = executable_read(entry.value, &executable) && executable.symbol_count < 64;
     if (exercise->accepted)
-        plan_layouts(&exercise->context, &executable);
+        plan_buffers(&exercise->context, &executable);
 }
 
 bool exercise_cache_entry(const void *bytes, size_t size) {

@@ -1,6 +1,4 @@
-#include "jit/settings.h"
-
-#include "jit/host/process.h"
+#include "jit/host/log.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -18,10 +16,4 @@ void log_message(const struct logger *logger, enum log_level level, const char *
     (void)vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
     logger->write(logger, level, message);
-}
-
-void lap(double *start, double *total) {
-    double now = process_milliseconds();
-    *total += now - *start;
-    *start = now;
 }
