@@ -2,6 +2,7 @@
 
 #include "codegen/emit.h"
 #include "jit/compile/assemble.h"
+#include "jit/host/float_mode.h"
 #include "jit/host/memory.h"
 #include "jit/host/process.h"
 #include "jit/host/threads.h"
@@ -156,7 +157,7 @@ static void emit(void *data) {
 
 static void emit_one(int index, void *emissions) {
     struct emission *emission = (struct emission *)emissions + index;
-    process_use_llvm(&emission->context, emit, emission);
+    process_use_library(&emission->context, emit, emission);
 }
 
 // The largest go first, so that no thread is left with one at the end.
@@ -260,7 +261,11 @@ static void compile_guarded(void *data) {
 
 struct compiled *compile_or_load(struct context *context, const struct compile_job *job) {
     struct compilation compilation = {.job = job, .clock = process_milliseconds()};
-    if (!work_within(context, &compilation.context, compile_guarded, &compilation)) {
+    uint64_t hosts_mode = float_mode();
+    float_mode_set(FLOAT_MODE_PLAIN);
+    bool done = work_within(context, &compilation.context, compile_guarded, &compilation);
+    float_mode_set(hosts_mode);
+    if (!done) {
         compiled_release(compilation.result);
         compilation.result = NULL;
     }

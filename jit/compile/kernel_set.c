@@ -72,5 +72,6 @@ static void find_target(void *data) {
 }
 
 bool choose_target(struct context *context, const char *name, bool to_run, struct target *target) {
-    return process_use_llvm(context, find_target, &(struct search){context, name, to_run, target});
+    return process_use_library(context, find_target,
+                               &(struct search){context, name, to_run, target});
 }

@@ -202,17 +202,18 @@ static void call_locked(void *data) {
 const struct code *loader_obtain(struct context *context, struct loader *loader, struct bytes key,
                                  struct bytes object) {
     struct request request = {context, loader, obtain, key, object};
-    process_use_llvm(context, call_locked, &request);
+    process_use_library(context, call_locked, &request);
     return request.result ? &request.result->code : NULL;
 }
 
 void loader_release(struct loader *loader, const struct code *const *codes, int64_t count) {
     struct context context = {0};
-    process_use_llvm(&context, call_locked,
-                     &(struct request){&context, loader, release, .codes = codes, .count = count});
+    process_use_library(
+        &context, call_locked,
+        &(struct request){&context, loader, release, .codes = codes, .count = count});
 }
 
 void loader_destroy(struct loader *loader) {
     struct context context = {0};
-    process_use_llvm(&context, call_locked, &(struct request){&context, loader, destroy});
+    process_use_library(&context, call_locked, &(struct request){&context, loader, destroy});
 }

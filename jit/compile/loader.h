@@ -8,7 +8,7 @@
 
 // Start it as LOADER_INITIALIZER.
 struct loader {
-    pthread_mutex_t lock; // held only inside process_use_llvm(), so never across a fork()
+    pthread_mutex_t lock; // held only inside process_use_library(), so never across a fork()
     struct LLVMOrcOpaqueLLJIT *jit;
     struct loaded *kernels;
 };

@@ -69,7 +69,7 @@ const char *dump_steps(const struct plan *plan, const char *const *port_names, e
     return choose_target(dump.context, settings->target, false, &dump.target) &&
                    kernel_set_create(plan, &dump.target, settings->pack_constants,
                                      &dump.kernel_set) &&
-                   process_use_llvm(dump.context, dump_each_step, &dump)
+                   process_use_library(dump.context, dump_each_step, &dump)
                ? text_string(&dump.text)
                : NULL;
 }

@@ -1,6 +1,7 @@
 #include "jit/evaluator/onednn.h"
 
 #include "jit/evaluator/onednn_library.h"
+#include "jit/host/process.h"
 
 #include <omp.h>
 #include <string.h>
@@ -139,19 +140,33 @@ static void destroy(struct call *call) {
     call->dnnl->engine_destroy(call->engine);
 }
 
-bool onednn_multiply(struct context *context, const struct onednn_matmul *matmul, int threads) {
-    struct call call = {onednn_library(context)};
+struct request {
+    struct context *context;
+    const struct onednn_matmul *matmul;
+    int threads;
+    dnnl_status_t status;
+};
+
+static void multiply(void *data) {
+    struct request *request = data;
+    struct call call = {onednn_library(request->context)};
     if (!call.dnnl)
-        return false;
+        return;
     int hosts_threads = omp_get_max_threads();
-    omp_set_num_threads(threads);
-    dnnl_status_t status = execute(&call, matmul);
+    omp_set_num_threads(request->threads);
+    request->status = execute(&call, request->matmul);
     destroy(&call);
     omp_set_num_threads(hosts_threads);
+}
 
-    if (status == dnnl_out_of_memory)
+bool onednn_multiply(struct context *context, const struct onednn_matmul *matmul, int threads) {
+    struct request request = {context, matmul, threads};
+    if (!process_use_library(context, multiply, &request))
+        return false;
+    if (request.status == dnnl_out_of_memory)
         fail(context, FAILURE_MEMORY, "oneDNN ran out of memory in a matmul");
-    else if (status != dnnl_success && matmul->at_any_speed)
-        fail(context, FAILURE_INTERNAL, "oneDNN failed a matmul with status %d", (int)status);
-    return status == dnnl_success;
+    else if (request.status != dnnl_success && matmul->at_any_speed)
+        fail(context, FAILURE_INTERNAL, "oneDNN failed a matmul with status %d",
+             (int)request.status);
+    return request.status == dnnl_success;
 }

@@ -12,11 +12,11 @@ static struct {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     unsigned generation;
-    int llvm_users, forks_waiting;
+    int library_users, forks_waiting;
     bool exiting;
 } process = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
 
-static _Thread_local bool thread_uses_llvm, thread_exits;
+static _Thread_local bool thread_uses_library, thread_exits;
 
 void process_lock(void) {
     pthread_mutex_lock(&process.lock);
@@ -41,7 +41,7 @@ unsigned process_generation(void) {
 static void before_fork(void) {
     process_lock();
     process.forks_waiting++;
-    while (process.llvm_users > 0)
+    while (process.library_users > 0)
         process_wait();
 }
 
@@ -86,12 +86,12 @@ static bool was_forked_without_exec(void) {
     return field && (strtoul(field, NULL, 10) & FORKED_WITHOUT_EXEC) != 0;
 }
 
-// Other threads must be out of LLVM, and stay out, before its globals are destroyed.
+// Other threads must be out of the libraries, and stay out, before their globals are destroyed.
 static void before_exit(void *unused) {
     (void)unused;
     process_lock();
     process.exiting = thread_exits = true;
-    while (process.llvm_users > thread_uses_llvm)
+    while (process.library_users > thread_uses_library)
         process_wait();
     process_unlock();
 }
@@ -109,23 +109,23 @@ __attribute__((constructor)) static void set_up(void) {
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 
-bool process_use_llvm(struct context *context, void (*work)(void *data), void *data) {
+bool process_use_library(struct context *context, void (*work)(void *data), void *data) {
     process_lock();
     while (process.forks_waiting > 0)
         process_wait();
     bool refused = process.exiting && !thread_exits;
-    process.llvm_users++;
+    process.library_users++;
     process_unlock();
 
-    thread_uses_llvm = true;
+    thread_uses_library = true;
     if (refused)
-        fail(context, FAILURE_UNSUPPORTED, "cannot compile while the process exits");
+        fail(context, FAILURE_UNSUPPORTED, "the process is exiting");
     else
         context_guard(context, work, data);
-    thread_uses_llvm = false;
+    thread_uses_library = false;
 
     process_lock();
-    process.llvm_users--;
+    process.library_users--;
     if (process.forks_waiting > 0 || process.exiting)
         process_wake();
     process_unlock();

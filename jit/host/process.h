@@ -15,10 +15,10 @@ void process_wake(void);
 // only in a process that has not been forked since its exec().
 unsigned process_generation(void);
 
-// Runs `work`, which uses LLVM, under a guard. A fork() waits for it to end, since the child would
-// inherit LLVM's locks held, and so does the main thread's exit(). Calls do not nest. False on an
-// error.
-bool process_use_llvm(struct context *context, void (*work)(void *data), void *data);
+// Runs `work`, which uses LLVM or oneDNN, under a guard. A fork() waits for it to end, since the
+// child would inherit the library's locks held, and so does the main thread's exit(). Calls do not
+// nest, and `work` may not call the host. False on an error.
+bool process_use_library(struct context *context, void (*work)(void *data), void *data);
 
 // Reads a small file of /proc or /sys into `text`, allocating nothing. False if it cannot.
 bool process_read_file(const char *path, char *text, size_t capacity);

@@ -1,8 +1,8 @@
 #include "jit/run/dispatch.h"
 
+#include "jit/host/float_mode.h"
 #include "jit/host/process.h"
 #include "jit/host/threads.h"
-#include "jit/run/float_mode.h"
 
 // One phase of one step.
 struct work {

@@ -1,8 +1,10 @@
-// Living in a host's process: fork(), exit(), OpenMP, affinity and perf.
+// Living in a host's process: fork(), exit(), OpenMP, affinity, the float mode and perf.
+#include "jit/host/float_mode.h"
 #include "jit/host/threads.h"
 #include "tests/support/engine.h"
 
 #include <dlfcn.h>
+#include <fenv.h>
 #include <inttypes.h>
 #include <omp.h>
 #include <pthread.h>
@@ -72,7 +74,26 @@ static void a_child_does_not_wait_for_its_parents_compile(void **state) {
     jit_program_release(program);
 }
 
+// The sanitizers' allocators can be left locked by a fork(), and a child's memory counts as lost.
+static void skip_under_address_sanitizer(void) {
+    if (dlsym(RTLD_DEFAULT, "__asan_init"))
+        skip();
+}
+
 static atomic_bool stopping;
+
+// Forks again and again while another thread does `chore`.
+static bool forks_beside(void *(*chore)(void *data), bool (*in_child)(void *data), void *data) {
+    pthread_t thread;
+    stopping = false;
+    assert_int_equal(pthread_create(&thread, NULL, chore, data), 0);
+    bool right = true;
+    for (int i = 0; i < 20 && right; i++)
+        right = succeeds_in_child(in_child, data);
+    stopping = true;
+    pthread_join(thread, NULL);
+    return right;
+}
 
 static void *keep_compiling(void *graph) {
     while (!stopping) {
@@ -85,24 +106,48 @@ static void *keep_compiling(void *graph) {
 }
 
 static bool compiles_a_scaling(void *unused) {
+    (void)unused;
     origin_of_scaling(12, NULL);
-    return !unused;
+    return true;
 }
 
 static void a_fork_may_come_at_any_point_of_a_compile(void **state) {
     (void)state;
-    // The sanitizers' allocators can be left locked by a fork().
-    if (dlsym(RTLD_DEFAULT, "__asan_init"))
-        skip();
+    skip_under_address_sanitizer();
     jit_graph *graph = scaling_graph(12);
-    pthread_t thread;
-    assert_int_equal(pthread_create(&thread, NULL, keep_compiling, graph), 0);
-    bool right = true;
-    for (int i = 0; i < 20 && right; i++)
-        right = succeeds_in_child(compiles_a_scaling, NULL);
-    stopping = true;
-    pthread_join(thread, NULL);
+    bool right = forks_beside(keep_compiling, compiles_a_scaling, graph);
     jit_graph_release(graph);
+    assert_true(right);
+}
+
+static atomic_int latest_width = 1;
+
+// Each width makes oneDNN add to its cache, where others wait for an entry that is being made.
+static bool evaluates(void *program) {
+    enum {
+        MAX_WIDTH = 1 << 12
+    };
+    int width = 1 + latest_width % MAX_WIDTH;
+    float x[] = {1, 2, 3, 4}, w[2 * MAX_WIDTH] = {1}, y[2 * MAX_WIDTH];
+    return jit_program_run(program, TENSORS(DENSE(x, 2, 2), DENSE(w, 2, width)),
+                           TENSORS(DENSE(y, 2, width)), RUN_OPTIONS(.threads = 1)) == JIT_OK &&
+           y[0] == 3 && y[width] == 5;
+}
+
+static void *keep_evaluating(void *program) {
+    while (!stopping && evaluates(program))
+        latest_width++;
+    return NULL;
+}
+
+static void a_fork_may_come_while_onednn_works(void **state) {
+    (void)state;
+    skip_under_address_sanitizer();
+    jit_program *program = program_from(
+        graph_from("input x: f32[2, 2]\ninput w: f32[2, N]\noutput y = matmul(x, w) + 2"),
+        COMPILE_OPTIONS(.engine = JIT_ENGINE_EVAL));
+    bool right = forks_beside(keep_evaluating, evaluates, program);
+    jit_program_release(program);
     assert_true(right);
 }
 
@@ -116,9 +161,7 @@ static bool exits_while_compiling(void *delay) {
 
 static void a_process_may_exit_while_it_compiles(void **state) {
     (void)state;
-    // The leak checker would count the child's memory as lost.
-    if (dlsym(RTLD_DEFAULT, "__asan_init"))
-        skip();
+    skip_under_address_sanitizer();
     for (unsigned delay = 0; delay < 30000; delay += 5000)
         assert_true(succeeds_in_child(exits_while_compiling, &delay));
 }
@@ -165,6 +208,25 @@ static void the_default_respects_openmp_and_affinity(void **state) {
     assert_int_equal(allowed, 1);
 }
 
+// The program goes into the cache, and from there to callers in any mode.
+static void the_hosts_float_mode_does_not_reach_folded_constants(void **state) {
+    (void)state;
+    jit_graph *graph = graph_from("output tiny = f32(0x1p-100) * f32(0x1p-40)\n"
+                                  "output third = f32(1) / f32(3)");
+    uint64_t mode = float_mode();
+    float_mode_set(float_mode_for(true));
+    fesetround(FE_DOWNWARD);
+    jit_program *program = program_from(graph, NULL);
+    bool kept = fegetround() == FE_DOWNWARD && (float_mode() & FLOAT_MODE_FLUSH);
+    fesetround(FE_TONEAREST);
+    float_mode_set(mode);
+    float tiny = 0, third = 0;
+    assert_ok(
+        jit_program_run(program, NULL, 0, TENSORS({&tiny, JIT_F32}, {&third, JIT_F32}), NULL));
+    assert_true(kept && tiny == 0x1p-140F && third == 0x1.555556p-2F);
+    jit_program_release(program);
+}
+
 static void kernels_are_named_for_perf_on_request(void **state) {
     (void)state;
     char path[64], line[256], *end = NULL;
@@ -184,9 +246,11 @@ int main(void) {
         cmocka_unit_test(a_child_runs_on_threads_and_compiles),
         cmocka_unit_test(a_child_does_not_wait_for_its_parents_compile),
         cmocka_unit_test(a_fork_may_come_at_any_point_of_a_compile),
+        cmocka_unit_test(a_fork_may_come_while_onednn_works),
         cmocka_unit_test(a_process_may_exit_while_it_compiles),
         cmocka_unit_test(a_run_may_be_inside_the_hosts_region),
         cmocka_unit_test(the_default_respects_openmp_and_affinity),
+        cmocka_unit_test(the_hosts_float_mode_does_not_reach_folded_constants),
         cmocka_unit_test(kernels_are_named_for_perf_on_request),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,7 +1,7 @@
 // Planning buffers and dispatching steps, on executables made by hand with kernels written in C.
+#include "jit/host/float_mode.h"
 #include "jit/host/memory.h"
 #include "jit/run/dispatch.h"
-#include "jit/run/float_mode.h"
 
 #include "tests/support/engine.h"
 

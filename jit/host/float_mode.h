@@ -1,7 +1,8 @@
 // The CPU's floating-point control register.
 //
-// Kernels run in a mode of their own, whatever the host has set on each thread. Otherwise a result
-// would depend on which thread took the task.
+// Kernels are compiled and run in a mode of their own, whatever the host has set on each thread.
+// Otherwise a result would depend on which thread took the task, and a folded constant on which
+// caller filled the cache.
 #pragma once
 
 #include <stdbool.h>
