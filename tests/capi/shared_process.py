@@ -9,6 +9,7 @@ import numpy as np
 
 LLVM_FUNCTION = "define i32 @twice(i32 %x) {\n  %y = add i32 %x, %x\n  ret i32 %y\n}"
 SIZE = 192
+SQUARE = f"gradfuse 1\ninput x: f32[{SIZE}, {SIZE}]\noutput y = matmul(x, x)\n"
 
 
 def operands():
@@ -19,10 +20,9 @@ def operands():
 def use_gradfuse():
     import gradfuse
 
-    text = f"gradfuse 1\ninput x: f32[{SIZE}, {SIZE}]\noutput y = matmul(x, x)\n"
     x, expected = operands()
     for engine in ("jit", "eval"):
-        program = gradfuse.Graph.parse(text).compile(engine=engine, cache=gradfuse.Cache())
+        program = gradfuse.Graph.parse(SQUARE).compile(engine=engine, cache=gradfuse.Cache())
         assert np.array_equal(program(x, threads=2), expected)
 
 
@@ -66,6 +66,21 @@ def use_openmp(path):
     )
     runtime.GOMP_parallel(work, None, 2, 0)
     assert members == {0, 1}
+
+
+def use_one_cpu():
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+
+
+def use_no_threads():
+    """Runs with the default options must leave no pool behind."""
+    import gradfuse
+
+    x, expected = operands()
+    before = len(os.listdir("/proc/self/task"))
+    for engine in ("jit", "eval"):
+        assert np.array_equal(gradfuse.Graph.parse(SQUARE).compile(engine=engine)(x), expected)
+    assert len(os.listdir("/proc/self/task")) == before
 
 
 def use_fork():

@@ -1,9 +1,12 @@
 // Many threads on one cache and one program. This is the test to run under ThreadSanitizer.
+#include "codegen/emit.h"
+#include "jit/host/threads.h"
 #include "tests/support/engine.h"
 
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdatomic.h>
+#include <unistd.h>
 
 enum {
     THREADS = 4
@@ -90,6 +93,40 @@ static void each_asker_hears_of_a_failure(void **state) {
     run_crowd(ask_in_vain, &askers);
     assert_int_equal(cache_info(askers.options->cache).programs, 0);
     dismiss(&askers);
+}
+
+// While it is set, each kernel waits to be emitted until another is being emitted too.
+static pthread_barrier_t *meeting;
+
+// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-identifier-naming)
+__typeof__(emit_kernel) __real_emit_kernel;
+
+bool __wrap_emit_kernel(struct context *context, const struct target *target,
+                        const struct tile_kernel *kernel, const char *symbol,
+                        enum emit_format format, struct text *result) {
+    if (meeting)
+        pthread_barrier_wait(meeting);
+    return __real_emit_kernel(context, target, kernel, symbol, format, result);
+}
+// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-identifier-naming)
+
+static void different_kernels_compile_in_parallel(void **state) {
+    (void)state;
+    if (threads_allowed() < 2)
+        skip();
+    pthread_barrier_t pair;
+    pthread_barrier_init(&pair, NULL, 2);
+    meeting = &pair;
+    alarm(60); // one at a time, the first would wait for ever
+    jit_cache *cache = memory_cache(0);
+    jit_program_release(program_from(
+        graph_from("input a: f32[M]\ninput b: f32[N]\noutput y = exp(a)\noutput z = tanh(b)"),
+        COMPILE_OPTIONS(.cache = cache)));
+    alarm(0);
+    meeting = NULL;
+    pthread_barrier_destroy(&pair);
+    assert_int_equal(cache_info(cache).kernels_compiled, 2);
+    jit_cache_release(cache);
 }
 
 static bool ask_for_all(int index, void *data) {
@@ -226,6 +263,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(askers_for_one_graph_cause_one_compile),
         cmocka_unit_test(each_asker_hears_of_a_failure),
+        cmocka_unit_test(different_kernels_compile_in_parallel),
         IN_FOLDER(eviction_and_clearing_spare_running_programs),
         cmocka_unit_test(runs_that_need_one_variant_share_it),
         cmocka_unit_test(one_program_runs_from_many_threads),

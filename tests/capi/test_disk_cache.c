@@ -121,14 +121,54 @@ static void alter_entry(const char *folder, const char *from, const char *to) {
     free(file);
 }
 
-static void an_entry_for_another_cpu_or_build_is_a_miss(void **state) {
+static void an_entry_for_another_cpu_llvm_or_build_is_a_miss(void **state) {
+    static const char *const lines[] = {"CPU features", "LLVM version", "gradfuse build"};
     origin_in(*state, 2);
-    alter_entry(*state, "CPU features: ", "CPU features:+");
-    assert_int_equal(origin_in(*state, 2), JIT_ORIGIN_MISS);
-    assert_contains(book.text, "with other CPU features\n");
-    alter_entry(*state, "gradfuse build: ", "gradfuse build:0");
-    assert_int_equal(origin_in(*state, 2), JIT_ORIGIN_MISS);
-    assert_contains(book.text, "with other gradfuse build\n");
+    for (int i = 0; i < COUNT_OF(lines); i++) {
+        char from[32], to[32], reason[48];
+        (void)snprintf(from, sizeof from, "%s: ", lines[i]);
+        (void)snprintf(to, sizeof to, "%s:+", lines[i]);
+        (void)snprintf(reason, sizeof reason, "with other %s\n", lines[i]);
+        alter_entry(*state, from, to);
+        assert_int_equal(origin_in(*state, 2), JIT_ORIGIN_MISS);
+        assert_contains(book.text, reason);
+    }
+}
+
+static jit_status count_calls(jit_graph *graph, void *calls) {
+    (void)graph;
+    ++*(int *)calls;
+    return JIT_OK;
+}
+
+static int calls_of_pass(const char *folder, jit_pass pass) {
+    const char *text = "gradfuse 1\ninput x: f32[N]\noutput y = x * 2\n";
+    int calls = 0;
+    pass.size = sizeof pass;
+    pass.run = count_calls;
+    pass.data = &calls;
+    jit_rules *rules = NULL;
+    jit_graph *graph = NULL;
+    assert_ok(jit_rules_create(&rules));
+    assert_ok(jit_rules_add_pass(rules, &pass));
+    assert_ok(jit_graph_parse(rules, text, strlen(text), "test.gf", &graph));
+    jit_rules_release(rules);
+    jit_cache *cache = disk_cache(folder, 0);
+    jit_program_release(program_from(graph, COMPILE_OPTIONS(.cache = cache)));
+    jit_cache_release(cache);
+    return calls;
+}
+
+static void a_hosts_pass_is_in_the_key(void **state) {
+    static const jit_pass passes[] = {{.name = "mine", .version = "1"},
+                                      {.name = "mine", .version = "2"},
+                                      {.name = "other", .version = "1"},
+                                      {.name = "mine", .version = "1", .after = "expand"}};
+    origin_in(*state, 2);
+    for (int i = 0; i < COUNT_OF(passes); i++) {
+        assert_int_equal(calls_of_pass(*state, passes[i]), 1);
+        assert_int_equal(calls_of_pass(*state, passes[i]), 0);
+    }
 }
 
 static void an_object_that_will_not_load_costs_a_compile(void **state) {
@@ -306,7 +346,8 @@ int main(void) {
         IN_FOLDER(a_hit_runs_no_pass_and_emits_nothing),
         IN_FOLDER(another_graph_finds_its_kernel_on_disk),
         IN_FOLDER(a_damaged_file_costs_a_compile),
-        IN_FOLDER(an_entry_for_another_cpu_or_build_is_a_miss),
+        IN_FOLDER(an_entry_for_another_cpu_llvm_or_build_is_a_miss),
+        IN_FOLDER(a_hosts_pass_is_in_the_key),
         IN_FOLDER(an_object_that_will_not_load_costs_a_compile),
         IN_FOLDER(the_full_key_is_compared),
         IN_FOLDER(only_a_private_folder_is_trusted),

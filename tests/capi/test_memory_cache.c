@@ -68,6 +68,26 @@ static void a_hit_keeps_its_own_names_and_order(void **state) {
     jit_cache_release(cache);
 }
 
+#define TENSOR(id) "{\"id\":" #id ",\"dtype\":\"f32\",\"shape\":[2],\"stride\":[1]}"
+#define OP(id, kind, input, output)                                                                \
+    "{\"id\":" #id ",\"kind\":\"" kind                                                             \
+    "\",\"inputs\":[" TENSOR(input) "],\"outputs\":[" TENSOR(output) "]}"
+
+static void the_ids_and_order_of_onednn_ops_are_not_in_the_key(void **state) {
+    (void)state;
+    static const char *const texts[] = {
+        "{\"graph\":[" OP(0, "Exp", 0, 1) "," OP(1, "Tanh", 1, 2) "]}",
+        "{\"graph\":[" OP(5, "Tanh", 70, 3) "," OP(9, "Exp", 800, 70) "]}"};
+    const jit_compile_options *options = COMPILE_OPTIONS(.cache = memory_cache(0));
+    for (int i = 0; i < 2; i++) {
+        jit_graph *graph = NULL;
+        assert_ok(jit_graph_parse(NULL, texts[i], strlen(texts[i]), "test.json", &graph));
+        jit_program_release(program_from(graph, options));
+    }
+    assert_int_equal(cache_info(options->cache).memory_hits, 1);
+    jit_cache_release(options->cache);
+}
+
 static void a_hit_that_differs_in_one_declaration_reports_it(void **state) {
     (void)state;
     static const struct {
@@ -265,6 +285,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(graphs_that_differ_slightly_get_their_own_results),
         cmocka_unit_test(a_hit_keeps_its_own_names_and_order),
+        cmocka_unit_test(the_ids_and_order_of_onednn_ops_are_not_in_the_key),
         cmocka_unit_test(a_hit_that_differs_in_one_declaration_reports_it),
         cmocka_unit_test(ports_and_requirements_are_in_the_key),
         cmocka_unit_test(an_edit_makes_the_graph_forget_its_key),

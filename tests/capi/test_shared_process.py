@@ -67,3 +67,9 @@ def test_both_work(host, name, first):
 
 def test_loading_in_a_child_of_a_host_that_used_openmp(host):
     host("openmp=libgomp.so.1", "fork", "gradfuse")
+
+
+def test_one_allowed_cpu_means_one_thread(host, monkeypatch):
+    host("one_cpu", "no_threads")
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    host("no_threads")
