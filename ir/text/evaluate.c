@@ -156,15 +156,23 @@ static void execute_binding(struct machine *machine, struct scope *scope,
         scope_bind(scope, binding->names.items[i], count > 1 ? value.items[i] : value);
 }
 
-// A dim that is negative just when `a op b` is false.
-static const struct dim *margin(struct context *context, enum op op, const struct dim *a,
-                                const struct dim *b) {
+// False if `room` is known to be negative. Where that depends on symbols, the graph checks it.
+static bool require_room(struct graph *graph, const struct dim *room) {
+    if (dim_is_constant(room))
+        return room->constant >= 0;
+    graph_require(graph, room);
+    return true;
+}
+
+static bool require_comparison(struct graph *graph, enum op op, const struct dim *a,
+                               const struct dim *b) {
+    struct context *context = graph->context;
     const struct dim *gap = dim_sub(context, b, a);
-    if (op == OP_EQ || op == OP_NE)
-        gap = dim_max(context, gap, dim_sub(context, a, b));
     if (op == OP_EQ)
-        return dim_scale(context, gap, -1);
-    return op == OP_LE ? gap : dim_offset(context, gap, -1);
+        return require_room(graph, gap) && require_room(graph, dim_sub(context, a, b));
+    if (op == OP_NE)
+        gap = dim_max(context, gap, dim_sub(context, a, b));
+    return require_room(graph, op == OP_LE ? gap : dim_offset(context, gap, -1));
 }
 
 // Whether a condition is a comparison that may wait for symbols to be bound. In a definition,
@@ -177,7 +185,6 @@ static bool may_wait(const struct machine *machine, const struct expression *con
            (op_has(op, TRAIT_PREDICATE) && compares_bound_dims(machine));
 }
 
-// What depends on symbolic dims is left for the graph to check once they are bound.
 static bool requirement_holds(struct machine *machine, struct scope *scope,
                               const struct expression *condition) {
     struct expression *const *items = condition->items.items;
@@ -195,12 +202,10 @@ static bool requirement_holds(struct machine *machine, struct scope *scope,
     visit_position(machine, condition->position);
     if (sides[0].kind != VALUE_DIM || sides[1].kind != VALUE_DIM)
         return as_condition(machine, machine_apply(machine, condition->callee, sides));
-    const struct dim *room =
-        margin(machine->context, condition->callee->op, sides[0].dim, sides[1].dim);
-    if (!dim_is_constant(room))
-        graph_require(machine->graph, room);
+    bool holds =
+        require_comparison(machine->graph, condition->callee->op, sides[0].dim, sides[1].dim);
     machine_check(machine);
-    return !dim_is_constant(room) || room->constant >= 0;
+    return holds;
 }
 
 static void execute_requirement(struct machine *machine, struct scope *scope,

@@ -91,7 +91,8 @@ static void printing_round_trips(void **state) {
         "b: bf16[3, 3] = matmul(a, x, transpose_a=true, dtype=bf16)\n\noutput b\n",
 
         "\nsymbol S\n\na: s64[] = dim(-9223372036854775807 - 1)\n"
-        "b: s64[] = dim(-9223372036854775807*S - S)\n\noutput a\noutput b\n",
+        "b: s64[] = dim(-9223372036854775807*S - S)\n\n"
+        "output a\noutput b\n",
     };
     for (int i = 0; i < COUNT_OF(texts); i++) {
         jit_graph *graph = parsed_graph(NULL, texts[i]);
