@@ -64,7 +64,7 @@ static bool gives_the_node(struct matcher *matcher, const struct inline_call *ca
     bool same = result.kind == VALUE_TENSOR && result.node == call->node;
     // Said first, as the error of a wrong guess would tell the reader nothing.
     if (!same)
-        (void)MISS(matcher, "the pattern at %s wants %s, but finds %s",
+        (void)MISS(matcher, "the pattern at %s wants the %s of values that fit, but %s is not that",
                    position_text(context, whole.position), whole.callee->name,
                    describe(matcher, value_tensor(call->node)));
     return survived(matcher, before) && same;
