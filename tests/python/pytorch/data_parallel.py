@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from torch import distributed, nn
 
+from gradfuse import Cache
 from gradfuse.pytorch import Explanation, backend
 
 
@@ -31,7 +32,7 @@ def main(folder):
     rank, (model, batch) = distributed.get_rank(), problem()
     # Small buckets make PyTorch split the graph, as it does for a large model.
     parallel = nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1)
-    options = {"cache_dir": folder / "cache", "record": Explanation()}
+    options = {"cache": Cache(folder / "cache"), "record": Explanation()}
     fast = torch.compile(parallel, backend=backend, options=options)
     for _ in range(2):
         model.zero_grad()

@@ -172,9 +172,22 @@ def test_check_accepts_a_real_step():
     assert step(model, compiled(model, check=True)[0], batch)[0].isfinite()
 
 
-def test_an_unknown_option_is_named():
-    with pytest.raises(Exception, match="unknown gradfuse option 'dmup'; expected one of rules"):
-        compiled(torch.sin, dmup="x")[0](torch.ones(1))
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"dmup": "x"}, "unknown gradfuse option 'dmup'; expected one of rules"),
+        ({"cache": False}, "the option cache must be a Cache, not False"),
+        ({"disable": "fsue"}, "fsue"),
+    ],
+)
+def test_a_wrong_option_is_named(options, message):
+    with pytest.raises(Exception, match=message):
+        compiled(torch.sin, **options)[0](torch.ones(1))
+
+
+def test_check_knows_a_size_that_the_program_does_not_use():
+    fast, _ = compiled(lambda x, end: x[:end] * 2, dynamic=True, check=True)
+    assert fast(torch.ones(3), 8).tolist() == [2, 2, 2]
 
 
 def test_two_ranks_match_one_process(tmp_path):

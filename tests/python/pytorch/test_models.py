@@ -7,6 +7,8 @@ import pytest
 import torch
 from support import assert_same_step, compiled, saved_shapes, step
 
+import gradfuse
+
 TEXT_MODELS = [
     *(
         (family, kind)
@@ -102,12 +104,12 @@ def test_gradients_accumulate():
 @pytest.mark.parametrize(("family", "attention"), [("gpt2", "eager"), ("llama", "sdpa")])
 def test_a_new_length_needs_no_compile(family, attention):
     model, _ = families.build(family, attention)
-    fast, record = compiled(model, dynamic=True)
+    cache = gradfuse.Cache()
+    fast, record = compiled(model, dynamic=True, cache=cache)
     counts = set()
     for length in (19, 7, 33):
         batch = families.tokens(length)
         assert_same_step(step(model, fast, batch), step(model, model, batch))
-        info = record.programs[0].options["cache"].info()
-        counts.add((len(record.graphs), info.misses, info.disk_hits))
-    assert len(counts) == 1
+        counts.add((len(record.graphs), cache.info().misses))
+    assert counts == {(2, 2)}
     assert not record.fallbacks

@@ -1,4 +1,10 @@
-"""The torch.compile backend."""
+"""The torch.compile backend. The names in `__all__` are the public ones.
+
+While PyTorch traces, `decompositions` opens composite ops. `partition` then parts the forward pass
+from the backward. For each pass, `translate` spells every op that `ops` knows as graph text,
+`segments` groups them around the ops left to PyTorch, and `lowering` compiles each group and joins
+the calls. Fusion is the library's work.
+"""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -12,10 +18,10 @@ from .lowering import Lowering
 from .memory import empty_cache
 from .options import Options
 from .partition import partition
-from .report import Explanation, GraphReport
+from .report import Explanation, Fallback, Fused, GraphReport
 from .unused import backward_variants, can_skip_gradients, skip_gradients
 
-__all__ = ["Explanation", "backend", "empty_cache", "explain"]
+__all__ = ["Explanation", "Fallback", "Fused", "GraphReport", "backend", "empty_cache"]
 
 
 def _lower(options: Options, kind: str, graph: Any) -> Any:
@@ -29,7 +35,7 @@ def backend(
     module: Any, inputs: Any, *, options: Mapping[str, Any] | None = None, mode: str | None = None
 ) -> Any:
     """What `torch.compile(model, backend="gradfuse")` calls. Every `mode` compiles alike."""
-    lower = functools.partial(_lower, Options.read(options))
+    lower = functools.partial(_lower, Options.read(options or {}))
 
     def lower_forward(graph: Any, _: Any) -> Any:
         # No saved tensor is ever overwritten, so any step may retain its graph.

@@ -6,8 +6,7 @@ import itertools
 import operator
 import re
 import warnings
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.fx import GraphModule, Node, Proxy
@@ -17,14 +16,15 @@ from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from ..errors import Error, InvalidError
 from ..graph import Graph
+from .check import checked
 from .dropout import draws_seed
-from .eager import Eager, Step, checked
+from .eager import Eager
+from .listing import Listing
 from .nodes import is_item, is_view, traced
 from .options import Options
 from .report import Fallback, Fused, GraphReport
-from .runner import Runner
-from .segments import Segment, segment_text, split
-from .text import symbols_in
+from .runner import Runner, Step
+from .segments import Segment, split
 from .translate import Translator
 
 _numbers = itertools.count()
@@ -35,7 +35,15 @@ def _place(node: Node) -> str:
     return ":".join(frames[-1]) if frames else ""
 
 
+class _Parsed(NamedTuple):
+    segment: Segment
+    listing: Listing
+    graph: Graph | Error
+
+
 class Lowering:
+    """Builds the host graph, in which each segment is one call and each other op is itself."""
+
     def __init__(self, module: GraphModule, options: Options, report: GraphReport) -> None:
         self._translator = Translator(module)
         self._options = options
@@ -48,10 +56,9 @@ class Lowering:
         module = self._translator.module
         for node in module.graph.find_nodes(op="placeholder"):
             self._values[node] = self._host.placeholder(node.name)
-        steps, graphs = self._accepted_steps()
-        for step in steps:
-            if isinstance(step, Segment):
-                self._add_segment(step, graphs.pop(0))
+        for step in self._accepted_steps():
+            if isinstance(step, _Parsed):
+                self._add_segment(step)
             else:
                 self._add_fallback(step)
         self._host.output(map_arg(module.graph.output_node().args[0], self._value))
@@ -64,23 +71,24 @@ class Lowering:
         run._boxed_call = True  # type: ignore[attr-defined]
         return run
 
-    def _accepted_steps(self) -> tuple[list[Segment | Node], list[Graph | Error]]:
+    def _accepted_steps(self) -> list[_Parsed | Node]:
         """Splits the graph again for as long as the library refuses one op's text."""
         while True:
-            steps, refused = split(self._translator), len(self._translator.reasons)
-            graphs = [self._parse(step) for step in steps if isinstance(step, Segment)]
+            refused = len(self._translator.reasons)
+            steps = split(self._translator)
+            parsed = [self._parse(step) if isinstance(step, Segment) else step for step in steps]
             if len(self._translator.reasons) == refused:
-                return steps, graphs
+                return parsed
 
-    def _parse(self, segment: Segment) -> Graph | Error:
-        text, origins, _ = segment_text(segment, self._translator)
+    def _parse(self, segment: Segment) -> _Parsed:
+        listing = Listing(segment, self._translator)
         try:
-            return Graph.parse(text, self._options.rule_set(), "aten")
+            return _Parsed(segment, listing, Graph.parse(listing.text, self._options.rules, "aten"))
         except Error as error:
             place = re.match(r"aten:(\d+):(?:\d+:)? *(.*)", str(error))
-            if place and (node := origins[int(place[1]) - 1]):
+            if place and (node := listing.origins[int(place[1]) - 1]):
                 self._translator.refuse(node, f"gradfuse refused it: {place[2]}")
-            return error
+            return _Parsed(segment, listing, error)
 
     def _value(self, node: Node) -> Any:
         """Views, sizes and constants are made in the host graph where they are first needed."""
@@ -116,40 +124,38 @@ class Lowering:
             reason = self._translator.reasons[node]
             self._report.fallbacks.append(Fallback(str(node.target), reason, _place(node)))
 
-    def _add_segment(self, segment: Segment, graph: Graph | Error) -> None:
-        text, _, guarded = segment_text(segment, self._translator)
-        name = f"{next(_numbers)}_{self._report.kind}"
+    def _add_segment(self, parsed: _Parsed) -> None:
+        segment, name = parsed.segment, f"{next(_numbers)}_{self._report.kind}"
         if self._options.dump is not None:
-            Path(self._options.dump).mkdir(parents=True, exist_ok=True)
-            Path(self._options.dump, name + ".gf").write_text(text, encoding="utf-8")
-        symbols = tuple(symbols_in(text))
-        eager = Eager(segment, self._translator, symbols)
+            self._options.dump.mkdir(parents=True, exist_ok=True)
+            (self._options.dump / f"{name}.gf").write_text(parsed.listing.text, encoding="utf-8")
+        eager = Eager(segment, self._translator)
         try:
-            step = self._compile(segment, graph, text, guarded)
+            step = self._compile(parsed)
             step = checked(step, eager, name) if self._options.check else step
         except Error as error:
             self._give_up(segment, name, error)
             step = eager
 
         def program(symbols: tuple[int, ...], inputs: list[Any]) -> list[Any]:
-            return step(symbols, inputs)
+            return step(symbols, inputs)  # FX calls only what has a name
 
-        arguments = (tuple(map(self._symbol, symbols)), list(map(self._value, segment.inputs)))
-        results = self._host.call_function(program, arguments)
+        symbols = tuple(map(self._symbol, self._translator.symbols))
+        inputs = list(map(self._value, segment.inputs))
+        results = self._host.call_function(program, (symbols, inputs))
         for index, node in enumerate(segment.outputs):
             self._values[node] = self._host.call_function(operator.getitem, (results, index))
 
-    def _compile(
-        self, segment: Segment, graph: Graph | Error, text: str, guarded: list[Node]
-    ) -> Step:
+    def _compile(self, parsed: _Parsed) -> Step:
+        segment, listing, graph = parsed
         if isinstance(graph, Error):
             raise graph
         options = self._options.for_compile()
         program = graph.compile(**options)
         ops = [str(node.target) for node in segment.nodes if not is_item(node)]
-        self._report.programs.append(Fused(ops, text, program, options))
-        errors = [f"{_place(node)}: index out of range in {node.target}" for node in guarded]
-        return Runner(program, errors)
+        self._report.programs.append(Fused(ops, listing.text, program, options))
+        errors = [f"{_place(n)}: index out of range in {n.target}" for n in listing.guarded]
+        return Runner(program, list(self._translator.symbols), errors)
 
     def _give_up(self, segment: Segment, name: str, error: Error) -> None:
         # With the user's own rules or names, the fault may be theirs to mend.
@@ -159,7 +165,7 @@ class Lowering:
             raise error
         warnings.warn(f"gradfuse leaves graph {name} to PyTorch: {error}", stacklevel=1)
         self._report.fallbacks += [
-            Fallback(str(node.target), f"its program did not compile: {error}", "")
+            Fallback(str(node.target), f"its program did not compile: {error}", _place(node))
             for node in segment.nodes
             if not is_item(node) and not is_view(node)
         ]

@@ -6,53 +6,61 @@ import functools
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any
 
 from .._library import choose
 from ..cache import Cache
+from ..errors import InvalidError
 from ..program import ENGINES
 from ..rules import Rules
 from .report import Explanation
 
-Path = str | os.PathLike[str]
-
 
 @functools.cache
-def _shared_cache(directory: str | None, disk: bool) -> Cache:
-    return Cache(directory if disk else None, disk=disk)
+def _disk_cache(directory: str | None) -> Cache:
+    return Cache(directory, disk=True)
 
 
-@dataclass
+def _listed(items: Any) -> Iterable[Any]:
+    return [items] if isinstance(items, str | os.PathLike) else items
+
+
+def _instance(given: Mapping[str, Any], name: str, kind: type) -> Any:
+    item = given.get(name)
+    if item is not None and not isinstance(item, kind):
+        raise InvalidError(f"the option {name} must be a {kind.__name__}, not {item!r}")
+    return item
+
+
+@dataclass(frozen=True)
 class Options:
-    rules: Rules | Path | Iterable[Path] | None = None
-    dump: Path | None = None
-    check: bool = False
-    engine: str = "jit"
-    disable: str | Iterable[str] | None = None
-    cache: bool = True
-    cache_dir: Path | None = None
-    record: Explanation | None = None
+    rules: Rules | None
+    dump: Path | None
+    check: bool
+    engine: str
+    disable: tuple[str, ...]
+    cache: Cache
+    record: Explanation | None
 
     @staticmethod
-    def read(given: Mapping[str, Any] | None) -> Options:
-        for name in given or ():
+    def read(given: Mapping[str, Any]) -> Options:
+        """Raises for a broken rule file or a missing library, which are no cause to fall back."""
+        for name in given:
             choose("gradfuse option", name, tuple(field.name for field in fields(Options)))
-        options = Options(**given or {})
-        choose("engine", options.engine, ENGINES)
-        # A broken rule file or a missing library is an error, and no cause to fall back.
-        options.for_compile()
-        options.rules = options.rule_set()
-        return options
-
-    def rule_set(self) -> Rules | None:
-        if self.rules is None or isinstance(self.rules, Rules):
-            return self.rules
-        return (
-            Rules(self.rules) if isinstance(self.rules, str | os.PathLike) else Rules(*self.rules)
+        engine, rules, dump = given.get("engine", "jit"), given.get("rules"), given.get("dump")
+        choose("engine", engine, ENGINES)
+        directory = os.environ.get("GRADFUSE_CACHE_DIR") or None
+        return Options(
+            rules=rules if rules is None or isinstance(rules, Rules) else Rules(*_listed(rules)),
+            dump=None if dump is None else Path(dump),
+            check=bool(given.get("check")),
+            engine=engine,
+            disable=tuple(_listed(given.get("disable") or ())),
+            cache=_instance(given, "cache", Cache) or _disk_cache(directory),
+            record=_instance(given, "record", Explanation),
         )
 
     def for_compile(self) -> dict[str, Any]:
         """The options of Graph.compile()."""
-        directory = os.fspath(self.cache_dir or os.environ.get("GRADFUSE_CACHE_DIR", ""))
-        cache = _shared_cache(directory or None, self.cache)
-        return {"engine": self.engine, "disable": self.disable, "cache": cache}
+        return {"engine": self.engine, "disable": self.disable or None, "cache": self.cache}

@@ -9,27 +9,27 @@ from typing import Any
 from ..program import Program
 
 
-@dataclass
+@dataclass(frozen=True)
 class Fallback:
-    """An op that runs in PyTorch."""
+    """An op that runs in PyTorch. `place` is a file and line of the model, if that is known."""
 
     op: str
     reason: str
     place: str
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Fused:
-    """ATen ops that became one program."""
+    """ATen ops that became one program, and its graph text."""
 
     ops: list[str]
     text: str
     program: Program
-    options: dict[str, Any]
+    _options: dict[str, Any] = field(repr=False)
 
     def plan(self) -> str:
         """What each kernel computes and stores."""
-        return self.program.graph.dump("plan", **self.options)
+        return self.program.graph.dump("plan", **self._options)
 
     def __str__(self) -> str:
         info = self.program.info()

@@ -6,6 +6,7 @@ import ctypes
 import functools
 import struct
 from array import array
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,6 +17,9 @@ from ..program import Program
 from ..tensor import DTYPES
 from .memory import allocate, workspace
 from .text import TORCH_DTYPES
+
+# Takes the values of an ATen graph's symbols and a segment's inputs, and returns its outputs.
+Step = Callable[[tuple[int, ...], list[Any]], list[Any]]
 
 _TENSOR = struct.Struct("PiiPP")  # a jit_tensor
 _CODES = {dtype: DTYPES.index(name) for name, dtype in TORCH_DTYPES.items()}
@@ -38,26 +42,29 @@ def _describe(tensors: list[Any]) -> tuple[bytes, array[int]]:
 
 
 class Runner:
-    """Takes the values of the program's symbols and then its inputs, and returns its outputs.
+    """A Step for a program, which uses some of the symbols that `symbols` names.
 
-    The last outputs are not returned: each tells whether to raise one of `index_errors`.
+    The program's last outputs are not returned: each tells whether to raise one of `index_errors`.
     """
 
-    def __init__(self, program: Program, index_errors: list[str]) -> None:
-        self.program = program
+    def __init__(self, program: Program, symbols: list[str], index_errors: list[str]) -> None:
+        self._program = program
+        self._symbols = symbols
         self._index_errors = index_errors
         self._input_types = [TORCH_DTYPES[port.dtype] for port in program.inputs]
         self._prepare = functools.lru_cache(maxsize=64)(self._bind)
 
-    def _bind(self, symbols: tuple[int, ...], threads: int) -> tuple[list[Any], int]:
-        dims = dict(zip(self.program.symbols, symbols, strict=True))
-        ports = self.program.ports(dims)[1]
+    def _bind(self, symbols: tuple[int, ...], threads: int) -> tuple[Any, list[Any], int]:
+        """The symbols as the C API takes them, the outputs' layouts, and the workspace's size."""
+        dims = {name: symbols[self._symbols.index(name)] for name in self._program.symbols}
+        ports = self._program.ports(dims)[1]
         outputs = [(port.shape, port.strides, TORCH_DTYPES[port.dtype]) for port in ports]
-        return outputs, self.program.workspace_bytes(dims, threads)
+        values = (ctypes.c_int64 * len(dims))(*dims.values())
+        return values, outputs, self._program.workspace_bytes(dims, threads)
 
     def __call__(self, symbols: tuple[int, ...], arguments: list[Any]) -> list[Any]:
         threads = torch.get_num_threads()
-        layouts, scratch_bytes = self._prepare(tuple(symbols), threads)
+        values, layouts, scratch_bytes = self._prepare(symbols, threads)
         inputs = [
             item
             if isinstance(item, torch.Tensor)
@@ -68,13 +75,13 @@ class Runner:
         scratch = workspace(scratch_bytes)
         options = _structs.RunOptions(
             threads=threads,
-            symbols=(ctypes.c_int64 * len(symbols))(*symbols),
+            symbols=values,
             workspace=scratch.data_ptr(),
             workspace_bytes=scratch_bytes,
         )
         given, taken = _describe(inputs), _describe(outputs)
         jit.program_run(
-            self.program.handle,
+            self._program.handle,
             given[0],
             len(inputs),
             taken[0],

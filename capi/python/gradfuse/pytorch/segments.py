@@ -12,8 +12,7 @@ from dataclasses import dataclass
 
 from torch.fx import Node
 
-from .nodes import is_item, is_random, is_view, mutates, traced
-from .text import Value, spell, symbols_in
+from .nodes import is_item, is_random, is_view, mutates
 from .translate import Translator
 
 
@@ -26,7 +25,7 @@ class Segment:
     outputs: list[Node]
 
 
-def owner(node: Node, translator: Translator) -> Node:
+def _owner(node: Node, translator: Translator) -> Node:
     """The node whose memory `node` is a translated view of, or else `node`."""
     while node in translator.statements and is_view(node):
         node = node.args[0]
@@ -37,7 +36,7 @@ def _needs(node: Node, translator: Translator) -> list[Node]:
     statements = translator.statements.get(node)
     operands = statements.operands if statements else node.all_input_nodes
     return [
-        owner(operand, translator) for operand in operands if translator.dim_of(operand) is None
+        _owner(operand, translator) for operand in operands if translator.dim_of(operand) is None
     ]
 
 
@@ -80,7 +79,7 @@ def _with_views(nodes: Iterable[Node], translator: Translator) -> Iterator[Node]
     for node in nodes:
         for operand in translator.statements[node].operands:
             views = []
-            while operand is not owner(operand, translator):
+            while operand is not _owner(operand, translator):
                 views.append(operand)
                 operand = operand.args[0]
             yield from reversed(views)
@@ -94,7 +93,7 @@ def split(translator: Translator) -> list[Segment | Node]:
         node
         for node in graph.nodes
         if node.op == "call_function"
-        and owner(node, translator) is node
+        and _owner(node, translator) is node
         and translator.dim_of(node) is None
     ]
     stage = _stages(work, translator)
@@ -115,40 +114,3 @@ def split(translator: Translator) -> list[Segment | Node]:
         body = dict.fromkeys(_with_views(nodes, translator))
         steps.append(Segment(list(inputs), list(body), [n for n in nodes if n in exported]))
     return steps
-
-
-def _layout(value: Value, *, written: bool) -> str:
-    """The strides to declare, unless they are the default ones."""
-    dense, is_dense = 1, True
-    for extent, stride in reversed(list(zip(value.shape, value.strides, strict=True))):
-        if written and stride == 0 and extent != 1:
-            return ""
-        is_dense &= extent == 1 or stride == dense
-        dense *= extent
-    return "" if is_dense else f" strides {spell(value.strides)}"
-
-
-def segment_text(
-    segment: Segment, translator: Translator
-) -> tuple[str, list[Node | None], list[Node]]:
-    """The graph text, the node that each line came from, and the node that each check guards."""
-    lines: list[tuple[str, Node | None]] = []
-    for node in segment.inputs:
-        value = Value.like(traced(node), node.name)
-        layout = _layout(value, written=False) if value.rank else ""
-        lines.append((f"input {value}: {value.type}{layout}", None))
-    checks: dict[str, Node] = {}
-    for node in segment.nodes:
-        lines += [(line, node) for line in translator.statements[node].lines]
-        # The forward pass has seen every index that the backward pass uses.
-        if not node.meta.get("autograd_backward"):
-            checks |= dict.fromkeys(translator.statements[node].checks, node)
-    for node in segment.outputs:
-        value = Value.like(traced(node), node.name)
-        lines.append((f"output {value}{_layout(value, written=True) if value.rank else ''}", node))
-    for index, (check, node) in enumerate(checks.items()):
-        lines.append((f"output bad_index_{index} = {check}", node))
-    symbols = symbols_in("\n".join(line for line, _ in lines))
-    head = ["gradfuse 1", f"symbol {', '.join(symbols)}" if symbols else ""]
-    text = "\n".join([*head, *(line for line, _ in lines), ""])
-    return text, [None, None, *(node for _, node in lines)], list(checks.values())

@@ -1,0 +1,53 @@
+"""Writes a segment as graph text."""
+
+from __future__ import annotations
+
+from torch.fx import Node
+
+from .nodes import traced
+from .segments import Segment
+from .text import Value, spell, symbols_in
+from .translate import Translator
+
+
+def _layout(value: Value, *, written: bool) -> str:
+    """The strides to declare, unless they are the default ones."""
+    if value.rank == 0:
+        return ""
+    dense, is_dense = 1, True
+    for extent, stride in reversed(list(zip(value.shape, value.strides, strict=True))):
+        if written and stride == 0 and extent != 1:
+            return ""
+        is_dense &= extent == 1 or stride == dense
+        dense *= extent
+    return "" if is_dense else f" strides {spell(value.strides)}"
+
+
+class Listing:
+    """`origins` has the node behind each line of `text`, and `guarded` that behind each check.
+
+    The checks are the last outputs.
+    """
+
+    def __init__(self, segment: Segment, translator: Translator) -> None:
+        lines: list[tuple[str, Node | None]] = []
+        for node in segment.inputs:
+            value = Value.like(traced(node), node.name)
+            lines.append((f"input {value}: {value.type}{_layout(value, written=False)}", None))
+        checks: dict[str, Node] = {}
+        for node in segment.nodes:
+            lines += [(line, node) for line in translator.statements[node].lines]
+            # The forward pass has seen every index that the backward pass uses.
+            if not node.meta.get("autograd_backward"):
+                checks |= dict.fromkeys(translator.statements[node].checks, node)
+        for node in segment.outputs:
+            value = Value.like(traced(node), node.name)
+            lines.append((f"output {value}{_layout(value, written=True)}", node))
+        for index, (check, node) in enumerate(checks.items()):
+            lines.append((f"output bad_index_{index} = {check}", node))
+        symbols = ", ".join(symbols_in("\n".join(line for line, _ in lines)))
+        lines[:0] = [("gradfuse 1", None), (symbols and f"symbol {symbols}", None)]
+
+        self.text = "".join(line + "\n" for line, _ in lines)
+        self.origins = [node for _, node in lines]
+        self.guarded = list(checks.values())
