@@ -52,7 +52,8 @@ CASES = {
         x + torch.arange(7), torch.arange(2, 11, 3), torch.arange(0, 1, 0.125),
         torch.ones_like(x.t()),
         x.new_full((2, 3), 1.5), torch.zeros(3, dtype=torch.bool), x * torch.tensor(2.5),
-        torch.full((2,), -(2**63)), x[:, :2] * torch.tensor([1.0, 2.0]), torch.eye(3),
+        torch.full((2,), -(2**63)), i.maximum(torch.tensor(-(2**63))),
+        x[:, :2] * torch.tensor([1.0, 2.0]), torch.eye(3),
     ],
     "views": lambda x, y, i: [
         x.t() * 2, x.t().reshape(-1), x[1:-1, ::2] * 2, x[-2:, -9:99] * 2, x[:, -1] * 2, x[3:3] * 2,
@@ -134,6 +135,32 @@ def test_op(case):
 @pytest.mark.parametrize("case", ["views", "joins", "reductions", "indexing"])
 def test_op_with_symbolic_sizes(case):
     assert_matches(CASES[case], operands(), dynamic=True)
+
+
+def test_a_slice_may_start_past_a_symbolic_end():
+    def function(x):
+        return [x[9:] * 2, x[x.shape[1] :] * 2, assign(x, slice(9, None), 1), x[-9:] * 2]
+
+    assert_matches(function, operands()[:1], dynamic=True)
+
+
+def test_an_int_argument_may_be_negative():
+    def function(x, k):
+        return x + k, x * (k // 2) + k % 3, x.tril(k), torch.arange(k, k + 4)
+
+    fast, record = compiled(function, dynamic=True)
+    x = torch.randn(5, 7)
+    for k in (3, -3, 0, -8):
+        torch.testing.assert_close(fast(x, k), function(x, k))
+    assert len(record.graphs) == 1
+    assert not record.fallbacks
+
+
+def test_a_symbolic_divisor_of_0_raises():
+    fast, _ = compiled(lambda x, k: x // k, dynamic=True)
+    assert fast(torch.arange(4), -2).tolist() == [0, -1, -1, -2]
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        fast(torch.arange(4), 0)
 
 
 def test_special_values():

@@ -25,7 +25,8 @@ from .options import Options
 from .report import Fallback, Fused, GraphReport
 from .runner import Runner, Step
 from .segments import Segment, split
-from .translate import Translator
+from .text import symbol_name
+from .translate import Translator, read_symbol
 
 _numbers = itertools.count()
 
@@ -103,17 +104,15 @@ class Lowering:
             return dim
         tracer = torch.fx.proxy.GraphAppendingTracer(self._host)
         symbols = {
-            symbol: Proxy(self._symbol(name), tracer)
-            for name, (symbol, *_) in self._translator.symbols.items()
-            if symbol in dim.free_symbols
+            symbol: Proxy(self._symbol(symbol_name(symbol)), tracer) for symbol in dim.free_symbols
         }
         return sympy_interp(PythonReferenceAnalysis, symbols, dim).node
 
     def _symbol(self, name: str) -> Any:
         if name not in self._values:
-            _, source, method, axis = self._translator.symbols[name]
-            given = self._values[source]
-            self._values[name] = self._host.call_method(method, (given, axis)) if method else given
+            source = self._translator.symbols[name]
+            arguments = (self._values[source.node], source.method, source.axis, source.sign)
+            self._values[name] = self._host.call_function(read_symbol, arguments)
         return self._values[name]
 
     def _add_fallback(self, node: Node) -> None:

@@ -80,8 +80,16 @@ def to_dim(size: Any) -> Dim:
         return size
     if free_unbacked_symbols(size):
         raise UntranslatableError("a size depends on the data")
-    expression = size.node.expr
+    expression, ranges = size.node.expr, size.node.shape_env.var_to_range
+    # An int argument may be below 0, as none of the library's symbols may: it becomes two.
+    signed = (symbol for symbol in expression.free_symbols if ranges[symbol].lower < 0)
+    expression = expression.xreplace({symbol: symbol - negative_part(symbol) for symbol in signed})
     return int(expression) if expression.is_number else expression
+
+
+def negative_part(symbol: Any) -> Any:
+    """Stands for max(-symbol, 0). In a dim, `symbol` itself stands for max(symbol, 0)."""
+    return sympy.Symbol(f"{symbol}_negative", integer=True, nonnegative=True)
 
 
 def symbol_name(symbol: Any) -> str:

@@ -8,11 +8,12 @@ from typing import Any
 import sympy
 import torch
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.fx.node import map_arg
 
 from .nodes import is_item, is_random, traced
 from .ops import TRANSLATIONS, Result
-from .text import UntranslatableError, Value, call, symbol_name, symbols_in, to_dim
+from .text import UntranslatableError, Value, cast, negative_part, symbol_name, symbols_in, to_dim
 
 
 @dataclass
@@ -24,13 +25,35 @@ class Statements:
     checks: list[str] = field(default_factory=list)
 
 
+@dataclass
+class Source:
+    """Where a run finds a symbol: an input, and for a tensor the method and axis to ask."""
+
+    node: Node
+    method: str | None
+    axis: int
+    sign: int
+
+
+def read_symbol(given: Any, method: str | None, axis: int, sign: int) -> int:
+    number: int = getattr(given, method)(axis) if method else given
+    return max(sign * number, 0)
+
+
+def _is_symbol(number: Any) -> bool:
+    if not isinstance(number, torch.SymInt) or free_unbacked_symbols(number):
+        return False
+    return isinstance(number.node.expr, sympy.Symbol)
+
+
 class Translator:
+    """A node has `statements`, a reason in `reasons`, or neither if it is an input or a dim."""
+
     def __init__(self, module: Any) -> None:
         self.module = module
         self.statements: dict[Node, Statements] = {}
         self.reasons: dict[Node, str] = {}
-        # Where a run finds each symbol: an input, and for a tensor the method and axis to ask.
-        self.symbols: dict[str, tuple[Any, Node, str | None, int]] = {}
+        self.symbols: dict[str, Source] = {}
         for node in module.graph.nodes:
             if node.op == "placeholder":
                 self._find_symbols(node)
@@ -44,9 +67,11 @@ class Translator:
             found = [(size, "size", axis) for axis, size in enumerate(value.shape)]
             found += [(stride, "stride", axis) for axis, stride in enumerate(value.stride())]
         for number, method, axis in found:
-            if isinstance(number, torch.SymInt) and isinstance(number.node.expr, sympy.Symbol):
-                symbol = number.node.expr
-                self.symbols.setdefault(symbol_name(symbol), (symbol, node, method, axis))
+            if _is_symbol(number):
+                signs = {number.node.expr: 1, negative_part(number.node.expr): -1}
+                for symbol in to_dim(number).free_symbols:
+                    source = Source(node, method, axis, signs[symbol])
+                    self.symbols.setdefault(symbol_name(symbol), source)
 
     def dim_of(self, node: Node) -> Any:
         """The integer that `node` gives, if the graph's symbols fix it."""
@@ -110,7 +135,7 @@ class Translator:
             value = Value.like(constant, node.name)
             if constant.ndim == 0:  # a literal, so that a mask's fill value is known
                 with torch._subclasses.fake_tensor.unset_fake_temporarily():
-                    value.text = call(value.dtype, constant.item())
+                    value.text = cast(constant.item(), value.dtype)
                 return value
         operands.append(node)
         return Value.like(traced(node), node.name)

@@ -46,9 +46,9 @@ _FORMULAS = {
     "relu": "relu({0})",
     "sigmoid": "sigmoid({0})",
     "silu": "silu({0})",
-    # These two keep their precision near 0.
+    "log1p": "log1p({0})",
+    # The first form keeps its precision near 0.
     "expm1": "select(abs({0}) < 1, 2 * tanh({0} / 2) / (1 - tanh({0} / 2)), exp({0}) - 1)",
-    "log1p": "select((1 + {0} == 1) | ({0} == inf), {0}, log(1 + {0}) * ({0} / (1 + {0} - 1)))",
     "tanh_backward": "{0} * (1 - {1} * {1})",
     "sigmoid_backward": "{0} * ((1 - {1}) * {1})",
     "silu_backward": f"{{0}} * ({_SIGMOID} * (1 + {{1}} * (1 - {_SIGMOID})))",
@@ -130,7 +130,7 @@ def subtract_from(out: Result, a: Any, b: Any, alpha: Any = 1) -> str:
 def _integer_division(out: Result, formula: str, a: Any, b: Any) -> str:
     if out.dtype in FLOATS:
         raise UntranslatableError("gradfuse has no exact remainder of floats")
-    if isinstance(b, Value) or b == 0:
+    if isinstance(b, Value) or not sympy.sympify(b).is_nonzero:
         raise UntranslatableError("an integer division by 0 must raise")
     return compute(out, formula, a, b)
 

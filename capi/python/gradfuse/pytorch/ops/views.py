@@ -16,7 +16,7 @@ def _from_start(position: Any, extent: Dim) -> Dim:
     if isinstance(position, Value):
         raise UntranslatableError("a position depends on the data")
     if isinstance(position, int) and isinstance(extent, int):
-        return min(position, extent) if position >= 0 else max(position + extent, 0)
+        return position if position >= 0 else max(position + extent, 0)
     position = sympy.sympify(position)
     if position.is_nonnegative:
         return position
@@ -53,6 +53,8 @@ def transpose(out: Result, x: Value, first: int = 0, second: int = 1) -> str:
 def slice_axis(
     out: Result, x: Value, dim: int = 0, start: Any = None, end: Any = None, step: int = 1
 ) -> str:
+    if out.shape[dim] == 0:  # it may start past the end
+        return filled(out, 0)
     return call("slice", x, dim, _from_start(start or 0, x.shape[dim]), out.shape[dim], step)
 
 
@@ -123,13 +125,15 @@ def pad(out: Result, x: Value, amounts: Shape, value: Any = 0) -> str:
 def _overwrite(
     out: Result, base: str, part: str, size: Dim, dim: int, start: Any, step: int
 ) -> str:
+    if size == 0:
+        return base
     extent = out.shape[dim]
     start = _from_start(start or 0, extent)
     if step == 1:
         before = call("slice", base, dim, 0, start)
         after = call("slice", base, dim, start + size, extent - start - size)
         pieces = ((before, start), (part, size), (after, extent - start - size))
-        return call("concat", [text for text, length in pieces if length != 0] or [part], dim)
+        return call("concat", [text for text, length in pieces if length != 0], dim)
     offset = f"({call('positions', out.shape, dim)} - {spell(start)})"
     inside = f"({offset} >= 0) & ({offset} < {spell(size * step)}) & ({offset} % {step} == 0)"
     spread = call("take", part, f"({call('iota', extent)} - {spell(start)}) // {step}", dim)
