@@ -229,3 +229,10 @@ def test_memory_is_reused_only_when_nothing_holds_it():
     assert fast(x + 2).data_ptr() == address
     gradfuse.pytorch.empty_cache()
     assert holders[0].max() == holders[1].max() == torch.empty(0).set_(holders[2]).max() == 1
+
+
+def test_a_gradient_may_be_zero_or_negated_by_a_flag():
+    x = torch.ones(1, requires_grad=True)
+    fast, _ = compiled(lambda x: x * 3)
+    assert torch.autograd.grad(fast(x).sgn(), x)[0] == 0
+    assert torch.autograd.grad(fast(x), x, torch.tensor([2j]).conj().imag)[0] == -6

@@ -25,6 +25,15 @@ _TENSOR = struct.Struct("PiiPP")  # a jit_tensor
 _CODES = {dtype: DTYPES.index(name) for name, dtype in TORCH_DTYPES.items()}
 
 
+def _in_memory(item: Any, dtype: Any) -> Any:
+    """A tensor whose memory holds its values. PyTorch keeps some zeros and negations as flags."""
+    if not isinstance(item, torch.Tensor):
+        return torch.tensor(item, dtype=dtype, device="cpu")
+    if item._is_zerotensor():
+        return torch.zeros(item.shape, dtype=dtype, device="cpu")
+    return item.resolve_neg() if item.is_neg() else item
+
+
 def _describe(tensors: list[Any]) -> tuple[bytes, array[int]]:
     """An array of jit_tensor, and the shapes and strides that it points to."""
     numbers = array("q")
@@ -65,12 +74,7 @@ class Runner:
     def __call__(self, symbols: tuple[int, ...], arguments: list[Any]) -> list[Any]:
         threads = torch.get_num_threads()
         values, layouts, scratch_bytes = self._prepare(symbols, threads)
-        inputs = [
-            item
-            if isinstance(item, torch.Tensor)
-            else torch.tensor(item, dtype=dtype, device="cpu")
-            for item, dtype in zip(arguments, self._input_types, strict=True)
-        ]
+        inputs = list(map(_in_memory, arguments, self._input_types))
         outputs = [allocate(*layout) for layout in layouts]
         scratch = workspace(scratch_bytes)
         options = _structs.RunOptions(

@@ -55,7 +55,7 @@ class Value:
             return Value(text, kind[type(fake)], [], fake)
         if fake.device.type != "cpu" or fake.layout != torch.strided:
             raise UntranslatableError("it uses a tensor that is sparse or not on the CPU")
-        if fake.dtype not in DTYPES or fake.is_neg():
+        if fake.dtype not in DTYPES:
             raise UntranslatableError(f"gradfuse has no type for {fake.dtype}")
         return Value(text, DTYPES[fake.dtype], [to_dim(size) for size in fake.shape], fake)
 
