@@ -236,3 +236,33 @@ def test_a_gradient_may_be_zero_or_negated_by_a_flag():
     fast, _ = compiled(lambda x: x * 3)
     assert torch.autograd.grad(fast(x).sgn(), x)[0] == 0
     assert torch.autograd.grad(fast(x), x, torch.tensor([2j]).conj().imag)[0] == -6
+
+
+def test_a_forward_value_may_be_a_gradient():
+    class Preset(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            context.save_for_backward(x.cos())
+            return x.sin().sum()
+
+        @staticmethod
+        def backward(context, _):
+            return context.saved_tensors[0]
+
+    x = torch.randn(4, requires_grad=True)
+    compiled(lambda x: Preset.apply(x))[0](x).backward()
+    torch.testing.assert_close(x.grad, x.cos())
+
+
+def test_a_jagged_tensor():
+    x = torch.nested.nested_tensor([torch.randn(2, 4), torch.randn(3, 4)], layout=torch.jagged)
+    inputs = x.requires_grad_(), torch.randn(4, 4, requires_grad=True)
+
+    def function(x, weight):
+        return F.linear(x, weight).sin().values().sum()
+
+    actual, expected = (
+        torch.autograd.grad(run(*inputs), inputs) for run in (compiled(function)[0], function)
+    )
+    torch.testing.assert_close(actual[0].values(), expected[0].values())
+    torch.testing.assert_close(actual[1], expected[1])

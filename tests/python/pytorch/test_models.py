@@ -85,6 +85,18 @@ def test_checkpointing_saves_less_and_keeps_the_masks():
     assert saved[1] < saved[0]
 
 
+def test_checkpoints_do_not_save_the_bias_that_they_share():
+    model, batch = families.build("t5")
+    model.gradient_checkpointing_enable()
+    for module in model.modules():
+        if type(module).__name__ == "T5Attention":
+            module.gradient_checkpointing = False
+    fast, record = compiled(model)
+    assert_same_step(step(model, fast, batch), step(model, model, batch))
+    assert len(record.graphs) == 2
+    assert [shape for shape in saved_shapes(lambda: fast(**batch)) if shape.count(19) > 1] == []
+
+
 def test_gradients_accumulate():
     model, batch = families.build("encoder")
     fast, _ = compiled(model)

@@ -52,7 +52,8 @@ def partition(joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **option
     _merge_repeats(joint)
     if partitioners.has_recomputable_ops(joint):
         partitioners.cleanup_recompute_tags(joint, is_default_partition=False)
-    saved = _cheapest_cut(joint, options.get("static_lifetime_input_indices") or [])
+    parameters = options.get("static_lifetime_input_indices") or []
+    saved = _cheapest_cut(joint, parameters, num_fwd_outputs)
     forward, backward = partitioners._extract_fwd_bwd_modules(
         joint,
         [node for node in saved if not isinstance(traced(node), SYMBOLIC)],
@@ -139,6 +140,16 @@ def _score_products(forward: list[Node], parameters: set[Node]) -> set[Node]:
     return scores
 
 
+def _generated(forward: list[Node]) -> set[Node]:
+    """The values that cheap ops make from inputs alone, such as masks and position biases."""
+    found: set[Node] = set()
+    for node in forward:
+        operands = (operand for operand in node.all_input_nodes if element_count(operand))
+        if node.op == "placeholder" or (_is_cheap(node) and found.issuperset(operands)):
+            found.add(node)
+    return found
+
+
 def _repeatable(forward: list[Node], parameters: set[Node]) -> set[Node]:
     scores = _score_products(forward, parameters)
     repeatable: set[Node] = set()
@@ -160,8 +171,9 @@ def _repeatable(forward: list[Node], parameters: set[Node]) -> set[Node]:
             repeatable.add(node)
         is_source = node not in repeatable and node.op != "placeholder"
         sources[node] = {node} if is_source else inherited
+    # What passes from one checkpoint to the next is kept, unless it is like a bias that they share.
     kept = (node for node in forward if node.meta.get("recompute") == CheckpointPolicy.MUST_SAVE)
-    return repeatable - {base(node) for node in kept if element_count(node)}
+    return repeatable - ({base(node) for node in kept if element_count(node)} - _generated(forward))
 
 
 def _surcharges(forward: list[Node], output: Node) -> dict[Node, float]:
@@ -190,7 +202,9 @@ def _saving_cost(node: Node, rate: float) -> int | None:
     return int((2 + element_count(node) * value.element_size()) * rate)
 
 
-def _cheapest_cut(joint: GraphModule, parameter_indices: list[int]) -> list[Node]:
+def _cheapest_cut(
+    joint: GraphModule, parameter_indices: list[int], result_count: int
+) -> list[Node]:
     output = joint.graph.output_node()
     backward: set[Node] = set()
     for node in joint.graph.nodes:
@@ -201,6 +215,7 @@ def _cheapest_cut(joint: GraphModule, parameter_indices: list[int]) -> list[Node
     placeholders = joint.graph.find_nodes(op="placeholder")
     repeatable = _repeatable(forward, {placeholders[index] for index in parameter_indices})
     rates = _surcharges(forward, output)
+    gradients = set(torch.utils._pytree.tree_leaves(output.args)[result_count:])
 
     # Each value is an edge from 2i to 2i + 1. An edge with no capacity cannot be cut.
     source, sink = -1, -2
@@ -213,7 +228,7 @@ def _cheapest_cut(joint: GraphModule, parameter_indices: list[int]) -> list[Node
         if node not in repeatable:
             network.add_edge(source, start)
         for user in node.users:
-            if user is not output:
+            if user is not output or node in gradients:
                 network.add_edge(start + 1, number.get(user, sink))
     _, (before, after) = nx.minimum_cut(network, source, sink)
     return [node for node, start in number.items() if start in before and start + 1 in after]
