@@ -2,6 +2,7 @@
 
 import copy
 import re
+import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -266,3 +267,18 @@ def test_a_jagged_tensor():
     )
     torch.testing.assert_close(actual[0].values(), expected[0].values())
     torch.testing.assert_close(actual[1], expected[1])
+
+
+def test_a_small_tensor_takes_only_its_size_from_the_pool():
+    fast, _ = compiled(lambda x: x + 1, dynamic=True)
+    large, small = torch.zeros(2**23), torch.zeros(2**16)
+
+    def page_faults(x):
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        assert fast(x)[-1] == 1
+        return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+    page_faults(large)
+    gradfuse.pytorch.empty_cache()
+    cold, _, warm = map(page_faults, (large, small, large))
+    assert warm < cold / 2

@@ -17,11 +17,15 @@ _SMALLEST_POOLED = 128 * 1024
 _SIZES_PER_DOUBLING = 8
 
 
+class _Block(mmap.mmap):
+    resident = 0  # the bytes at its start that may have pages
+
+
 class _Pool:
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self._returned: deque[mmap.mmap] = deque()  # finalizers run anywhere, so they take no lock
-        self._idle: list[mmap.mmap] = []  # the longest idle first
+        self._returned: deque[_Block] = deque()  # finalizers run anywhere, so they take no lock
+        self._idle: list[_Block] = []  # the longest idle first
         self._held = self._used = self._most_used = 0
 
     def lease(self, size: int, *, any_larger: bool) -> Any:
@@ -41,24 +45,36 @@ class _Pool:
     def _collect(self) -> None:
         while self._returned:
             self._idle.append(self._returned.popleft())
-            self._used -= len(self._idle[-1])
+            self._used -= self._idle[-1].resident
 
-    def _take(self, size: int, any_larger: bool) -> mmap.mmap:
+    def _take(self, size: int, any_larger: bool) -> _Block:
         self._collect()
-        step = (1 << size.bit_length() - 1) // _SIZES_PER_DOUBLING
+        step = max((1 << size.bit_length() - 1) // _SIZES_PER_DOUBLING, mmap.PAGESIZE)
         size += -size % step
         fitting = [b for b in self._idle if len(b) == size or (any_larger and len(b) > size)]
         if fitting:
             block = min(reversed(fitting), key=len)
             self._idle.remove(block)
         else:
-            block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-            self._held += size
-        self._used += len(block)
+            block = _Block(-1, size, flags=mmap.MAP_PRIVATE)
+        growth = max(size - block.resident, 0)
+        block.resident += growth
+        self._held += growth
+        self._used += block.resident
         self._most_used = max(self._most_used, self._used)
-        while self._held > self._most_used:
-            self._held -= len(self._idle.pop(0))
+        self._trim()
         return block
+
+    def _trim(self) -> None:
+        """Gives back only the excess, so that a small tensor does not cost a large block."""
+        while self._held > self._most_used:
+            block = self._idle[0]
+            excess = min(self._held - self._most_used, block.resident)
+            block.resident -= excess
+            self._held -= excess
+            block.madvise(mmap.MADV_DONTNEED, block.resident, excess)
+            if not block.resident:
+                del self._idle[0]
 
 
 _pool = _Pool()
