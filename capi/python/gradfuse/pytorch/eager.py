@@ -16,16 +16,17 @@ from .translate import Translator
 class Eager:
     """A Step that PyTorch runs."""
 
-    def __init__(self, segment: Segment, translator: Translator) -> None:
+    def __init__(self, segment: Segment, translator: Translator, symbols: list[str]) -> None:
         self.segment = segment
         self._translator = translator
+        self._symbols = symbols
 
     def __call__(
         self, symbols: tuple[int, ...], inputs: list[Any], wide: bool = False
     ) -> list[Any]:
         """With `wide`, every float is a float64."""
         values = dict(zip(self.segment.inputs, inputs, strict=True))
-        bound = dict(zip(self._translator.symbols, symbols, strict=True))
+        bound = dict(zip(self._symbols, symbols, strict=True))
 
         def argument(item: Any) -> Any:
             if isinstance(item, Node):

@@ -6,7 +6,7 @@ from torch.fx import Node
 
 from .nodes import traced
 from .segments import Segment
-from .text import Value, spell, symbols_in
+from .text import Value, spell, symbol_name, symbols_in
 from .translate import Translator
 
 
@@ -26,7 +26,7 @@ def _layout(value: Value, *, written: bool) -> str:
 class Listing:
     """`origins` has the node behind each line of `text`, and `guarded` that behind each check.
 
-    The checks are the last outputs.
+    The checks are the last outputs. `symbols` also has those that only PyTorch's ops would need.
     """
 
     def __init__(self, segment: Segment, translator: Translator) -> None:
@@ -51,3 +51,6 @@ class Listing:
         self.text = "".join(line + "\n" for line, _ in lines)
         self.origins = [node for _, node in lines]
         self.guarded = list(checks.values())
+        dims = (translator.dim_of(item) for node in segment.nodes for item in node.all_input_nodes)
+        others = {symbol_name(s) for dim in dims for s in getattr(dim, "free_symbols", ())}
+        self.symbols = sorted(others.union(symbols_in(self.text)))

@@ -128,7 +128,7 @@ class Lowering:
         if self._options.dump is not None:
             self._options.dump.mkdir(parents=True, exist_ok=True)
             (self._options.dump / f"{name}.gf").write_text(parsed.listing.text, encoding="utf-8")
-        eager = Eager(segment, self._translator)
+        eager = Eager(segment, self._translator, parsed.listing.symbols)
         try:
             step = self._compile(parsed)
             step = checked(step, eager, name) if self._options.check else step
@@ -139,7 +139,7 @@ class Lowering:
         def program(symbols: tuple[int, ...], inputs: list[Any]) -> list[Any]:
             return step(symbols, inputs)  # FX calls only what has a name
 
-        symbols = tuple(map(self._symbol, self._translator.symbols))
+        symbols = tuple(map(self._symbol, parsed.listing.symbols))
         inputs = list(map(self._value, segment.inputs))
         results = self._host.call_function(program, (symbols, inputs))
         for index, node in enumerate(segment.outputs):
@@ -154,7 +154,7 @@ class Lowering:
         ops = [str(node.target) for node in segment.nodes if not is_item(node)]
         self._report.programs.append(Fused(ops, listing.text, program, options))
         errors = [f"{_place(n)}: index out of range in {n.target}" for n in listing.guarded]
-        return Runner(program, list(self._translator.symbols), errors)
+        return Runner(program, listing.symbols, errors)
 
     def _give_up(self, segment: Segment, name: str, error: Error) -> None:
         # With the user's own rules or names, the fault may be theirs to mend.

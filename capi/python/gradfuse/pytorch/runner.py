@@ -18,7 +18,7 @@ from ..tensor import DTYPES
 from .memory import allocate, workspace
 from .text import TORCH_DTYPES
 
-# Takes the values of an ATen graph's symbols and a segment's inputs, and returns its outputs.
+# Takes the values of a segment's symbols and its inputs, and returns its outputs.
 Step = Callable[[tuple[int, ...], list[Any]], list[Any]]
 
 _TENSOR = struct.Struct("PiiPP")  # a jit_tensor

@@ -81,6 +81,8 @@ def to_dim(size: Any) -> Dim:
     if free_unbacked_symbols(size):
         raise UntranslatableError("a size depends on the data")
     expression, ranges = size.node.expr, size.node.shape_env.var_to_range
+    if not all(symbol in ranges for symbol in expression.free_symbols):
+        raise UntranslatableError("a size is jagged")
     # An int argument may be below 0, as none of the library's symbols may: it becomes two.
     signed = (symbol for symbol in expression.free_symbols if ranges[symbol].lower < 0)
     expression = expression.xreplace({symbol: symbol - negative_part(symbol) for symbol in signed})

@@ -8,7 +8,6 @@ from typing import Any
 import sympy
 import torch
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.fx.node import map_arg
 
 from .nodes import is_item, is_random, traced
@@ -40,12 +39,6 @@ def read_symbol(given: Any, method: str | None, axis: int, sign: int) -> int:
     return max(sign * number, 0)
 
 
-def _is_symbol(number: Any) -> bool:
-    if not isinstance(number, torch.SymInt) or free_unbacked_symbols(number):
-        return False
-    return isinstance(number.node.expr, sympy.Symbol)
-
-
 class Translator:
     """A node has `statements`, a reason in `reasons`, or neither if it is an input or a dim."""
 
@@ -67,11 +60,9 @@ class Translator:
             found = [(size, "size", axis) for axis, size in enumerate(value.shape)]
             found += [(stride, "stride", axis) for axis, stride in enumerate(value.stride())]
         for number, method, axis in found:
-            if _is_symbol(number):
-                signs = {number.node.expr: 1, negative_part(number.node.expr): -1}
-                for symbol in to_dim(number).free_symbols:
-                    source = Source(node, method, axis, signs[symbol])
-                    self.symbols.setdefault(symbol_name(symbol), source)
+            if isinstance(number, torch.SymInt) and isinstance(number.node.expr, sympy.Symbol):
+                for symbol, sign in ((number.node.expr, 1), (negative_part(number.node.expr), -1)):
+                    self.symbols.setdefault(symbol_name(symbol), Source(node, method, axis, sign))
 
     def dim_of(self, node: Node) -> Any:
         """The integer that `node` gives, if the graph's symbols fix it."""
