@@ -2,7 +2,6 @@
 
 import copy
 import re
-import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +16,7 @@ from torch import nn
 
 import gradfuse
 from gradfuse._library import jit
+from gradfuse.pytorch.memory import allocate
 
 
 def test_independent_fallbacks_cost_one_split():
@@ -270,15 +270,8 @@ def test_a_jagged_tensor():
 
 
 def test_a_small_tensor_takes_only_its_size_from_the_pool():
-    fast, _ = compiled(lambda x: x + 1, dynamic=True)
-    large, small = torch.zeros(2**23), torch.zeros(2**16)
-
-    def page_faults(x):
-        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-        assert fast(x)[-1] == 1
-        return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
-
-    page_faults(large)
     gradfuse.pytorch.empty_cache()
-    cold, _, warm = map(page_faults, (large, small, large))
-    assert warm < cold / 2
+    allocate((2**22,), (1,), torch.uint8).fill_(1)
+    allocate((2**18,), (1,), torch.uint8)
+    # A page that went back to the system reads as zeros.
+    assert allocate((2**22,), (1,), torch.uint8).sum() == 2**22 - 2**18
