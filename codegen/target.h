@@ -20,6 +20,12 @@ enum target_trait {
     TARGET_MATRIX_UNIT = 256,  // far faster dot products, which we reach only through oneDNN
 };
 
+// What the emitter has room for. Vectors have 16, 32 or 64 bytes.
+enum {
+    MAX_TILE_ROWS = 8,
+    MAX_TILE_VECTORS = 4,
+};
+
 struct target {
     const char *name;
     enum architecture architecture;

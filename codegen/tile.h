@@ -71,6 +71,11 @@ struct mma {
     // A hint: the whole extents that `rows` and `columns` are blocks of. Every block but the last
     // is a whole number of register tiles, so constant extents tell which edge tiles can occur.
     const struct dim *all_rows, *all_columns;
+    // A hint: B's rows are long and come from memory, so the columns further on are fetched early.
+    bool prefetches_b;
+    // Masks keep every access within `columns`, so B and C need no room beyond them. Only for sums
+    // of 32 bits.
+    bool is_ragged;
     // For the dot kinds: a library_product computes C = A B. Then A and B have any strides, count
     // in their own elements and have no panels, and nothing beyond `columns` is accessed.
     bool by_library;

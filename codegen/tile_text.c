@@ -218,7 +218,9 @@ static void print_mma(struct printer *printer, const struct mma *mma) {
     const char *depth = spell(printer, mma->depth);
     const char *accumulate = spell(printer, mma->accumulate);
     LINE(printer, "mma %s rows %s of %s, columns %s of %s, depth %s, panels %s, accumulate %s",
-         formatted(printer->context, "%s%s", mma->by_library ? "library " : "", kinds[mma->kind]),
+         formatted(printer->context, "%s%s%s%s", mma->by_library ? "library " : "",
+                   mma->is_ragged ? "ragged " : "", mma->prefetches_b ? "prefetching " : "",
+                   kinds[mma->kind]),
          rows, spell_hint(printer, mma->all_rows), columns, spell_hint(printer, mma->all_columns),
          depth, spell_dim(printer, mma->panel_stride), accumulate);
     print_matrix(printer, "a", &mma->a);

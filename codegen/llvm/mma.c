@@ -2,13 +2,15 @@
 // shape. It takes its strides at run time, so all the products of a kernel share a few of them.
 #include "codegen/emit.h"
 #include "codegen/llvm/emitter.h"
+#include "codegen/llvm/memory.h"
 
 #include <math.h>
 
 enum {
-    MAX_TILE_ROWS = 8,
-    MAX_TILE_VECTORS = 4,
-    BUSY_SUMS = 8, // how many independent sums keep two FMA units busy
+    BUSY_SUMS = 8,         // how many independent sums keep two FMA units busy
+    PREFETCH_COLUMNS = 96, // how far ahead in a row of B
+    L1 = 1,
+    L2 = 2,
 
     // An edge tile gets code of its own if whole tiles would do this much needless work, as 1/n.
     WASTE_LIMIT = 24,
@@ -17,6 +19,8 @@ enum {
 struct tile_shape {
     enum mma_kind kind;
     int rows, vectors;
+    bool masked; // the last vector stops at the last column
+    bool prefetches;
 };
 
 // Of a microkernel. Strides are in elements. There are some columns, and some depth.
@@ -42,6 +46,7 @@ struct microkernel {
     ssa parameters[PARAMETER_COUNT];
     LLVMTypeRef element, vector;
     int lanes;
+    ssa mask;                                         // of the current tile's last vector, or NULL
     ssa sums[(MAX_TILE_ROWS * MAX_TILE_VECTORS) + 2]; // and then the positions in B and A
 };
 
@@ -57,15 +62,28 @@ static int sum_lanes(const struct code *code, enum mma_kind kind) {
     return kind == MMA_F64 || kind == MMA_S64 ? code->lanes / 2 : code->lanes;
 }
 
+static const struct {
+    enum architecture architecture;
+    enum mma_kind kind;
+    int vector_bytes;
+    const char *intrinsic; // of the sum, then A's words, then B's
+} dot_products[] = {
+    {ARCHITECTURE_X86_64, MMA_BF16_PAIRS, 64, "llvm.x86.avx512bf16.dpbf16ps.512"},
+    {ARCHITECTURE_X86_64, MMA_INT8_FOURS, 64, "llvm.x86.avx512.vpdpbusd.512"},
+    {ARCHITECTURE_X86_64, MMA_INT8_FOURS, 32, "llvm.x86.avx512.vpdpbusd.256"},
+};
+
 static ssa multiply_add(struct code *code, enum mma_kind kind, ssa a, ssa b, ssa sum) {
+    const struct target *target = code->target;
     if (kind != MMA_BF16_PAIRS && kind != MMA_INT8_FOURS)
         return ssa_fma(code, a, b, sum);
-    if (!target_has(code->target, kind == MMA_BF16_PAIRS ? TARGET_BF16_DOT : TARGET_INT8_DOT))
-        abandon(code->context, FAILURE_INTERNAL, "%s has no such dot product", code->target->name);
-    const char *name = kind == MMA_BF16_PAIRS ? "llvm.x86.avx512bf16.dpbf16ps.512"
-                       : code_is_avx512(code) ? "llvm.x86.avx512.vpdpbusd.512"
-                                              : "llvm.x86.avx512.vpdpbusd.256";
-    return ssa_call(code, ssa_intrinsic(code, name, NULL, 0), (ssa[]){sum, a, b});
+    bool is_there = target_has(target, kind == MMA_BF16_PAIRS ? TARGET_BF16_DOT : TARGET_INT8_DOT);
+    for (int i = 0; is_there && i < COUNT_OF(dot_products); i++)
+        if (dot_products[i].architecture == target->architecture && dot_products[i].kind == kind &&
+            dot_products[i].vector_bytes == target->vector_bytes)
+            return ssa_call(code, ssa_intrinsic(code, dot_products[i].intrinsic, NULL, 0),
+                            (ssa[]){sum, a, b});
+    abandon(code->context, FAILURE_INTERNAL, "%s has no such dot product", target->name);
 }
 
 // A row of a tile's worth, which stands in for the operands of a product with no depth.
@@ -89,6 +107,40 @@ static ssa vector_at(const struct microkernel *kernel, ssa row, int vector) {
     return advance(kernel, row, ssa_i64(kernel->code, (int64_t)vector * kernel->lanes));
 }
 
+static bool is_masked(const struct microkernel *kernel, int vector) {
+    return kernel->mask && vector == kernel->shape.vectors - 1;
+}
+
+static struct place masked_place(const struct microkernel *kernel, ssa row, int vector) {
+    return (struct place){row, DTYPE_F32, ssa_i64(kernel->code, (int64_t)vector * kernel->lanes),
+                          .stride = 1, .mask = kernel->mask};
+}
+
+static ssa load_vector(const struct microkernel *kernel, ssa row, int vector) {
+    struct code *code = kernel->code;
+    if (is_masked(kernel, vector))
+        return ssa_view(code, place_load(code, masked_place(kernel, row, vector)), kernel->vector);
+    return ssa_load(code, kernel->vector, vector_at(kernel, row, vector));
+}
+
+static void store_vector(const struct microkernel *kernel, ssa value, ssa row, int vector) {
+    struct code *code = kernel->code;
+    LLVMTypeRef bits = LLVMVectorType(memory_type(code, DTYPE_F32), (unsigned)kernel->lanes);
+    if (is_masked(kernel, vector))
+        place_store(code, masked_place(kernel, row, vector), ssa_view(code, value, bits));
+    else
+        ssa_store(code, value, vector_at(kernel, row, vector));
+}
+
+// The lanes of the last vector that are columns, in the tile that starts at `column`.
+static ssa edge_mask(const struct microkernel *kernel, ssa column) {
+    struct code *code = kernel->code;
+    ssa left =
+        ssa_resize(code, ssa_sub(code, kernel->parameters[COLUMNS], column), code->i32, true);
+    int first = (kernel->shape.vectors - 1) * kernel->lanes;
+    return ssa_less(code, ssa_sequence(code, code->i32, first, 1), left);
+}
+
 // Rows beyond the block repeat its last one, so they compute and store the same as that does.
 static void row_pointers(const struct microkernel *kernel, ssa first_row, enum parameter matrix,
                          enum parameter stride, ssa *pointers) {
@@ -99,6 +151,12 @@ static void row_pointers(const struct microkernel *kernel, ssa first_row, enum p
         pointers[i] = advance(kernel, kernel->parameters[matrix],
                               ssa_mul(code, row, kernel->parameters[stride]));
     }
+}
+
+static void prefetch_row(const struct microkernel *kernel, ssa row, int level) {
+    int step = CACHE_LINE / kernel->code->target->vector_bytes;
+    for (int j = 0; j < kernel->shape.vectors; j += step)
+        ssa_prefetch(kernel->code, vector_at(kernel, row, j), level);
 }
 
 static void multiply_tile(struct microkernel *kernel, const ssa *a_rows, ssa panel) {
@@ -118,7 +176,9 @@ static void multiply_tile(struct microkernel *kernel, const ssa *a_rows, ssa pan
     loop_open(code, &loop);
     ssa b[MAX_TILE_VECTORS];
     for (int j = 0; j < vectors; j++)
-        b[j] = ssa_load(code, kernel->vector, vector_at(kernel, *b_row, j));
+        b[j] = load_vector(kernel, *b_row, j);
+    if (kernel->shape.prefetches)
+        prefetch_row(kernel, advance(kernel, *b_row, ssa_i64(code, PREFETCH_COLUMNS)), L2);
     for (int i = 0; i < rows; i++) {
         ssa a = ssa_load(code, kernel->element, advance(kernel, a_rows[i], *a_column));
         a = ssa_splat(code, a, kernel->lanes);
@@ -144,20 +204,23 @@ static void store_tile(struct microkernel *kernel, const ssa *c_rows) {
                         .carried_count = count};
     loop_open(code, &once);
     for (int i = 0; i < count; i++) {
-        ssa old =
-            ssa_load(code, kernel->vector, vector_at(kernel, c_rows[i / vectors], i % vectors));
+        ssa old = load_vector(kernel, c_rows[i / vectors], i % vectors);
         kernel->sums[i] = ssa_add(code, kernel->sums[i], old);
     }
     loop_close(code, &once);
     for (int i = 0; i < count; i++)
-        ssa_store(code, kernel->sums[i], vector_at(kernel, c_rows[i / vectors], i % vectors));
+        store_vector(kernel, kernel->sums[i], c_rows[i / vectors], i % vectors);
 }
 
+// Only what will be read: asking for lines that are just to be written slows a shallow product.
 static void prefetch_tile(const struct microkernel *kernel, const ssa *c_rows) {
-    int step = CACHE_LINE / kernel->code->target->vector_bytes;
+    struct code *code = kernel->code;
+    struct branch branch = {.condition =
+                                ssa_less(code, ssa_i64(code, 0), kernel->parameters[ACCUMULATE])};
+    branch_open(code, &branch);
     for (int i = 0; i < kernel->shape.rows; i++)
-        for (int j = 0; j < kernel->shape.vectors; j += step)
-            ssa_prefetch(kernel->code, vector_at(kernel, c_rows[i], j), 1);
+        prefetch_row(kernel, c_rows[i], L1);
+    branch_close(code, &branch, NULL);
 }
 
 static void cover_block(struct microkernel *kernel) {
@@ -180,6 +243,7 @@ static void cover_block(struct microkernel *kernel) {
     ssa column = loop_open(code, &columns);
     for (int i = 0; i < kernel->shape.rows; i++)
         c_rows[i] = advance(kernel, c_starts[i], column);
+    kernel->mask = kernel->shape.masked ? edge_mask(kernel, column) : NULL;
     prefetch_tile(kernel, c_rows);
     multiply_tile(kernel, a_rows, panel);
     store_tile(kernel, c_rows);
@@ -191,7 +255,8 @@ static void cover_block(struct microkernel *kernel) {
 static ssa microkernel_for(struct emitter *emitter, struct tile_shape shape) {
     struct code *code = emitter->code;
     const char *name =
-        formatted(code->context, "mma%d_%dx%d", shape.kind, shape.rows, shape.vectors);
+        formatted(code->context, "mma%d_%dx%d%s%s", shape.kind, shape.rows, shape.vectors,
+                  shape.masked ? "_masked" : "", shape.prefetches ? "_prefetching" : "");
     ssa function = LLVMGetNamedFunction(code->module, name);
     if (function)
         return function;
@@ -215,6 +280,7 @@ static ssa microkernel_for(struct emitter *emitter, struct tile_shape shape) {
 // Some of an mma's columns.
 struct block {
     ssa arguments[PARAMETER_COUNT];
+    bool masked;
 };
 
 static void call_microkernel(struct emitter *emitter, struct tile_shape shape, struct block block) {
@@ -239,7 +305,8 @@ static int64_t whole_extent(ssa count, const struct dim *hint) {
 static void multiply_rows(struct emitter *emitter, const struct mma *mma, struct block block,
                           int vectors, bool is_expected) {
     struct code *code = emitter->code;
-    struct tile_shape shape = {mma->kind, code->target->tile_rows, vectors};
+    struct tile_shape shape = {mma->kind, code->target->tile_rows, vectors, block.masked,
+                               mma->prefetches_b};
     int64_t rows = whole_extent(block.arguments[ROWS], mma->all_rows);
     double most =
         fmin(facts_of(emitter, mma->rows)->bounds.high, rows < 0 ? INFINITY : (double)rows);
@@ -274,6 +341,10 @@ static void multiply_panels(struct emitter *emitter, const struct mma *mma, stru
     branch_close(code, &branch, NULL);
 }
 
+static ssa whole_vectors(struct code *code, ssa columns, int lanes) {
+    return ssa_immediate(code, LLVMAnd, ssa_immediate(code, LLVMAdd, columns, lanes - 1), -lanes);
+}
+
 // The last panel, if it is not whole. A microkernel of one vector can do any such panel.
 static void multiply_edge(struct emitter *emitter, const struct mma *mma, struct block block,
                           int64_t all_columns) {
@@ -281,7 +352,11 @@ static void multiply_edge(struct emitter *emitter, const struct mma *mma, struct
     int lanes = sum_lanes(code, mma->kind);
     ssa columns = block.arguments[COLUMNS];
     block.arguments[PANEL_STRIDE] = ssa_i64(code, lanes);
-    int vectors = (int)((all_columns + lanes - 1) / lanes % code->target->tile_vectors);
+    block.masked = mma->is_ragged;
+    int width = lanes * code->target->tile_vectors;
+    int vectors = (int)((all_columns % width + lanes - 1) / lanes);
+    if (!mma->is_ragged)
+        vectors %= code->target->tile_vectors;
     if (all_columns < 0 || vectors <= 1) {
         multiply_rows(emitter, mma, block, 1, all_columns < 0 || vectors == 1);
         return;
@@ -290,8 +365,9 @@ static void multiply_edge(struct emitter *emitter, const struct mma *mma, struct
         multiply_rows(emitter, mma, block, vectors, true);
         return;
     }
-    struct branch branch = {.condition = ssa_compare(code, LLVMIntEQ, columns,
-                                                     ssa_i64(code, (int64_t)vectors * lanes))};
+    struct branch branch = {.condition =
+                                ssa_compare(code, LLVMIntEQ, whole_vectors(code, columns, lanes),
+                                            ssa_i64(code, (int64_t)vectors * lanes))};
     branch_open(code, &branch);
     multiply_rows(emitter, mma, block, vectors, true);
     branch_else(code, &branch, NULL);
@@ -302,7 +378,7 @@ static void multiply_edge(struct emitter *emitter, const struct mma *mma, struct
 static struct block whole_block(struct emitter *emitter, const struct mma *mma) {
     struct code *code = emitter->code;
     LLVMTypeRef type = sum_type(code, mma->kind);
-    struct block block;
+    struct block block = {0};
     ssa *arguments = block.arguments;
     arguments[A] = matrix_address(emitter, &mma->a, type);
     arguments[B] = matrix_address(emitter, &mma->b, type);
@@ -367,11 +443,12 @@ void emit_mma(struct emitter *emitter, const struct mma *mma) {
         return;
     }
 
-    ssa columns = ssa_immediate(code, LLVMAdd, block.arguments[COLUMNS], lanes - 1);
-    columns = ssa_immediate(code, LLVMAnd, columns, -lanes);
+    ssa columns = block.arguments[COLUMNS];
+    if (!mma->is_ragged)
+        columns = whole_vectors(code, columns, lanes);
     ssa panels = ssa_immediate(code, LLVMSDiv, columns, width);
     ssa done = ssa_immediate(code, LLVMMul, panels, width);
-    if (bounds.high > width - lanes) {
+    if (bounds.high > width - (mma->is_ragged ? 1 : lanes)) {
         block.arguments[COLUMNS] = done;
         multiply_panels(emitter, mma, block);
         block = skip(code, mma, block, B, panels, block.arguments[PANEL_STRIDE]);

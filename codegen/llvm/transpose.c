@@ -1,4 +1,4 @@
-// Transposes, by one function for each element size.
+// Transposes, by one function for each size of element and of vector.
 //
 // A block is a vector's worth of rows by a segment's worth of columns. Loading moves each segment
 // to its place in a vector, which leaves only the cheap shuffles within segments.
@@ -100,8 +100,8 @@ static void move_all(const struct transposer *transposer, bool in_blocks) {
     loop_close(code, &loops[0]);
 }
 
-static ssa transposer_for(struct code *code, LLVMTypeRef element, int bytes) {
-    const char *name = formatted(code->context, "transpose%d", bytes);
+static ssa transposer_for(struct code *code, LLVMTypeRef element, int bytes, int lanes) {
+    const char *name = formatted(code->context, "transpose%dx%d", bytes, lanes);
     ssa function = LLVMGetNamedFunction(code->module, name);
     if (function)
         return function;
@@ -110,10 +110,8 @@ static ssa transposer_for(struct code *code, LLVMTypeRef element, int bytes) {
     for (int i = 0; i < PARAMETER_COUNT; i++)
         types[i] = i <= TO ? code->pointer : code->i64;
     struct function outer = function_open(code, name, types, PARAMETER_COUNT, false);
-    struct transposer transposer = {.code = code,
-                                    .element = element,
-                                    .lanes = code->target->vector_bytes / bytes,
-                                    .segment = SEGMENT_BYTES / bytes};
+    struct transposer transposer = {
+        .code = code, .element = element, .lanes = lanes, .segment = SEGMENT_BYTES / bytes};
     function = code->function.value;
     LLVMGetParams(function, transposer.parameters);
 
@@ -140,5 +138,9 @@ void emit_transpose(struct emitter *emitter, const struct transpose *transpose) 
     arguments[COLUMNS] = evaluate_expr(emitter, transpose->columns);
     arguments[FROM_STRIDE] = evaluate_dim(emitter, transpose->from.row_stride);
     arguments[TO_STRIDE] = evaluate_dim(emitter, transpose->to.row_stride);
-    function_call(code, transposer_for(code, element, transpose->element_bytes), arguments);
+    // Fewer rows than a vector holds are moved with narrower ones.
+    int bytes = transpose->element_bytes, lanes = code->target->vector_bytes / bytes;
+    while (lanes * bytes > SEGMENT_BYTES && facts_of(emitter, transpose->rows)->bounds.high < lanes)
+        lanes /= 2;
+    function_call(code, transposer_for(code, element, bytes, lanes), arguments);
 }

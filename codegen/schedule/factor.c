@@ -5,6 +5,9 @@
 enum {
     // Rows this close together are read in place: they share pages and spread over cache sets.
     NEAR_STRIDE = 128,
+    // Lines that stay in L1, if they spread over its sets and if they do not.
+    SPREAD_LINES = 256,
+    CACHE_WAYS = 8,
 };
 
 static const struct {
@@ -15,6 +18,10 @@ static const struct {
     [MMA_S32] = {DTYPE_S32, 1},        [MMA_S64] = {DTYPE_S64, 1},
     [MMA_BF16_PAIRS] = {DTYPE_U32, 2}, [MMA_INT8_FOURS] = {DTYPE_U32, 4},
 };
+
+const struct dim *product_cost(const struct builder *builder, const struct dim *multiply_adds) {
+    return dim_floor_div(builder->context, multiply_adds, fixed(builder, 4));
+}
 
 enum mma_kind choose_mma(const struct target *target, enum dtype left, enum dtype right) {
     if (left == DTYPE_BF16 && right == DTYPE_BF16 && target_has(target, TARGET_BF16_DOT))
@@ -37,6 +44,18 @@ enum dtype mma_element(enum mma_kind kind) {
 
 int panel_width(const struct target *target, enum mma_kind kind) {
     return target->tile_vectors * target->vector_bytes * 8 / dtype_table[mma_element(kind)].bits;
+}
+
+static bool can_be_ragged(const struct target *target, enum mma_kind kind) {
+    return target_has(target, TARGET_MASKED_WORDS) && dtype_table[mma_element(kind)].bits == 32;
+}
+
+static bool is_whole_vectors(const struct target *target, enum mma_kind kind, struct span columns) {
+    return index_is_multiple(columns.count, panel_width(target, kind) / target->tile_vectors);
+}
+
+bool fits_columns(const struct target *target, enum mma_kind kind, struct span columns) {
+    return can_be_ragged(target, kind) || is_whole_vectors(target, kind, columns);
 }
 
 // The span of the packed elements that hold a span of the depth.
@@ -77,10 +96,18 @@ static bool is_near(const struct dim *stride) {
     return is_at_most(stride, NEAR_STRIDE) && stride->constant >= 0;
 }
 
+bool shares_cache_sets(const struct dim *stride) {
+    return !dim_is_constant(stride) || stride->constant % 256 == 0;
+}
+
 bool left_in_place(struct builder *builder, enum mma_kind kind, struct factor factor,
                    struct matrix *matrix) {
-    return in_memory(builder, kind, factor, matrix) &&
-           (is_near(matrix->column_stride) || matrix->buffer->space != SPACE_ARGUMENT);
+    if (!in_memory(builder, kind, factor, matrix))
+        return false;
+    // With its steps far apart, a tile takes a line of L1 for each.
+    int lines = shares_cache_sets(matrix->column_stride) ? CACHE_WAYS : SPREAD_LINES;
+    return is_near(matrix->column_stride) || matrix->buffer->space != SPACE_ARGUMENT ||
+           is_at_most(factor.depth.variable->dim, lines);
 }
 
 bool runs_along_depth(struct builder *builder, struct factor factor) {
@@ -88,6 +115,15 @@ bool runs_along_depth(struct builder *builder, struct factor factor) {
         return true;
     return scattered_loads(builder, factor.value, factor.depth.variable) <
            scattered_loads(builder, factor.value, factor.across.variable);
+}
+
+static bool lies_across(struct builder *builder, struct factor factor) {
+    return scattered_loads(builder, factor.value, factor.across.variable) <
+           scattered_loads(builder, factor.value, factor.depth.variable);
+}
+
+static struct matrix turned(struct matrix matrix) {
+    return (struct matrix){matrix.buffer, matrix.index, matrix.column_stride, matrix.row_stride};
 }
 
 // Stages narrow elements along the depth, where they form words as they lie: [across, depth].
@@ -148,21 +184,23 @@ struct matrix stage_left(struct builder *builder, enum mma_kind kind, struct fac
     const struct dim *rows = span_capacity(builder, factor.across);
     const struct dim *depth = grouped_capacity(builder, factor.depth, grouping);
     if (grouping == 1) {
-        matrix = add_tile(builder, "left", mma_element(kind), rows, depth);
+        // Any strides serve, so the copy lies as the operand does.
+        matrix = lies_across(builder, factor)
+                     ? turned(add_tile(builder, "left", mma_element(kind), depth, rows))
+                     : add_tile(builder, "left", mma_element(kind), rows, depth);
         struct store store = {matrix.buffer,
                               tile_index(builder, matrix, factor.across, factor.depth),
                               expr_cast(builder->pool, factor.value, mma_element(kind))};
         add_turned_map(builder, factor.across, factor.depth, (store_list){&store, 1});
         return matrix;
     }
-    if (scattered_loads(builder, factor.value, factor.depth.variable) <=
-        scattered_loads(builder, factor.value, factor.across.variable))
+    if (!lies_across(builder, factor))
         return stage_words(builder, grouping, factor);
     matrix = add_tile(builder, "left", DTYPE_U32, depth, rows);
     struct span word = grouped_span(builder, factor.depth, grouping);
     interleave(builder, grouping, factor, word, matrix.buffer,
                tile_index(builder, matrix, word, factor.across));
-    return (struct matrix){matrix.buffer, matrix.index, matrix.column_stride, matrix.row_stride};
+    return turned(matrix);
 }
 
 struct panels lay_out_panels(struct builder *builder, enum mma_kind kind, const struct dim *columns,
@@ -237,12 +275,9 @@ bool right_in_place(struct builder *builder, enum mma_kind kind, struct factor f
     int width = panel_width(builder->target, kind);
     struct matrix source;
     if (mma_grouping(kind) > 1 || !in_memory(builder, kind, factor, &source) ||
-        !dim_equals(source.row_stride, 1) ||
-        !index_is_multiple(factor.across.count, width / builder->target->tile_vectors))
+        !dim_equals(source.row_stride, 1) || !fits_columns(builder->target, kind, factor.across))
         return false;
-    *panels =
-        (struct panels){{source.buffer, source.index, source.column_stride, source.row_stride},
-                        fixed(builder, width)};
+    *panels = (struct panels){turned(source), fixed(builder, width)};
     return true;
 }
 
@@ -272,6 +307,9 @@ struct panels panels_from(struct builder *builder, enum mma_kind kind, struct pa
 
 void add_mma(struct builder *builder, const struct block_product *product, struct matrix left,
              struct panels right) {
+    const struct target *target = builder->target;
+    bool reaches_tensors = right.matrix.buffer->space == SPACE_ARGUMENT ||
+                           product->result.buffer->space == SPACE_ARGUMENT;
     add_statement(builder, STATEMENT_MMA)->mma = (struct mma){
         .kind = product->kind,
         .a = left,
@@ -284,5 +322,8 @@ void add_mma(struct builder *builder, const struct block_product *product, struc
         .accumulate = product->accumulate,
         .all_rows = product->rows.variable->dim,
         .all_columns = product->columns.variable->dim,
+        .prefetches_b = product->prefetches_right,
+        .is_ragged = reaches_tensors && can_be_ragged(target, product->kind) &&
+                     !is_whole_vectors(target, product->kind, product->columns),
     };
 }

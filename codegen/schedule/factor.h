@@ -22,14 +22,21 @@ enum {
     STREAMED_ROWS = 4
 };
 
+// The scalar operations of a map that take as long as that many multiply-adds of a product.
+const struct dim *product_cost(const struct builder *builder, const struct dim *multiply_adds);
+
 enum mma_kind choose_mma(const struct target *target, enum dtype left, enum dtype right);
 // How many steps of the depth share one element of a packed operand.
 int mma_grouping(enum mma_kind kind);
 enum dtype mma_element(enum mma_kind kind);
 int panel_width(const struct target *target, enum mma_kind kind);
+// Whether an mma can use those columns of a tensor, which has no room beyond them.
+bool fits_columns(const struct target *target, enum mma_kind kind, struct span columns);
 
 // Whether vectors load an operand better along the depth than across it.
 bool runs_along_depth(struct builder *builder, struct factor factor);
+// Whether rows this many elements apart may all fall in a few sets of a cache.
+bool shares_cache_sets(const struct dim *stride);
 // Whether the mma can read a left operand where it is.
 bool left_in_place(struct builder *builder, enum mma_kind kind, struct factor factor,
                    struct matrix *matrix);
@@ -54,6 +61,7 @@ struct block_product {
     struct span rows, columns, depth;
     struct matrix result;
     const struct expr *accumulate;
+    bool prefetches_right;
 };
 
 void add_mma(struct builder *builder, const struct block_product *product, struct matrix left,

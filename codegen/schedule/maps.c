@@ -169,10 +169,9 @@ void add_turned_map(struct builder *builder, struct span first, struct span seco
         add_statement(builder, STATEMENT_TRANSPOSE)->transpose = turns.items[i];
 }
 
-void add_matrix(struct builder *builder, enum dtype dtype, struct matrix to, struct matrix from,
-                struct span rows, struct span columns) {
-    add_store(builder, rows, columns,
-              (struct store){to.buffer, tile_index(builder, to, rows, columns),
-                             load_matrix(builder, dtype, from, rows, columns), .combines = true,
-                             .combine = OP_ADD});
+void clear_matrix(struct builder *builder, struct matrix matrix, const struct dim *rows,
+                  enum dtype dtype) {
+    add_fill(builder, matrix.buffer, matrix.index,
+             index_dim(builder->pool, times(builder, rows, matrix.row_stride)),
+             expr_real(builder->pool, dtype, 0));
 }

@@ -14,9 +14,9 @@ void add_block_map(struct builder *builder, struct span rows, struct span column
 void add_fill(struct builder *builder, const struct buffer *buffer, const struct expr *index,
               const struct expr *count, const struct expr *value);
 
-// to += from
-void add_matrix(struct builder *builder, enum dtype dtype, struct matrix to, struct matrix from,
-                struct span rows, struct span columns);
+// Sets whole rows to 0, with their padding.
+void clear_matrix(struct builder *builder, struct matrix matrix, const struct dim *rows,
+                  enum dtype dtype);
 
 // A map over both spans, with vectors along whichever suits memory; `second` on a tie. If loads run
 // one way and stores the other, the values go through a transpose.

@@ -72,9 +72,10 @@ static void prefetch_lines(const struct stream *stream, struct map *map, int lin
 static void stream_along_depth(const struct stream *stream) {
     struct builder *builder = stream->builder;
     struct span across = stream->right.across, depth = stream->right.depth;
-    bool is_grouped =
-        stream->rows < STREAMS && !is_at_most(span_capacity(builder, across), STREAMS - 1);
-    int lines = is_grouped ? STREAMS / stream->rows : 1;
+    int lines = builder->target->vector_registers / 2 / stream->rows; // each sum takes one
+    lines = lines < STREAMS ? lines : STREAMS;
+    if (is_at_most(span_capacity(builder, across), STREAMS - 1))
+        lines = 1;
     struct groups columns = group_span(builder, across, lines);
     store_list stores = {0}, rest = {0};
     for (int i = 0; i < lines; i++)

@@ -60,6 +60,16 @@ static void test_kinds(void **state) {
     rig_for_targets(MMA_S64 + 1, check_kinds);
 }
 
+static void check_ragged(struct rig *rig, int variant) {
+    add_mma(rig, variant ? MMA_S32 : MMA_F32)->is_ragged = true;
+    check_sizes(rig);
+}
+
+static void test_ragged_columns(void **state) {
+    (void)state;
+    rig_for_targets(2, check_ragged);
+}
+
 static void test_dot_kinds(void **state) {
     (void)state;
     for (int i = 0; target_name(i); i++) {
@@ -75,9 +85,10 @@ static void test_dot_kinds(void **state) {
 
 // Hints choose edge tiles, but any size must work. So must constant sizes.
 static void check_hints(struct rig *rig, int variant) {
-    static const int extents[][2] = {{1, 16}, {8, 96}, {17, 44}, {12, 128}};
-    const int *extent = extents[variant / 2];
+    static const int extents[][2] = {{1, 16}, {8, 96}, {17, 44}, {12, 128}, {7, 125}};
+    const int *extent = extents[variant / 4];
     struct mma *mma = add_mma(rig, MMA_F32);
+    mma->is_ragged = mma->prefetches_b = variant & 2;
     mma->all_rows = dim_constant(&rig->context, extent[0]);
     mma->all_columns = dim_constant(&rig->context, extent[1]);
     if (variant % 2) {
@@ -92,7 +103,7 @@ static void check_hints(struct rig *rig, int variant) {
 
 static void test_hints(void **state) {
     (void)state;
-    rig_for_targets(8, check_hints);
+    rig_for_targets(20, check_hints);
 }
 
 static void check_transposes(struct rig *rig, int variant) {
@@ -104,6 +115,21 @@ static void check_transposes(struct rig *rig, int variant) {
     for (int m = 0; m < 50; m += 1 + (m / 8))
         for (int n = 0; n < 66; n += 1 + (n / 4))
             rig_check(rig, m, n, 0);
+}
+
+static void check_short_transposes(struct rig *rig, int variant) {
+    enum dtype dtype = variant % 2 ? DTYPE_U64 : DTYPE_U32;
+    int rows = 1 + (variant / 2 * 3);
+    struct transpose move = {matrix_of(rig, dtype, 67, 1), matrix_of(rig, dtype, 53, 1),
+                             rig_integer(rig, rows), rig->n, variant % 2 ? 8 : 4};
+    rig_statement(rig, (struct statement){.kind = STATEMENT_TRANSPOSE, .transpose = move});
+    for (int n = 0; n < 20; n++)
+        rig_check(rig, rows, n, 0);
+}
+
+static void test_short_transposes(void **state) {
+    (void)state;
+    rig_for_targets(10, check_short_transposes);
 }
 
 static void test_transposes(void **state) {
@@ -145,9 +171,13 @@ static void test_inner_loops(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_kinds),       cmocka_unit_test(test_dot_kinds),
-        cmocka_unit_test(test_hints),       cmocka_unit_test(test_transposes),
+        cmocka_unit_test(test_kinds),
+        cmocka_unit_test(test_dot_kinds),
+        cmocka_unit_test(test_hints),
+        cmocka_unit_test(test_transposes),
         cmocka_unit_test(test_inner_loops),
+        cmocka_unit_test(test_ragged_columns),
+        cmocka_unit_test(test_short_transposes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

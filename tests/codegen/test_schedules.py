@@ -1,5 +1,9 @@
 """The schedules' paths that only larger or special shapes reach, against the interpreter."""
 
+import math
+import random
+import re
+
 import numpy as np
 import pytest
 
@@ -54,6 +58,53 @@ def test_matmul_blocks(gradfuse, target, m, n, k, left, right):
     assert (
         gradfuse.run(text, {}, "--check", "--target", target, "--threads", 3).report["kernels"] == 2
     )
+
+
+def product(m, n, k, form, dtype="f32", epilogue="{}"):
+    a, b = ("mk", "km")[form[0] == "t"], ("kn", "nk")[form[1] == "t"]
+    sizes = {"m": m, "n": n, "k": k}
+    return graph(
+        f"input a: {dtype}[{sizes[a[0]]}, {sizes[a[1]]}]",
+        f"input b: {dtype}[{sizes[b[0]]}, {sizes[b[1]]}]",
+        f"input c: {dtype}[{n}]",
+        "output y = " + epilogue.format(f'contract("{a},{b}->mn", a, b)'),
+    )
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_matmuls_of_any_shape(gradfuse, seed):
+    """The shape decides the operands' sides, their packing and how threads share the result."""
+    choose = random.Random(seed)
+    sizes = [5000] * 3
+    while math.prod(sizes) > 2e7:
+        sizes = [int(5000 ** choose.random()) for _ in sizes]
+    names = [
+        name if choose.random() < 0.2 else size for name, size in zip("MNK", sizes, strict=True)
+    ]
+    dims = {name: size for name, size in zip(names, sizes, strict=True) if name != size}
+    form = choose.choice(["nn", "nt", "tn", "tt"])
+    dtype = choose.choice(["f32", "f32", "f32", "bf16", "f64"])
+    text = product(*names, form, dtype, choose.choice(["{}", "{}", "{} + c", "tanh({} * 0.1)"]))
+    options = ["--target", choose.choice(TARGETS), "--threads", choose.choice([1, 2, 3, 7, 32])]
+    assert gradfuse.run(text, {}, "--check", *options, dims=dims).report["kernels"] == 1
+
+
+@pytest.mark.parametrize(
+    ("m", "n", "k", "form", "expected"),
+    [
+        (300, 121, 7, "nn", r"mma ragged .*\n.*\n.*\n *c arg2"),  # sums go straight to the result
+        (9, 2003, 1201, "nn", r"mma ragged prefetching .*\n.*\n *b arg1"),  # nothing is packed
+        (16, 2003, 1201, "nt", r"mma .*\n *a arg1"),  # the small operand is the one that is turned
+        (1201, 5, 2003, "tn", r"mma .*\n.*\n *b arg0"),  # lanes run along the long side
+    ],
+)
+def test_a_thin_product_moves_little(gradfuse, m, n, k, form, expected):
+    text = product(m, n, k, form).replace(f"input c: f32[{n}]\n", "")
+    tile = gradfuse("dump", "-", "--stage", "tile", "--target", "avx2", stdin=text).stdout
+    ports = re.search(r"matmul\((.*)\)", tile)[1].split(", ")
+    tile = re.sub(r"arg(\d)", lambda found: f"arg{'aby'.index(ports[int(found[1])])}", tile)
+    assert re.search(expected, tile)
+    gradfuse.run(text, {}, "--check", "--target", "avx2")
 
 
 @pytest.mark.parametrize("dtype", ["f32", "bf16"])

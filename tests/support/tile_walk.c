@@ -158,7 +158,9 @@ static void walk_product(struct walk *walk, const struct mma *mma, int lanes, in
 
 static void walk_mma(struct walk *walk, const struct mma *mma) {
     int lanes = walk->rig->target.vector_bytes * 8 / dtype_table[mma_types[mma->kind].c].bits;
-    int64_t columns = (integer(walk, mma->columns) + lanes - 1) / lanes * lanes;
+    int64_t columns = integer(walk, mma->columns);
+    if (!mma->is_ragged)
+        columns = (columns + lanes - 1) / lanes * lanes;
     for (int64_t i = 0; i < integer(walk, mma->rows) * columns; i++)
         walk_product(walk, mma, lanes, i / columns, i % columns);
 }

@@ -3,6 +3,7 @@
 
 #include "codegen/schedule/chain/closed.h"
 #include "codegen/schedule/factor.h"
+#include "codegen/schedule/partials.h"
 #include "codegen/schedule/totals.h"
 
 enum contraction_kind {
@@ -29,9 +30,10 @@ struct chain_contraction {
     struct panels packed;         // the operand that the mma wants on its right
     struct matrix tile;           // of scores, or of the value that is consumed
     const struct expr *value;     // the load of the scores, or what is consumed
-    int sweep;
+    int sweep;                    // -1 for scores that nothing uses
     struct row_factor row_factor;
-    struct matrix sums; // of a consumer
+    struct matrix sums;       // of a consumer
+    struct partials partials; // which hold the sums, if tasks share what is summed over
     axis_set summed_batch;
     struct total total; // for OVER_KEYS, if it sums over batch axes
 };
@@ -66,14 +68,16 @@ struct chain {
     struct span query, key; // of the current tile
     struct span key_range;  // of blocks that a sweep covers
 
-    bool streamed;    // too few queries to pack anything for
-    bool splits_keys; // tasks share out the keys of a row
-    const struct dim *parts, *copies, *segments;
+    bool streamed;              // too few queries to pack anything for
+    bool splits_keys;           // tasks share out the keys of a row
+    const struct dim *parts;    // of a head's queries
+    const struct dim *segments; // of a head's keys
+    const struct dim *copies;   // of the totals that have no owner, or NULL
     const struct expr *part, *copy;
 
     LIST(struct chain_contraction) contractions;
     LIST(struct chain_row) rows;
-    LIST(struct chain_sum) sums;
+    LIST(struct chain_sum) sums; // reductions and scatters of tiles
     struct row_program program;
     struct matrix saved_tile; // where the current tile is in any buffer of saved values
     struct closure closure;
@@ -87,20 +91,23 @@ struct chain {
          each && each < (chain)->contractions.items + (chain)->contractions.count; each++)
 // NOLINTEND(bugprone-macro-parentheses)
 
-void plan_chain(struct chain *chain);
-// Builds the row program, once the totals are planned.
-void lower_chain(struct chain *chain);
+// plan.c
 
+void plan_chain(struct chain *chain);
 // The position among the batch axes of `set`, and how many there are.
 const struct expr *batch_position(struct chain *chain, axis_set set);
 const struct dim *batch_count(const struct chain *chain, axis_set set);
-
-// Gives each batch axis of `set` its value from a position among them.
+// Gives each batch axis of `set` its value from a position among them, or loops over them all.
 void enter_position(struct chain *chain, axis_set set, const struct expr *position);
+void enter_axes(struct chain *chain, axis_set set);
 // The multiply-adds for one position among the owned axes.
 const struct dim *head_work(struct chain *chain);
-bool sums_over_queries(struct chain *chain);
-void schedule_segments(struct chain *chain);
+
+// program.c: builds the row program, once the totals are planned.
+
+void lower_chain(struct chain *chain);
+
+// row_factor.c
 
 // What `consumer` is to contract in place of `value`.
 const struct expr *defer_row_factor(struct chain *chain, struct chain_contraction *consumer,
@@ -108,15 +115,34 @@ const struct expr *defer_row_factor(struct chain *chain, struct chain_contractio
 const struct expr *apply_row_factor(struct chain *chain, struct row_factor factor,
                                     const struct expr *sum);
 
-// Whether the current tile is to be computed.
-const struct expr *open_flag(struct chain *chain);
+// products.c
 
 void pack_keys(struct chain *chain);
 void stage_queries(struct chain *chain, int first_sweep, int end_sweep);
 void clear_query_sums(struct chain *chain, int first_sweep, int end_sweep);
+void add_scores(struct chain *chain, const struct chain_contraction *product);
+void add_consumer(struct chain *chain, const struct chain_contraction *consumer);
+void finish_queries(struct chain *chain);
+
+// sweep.c
+
+// Whether the current tile is to be computed.
+const struct expr *open_flag(struct chain *chain);
 // Readies the row reductions of some sweeps.
 void clear_rows(struct chain *chain, int first_sweep, int end_sweep);
 void add_chain_sweep(struct chain *chain, int sweep);
-// Every sweep, skipping the closed tiles.
-void add_chain_sweeps(struct chain *chain);
-void finish_queries(struct chain *chain);
+
+// skip.c: every sweep, skipping the closed tiles.
+
+void sweep_open_tiles(struct chain *chain);
+
+// key_sums.c
+
+bool has_key_sums(struct chain *chain);
+// These go before and after a head's blocks of queries. The second may add a phase.
+void begin_key_sums(struct chain *chain);
+void finish_key_sums(struct chain *chain);
+
+// segments.c
+
+void schedule_segments(struct chain *chain);

@@ -13,6 +13,10 @@ enum {
     // runs over is large enough to pay for private copies.
     FEW_TASKS = 8,
     LARGE_BATCH = 16,
+    // For estimates of work: the depth of a product that takes as long as a row program does, and
+    // the queries below which reading the keys is what takes the time.
+    ROW_PROGRAM_DEPTH = 16,
+    FEWEST_ROWS = 8,
 };
 
 const struct dim *batch_count(const struct chain *chain, axis_set set) {
@@ -22,6 +26,33 @@ const struct dim *batch_count(const struct chain *chain, axis_set set) {
 const struct expr *batch_position(struct chain *chain, axis_set set) {
     struct axes axes = axes_of(chain->builder, chain->kernel->shape, set);
     return flatten_axes(chain->builder, &axes, &chain->point);
+}
+
+void enter_position(struct chain *chain, axis_set set, const struct expr *position) {
+    struct axes axes = axes_of(chain->builder, chain->kernel->shape, set);
+    struct point values = {0};
+    spread_axes(chain->builder, &axes, position, &values);
+    for (int i = 0; i < axes.count; i++)
+        enter_let(chain->builder, chain->point.at[axes.numbers[i]], values.at[axes.numbers[i]]);
+}
+
+void enter_axes(struct chain *chain, axis_set set) {
+    for (int axis = 0; axis < chain->kernel->rank; axis++)
+        if (has_axis(set, axis))
+            enter_loop(chain->builder, chain->point.at[axis]);
+}
+
+const struct dim *head_work(struct chain *chain) {
+    struct builder *builder = chain->builder;
+    const struct dim *depth = fixed(builder, ROW_PROGRAM_DEPTH);
+    EACH_CONTRACTION(each, chain) {
+        depth = dim_add(builder->context, depth, each->free->dim);
+    }
+    const struct dim *rows =
+        dim_max(builder->context, chain->queries.extent, fixed(builder, FEWEST_ROWS));
+    const struct dim *factors[] = {depth, rows, chain->keys.extent,
+                                   batch_count(chain, chain->looped | chain->summed)};
+    return dim_product(builder->context, factors, COUNT_OF(factors));
 }
 
 static axis_set batch_axes(const struct chain *chain) {
@@ -123,11 +154,11 @@ static void choose_blocks(struct chain *chain) {
     chain->streamed = is_at_most(queries, STREAMED_ROWS) && queries->constant > 0;
 }
 
-static bool should_split_keys(const struct chain *chain) {
-    for (int i = 0; i < chain->contractions.count; i++)
-        if (chain->contractions.items[i].kind == OVER_QUERIES ||
-            chain->contractions.items[i].summed_batch)
+static bool should_split_keys(struct chain *chain) {
+    EACH_CONTRACTION(each, chain) {
+        if (each->kind == OVER_QUERIES || each->summed_batch)
             return false;
+    }
     const struct dim *batch = batch_count(chain, batch_axes(chain));
     return chain->sums.count == 0 && is_at_most(chain->queries.extent, SPLIT_QUERIES) &&
            dim_equals(chain->query_blocks, 1) && !is_at_most(chain->keys.extent, SPLIT_KEYS - 1) &&

@@ -129,8 +129,7 @@ static void place_consumed(struct chain *chain, int sweep) {
 
 static void place_products(struct chain *chain) {
     const struct row_program *program = &chain->program;
-    for (int i = 0; i < chain->contractions.count; i++) {
-        struct chain_contraction *product = &chain->contractions.items[i];
+    EACH_CONTRACTION(product, chain) {
         if (product->kind != SCORES)
             continue;
         product->sweep = -1;
@@ -164,15 +163,17 @@ static void find_reuse(struct chain *chain) {
 
 void lower_chain(struct chain *chain) {
     struct context *context = chain->builder->context;
-    for (int i = 0; i < chain->contractions.count; i++)
-        if (chain->contractions.items[i].kind == SCORES)
-            lower_product(chain, &chain->contractions.items[i]);
+    EACH_CONTRACTION(each, chain) {
+        if (each->kind == SCORES)
+            lower_product(chain, each);
+    }
     for (int i = 0; i < chain->kernel->members.count; i++)
         if (chain->kernel->members.items[i].role == MEMBER_ROW)
             lower_row(chain, &chain->kernel->members.items[i]);
-    for (int i = 0; i < chain->contractions.count; i++)
-        if (chain->contractions.items[i].kind != SCORES)
-            lower_consumer(chain, &chain->contractions.items[i]);
+    EACH_CONTRACTION(each, chain) {
+        if (each->kind != SCORES)
+            lower_consumer(chain, each);
+    }
     const struct expr *only = index_constant(chain->builder->pool, 0);
     for (int i = 0; i < chain->sums.count; i++) {
         const struct chain_sum *sum = &chain->sums.items[i];

@@ -50,9 +50,8 @@ const struct expr *defer_row_factor(struct chain *chain, struct chain_contractio
     if (consumer->kind != OVER_KEYS || is_at_most(chain->key_blocks, 1) ||
         !scales_freely(value->dtype))
         return value;
-    for (int i = 0; i < chain->contractions.count; i++)
-        if (chain->contractions.items[i].kind == OVER_QUERIES)
-            return value; // that sweep is needed anyway
+    if (has_key_sums(chain))
+        return value; // that sweep is needed anyway
     struct row_factor factor = {expr_real(pool, consumer->member->node->dtype, 1)};
     const struct expr *rest = split_row_factor(chain, value, &factor);
     if (earliest_sweep(pool->context, &chain->program, rest) ==

@@ -2,7 +2,8 @@
 #include "codegen/schedule/chain/chain.h"
 
 enum {
-    SEGMENT_BLOCKS = 4
+    SEGMENT_BLOCKS = 4,
+    COMBINING_COST = 1 << 10, // for one head, in scalar operations
 };
 
 // The index of a query's entry in what a segment of the current head leaves for later phases.
@@ -11,13 +12,6 @@ static const struct expr *segment_row(struct chain *chain, const struct expr *se
     const struct expr *slot =
         index_step(pool, segment, batch_position(chain, chain->owned), chain->segments);
     return index_scale(pool, slot, chain->queries.extent);
-}
-
-static struct matrix segment_sums(struct chain *chain, const struct chain_contraction *consumer,
-                                  const struct expr *segment) {
-    struct matrix sums = consumer->sums;
-    sums.index = index_scale(chain->builder->pool, segment_row(chain, segment), sums.row_stride);
-    return sums;
 }
 
 // Combines what the segments found for the rows in the sweeps before `sweep`.
@@ -69,29 +63,28 @@ void schedule_segments(struct chain *chain) {
         builder, heads, dim_floor_div(context, chain->key_blocks, fixed(builder, SEGMENT_BLOCKS)));
     const struct dim *units = times(builder, heads, chain->segments);
     const struct dim *rows = times(builder, units, chain->queries.extent);
+    const struct expr *head = batch_position(chain, chain->owned), *zero = index_constant(pool, 0);
+    // A sweep has about half of the products.
+    const struct dim *cost =
+        product_cost(builder, dim_floor_div(context, head_work(chain), fixed(builder, 2)));
     lower_chain(chain);
     for (int i = 0; i < chain->rows.count; i++)
         chain->rows.items[i].segments = add_scratch(builder, SPACE_SHARED, "segment_rows",
                                                     chain->rows.items[i].member->node->dtype, rows);
     EACH_CONTRACTION(each, chain) {
-        if (each->kind != OVER_KEYS)
-            continue;
-        each->sums = (struct matrix){.row_stride = padded_row(builder, each->free->dim),
-                                     .column_stride = fixed(builder, 1)};
-        each->sums.buffer =
-            add_scratch(builder, SPACE_SHARED, "segment_sums", each->member->node->dtype,
-                        times(builder, rows, each->sums.row_stride));
+        if (each->kind == OVER_KEYS)
+            each->partials = plan_partials(builder, each->member->node->dtype, chain->segments,
+                                           units, chain->queries.extent, each->free->dim);
     }
 
     for (int sweep = 0; sweep < chain->program.sweep_count; sweep++) {
-        const struct expr *unit = begin_phase(
-            builder, units, dim_floor_div(context, head_work(chain), fixed(builder, 8)));
+        const struct expr *unit = begin_phase(builder, units, cost);
         const struct expr *segment = index_remainder(pool, unit, chain->segments);
         enter_position(chain, chain->owned, index_quotient(pool, unit, chain->segments));
         chain->key_range = share_of(builder, chain->key_block, segment, chain->segments);
         EACH_CONTRACTION(each, chain) {
             if (each->kind == OVER_KEYS)
-                each->sums = segment_sums(chain, each, segment);
+                each->sums = partial_matrix(builder, &each->partials, head, segment, zero);
         }
         gather_rows(chain, sweep);
         stage_queries(chain, sweep, sweep + 1);
@@ -101,17 +94,13 @@ void schedule_segments(struct chain *chain) {
         leave_rows(chain, sweep, segment);
     }
 
-    enter_position(chain, chain->owned, begin_phase(builder, heads, fixed(builder, 1 << 10)));
+    enter_position(chain, chain->owned,
+                   begin_phase(builder, heads, fixed(builder, COMBINING_COST)));
     gather_rows(chain, chain->program.sweep_count);
-    statement_list *head = builder->body;
-    const struct expr *later = enter_later_parts(builder, chain->segments);
     EACH_CONTRACTION(each, chain) {
-        if (each->kind != OVER_KEYS)
-            continue;
-        each->sums = segment_sums(chain, each, index_constant(pool, 0));
-        add_matrix(builder, each->member->node->dtype, each->sums, segment_sums(chain, each, later),
-                   chain->query, whole_span(builder, each->free));
+        if (each->kind == OVER_KEYS)
+            each->sums = combine_partials(builder, &each->partials, head, zero, chain->query,
+                                          whole_span(builder, each->free));
     }
-    builder->body = head;
     finish_queries(chain);
 }

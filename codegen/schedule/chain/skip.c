@@ -66,7 +66,7 @@ static void add_checked_sweeps(struct chain *chain, const struct buffer *skips) 
     builder->body = outside;
 }
 
-void add_chain_sweeps(struct chain *chain) {
+void sweep_open_tiles(struct chain *chain) {
     struct builder *builder = chain->builder;
     if (chain->closure.is_open) {
         const struct buffer *skips =

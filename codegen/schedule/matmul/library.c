@@ -29,14 +29,14 @@ static bool find_operands(struct matmul *matmul, struct span rows, struct span c
            is_plain_matrix(matmul->builder, matmul->right_value, depth, columns, &mma->b);
 }
 
-bool schedule_by_library(struct matmul *matmul, matmul_epilogue finish) {
+bool schedule_by_library(struct matmul *matmul) {
     struct builder *builder = matmul->builder;
     struct context *context = builder->context;
     const struct dim *rows = matmul->rows.extent, *columns = matmul->columns.extent;
     struct mma mma = {.kind = matmul->kind, .by_library = true};
     if (!target_has(builder->target, TARGET_MATRIX_UNIT) || mma_grouping(matmul->kind) == 1 ||
         !is_long(rows) || !is_long(columns) || !is_long(matmul->depth.extent) ||
-        has_sides(matmul->lowering->kernel) ||
+        has_role(matmul->lowering->kernel, MEMBER_SIDE) ||
         !find_operands(matmul, whole_span(builder, matmul->row),
                        whole_span(builder, matmul->column), &mma))
         return false;
@@ -53,16 +53,14 @@ bool schedule_by_library(struct matmul *matmul, matmul_epilogue finish) {
     counts[1] = blocks_of(builder, rows, height);
     counts[2] = blocks_of(builder, columns, width);
     const struct expr *indices[3];
-    index_unflatten(
-        builder->pool,
-        begin_phase(builder, dim_product(context, counts, 3),
-                    times(builder, times(builder, height, width), fixed(builder, SHORTEST_SIDE))),
-        counts, 3, indices);
+    begin_grid(builder, counts, 3,
+               times(builder, times(builder, height, width), fixed(builder, SHORTEST_SIDE)),
+               indices);
     enter_let(builder, matmul->batch_index, indices[0]);
     struct span row = block_span(builder, matmul->row, indices[1], height);
     struct span column = block_span(builder, matmul->column, indices[2], width);
 
-    find_operands(matmul, row, column, &mma);
+    find_operands(matmul, row, column, &mma); // a block of a plain matrix is one too
     mma.c = add_tile(builder, "result", matmul->product->node->dtype, height, width);
     mma.panel_stride = fixed(builder, 0);
     mma.rows = row.count;
@@ -70,7 +68,7 @@ bool schedule_by_library(struct matmul *matmul, matmul_epilogue finish) {
     mma.depth = index_dim(builder->pool, matmul->depth.extent);
     mma.accumulate = expr_bool(builder->pool, false);
     add_statement(builder, STATEMENT_MMA)->mma = mma;
-    add_turned_map(builder, row, column, finish(matmul, mma.c, row, column));
+    add_turned_map(builder, row, column, matmul_epilogue(matmul, mma.c, row, column));
     matmul->lowering->step.name = "matmul (oneDNN)";
     return true;
 }

@@ -5,12 +5,9 @@
 #include "codegen/schedule/matmul/matmul.h"
 
 #include "codegen/schedule/schedules.h"
-#include "codegen/schedule/totals.h"
 
 enum {
-    STRIP_TILES = 16,
-    // For weighing a product against a map's work.
-    MULTIPLY_ADDS_PER_OPERATION = 4,
+    STRIP_TILES = 16
 };
 
 // The block that a task owns.
@@ -54,7 +51,7 @@ static void add_side(struct matmul *matmul, const struct member *side, const str
     builder->body = outside;
 }
 
-static store_list epilogue(struct matmul *matmul, struct matrix result, struct span rows,
+store_list matmul_epilogue(struct matmul *matmul, struct matrix result, struct span rows,
                            struct span columns) {
     struct builder *builder = matmul->builder;
     const struct node *node = matmul->product->node;
@@ -64,33 +61,23 @@ static store_list epilogue(struct matmul *matmul, struct matrix result, struct s
     return space_stores(matmul->lowering, &matmul->point, false);
 }
 
-// The copy of the whole result that a part of the depth sums into.
-static struct matrix part_result(const struct matmul *matmul, const struct buffer *copies,
-                                 const struct expr *part, struct span rows, struct span columns) {
-    struct builder *builder = matmul->builder;
-    const struct dim *stride = padded_row(builder, matmul->columns.extent);
-    const struct expr *copy =
-        index_step(builder->pool, matmul->batch_index, part, matmul->batch.extent);
-    struct matrix all = {
-        copies, index_scale(builder->pool, copy, times(builder, matmul->rows.extent, stride)),
-        stride, fixed(builder, 1)};
-    all.index = matrix_index(builder, all, rows.begin, columns.begin);
-    return all;
-}
-
 // Chooses where the product's sums are kept, and readies them if the product cannot. Tells whether
 // they need no epilogue.
-static bool open_sums(struct matmul *matmul, const struct task *task, const struct buffer *copies,
+static bool open_sums(struct matmul *matmul, const struct task *task,
                       struct block_product *product) {
     struct builder *builder = matmul->builder;
     struct expr_pool *pool = builder->pool;
     enum dtype dtype = matmul->product->node->dtype;
     bool revisits = task->depth_block->kind == EXPR_VARIABLE;
     const struct expr *zero = expr_real(pool, dtype, 0), *start = zero;
+    bool is_partial = matmul->partials.buffer != NULL;
     // With one block of depth, an addend is better added afterwards, to sums that are in cache.
-    bool is_direct = !copies && matmul->direct.buffer && (revisits || matmul->direct.value == zero);
-    if (copies) {
-        product->result = part_result(matmul, copies, task->part, product->rows, task->columns);
+    bool is_direct =
+        !is_partial && matmul->direct.buffer && (revisits || matmul->direct.value == zero);
+    if (is_partial) {
+        product->result = partial_matrix(builder, &matmul->partials, matmul->batch_index,
+                                         task->part, product->rows.begin);
+        product->result.index = index_add(pool, product->result.index, task->columns.begin);
     } else if (is_direct) {
         as_matrix(builder, matmul->direct.buffer, matmul->direct.index, product->rows,
                   task->columns, &product->result);
@@ -114,7 +101,7 @@ static bool open_sums(struct matmul *matmul, const struct task *task, const stru
         builder->body = outside;
         product->accumulate = expr_bool(pool, true);
     }
-    return copies || is_direct;
+    return is_partial || is_direct;
 }
 
 static struct panels right_panels(struct matmul *matmul, struct factor right) {
@@ -123,31 +110,24 @@ static struct panels right_panels(struct matmul *matmul, struct factor right) {
     if (matmul->prepared.matrix.buffer)
         return panels_from(builder, matmul->kind, matmul->prepared, right.across.begin,
                            right.depth.begin);
-    if (matmul->skims && right_in_place(builder, matmul->kind, right, &panels))
+    if (matmul->limits.skims && right_in_place(builder, matmul->kind, right, &panels))
         return panels;
     return stage_right(builder, matmul->kind, right);
 }
 
-static struct span enter_strips(struct builder *builder, struct span rows) {
-    const struct dim *height = fixed(builder, (int64_t)STRIP_TILES * builder->target->tile_rows);
-    const struct expr *strip =
-        counter(builder, "strip", blocks_of(builder, span_capacity(builder, rows), height));
-    enter_span(builder, (struct span){strip, index_constant(builder->pool, 0),
-                                      count_blocks(builder, rows, height)});
-    return inner_block(builder, rows, strip, height);
-}
-
-static void multiply_block(struct matmul *matmul, const struct task *task,
-                           const struct buffer *copies) {
+static void multiply_block(struct matmul *matmul, const struct task *task) {
     struct builder *builder = matmul->builder;
-    struct block_product product = {matmul->kind, task->rows, task->columns, task->depth};
+    struct block_product product = {matmul->kind, task->rows, task->columns, task->depth,
+                                    .prefetches_right = matmul->limits.prefetches};
     struct factor right = {matmul->right_value, task->columns, task->depth};
     struct panels panels = {0};
     if (!matmul->streamed) {
         panels = right_panels(matmul, right);
-        product.rows = enter_strips(builder, task->rows);
+        const struct dim *height =
+            fixed(builder, (int64_t)STRIP_TILES * builder->target->tile_rows);
+        product.rows = enter_blocks(builder, "strip", task->rows, height, NULL);
     }
-    bool is_final = open_sums(matmul, task, copies, &product);
+    bool is_final = open_sums(matmul, task, &product);
     struct factor left = {matmul->left_value, product.rows, task->depth};
     if (matmul->streamed)
         stream_product(builder, left, right, product.result, matmul->product->node->dtype);
@@ -156,7 +136,7 @@ static void multiply_block(struct matmul *matmul, const struct task *task,
     if (!is_final) {
         enter_if(builder, task->is_last);
         add_turned_map(builder, product.rows, task->columns,
-                       epilogue(matmul, product.result, product.rows, task->columns));
+                       matmul_epilogue(matmul, product.result, product.rows, task->columns));
     }
 }
 
@@ -173,14 +153,10 @@ static struct task begin_task(struct matmul *matmul) {
         matmul->parts};
     const struct dim *depth_blocks =
         dim_max(context, blocks_of(builder, matmul->depth.extent, matmul->block_depth), one);
-    counts[3] = matmul->parts = clamped(builder, matmul->parts, 1, depth_blocks);
-    const struct dim *work =
-        times(builder, times(builder, matmul->block_rows, matmul->block_columns),
-              blocks_of(builder, matmul->depth.extent,
-                        dim_scale(context, matmul->parts, MULTIPLY_ADDS_PER_OPERATION)));
+    const struct dim *work = block_work(matmul, matmul->block_rows, matmul->block_columns,
+                                        blocks_of(builder, matmul->depth.extent, matmul->parts));
     const struct expr *indices[4];
-    index_unflatten(pool, begin_phase(builder, dim_product(context, counts, 4), work), counts, 4,
-                    indices);
+    begin_grid(builder, counts, 4, product_cost(builder, work), indices);
     enter_let(builder, matmul->batch_index, indices[0]);
 
     struct span blocks =
@@ -199,20 +175,16 @@ static struct task begin_task(struct matmul *matmul) {
     };
 }
 
-static void combine_parts(struct matmul *matmul, const struct buffer *copies) {
+static void combine_parts(struct matmul *matmul) {
     struct builder *builder = matmul->builder;
-    struct expr_pool *pool = builder->pool;
-    enter_let(builder, matmul->batch_index,
-              begin_phase(builder, matmul->batch.extent, fixed(builder, 1)));
+    const struct dim *cost =
+        times(builder, matmul->parts, times(builder, matmul->rows.extent, matmul->columns.extent));
+    enter_let(builder, matmul->batch_index, begin_phase(builder, matmul->batch.extent, cost));
     struct span rows = whole_span(builder, matmul->row),
                 columns = whole_span(builder, matmul->column);
-    struct matrix first = part_result(matmul, copies, index_constant(pool, 0), rows, columns);
-    statement_list *outside = builder->body;
-    struct matrix other =
-        part_result(matmul, copies, enter_later_parts(builder, matmul->parts), rows, columns);
-    add_matrix(builder, matmul->product->node->dtype, first, other, rows, columns);
-    builder->body = outside;
-    add_turned_map(builder, rows, columns, epilogue(matmul, first, rows, columns));
+    struct matrix sums = combine_partials(builder, &matmul->partials, matmul->batch_index,
+                                          rows.begin, rows, columns);
+    add_turned_map(builder, rows, columns, matmul_epilogue(matmul, sums, rows, columns));
 }
 
 void schedule_matmul(struct lowering *lowering) {
@@ -221,7 +193,7 @@ void schedule_matmul(struct lowering *lowering) {
     const struct member *product = &kernel->members.items[0];
     struct matmul matmul = {lowering, builder, product, contraction_of(product->node)};
     arrange_matmul(&matmul);
-    if (schedule_by_library(&matmul, epilogue))
+    if (schedule_by_library(&matmul))
         return;
     if (lowering->memory->pack_constants)
         prepare_right(&matmul);
@@ -229,19 +201,16 @@ void schedule_matmul(struct lowering *lowering) {
     choose_matmul_blocks(&matmul);
 
     struct task task = begin_task(&matmul);
-    const struct buffer *copies = NULL;
-    if (!dim_equals(matmul.parts, 1)) {
-        const struct dim *counts[] = {matmul.parts, matmul.batch.extent, matmul.rows.extent,
-                                      padded_row(builder, matmul.columns.extent)};
-        copies = add_scratch(builder, SPACE_SHARED, "partial", product->node->dtype,
-                             dim_product(builder->context, counts, 4));
-    }
+    if (!dim_equals(matmul.parts, 1))
+        matmul.partials = plan_partials(builder, product->node->dtype, matmul.parts,
+                                        times(builder, matmul.parts, matmul.batch.extent),
+                                        matmul.rows.extent, matmul.columns.extent);
     statement_list *depth_block = builder->body;
-    multiply_block(&matmul, &task, copies);
+    multiply_block(&matmul, &task);
     builder->body = depth_block;
     for (int i = 0; i < kernel->members.count; i++)
         if (kernel->members.items[i].role == MEMBER_SIDE)
             add_side(&matmul, &kernel->members.items[i], &task);
-    if (copies)
-        combine_parts(&matmul, copies);
+    if (matmul.partials.buffer)
+        combine_parts(&matmul);
 }

@@ -58,10 +58,7 @@ void prepare_right(struct matmul *user) {
                                   blocks_of(builder, matmul.columns.extent, width),
                                   blocks_of(builder, matmul.depth.extent, deep)};
     const struct expr *indices[3];
-    index_unflatten(
-        builder->pool,
-        begin_phase(builder, dim_product(builder->context, counts, 3), times(builder, width, deep)),
-        counts, 3, indices);
+    begin_grid(builder, counts, 3, times(builder, width, deep), indices);
     enter_let(builder, matmul.batch_index, indices[0]);
     struct factor right = {matmul.right_value,
                            block_span(builder, matmul.column, indices[1], width),

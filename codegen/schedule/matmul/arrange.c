@@ -1,5 +1,19 @@
-// Which operand goes where, and where the sums go.
+// Which operand of a matmul is the left one, and which the right.
 #include "codegen/schedule/matmul/matmul.h"
+
+#include <math.h>
+
+enum {
+    SHORT_SIDE = 128,
+    LARGE_EXTENT = 1024, // stands in for a symbolic one
+};
+
+// Costs, in vector multiply-adds.
+static const double COPY_COST = 4;           // of packing a vector from a long run of memory
+static const double TURN_COST = 1;           // of packing an element from across such runs
+static const double TURNED_STORE_COST = 1.5; // of storing an element through a transpose
+static const double FOLD_COST = 10;          // of adding up a vector's lanes
+static const double LONE_VECTOR_COST = 1.5;  // in a tile one vector wide, each needs a load too
 
 static axis_set own_labels(const struct contraction *contraction, int side) {
     return contraction->in_operand[side] & ~contraction->in_operand[1 - side];
@@ -31,6 +45,24 @@ void span_labels(struct matmul *matmul) {
     spread_axes(builder, &matmul->depth, matmul->step, &matmul->point);
 }
 
+struct factor whole_left(struct matmul *matmul) {
+    return (struct factor){matmul->left_value, whole_span(matmul->builder, matmul->row),
+                           whole_span(matmul->builder, matmul->step)};
+}
+
+struct factor whole_right(struct matmul *matmul) {
+    return (struct factor){matmul->right_value, whole_span(matmul->builder, matmul->column),
+                           whole_span(matmul->builder, matmul->step)};
+}
+
+// An mma that needs no packing either does better, once three rows keep it busy.
+static bool should_stream(struct matmul *matmul) {
+    struct panels panels;
+    return is_at_most(matmul->rows.extent, 2) ||
+           (is_at_most(matmul->rows.extent, STREAMED_ROWS) &&
+            !right_in_place(matmul->builder, matmul->kind, whole_right(matmul), &panels));
+}
+
 static void lower_operands(struct matmul *matmul, int right, int depth_side) {
     struct builder *builder = matmul->builder;
     const struct contraction *contraction = &matmul->contraction;
@@ -47,7 +79,7 @@ static void lower_operands(struct matmul *matmul, int right, int depth_side) {
     matmul->right_value = lower_factor(matmul->lowering, node, right, &matmul->point);
     matmul->kind =
         choose_mma(builder->target, matmul->left_value->dtype, matmul->right_value->dtype);
-    matmul->streamed = is_at_most(matmul->rows.extent, STREAMED_ROWS);
+    matmul->streamed = should_stream(matmul);
 }
 
 // The label along which an output has unit stride, or else the result's last.
@@ -91,50 +123,58 @@ static int least_scattered(const struct matmul *matmul, const struct expr *value
     return along_depth < along_across ? along_depth : along_across;
 }
 
+static double extent_or_large(const struct dim *extent) {
+    return dim_is_constant(extent) ? (double)extent->constant : LARGE_EXTENT;
+}
+
+static double packing_cost(struct builder *builder, bool turns, double elements) {
+    return elements * (turns ? TURN_COST : COPY_COST / target_lanes(builder->target));
+}
+
+// Of the current arrangement.
+static double estimate_cost(struct matmul *matmul) {
+    struct builder *builder = matmul->builder;
+    int lanes = panel_width(builder->target, matmul->kind) / builder->target->tile_vectors;
+    double rows = extent_or_large(matmul->rows.extent),
+           depth = extent_or_large(matmul->depth.extent),
+           columns = extent_or_large(matmul->columns.extent), vectors = ceil(columns / lanes);
+    bool turns_right = runs_along_depth(builder, whole_right(matmul));
+    if (matmul->streamed && turns_right)
+        return rows * columns * (ceil(depth / lanes) + FOLD_COST);
+
+    double cost = rows * fmax(vectors, LONE_VECTOR_COST) * depth;
+    if (!matmul->streamed)
+        cost += packing_cost(builder, turns_right, depth * columns);
+    struct matrix matrix;
+    if (!left_in_place(builder, matmul->kind, whole_left(matmul), &matrix))
+        cost += packing_cost(builder, !runs_along_depth(builder, whole_left(matmul)), rows * depth);
+    if (has_axis(own_labels(&matmul->contraction, 1 - matmul->right), fastest_label(matmul)))
+        cost += rows * columns * TURNED_STORE_COST;
+    return cost;
+}
+
+// A short side wastes lanes as the columns, and as the rows it does not pay for turning the other
+// operand. Either may be the lesser evil.
+static bool is_worth_weighing(const struct matmul *matmul) {
+    return (matmul->streamed || mma_grouping(matmul->kind) == 1) &&
+           (is_at_most(matmul->rows.extent, SHORT_SIDE) ||
+            is_at_most(matmul->columns.extent, SHORT_SIDE));
+}
+
 void arrange_matmul(struct matmul *matmul) {
     int right = choose_right(matmul);
     lower_operands(matmul, right, right);
+    if (is_worth_weighing(matmul)) {
+        double cost = estimate_cost(matmul);
+        lower_operands(matmul, 1 - right, 1 - right);
+        if (estimate_cost(matmul) < cost)
+            right = 1 - right;
+        else
+            lower_operands(matmul, right, right);
+    }
     if (matmul->depth.count > 1 && least_scattered(matmul, matmul->left_value, matmul->row) >
                                        least_scattered(matmul, matmul->right_value, matmul->column))
         lower_operands(matmul, right, 1 - right);
     for (int i = 0; i < matmul->columns.count; i++)
         matmul->lowering->order[matmul->columns.numbers[i]] += MAX_RANK;
-}
-
-// What `value` adds to `product`, 0 if it is the product itself, or NULL if it is not such a sum.
-static const struct expr *addend_of(struct builder *builder, const struct expr *value,
-                                    const struct expr *product) {
-    const struct expr *zero = expr_real(builder->pool, product->dtype, 0);
-    if (value == product)
-        return zero;
-    for (int side = 0; value->kind == EXPR_APPLY && value->op == OP_ADD && side < 2; side++) {
-        const struct expr *other = value->operands[1 - side];
-        if (expr_uses(builder->context, other, product))
-            continue;
-        const struct expr *rest = addend_of(builder, value->operands[side], product);
-        if (rest)
-            return rest == zero ? other : expr_binary(builder->pool, OP_ADD, rest, other);
-    }
-    return NULL;
-}
-
-void find_direct_result(struct matmul *matmul) {
-    struct builder *builder = matmul->builder;
-    static const struct buffer nowhere = {.space = SPACE_LOCAL};
-    const struct node *node = matmul->product->node;
-    const struct expr *product =
-        expr_load(builder->pool, node->dtype, &nowhere, matmul->column, NULL);
-    bind_anchor(matmul->lowering, node, product);
-    store_list stores = space_stores(matmul->lowering, &matmul->point, false);
-    if (stores.count != 1 ||
-        !dim_is_multiple(matmul->columns.extent, target_lanes(builder->target)))
-        return;
-    struct store store = stores.items[0];
-    struct matrix matrix;
-    store.value = addend_of(builder, store.value, product);
-    if (store.value &&
-        as_matrix(builder, store.buffer, store.index, whole_span(builder, matmul->row),
-                  whole_span(builder, matmul->column), &matrix) &&
-        dim_equals(matrix.column_stride, 1))
-        matmul->direct = store;
 }

@@ -1,0 +1,85 @@
+// Which instructions this machine runs. Each test includes those that the instructions build on.
+#pragma once
+
+#include <stdbool.h>
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#define X86_HAS(feature) (__builtin_cpu_supports(feature) != 0)
+#else
+#define X86_HAS(feature) false
+#endif
+
+enum cpuid_register {
+    CPUID_A,
+    CPUID_B,
+    CPUID_C,
+    CPUID_D,
+};
+
+// For the features that not every compiler's __builtin_cpu_supports() knows.
+static inline bool cpuid_has(unsigned leaf, unsigned subleaf, enum cpuid_register which,
+                             unsigned bits) {
+    unsigned words[4] = {leaf, subleaf};
+#ifdef __x86_64__
+    if (!__get_cpuid_count(leaf, subleaf, &words[CPUID_A], &words[CPUID_B], &words[CPUID_C],
+                           &words[CPUID_D]))
+        return false;
+#endif
+    return X86_HAS("sse2") && (words[which] & bits) == bits;
+}
+
+static inline bool system_saves_tiles(void) {
+    const unsigned tile_state = 3U << 17;
+    unsigned saved = 0;
+#ifdef __x86_64__
+    __asm__("xgetbv" : "=a"(saved) : "c"(0) : "edx");
+#endif
+    return (saved & tile_state) == tile_state;
+}
+
+static inline bool host_has_sse2(void) {
+    return X86_HAS("sse2");
+}
+
+static inline bool host_has_avx(void) {
+    return X86_HAS("avx");
+}
+
+static inline bool host_has_avx2(void) {
+    const unsigned f16c_and_movbe = (1U << 29) | (1U << 22), lzcnt = 1U << 5;
+    return host_has_avx() && X86_HAS("avx2") && X86_HAS("fma") && X86_HAS("bmi") &&
+           X86_HAS("bmi2") && cpuid_has(1, 0, CPUID_C, f16c_and_movbe) &&
+           cpuid_has(0x80000001, 0, CPUID_C, lzcnt);
+}
+
+static inline bool host_has_avx_vnni(void) {
+    return host_has_avx2() && cpuid_has(7, 1, CPUID_A, 1U << 4);
+}
+
+static inline bool host_has_avx512(void) {
+    return host_has_avx2() && X86_HAS("avx512f") && X86_HAS("avx512bw") && X86_HAS("avx512cd") &&
+           X86_HAS("avx512dq") && X86_HAS("avx512vl");
+}
+
+static inline bool host_has_avx512_vnni(void) {
+    return host_has_avx512() && X86_HAS("avx512vnni");
+}
+
+static inline bool host_has_avx512_bf16(void) {
+    return host_has_avx512_vnni() && X86_HAS("avx512bf16") && X86_HAS("avx512vbmi");
+}
+
+static inline bool host_has_amx(void) {
+    const unsigned bf16_tiles_and_int8 = 0xdU << 22;
+    return host_has_avx512_bf16() && cpuid_has(7, 0, CPUID_D, bf16_tiles_and_int8) &&
+           system_saves_tiles();
+}
+
+static inline bool host_has_neon(void) {
+#ifdef __aarch64__
+    return true;
+#else
+    return false;
+#endif
+}
