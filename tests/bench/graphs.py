@@ -23,7 +23,8 @@ def matmul(work, inputs):
     a = "transpose(a)" if work.form[0] == "t" else "a"
     b = "transpose(b)" if work.form[1] == "t" else "b"
     y = f"sum(unsqueeze({a}, 2) * unsqueeze({b}, 0), 1)" if work.spelled else f"matmul({a}, {b})"
-    return parse(declare(inputs), f"output y = {y}"), None
+    y = f"f32({y})" if work.dtype == "int8" else y
+    return parse(declare(inputs, **work.dtypes), f"output y = {y}"), None
 
 
 def mlp(_, inputs):

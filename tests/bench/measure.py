@@ -1,8 +1,8 @@
 """Measuring one row: the runners take turns, and each one's best median counts."""
 
+import contextlib
 import math
 import os
-import time
 
 import machine
 import numpy as np
@@ -56,6 +56,14 @@ class Bench:
         for worker in self.workers.values():
             worker.close()
 
+    @contextlib.contextmanager
+    def quiet(self, but=None):
+        with contextlib.ExitStack() as stack:
+            for worker in self.workers.values():
+                if worker is not but:
+                    stack.enter_context(worker.paused())
+            yield
+
     def enter(self, row, result):
         """Prepares each entry that can run, ours last, and gives it with its worker."""
         wanted = [peer for peer in row.peers if peer.runner in (*self.options.peers, "gradfuse")]
@@ -99,7 +107,9 @@ class Bench:
         peaks = {}
         for turn in range(self.options.turns):
             if row.measure == "bandwidth":  # what memory gives changes by the minute
-                for kind, peak in machine.measure_peaks(self.options.threads).items():
+                with self.quiet():
+                    measured = machine.measure_peaks(self.options.threads)
+                for kind, peak in measured.items():
                     peaks[kind] = max(peak, peaks.get(kind, 0))
                 result["peaks"] = peaks
             best = min(
@@ -110,8 +120,8 @@ class Bench:
                 # A slow peer that has twice taken double the best peer's time cannot win.
                 if turn >= 2 and name != "gradfuse" and facts["ms"] > max(2 * best, 200):
                     continue
-                time.sleep(0.02)  # the last runner's threads stop spinning
-                facts["ms"] = min(facts.get("ms", math.inf), worker.call(*request))
+                with self.quiet(but=worker):
+                    facts["ms"] = min(facts.get("ms", math.inf), worker.call(*request))
 
     def score(self, row, result):
         ours = result["runners"]["gradfuse"]

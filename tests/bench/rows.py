@@ -70,6 +70,26 @@ def matmul_rows():
     yield Row("spelled", "Matmul as broadcast, multiply, sum", "own", spelled, 1 / 1.05, (plain,))
 
 
+def narrow_rows():
+    """On a CPU with no instructions for a type, oneDNN refuses it or falls back."""
+    shapes = [
+        (1024, 1024, 1024, "nn"),
+        (128, 3072, 768, "nt"),
+        (8, 4096, 4096, "nt"),
+        (1, 4096, 4096, "nt"),
+    ]
+    for dtype in ("bf16", "int8"):
+        for m, n, k, form in shapes:
+            name, title = (
+                f"narrow-{dtype}-{m}x{n}x{k}",
+                f"Matmul {m}x{n}x{k}, {form.upper()}, {dtype}",
+            )
+            row = against(
+                name, title, "narrow", Matmul(m, n, k, form, dtype=dtype), 0.8, ["onednn"]
+            )
+            yield replace(row, needs_peer=True)
+
+
 def attention_rows():
     plain = Attention(1, 16, 384, 64)
     forward = replace(plain, step=False, mask="fixed")
@@ -130,7 +150,10 @@ def sweep_rows():
     """Inductor would only call eager's kernels here, so it is left out."""
     shapes = [(1, 4096, 4096), (7, 3072, 768), (8192, 64, 64), (8192, 17, 1024), (64, 8192, 64)]
     shapes += [(64, 64, 8192), (4096, 1, 1024), (16, 16, 16), (67, 67, 67), (1021, 1031, 509)]
-    products = [Matmul(*shape) for shape in shapes] + [Matmul(1, 4096, 4096, "nt")]
+    shapes += [(2483, 713, 5), (33, 1000, 1000), (576, 70, 5815)]
+    products = [Matmul(*shape) for shape in shapes]
+    products += [Matmul(rows, 4096, 4096, "nt") for rows in (1, 4, 16)]
+    products += [Matmul(200, 5, 3000, "tn"), Matmul(216, 140, 527, "tt")]
     products += [Matmul(512, 512, 512, form, pitch=4096) for form in ("nn", "tt")]
     for work in products:
         size = f"{work.m}x{work.n}x{work.k}-{work.form}" + (f"-{work.pitch}" if work.pitch else "")
@@ -147,7 +170,14 @@ def sweep_rows():
             title = f"Attention {kind} {text}"
             yield against(f"sweep-{kind}-{text}", title, "sweep", work, 0.9, runners)
 
+    for heads, queries, keys, depth in [(32, 1, 4096, 128), (1, 17, 8192, 64), (16, 4096, 77, 80)]:
+        work = Attention(1, heads, keys, depth, step=False, queries=queries)
+        title = f"Attention forward 1x{heads}x{queries}x{depth} over {keys} keys"
+        name = f"sweep-forward-{queries}-over-{keys}"
+        yield against(name, title, "sweep", work, 0.9, ("eager", "onednn"))
+
 
 def all_rows():
-    makers = matmul_rows, attention_rows, quantised_rows, resource_rows, corpus_rows, sweep_rows
+    makers = [matmul_rows, attention_rows, quantised_rows, resource_rows, narrow_rows]
+    makers += [corpus_rows, sweep_rows]
     return [row for make in makers for row in make()]

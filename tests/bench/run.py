@@ -80,8 +80,11 @@ def run(rows, options, saved):
     try:
         for number, row in enumerate(rows, 1):
             note(f"[{number}/{len(rows)}] {row.name}")
-            is_suite = isinstance(row, suites.Suite)
-            results = suites.measure(row, options) if is_suite else {row.name: bench.measure(row)}
+            if isinstance(row, suites.Suite):
+                with bench.quiet():
+                    results = suites.measure(row, options)
+            else:
+                results = {row.name: bench.measure(row)}
             fresh |= results
             for result in results.values():
                 note(report.progress(result))

@@ -7,6 +7,7 @@ import importlib
 import os
 import pickle
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -56,6 +57,15 @@ class Worker:
         if failure:
             raise (RefusedError if failure == "refused" else RunnerError)(result)
         return result
+
+    @contextlib.contextmanager
+    def paused(self):
+        """An idle OpenMP thread spins for as long as 200 ms, on a core that the next runner needs."""
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     def close(self):
         with contextlib.suppress(BrokenPipeError):

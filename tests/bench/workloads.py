@@ -31,15 +31,22 @@ class Matmul:
     form: str = "nn"  # whether each operand is stored transposed
     pitch: int = 0  # between the operands' rows, if they are not dense
     spelled: bool = False  # as broadcast, multiply and sum
+    dtype: str = "f32"  # or "bf16", or "int8" for u8 by s8 with an f32 result
 
     @property
     def flops(self):
         return 2 * self.m * self.n * self.k
 
+    @property
+    def dtypes(self):
+        return {"a": "u8", "b": "s8"} if self.dtype == "int8" else dict.fromkeys("ab", self.dtype)
+
     def inputs(self):
         a = (self.k, self.m) if self.form[0] == "t" else (self.m, self.k)
         b = (self.n, self.k) if self.form[1] == "t" else (self.k, self.n)
         wide = several({"a": (a[0], self.pitch or a[1]), "b": (b[0], self.pitch or b[1])})
+        if self.dtype == "int8":
+            wide = {"a": np.rint(wide["a"] * 36 + 64), "b": np.rint(wide["b"] * 36)}
         return {"a": wide["a"][:, : a[1]], "b": wide["b"][:, : b[1]]}
 
 
@@ -70,15 +77,16 @@ class Attention:
     mask: str = ""  # "fixed", "learned" or "causal"
     dropout: float = 0.0
     dtype: str = "f32"
+    queries: int = 0  # if they are not as many as the keys
 
     @property
     def flops(self):
-        whole = (14 if self.step else 4) * self.batch * self.heads * self.length**2 * self.depth
+        whole = (14 if self.step else 4) * math.prod(self.scores) * self.depth
         return whole // 2 if self.mask == "causal" else whole
 
     @property
     def scores(self):
-        return (self.batch, self.heads, self.length, self.length)
+        return (self.batch, self.heads, self.queries or self.length, self.length)
 
     @property
     def trained(self):
@@ -86,11 +94,11 @@ class Attention:
 
     @property
     def shapes(self):
-        b, h, s, d = self.batch, self.heads, self.length, self.depth
-        keys = (b, self.key_heads or h, s, d)
-        shapes = {"q": (b, h, s, d), "k": keys, "v": keys}
+        b, h, queries, s = self.scores
+        keys = (b, self.key_heads or h, s, self.depth)
+        shapes = {"q": (b, h, queries, self.depth), "k": keys, "v": keys}
         if self.mask in ("fixed", "learned"):
-            shapes["mask"] = (1, h if self.mask == "learned" else 1, s, s)
+            shapes["mask"] = (1, h if self.mask == "learned" else 1, queries, s)
         return shapes
 
     def inputs(self):

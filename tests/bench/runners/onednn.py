@@ -25,30 +25,40 @@ def version():
     return ".".join(map(str, query()[:3]))
 
 
-class Description:
-    """The JSON of an f32 graph under construction."""
+def type_of(attribute):
+    if isinstance(attribute, list):
+        return type_of(attribute[0]) + "[]"
+    return {bool: "bool", int: "s64", float: "f32", str: "string"}[type(attribute)]
 
-    def __init__(self, inputs):
+
+class Description:
+    """The JSON of a graph under construction."""
+
+    def __init__(self, inputs, **dtypes):
         self.ops, self.names = [], {}
         self.tensors = {
-            name: self.tensor(name, array.shape, [stride // 4 for stride in array.strides])
+            name: self.tensor(
+                name,
+                array.shape,
+                dtypes.get(name, "f32"),
+                [stride // 4 for stride in array.strides],
+            )
             for name, array in inputs.items()
         }
 
-    def tensor(self, name, shape, strides=None):
+    def tensor(self, name, shape, dtype, strides=None):
         self.names[number := len(self.names)] = name
         strides = strides or [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
         layout = {"shape": list(shape), "stride": strides, "property_type": "variable"}
-        return {"id": number, "dtype": "f32"} | layout
+        return {"id": number, "dtype": dtype} | layout
 
-    def add(self, name, kind, operands, shape, **attributes):
-        types = {bool: "bool", int: "s64"}
-        self.tensors[name] = self.tensor(name, shape)
+    def add(self, name, kind, operands, shape, dtype="f32", **attributes):
+        self.tensors[name] = self.tensor(name, shape, dtype)
         self.ops.append(
             {
                 "id": len(self.ops),
                 "kind": kind,
-                "attrs": {k: {"type": types[type(v)], "value": v} for k, v in attributes.items()},
+                "attrs": {k: {"type": type_of(v), "value": v} for k, v in attributes.items()},
                 "inputs": [self.tensors[operand] for operand in operands],
                 "outputs": [self.tensors[name]],
             }
@@ -56,9 +66,14 @@ class Description:
 
 
 def matmul(work, inputs):
-    graph = Description(inputs)
+    graph, operands, dtype = Description(inputs, **work.dtypes), ["a", "b"], work.dtype
+    if work.dtype == "int8":
+        for name in operands:
+            unit = {"qtype": "per_tensor", "scales": [1.0], "zps": [0]}
+            graph.add(f"real_{name}", "Dequantize", [name], inputs[name].shape, **unit)
+        operands, dtype = ["real_a", "real_b"], "f32"
     flips = {"transpose_a": work.form[0] == "t", "transpose_b": work.form[1] == "t"}
-    graph.add("y", "MatMul", ["a", "b"], [work.m, work.n], **flips)
+    graph.add("y", "MatMul", operands, [work.m, work.n], dtype, **flips)
     return {"graph": graph.ops}, graph.names
 
 

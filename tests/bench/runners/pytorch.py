@@ -11,6 +11,10 @@ def version():
     return torch.__version__
 
 
+def dtype_of(work):
+    return torch.bfloat16 if getattr(work, "dtype", "") == "bf16" else torch.float32
+
+
 def attend(q, k, v, mask=None, *, dropout=0.0, causal=False, keep=None):
     if keep is not None:
         weights = torch.softmax(q @ k.mT * q.shape[-1] ** -0.5, -1)
@@ -25,7 +29,7 @@ def attend(q, k, v, mask=None, *, dropout=0.0, causal=False, keep=None):
 
 
 def matmul(work, _):
-    y = torch.empty(work.m, work.n)
+    y = torch.empty(work.m, work.n, dtype=dtype_of(work))
     flip_a, flip_b = (letter == "t" for letter in work.form)
     return lambda a, b: torch.mm(a.T if flip_a else a, b.T if flip_b else b, out=y), []
 
@@ -98,8 +102,7 @@ class Function(Job):
             keep = torch.from_numpy(dropout_mask(work))
         if isinstance(work, Layer):
             inputs |= dict(zip(PARAMETERS, work.unpack(inputs.pop("weights")), strict=True))
-        dtype = torch.bfloat16 if getattr(work, "dtype", "") == "bf16" else torch.float32
-        self.tensors = {name: to_tensor(array, dtype) for name, array in inputs.items()}
+        self.tensors = {name: to_tensor(array, dtype_of(work)) for name, array in inputs.items()}
         self.gradient = self.tensors.pop("d_y", None)
         function, self.names = BUILDERS[type(work)](work, keep)
         self.function = compiled(function) if entry.runner == "inductor" else function
