@@ -9,6 +9,7 @@ GROUPS = {
     "models": "Whole models under `torch.compile`",
     "own": "Against the machine and ourselves",
     "engine": "The engine",
+    "narrow": "Plain matmuls in bf16 and int8",
     "onednn": "oneDNN's graph files",
     "sweep": "Shapes that nobody tuned for",
 }

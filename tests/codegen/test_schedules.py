@@ -84,7 +84,9 @@ def test_matmuls_of_any_shape(gradfuse, seed):
     dims = {name: size for name, size in zip(names, sizes, strict=True) if name != size}
     form = choose.choice(["nn", "nt", "tn", "tt"])
     dtype = choose.choice(["f32", "f32", "f32", "bf16", "f64"])
-    text = product(*names, form, dtype, choose.choice(["{}", "{}", "{} + c", "tanh({} * 0.1)"]))
+    text = product(
+        *names, form, dtype, choose.choice(["{}", "{}", dtype + "({}) + c", "tanh({} * 0.1)"])
+    )
     options = ["--target", choose.choice(TARGETS), "--threads", choose.choice([1, 2, 3, 7, 32])]
     assert gradfuse.run(text, {}, "--check", *options, dims=dims).report["kernels"] == 1
 
