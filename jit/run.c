@@ -168,8 +168,6 @@ static void run_bound(struct running *running) {
         program_wait(program);
     if (running->asks_in_place && program_code(program))
         run_code(running);
-    else if (running->run->profile && program->settings.engine == ENGINE_JIT)
-        fail(running->context, FAILURE_INVALID, "a profile needs the code: wait for the compile");
     else
         run_without_code(running->context, program, &running->site,
                          running->run->host.parallel_for ? 1 : running->run->threads);

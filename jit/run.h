@@ -5,8 +5,7 @@
 #include "jit/run/binding.h"
 #include "jit/run/dispatch.h"
 
-// Laid out as the public jit_kernel_profile is.
-struct __attribute__((may_alias)) kernel_profile {
+struct kernel_profile {
     const char *name;
     double milliseconds, flops, bytes;
 };
