@@ -7,7 +7,7 @@
 
 enum {
     MAX_RANK = 16,
-    MAX_NODES = 1 << 24
+    MAX_NODES = 1 << 22
 };
 
 // Bit i stands for axis i.

@@ -7,7 +7,7 @@ import resource
 import pytest
 from harness import SANITIZERS
 
-MEMORY_CAP = 3 << 29
+MEMORY_CAP = 2 << 30
 SECONDS_CAP = 60  # of CPU time; a refusal that is not quick would take far longer
 HEAD = "gradfuse 1\ninput x: f32[2]\n"
 
@@ -200,3 +200,14 @@ def test_a_file_beyond_the_limit(gradfuse, tmp_path, line, name):
 def test_too_many_threads(gradfuse):
     result = gradfuse("run", "-", "--threads", 1025, stdin=HEAD + "output y = x\n", status=1)
     assert "1024" in result.stderr
+
+
+@pytest.mark.skipif(bool(SANITIZERS), reason="millions of values are slow under a sanitizer")
+def test_too_many_values(gradfuse):
+    # The comment buys the steps that making them takes.
+    graph = f"""{HEAD}#{" " * 10**6}
+def chain(t, n) = {"-" * 64}t if n == 0 else chain(chain(t, n - 1), n - 1)
+output y = chain(x, 17)
+"""
+    result = gradfuse("run", "-", stdin=graph, status=1, preexec_fn=capped)
+    assert "limit of 4194304" in result.stderr
