@@ -97,8 +97,8 @@ static void link_comprehension(struct linker *linker, struct expression *list) {
 void link_expression(struct linker *linker, struct expression *expression) {
     bool named = expression->kind == EXPRESSION_NAME || expression->kind == EXPRESSION_REGION;
     if (named && !linker->open && !is_declared(linker, expression->name))
-        reject_at(linker->context, FAILURE_INVALID, expression->position, "unknown name `%s`%s",
-                  expression->name, linker->hint ? linker->hint : "");
+        reject_at(linker->context, FAILURE_INVALID, expression->position, "unknown name `%s`",
+                  expression->name);
     if (expression->kind == EXPRESSION_COMPREHENSION) {
         link_comprehension(linker, expression);
         return;

@@ -8,7 +8,6 @@ struct linker {
     const struct library *library;
     struct table names; // that are bound so far
     bool open;          // any name will do, as it is looked up when it is evaluated
-    const char *hint;   // follows the error for an unknown name, or is NULL
     bool sees_users;    // is set by a call of users()
 };
 

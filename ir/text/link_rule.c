@@ -39,12 +39,29 @@ static void link_name(struct rule_linker *state, struct expression *name, struct
     state->anchored = true;
 }
 
+static bool calls_inline(const struct linker *linker, const struct expression *pattern) {
+    const struct callee *callee =
+        pattern->kind == EXPRESSION_CALL ? callee_of(linker, pattern) : NULL;
+    return callee && callee->kind == CALLEE_DEFINITION && callee->definition->inline_only;
+}
+
+static bool has_new_name(const struct linker *linker, const struct expression *pattern) {
+    if (pattern->kind == EXPRESSION_NAME || pattern->kind == EXPRESSION_REGION)
+        return strcmp(pattern->name, "_") == 0 || !is_declared(linker, pattern->name);
+    for (int i = 0; pattern->kind != EXPRESSION_COMPREHENSION && i < pattern->items.count; i++)
+        if (pattern->items.items[i] && has_new_name(linker, pattern->items.items[i]))
+            return true;
+    return false;
+}
+
 // Whether a part of a pattern is taken apart. Arithmetic on numbers and on the results of
-// compile-time functions is not.
+// compile-time functions is not, and nor is an inline definition whose arguments are all known.
 static bool is_structural(const struct linker *linker, const struct expression *pattern) {
     if (pattern->kind != EXPRESSION_CALL)
         return pattern->kind == EXPRESSION_NAME || pattern->kind == EXPRESSION_LIST ||
                pattern->kind == EXPRESSION_REGION;
+    if (calls_inline(linker, pattern))
+        return has_new_name(linker, pattern);
     const struct callee *callee = callee_of(linker, pattern);
     if (!callee || !callee_gives_node(callee))
         return false;
@@ -56,30 +73,9 @@ static bool is_structural(const struct linker *linker, const struct expression *
     return false;
 }
 
-// The first inline definition that an expression calls, or NULL.
-static const struct callee *inline_callee(const struct linker *linker,
-                                          const struct expression *expression) {
-    const struct callee *callee =
-        expression->kind == EXPRESSION_CALL ? callee_of(linker, expression) : NULL;
-    if (callee && (callee->kind != CALLEE_DEFINITION || !callee->definition->inline_only))
-        callee = NULL;
-    for (int i = 0; !callee && i < expression->items.count; i++)
-        if (expression->items.items[i])
-            callee = inline_callee(linker, expression->items.items[i]);
-    return callee;
-}
-
 static void link_computed(struct linker *linker, struct expression *pattern) {
-    const struct callee *callee = inline_callee(linker, pattern);
-    if (callee)
-        linker->hint = formatted(
-            linker->context,
-            ": `%s` is expanded at once, so a pattern cannot take it apart; expected the ops "
-            "that `gradfuse dump --stage graph` shows for it",
-            callee->name);
     pattern->computed = true;
     link_expression(linker, pattern);
-    linker->hint = NULL;
 }
 
 static void link_pattern(struct rule_linker *state, struct expression *pattern,
@@ -89,7 +85,8 @@ static void link_call_pattern(struct rule_linker *state, struct expression *call
     struct context *context = state->linker.context;
     link_callee(&state->linker, call);
     const struct callee *callee = call->callee;
-    if (callee->kind == CALLEE_DEFINITION && state->rule->phases >> PHASE_EXPAND)
+    bool is_inline = !callee_gives_node(callee);
+    if (callee->kind == CALLEE_DEFINITION && !is_inline && state->rule->phases >> PHASE_EXPAND)
         reject_at(context, FAILURE_INVALID, call->position,
                   "`%s` is a definition, and none is left after the expand phase; expected a "
                   "primitive",
@@ -100,7 +97,10 @@ static void link_call_pattern(struct rule_linker *state, struct expression *call
             *argument = new_expression(context, EXPRESSION_NAME, call->position);
             (*argument)->name = "_";
         }
-        if (*argument)
+        if (*argument && is_inline && (*argument)->kind != EXPRESSION_NAME &&
+            !has_new_name(&state->linker, *argument))
+            link_computed(&state->linker, *argument);
+        else if (*argument)
             link_pattern(state, *argument, (struct variable){.callee = callee, .parameter = i});
         else if (!callee->parameters[i].fallback)
             reject_missing(&state->linker, call, i);
@@ -116,7 +116,9 @@ static void link_pattern(struct rule_linker *state, struct expression *pattern,
     pattern->library = state->linker.library;
     bool attribute =
         where.callee && where.callee->parameters[where.parameter].kind == PARAMETER_ATTRIBUTE;
-    if (!is_structural(&state->linker, pattern) ||
+    bool is_inline_root = state->match->root && pattern == state->match->value &&
+                          calls_inline(&state->linker, pattern);
+    if (!(is_inline_root || is_structural(&state->linker, pattern)) ||
         (attribute && pattern->kind == EXPRESSION_CALL)) {
         link_computed(&state->linker, pattern);
     } else if (pattern->kind == EXPRESSION_NAME) {

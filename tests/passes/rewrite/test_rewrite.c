@@ -140,6 +140,24 @@ static void regions_are_captured_whole(void **state) {
                     "output o = amax(tanh(z) - x)");
 }
 
+static void inline_definitions_are_taken_apart(void **state) {
+    (void)state;
+    const char *rule = "rule r exact: matmul(transpose(a), square(b)) => a - b";
+    assert_rewrites(rule, "output o = matmul(permute(-x, [1, 0]), y * y)", "output o = -x - y");
+    assert_rewrites(rule, "output o = matmul(transpose(x), y * z)", NULL);
+    assert_rewrites(rule, "output o = matmul(flip(x, 0), y * y)", NULL);
+    rule = "rule r exact: transpose(exp(a), i, j) => exp(transpose(a, i, j)) * j";
+    assert_rewrites(rule, "u = reshape(x, [2, 2, 4]); output o = transpose(exp(u), 0, 2)",
+                    "u = reshape(x, [2, 2, 4]); output o = exp(transpose(u, 0, 2)) * 2");
+    assert_rewrites("rule r exact: where(a < b, a, 0) => b", "output o = select(x < y, x, 0)",
+                    "output o = y");
+    assert_rewrites("rule r exact: a + square(b) => a - b", "output o = v * v + x",
+                    "output o = x - v");
+    assert_rewrites("def g(a) = -a\ninline def f(a) = g(exp(a)) * 2\n"
+                    "rule r exact: b = log(a); c = f(a) => c = b",
+                    "output b = log(x); output c = f(x)", "output b = log(x); output c = b");
+}
+
 static void looping_rules_are_named(void **state) {
     (void)state;
     static const char *const loops[] = {
@@ -192,6 +210,7 @@ int main(void) {
         cmocka_unit_test(a_root_may_be_part_of_its_replacement),
         cmocka_unit_test(cycles_are_refused),
         cmocka_unit_test(regions_are_captured_whole),
+        cmocka_unit_test(inline_definitions_are_taken_apart),
         cmocka_unit_test(looping_rules_are_named),
         cmocka_unit_test(long_chains_need_no_stack),
     };
