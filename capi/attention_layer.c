@@ -114,7 +114,7 @@ static void count_weights(struct context *context, void *data) {
                                      value_integer(context, layer->heads),
                                      widths_of(context, layer), biases_of(context, layer)};
     struct value count = text_evaluate(graph_create(context, rule_set_library(rules)),
-                                       "total(attention_weight_sizes($0, $1, $2, $3))", operands,
+                                       "total(_attention_weight_sizes($0, $1, $2, $3))", operands,
                                        COUNT_OF(operands));
     if (!failed(context))
         work->weight_count = count.dim->constant;

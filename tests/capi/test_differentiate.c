@@ -54,7 +54,7 @@ static jit_status differentiate_a_layer(void) {
 }
 
 static jit_status check_two(void) {
-    jit_rules_check_options options = {sizeof options, .only = "exp,double_negation", .trials = 1};
+    jit_rules_check_options options = {sizeof options, .only = "exp,drop_double_neg", .trials = 1};
     char *report = NULL;
     jit_status status = jit_rules_check(NULL, &options, &report);
     assert_true((status == JIT_OK) == (report != NULL));

@@ -26,3 +26,11 @@ def test_graph_loads(gradfuse, text):
 def test_rules_pass_the_checker(gradfuse, tmp_path, text):
     (tmp_path / "shown.rules").write_text(text, "utf-8")
     assert " 0 failed" in gradfuse("check-rules", "shown.rules").stdout
+
+
+def test_every_definition_is_in_the_manual_or_marked_as_a_helper():
+    rules = "".join(path.read_text("utf-8") for path in ROOT.glob("passes/rules/*.rules"))
+    manual = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/*.md"))
+    names = set(re.findall(r"^(?:inline )?def (?!_|onednn_)(\w+)", rules, re.M))
+    assert "softmax" in names
+    assert names <= set(re.findall(r"\w+", manual))
