@@ -45,14 +45,14 @@ enum accuracy {
 
 extern const char *const accuracy_names[3];
 
-// The steps of the pipeline, in order. Rules may run in any but inline, expand and normalise.
+// The steps of the pipeline, in order. Rules may run in any but inline, expand and normalize.
 enum phase {
     PHASE_INLINE,
     PHASE_SIMPLIFY,
     PHASE_LAYOUT,
     PHASE_EXPAND,
-    PHASE_CANONICALISE,
-    PHASE_NORMALISE,
+    PHASE_CANONICALIZE,
+    PHASE_NORMALIZE,
     PHASE_RECOVER,
     PHASE_FUSE,
     PHASE_COUNT,
@@ -61,7 +61,7 @@ enum phase {
 extern const char *const phase_names[PHASE_COUNT];
 
 static inline bool phase_has_rules(enum phase phase) {
-    return phase != PHASE_INLINE && phase != PHASE_EXPAND && phase != PHASE_NORMALISE;
+    return phase != PHASE_INLINE && phase != PHASE_EXPAND && phase != PHASE_NORMALIZE;
 }
 
 // A name that a pattern binds. Each `_` and each attribute left out has a name of its own.

@@ -17,5 +17,5 @@ struct fusions {
     int firings[FUSION_COUNT];
 };
 
-// Plans any graph of primitives. It fuses best in the normal form of normalise.h. NULL on an error.
+// Plans any graph of primitives. It fuses best in the normal form of normalize.h. NULL on an error.
 struct plan *group_kernels(struct graph *graph, struct fusions *fusions);

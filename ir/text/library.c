@@ -13,7 +13,7 @@ enum {
 const char *const accuracy_names[3] = {"exact", "reassoc", "approx"};
 
 const char *const phase_names[PHASE_COUNT] = {
-    "inline", "simplify", "layout", "expand", "canonicalise", "normalise", "recover", "fuse",
+    "inline", "simplify", "layout", "expand", "canonicalize", "normalize", "recover", "fuse",
 };
 
 struct library library_extending(const struct library *parent) {

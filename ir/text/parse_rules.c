@@ -51,7 +51,7 @@ static unsigned parse_phase(struct parser *parser) {
     for (int phase = 0; phase < PHASE_COUNT; phase++)
         if (phase_has_rules((enum phase)phase) && take(parser, phase_names[phase]))
             return 1U << phase;
-    reject_token(parser, "a phase of rules: simplify, layout, canonicalise, recover or fuse");
+    reject_token(parser, "a phase of rules: simplify, layout, canonicalize, recover or fuse");
 }
 
 // Takes a guard, if one starts here.

@@ -3,7 +3,7 @@
 
 #include "ir/interpret.h"
 #include "jit/evaluator/onednn.h"
-#include "passes/normalise/view.h"
+#include "passes/normalize/view.h"
 
 // cast((a b) op operand op operand ...)
 struct matmul {

@@ -110,7 +110,7 @@ static int run_rules(struct pipeline *pipeline, struct rewrite_options options) 
 static int run_rule_phase(struct pipeline *pipeline, enum phase phase) {
     struct rewrite_options options = {.expand = phase > PHASE_EXPAND,
                                       .fold_constants =
-                                          phase == PHASE_CANONICALISE &&
+                                          phase == PHASE_CANONICALIZE &&
                                           is_builtin_enabled(pipeline, FOLD_CONSTANTS)};
     for (const struct library *library = pipeline->graph->library; library;
          library = library->parent) {
@@ -124,12 +124,12 @@ static int run_rule_phase(struct pipeline *pipeline, enum phase phase) {
     return run_rules(pipeline, options);
 }
 
-static int run_normaliser(struct pipeline *pipeline, const struct normaliser *normaliser) {
+static int run_normalizer(struct pipeline *pipeline, const struct normalizer *normalizer) {
     expand(pipeline);
-    int changes = normaliser->run(pipeline->graph);
+    int changes = normalizer->run(pipeline->graph);
     leave_on_error(pipeline);
     report_firings(pipeline->context, pipeline->report,
-                   builtin_title(pipeline->graph, normaliser->name), changes);
+                   builtin_title(pipeline->graph, normalizer->name), changes);
     return changes;
 }
 
@@ -144,9 +144,9 @@ static int run_phase(struct pipeline *pipeline, enum phase phase) {
     else if (phase == PHASE_EXPAND)
         expand(pipeline);
     else
-        for (const struct normaliser *each = normalisers; each->name; each++)
+        for (const struct normalizer *each = normalizers; each->name; each++)
             if (is_builtin_enabled(pipeline, each->name))
-                changes += run_normaliser(pipeline, each);
+                changes += run_normalizer(pipeline, each);
     finish_pass(pipeline, phase_names[phase]);
     return changes;
 }
@@ -176,8 +176,8 @@ static bool run_host_pass(struct pipeline *pipeline, const struct host_pass *pas
 // Normalising can give canonicalising more to do, and that can spoil the normal form.
 static void settle(struct pipeline *pipeline, bool normal) {
     for (int round = 0; round < MAX_SETTLING_ROUNDS; round++) {
-        normal &= run_phase(pipeline, PHASE_CANONICALISE) == 0;
-        if (normal || run_phase(pipeline, PHASE_NORMALISE) == 0)
+        normal &= run_phase(pipeline, PHASE_CANONICALIZE) == 0;
+        if (normal || run_phase(pipeline, PHASE_NORMALIZE) == 0)
             return;
         normal = true;
     }
@@ -185,14 +185,14 @@ static void settle(struct pipeline *pipeline, bool normal) {
 
 static void run_everything(struct pipeline *pipeline) {
     for (int phase = 0; phase < PHASE_COUNT; phase++) {
-        if (run_phase(pipeline, (enum phase)phase) > 0 && phase >= PHASE_NORMALISE)
-            settle(pipeline, phase == PHASE_NORMALISE);
+        if (run_phase(pipeline, (enum phase)phase) > 0 && phase >= PHASE_NORMALIZE)
+            settle(pipeline, phase == PHASE_NORMALIZE);
         for (int i = 0; i < pipeline->passes.count; i++) {
             const struct host_pass *pass = pipeline->passes.items[i];
             if ((int)pass->after != phase || !run_host_pass(pipeline, pass) || phase < PHASE_EXPAND)
                 continue;
             expand(pipeline);
-            if (phase >= PHASE_NORMALISE)
+            if (phase >= PHASE_NORMALIZE)
                 settle(pipeline, false);
         }
     }
@@ -209,8 +209,8 @@ static void run_step(struct pipeline *pipeline, struct step step) {
         run_phase(pipeline, step.phase);
     } else if (step.kind == STEP_HOST_PASS) {
         run_host_pass(pipeline, step.pass);
-    } else if (step.kind == STEP_NORMALISER) {
-        run_normaliser(pipeline, step.normaliser);
+    } else if (step.kind == STEP_NORMALIZER) {
+        run_normalizer(pipeline, step.normalizer);
         finish_pass(pipeline, step.title);
     } else {
         struct rewrite_options options = {.fold_constants = step.kind == STEP_FOLDING};

@@ -1,10 +1,10 @@
 #include "passes/pipeline/steps.h"
 
-#include "passes/normalise.h"
+#include "passes/normalize.h"
 
 #include <string.h>
 
-const struct normaliser normalisers[] = {
+const struct normalizer normalizers[] = {
     {"split_axes", split_axes},
     {"sink_broadcasts", sink_broadcasts},
     {"fold_operands", fold_operands},
@@ -24,9 +24,9 @@ static struct step find_builtin(const struct graph *graph, const char *name) {
     for (enum fusion fusion = 0; fusion < FUSION_COUNT; fusion++)
         if (strcmp(fusion_names[fusion], name) == 0)
             return (struct step){STEP_FUSION, title, .fusion = fusion};
-    for (const struct normaliser *each = normalisers; each->name; each++)
+    for (const struct normalizer *each = normalizers; each->name; each++)
         if (strcmp(each->name, name) == 0)
-            return (struct step){STEP_NORMALISER, title, .normaliser = each};
+            return (struct step){STEP_NORMALIZER, title, .normalizer = each};
     if (strcmp(FOLD_CONSTANTS, name) == 0)
         return (struct step){STEP_FOLDING, title};
     return (struct step){STEP_UNKNOWN};

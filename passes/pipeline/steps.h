@@ -5,20 +5,20 @@
 
 #define FOLD_CONSTANTS "fold_constants"
 
-struct normaliser {
+struct normalizer {
     const char *name;
     int (*run)(struct graph *graph);
 };
 
-// The normalise phase, in order. Ends with an entry whose name is NULL.
-extern const struct normaliser normalisers[];
+// The normalize phase, in order. Ends with an entry whose name is NULL.
+extern const struct normalizer normalizers[];
 
 enum step_kind {
     STEP_UNKNOWN,
     STEP_PHASE,
     STEP_RULE,
     STEP_FOLDING,
-    STEP_NORMALISER,
+    STEP_NORMALIZER,
     STEP_HOST_PASS,
     STEP_FUSION,
 };
@@ -29,7 +29,7 @@ struct step {
     union {
         enum phase phase;
         const struct rule *rule;
-        const struct normaliser *normaliser;
+        const struct normalizer *normalizer;
         const struct host_pass *pass;
         enum fusion fusion;
     };

@@ -108,7 +108,7 @@ def test_the_onednn_reader_keeps_its_definitions(gradfuse, rules):
     assert_outputs(run, **{"2": x.clip(0)})
 
 
-@pytest.mark.parametrize("name", ["recover_matmul", "fold_constants", "canonicalise"])
+@pytest.mark.parametrize("name", ["recover_matmul", "fold_constants", "canonicalize"])
 def test_a_rule_may_have_a_built_in_name(gradfuse, rules, name):
     flags = rules(f"rule {name} approx: exp(a) * exp(b) => exp(a + b)")
     graph = X + (
@@ -121,7 +121,7 @@ def test_a_rule_may_have_a_built_in_name(gradfuse, rules, name):
 
     everything = fired()
     assert name in everything
-    assert (f"builtin.{name}" in everything) == (name != "canonicalise")
+    assert (f"builtin.{name}" in everything) == (name != "canonicalize")
     assert fired("--disable", name) == everything - {name}
     assert {name} <= fired("--disable", f"builtin.{name}") < everything
 

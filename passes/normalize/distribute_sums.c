@@ -2,8 +2,8 @@
 // total would have to be stored at full size. Summed or scattered one by one, each gradient stays
 // inside the kernel that computes it, and only the small results are added.
 #include "ir/build.h"
-#include "passes/normalise.h"
-#include "passes/normalise/view.h"
+#include "passes/normalize.h"
+#include "passes/normalize/view.h"
 #include "passes/query.h"
 
 // A scatter by arbitrary indices costs far more for each element than a sum does, so it takes over

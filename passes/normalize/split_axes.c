@@ -4,9 +4,9 @@
 // only has to reshape it. That is right whatever the classes are, and changes nothing wherever
 // they agree.
 #include "ir/build.h"
-#include "passes/normalise.h"
-#include "passes/normalise/instances.h"
-#include "passes/normalise/view.h"
+#include "passes/normalize.h"
+#include "passes/normalize/instances.h"
+#include "passes/normalize/view.h"
 
 // An instance's new shape, in which its axis i has become the axes from first[i] to first[i + 1].
 struct layout {

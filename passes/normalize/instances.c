@@ -1,6 +1,6 @@
-#include "passes/normalise/instances.h"
+#include "passes/normalize/instances.h"
 
-#include "passes/normalise/view.h"
+#include "passes/normalize/view.h"
 #include "passes/query.h"
 
 // Bounds both the work for each use and the depth of instantiate().

@@ -1,8 +1,8 @@
 // Each op is computed without the axes along which nothing that it reads varies, and its result is
 // broadcast along them. Operands are visited first, so one sweep carries a broadcast all the way.
 #include "ir/build.h"
-#include "passes/normalise.h"
-#include "passes/normalise/view.h"
+#include "passes/normalize.h"
+#include "passes/normalize/view.h"
 
 #include <string.h>
 

@@ -1,8 +1,8 @@
 // A contraction reads its operands in any order of axes and widens them itself, and an axis that
 // only one operand has is already a broadcast of the other.
 #include "ir/build.h"
-#include "passes/normalise.h"
-#include "passes/normalise/view.h"
+#include "passes/normalize.h"
+#include "passes/normalize/view.h"
 
 // The operand without the labels in `dropped`, with its base's axes in their own order. Any
 // broadcast that must stay comes first.

@@ -1,4 +1,4 @@
-# RUN: gradfuse opt %s --passes canonicalise | FileCheck %s
+# RUN: gradfuse opt %s --passes canonicalize | FileCheck %s
 gradfuse 1
 
 input x: f32[2, 3, 4]

@@ -1,4 +1,4 @@
-#include "passes/normalise/factors.h"
+#include "passes/normalize/factors.h"
 
 struct axis_class *class_create(struct context *context, const struct dim *extent) {
     struct axis_class *axis = NEW(context, struct axis_class, 1);

@@ -1,4 +1,4 @@
-#include "passes/normalise/view.h"
+#include "passes/normalize/view.h"
 
 #include "ir/build.h"
 

@@ -1,7 +1,7 @@
 // A kernel finds an element of a concat by testing each part. In a tree of concats, grouping stores
 // the larger branches, so both that work and a kernel's code stay bounded.
 #include "ir/build.h"
-#include "passes/normalise.h"
+#include "passes/normalize.h"
 
 enum {
     MOST_PARTS = 64,

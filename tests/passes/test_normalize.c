@@ -3,8 +3,8 @@
 #include "ir/build.h"
 #include "ir/compare.h"
 #include "ir/verify.h"
-#include "passes/normalise.h"
-#include "passes/normalise/view.h"
+#include "passes/normalize.h"
+#include "passes/normalize/view.h"
 
 #include <stdarg.h>
 #include <stdlib.h>

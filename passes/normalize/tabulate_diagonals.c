@@ -2,8 +2,8 @@
 // diagonal. The bucket is worked out once for each diagonal, and the scores then read a small table
 // at j - i, with unit stride. The gradient is summed along the diagonals in the same way.
 #include "ir/build.h"
-#include "passes/normalise.h"
-#include "passes/normalise/view.h"
+#include "passes/normalize.h"
+#include "passes/normalize/view.h"
 
 // Of the expression that gives a bucket.
 enum {

@@ -1,8 +1,8 @@
 // A sum moves back through values that nothing else uses, until a contraction or another sum can
 // take it. Grouped-query attention's dK and dV become single contractions this way.
 #include "ir/build.h"
-#include "passes/normalise.h"
-#include "passes/normalise/view.h"
+#include "passes/normalize.h"
+#include "passes/normalize/view.h"
 #include "passes/query.h"
 
 // How many values may stand between the sum and what takes it.

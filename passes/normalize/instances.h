@@ -5,7 +5,7 @@
 // with classes of its own, while any other value has one instance.
 #pragma once
 
-#include "passes/normalise/factors.h"
+#include "passes/normalize/factors.h"
 
 struct instance {
     struct node *node;
