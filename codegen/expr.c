@@ -131,11 +131,9 @@ const struct expr *expr_apply(struct expr_pool *pool, enum op op,
                               const struct expr *const *operands) {
     int count = op_table[op].operand_count;
     enum dtype dtype = operands[count - 1]->dtype;
-    enum dtype result = op == OP_PHILOX ? DTYPE_U32 : dtype;
-    if (op_has(op, TRAIT_PREDICATE))
-        result = DTYPE_BOOL;
+    enum dtype result = op_result(op, dtype);
 
-    union scalar values[3];
+    union scalar values[OP_MAX_ELEMENTWISE_OPERANDS] = {0};
     int known = 0;
     while (known < count && expr_constant(operands[known], &values[known]))
         known++;
