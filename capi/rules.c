@@ -77,11 +77,11 @@ static int run_public_pass(struct graph *graph, const struct host_pass *pass) {
     return lent.replacement_count;
 }
 
-static enum phase phase_before(struct context *context, const jit_pass *pass) {
+static enum pipeline_phase phase_before(struct context *context, const jit_pass *pass) {
     struct text known = {0};
     for (int i = 0; i < PHASE_COUNT; i++) {
         if (!pass->after || strcmp(phase_names[i], pass->after) == 0)
-            return (enum phase)i;
+            return (enum pipeline_phase)i;
         append(context, &known, "%s%s", i ? ", " : "", phase_names[i]);
     }
     abandon(context, FAILURE_INVALID, "pass `%s` cannot follow `%s`; expected one of %s",

@@ -19,7 +19,7 @@ struct definition {
     struct position position;
     bool inline_only; // never stays a call
     bool builtin;
-    block body;
+    syntax_block body;
 };
 
 // Whether a call of it can be a node of a graph.
@@ -33,7 +33,7 @@ struct gradient {
     struct position position;
     const char *result;
     struct expression *call;
-    block body;
+    syntax_block body;
     sample_list samples;
 };
 
@@ -46,7 +46,7 @@ enum accuracy {
 extern const char *const accuracy_names[3];
 
 // The steps of the pipeline, in order. Rules may run in any but inline, expand and normalize.
-enum phase {
+enum pipeline_phase {
     PHASE_INLINE,
     PHASE_SIMPLIFY,
     PHASE_LAYOUT,
@@ -60,7 +60,7 @@ enum phase {
 
 extern const char *const phase_names[PHASE_COUNT];
 
-static inline bool phase_has_rules(enum phase phase) {
+static inline bool phase_has_rules(enum pipeline_phase phase) {
     return phase != PHASE_INLINE && phase != PHASE_EXPAND && phase != PHASE_NORMALIZE;
 }
 
@@ -80,9 +80,9 @@ struct rule {
     enum accuracy accuracy;
     unsigned phases; // a bit for each
     // Matches, `when` guards and `let` bindings. The first is a match; a bare pattern is named "_".
-    block left;
+    syntax_block left;
     // Binding the name of a match replaces that value. `=> value` binds the last root's name.
-    block right;
+    syntax_block right;
     LIST(struct variable) variables;
     sample_list samples;
     bool builtin;

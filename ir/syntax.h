@@ -108,24 +108,24 @@ struct sample {
 
 typedef LIST(struct sample) sample_list;
 
-enum statement_kind {
-    STATEMENT_BIND,    // names = value
-    STATEMENT_RETURN,  // return value
-    STATEMENT_REQUIRE, // require value, message
-    STATEMENT_IF,      // if value: then, else: otherwise
-    STATEMENT_MATCH,   // names[0] = the pattern `value`, which first binds the other names
-    STATEMENT_WHEN,    // when value
+enum syntax_statement_kind {
+    SYNTAX_BIND,    // names = value
+    SYNTAX_RETURN,  // return value
+    SYNTAX_REQUIRE, // require value, message
+    SYNTAX_IF,      // if value: then, else: otherwise
+    SYNTAX_MATCH,   // names[0] = the pattern `value`, which first binds the other names
+    SYNTAX_WHEN,    // when value
 };
 
-typedef LIST(struct statement) block;
+typedef LIST(struct syntax_statement) syntax_block;
 
-struct statement {
-    enum statement_kind kind;
+struct syntax_statement {
+    enum syntax_statement_kind kind;
     struct position position;
     name_list names;
     struct expression *value;
     expression_list message;
-    block then, otherwise;
+    syntax_block then, otherwise;
     bool optional; // a match marked `?`
     bool root;     // a match whose name no earlier one binds
 };

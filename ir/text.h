@@ -89,6 +89,6 @@ const struct value *scope_find(const struct scope *scope, const char *name);
 // may be bound to the name of any callee, as text.
 struct value scope_evaluate(struct scope *scope, const struct expression *expression);
 // Runs bindings, requirements and conditionals, leaving their names in `scope`.
-bool scope_run(struct scope *scope, const struct statement *statements, int count);
+bool scope_run(struct scope *scope, const struct syntax_statement *statements, int count);
 // Adds an input of that type to the graph.
 struct node *scope_add_input(struct scope *scope, const char *name, const struct type_syntax *type);

@@ -6,7 +6,7 @@
 // A pass in C that a host has added.
 struct host_pass {
     const char *name, *version;
-    enum phase after;
+    enum pipeline_phase after;
     // Gives the number of values that it replaced. Fails the graph's context on an error.
     int (*run)(struct graph *graph, const struct host_pass *pass);
     const void *data;

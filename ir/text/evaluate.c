@@ -145,7 +145,7 @@ struct value machine_evaluate(struct machine *machine, struct scope *scope,
 }
 
 static void execute_binding(struct machine *machine, struct scope *scope,
-                            const struct statement *binding) {
+                            const struct syntax_statement *binding) {
     struct value value = machine_evaluate(machine, scope, binding->value);
     int count = binding->names.count;
     if (count > 1 && (value.kind != VALUE_LIST || value.count != count)) {
@@ -209,7 +209,7 @@ static bool requirement_holds(struct machine *machine, struct scope *scope,
 }
 
 static void execute_requirement(struct machine *machine, struct scope *scope,
-                                const struct statement *requirement) {
+                                const struct syntax_statement *requirement) {
     if (requirement_holds(machine, scope, requirement->value))
         return;
     struct value parts = evaluate_list(machine, scope, requirement->message);
@@ -225,21 +225,21 @@ static void execute_requirement(struct machine *machine, struct scope *scope,
 }
 
 bool machine_execute(struct machine *machine, struct scope *scope,
-                     const struct statement *statements, int count, struct value *result) {
+                     const struct syntax_statement *statements, int count, struct value *result) {
     bool returned = false;
     descend(machine);
     for (int i = 0; i < count && !returned; i++) {
-        const struct statement *statement = &statements[i];
+        const struct syntax_statement *statement = &statements[i];
         machine_spend(machine, 1);
-        if (statement->kind == STATEMENT_RETURN) {
+        if (statement->kind == SYNTAX_RETURN) {
             *result = machine_evaluate(machine, scope, statement->value);
             returned = true;
-        } else if (statement->kind == STATEMENT_IF) {
-            block chosen = evaluate_condition(machine, scope, statement->value)
-                               ? statement->then
-                               : statement->otherwise;
+        } else if (statement->kind == SYNTAX_IF) {
+            syntax_block chosen = evaluate_condition(machine, scope, statement->value)
+                                      ? statement->then
+                                      : statement->otherwise;
             returned = machine_execute(machine, scope, chosen.items, chosen.count, result);
-        } else if (statement->kind == STATEMENT_REQUIRE) {
+        } else if (statement->kind == SYNTAX_REQUIRE) {
             execute_requirement(machine, scope, statement);
         } else {
             execute_binding(machine, scope, statement);
@@ -285,7 +285,7 @@ struct node *add_typed_input(struct machine *machine, struct scope *scope, const
 struct request {
     struct scope *scope;
     const struct expression *expression;
-    const struct statement *statements;
+    const struct syntax_statement *statements;
     int count;
     const char *name;
     const struct type_syntax *type;
@@ -316,7 +316,7 @@ struct value scope_evaluate(struct scope *scope, const struct expression *expres
     return submit((struct request){.scope = scope, .expression = expression});
 }
 
-bool scope_run(struct scope *scope, const struct statement *statements, int count) {
+bool scope_run(struct scope *scope, const struct syntax_statement *statements, int count) {
     submit((struct request){.scope = scope, .statements = statements, .count = count});
     return !failed(scope->graph->context);
 }

@@ -120,8 +120,9 @@ void link_type(struct linker *linker, const struct type_syntax *type) {
         link_expression(linker, type->strides);
 }
 
-void link_statement(struct linker *linker, const struct statement *statement, bool may_return) {
-    if (statement->kind == STATEMENT_RETURN && !may_return)
+void link_statement(struct linker *linker, const struct syntax_statement *statement,
+                    bool may_return) {
+    if (statement->kind == SYNTAX_RETURN && !may_return)
         reject_at(linker->context, FAILURE_INVALID, statement->position,
                   "`return` belongs in a definition");
     link_expression(linker, statement->value);
@@ -148,11 +149,11 @@ void link_samples(struct linker *linker, sample_list samples) {
     }
 }
 
-static bool always_returns(block body) {
+static bool always_returns(syntax_block body) {
     if (body.count == 0)
         return false;
-    const struct statement *last = &body.items[body.count - 1];
-    return last->kind == STATEMENT_RETURN ||
+    const struct syntax_statement *last = &body.items[body.count - 1];
+    return last->kind == SYNTAX_RETURN ||
            (always_returns(last->then) && always_returns(last->otherwise));
 }
 

@@ -35,7 +35,8 @@ void link_callee(struct linker *linker, struct expression *call);
 _Noreturn void reject_missing(struct linker *linker, const struct expression *call, int parameter);
 void link_expression(struct linker *linker, struct expression *expression);
 void link_type(struct linker *linker, const struct type_syntax *type);
-void link_statement(struct linker *linker, const struct statement *statement, bool may_return);
+void link_statement(struct linker *linker, const struct syntax_statement *statement,
+                    bool may_return);
 void link_samples(struct linker *linker, sample_list samples);
 void link_definition(struct context *context, const struct library *library,
                      const struct definition *definition);

@@ -7,9 +7,9 @@
 struct rule_linker {
     struct linker linker;
     struct rule *rule;
-    struct statement *match; // in progress
-    bool anchored;           // that match uses a name from an earlier line
-    struct table matched;    // the names that a replacement may bind
+    struct syntax_statement *match; // in progress
+    bool anchored;                  // that match uses a name from an earlier line
+    struct table matched;           // the names that a replacement may bind
     int terms, wildcards;
 };
 
@@ -139,7 +139,7 @@ static void link_pattern(struct rule_linker *state, struct expression *pattern,
     }
 }
 
-static void link_match(struct rule_linker *state, struct statement *match) {
+static void link_match(struct rule_linker *state, struct syntax_statement *match) {
     struct context *context = state->linker.context;
     struct rule *rule = state->rule;
     const char *name = match->names.items[0];
@@ -172,13 +172,13 @@ static void link_match(struct rule_linker *state, struct statement *match) {
 
 // Whether the statements bind the name of a match. Replacing any but the first root takes a view of
 // the whole graph.
-static bool replaces_any(struct rule_linker *state, block statements) {
+static bool replaces_any(struct rule_linker *state, syntax_block statements) {
     bool any = false;
     for (int i = 0; i < statements.count; i++) {
-        const struct statement *statement = &statements.items[i];
+        const struct syntax_statement *statement = &statements.items[i];
         for (int j = 0; j < statement->names.count; j++) {
             const char *name = statement->names.items[j];
-            const struct statement *match = table_find(&state->matched, name, strlen(name));
+            const struct syntax_statement *match = table_find(&state->matched, name, strlen(name));
             any |= match != NULL;
             state->rule->global |=
                 match && strcmp(name, state->rule->left.items[0].names.items[0]) != 0;
@@ -191,7 +191,7 @@ static bool replaces_any(struct rule_linker *state, block statements) {
 
 void link_rule(struct context *context, const struct library *library, struct rule *rule) {
     struct rule_linker state = {.linker = {.context = context, .library = library}, .rule = rule};
-    if (rule->left.count == 0 || rule->left.items[0].kind != STATEMENT_MATCH)
+    if (rule->left.count == 0 || rule->left.items[0].kind != SYNTAX_MATCH)
         reject_at(context, FAILURE_INVALID, rule->position, "rule `%s` must start with a pattern",
                   rule->name);
     if (rule->left.count > TEXT_MAX_PATTERN)
@@ -199,8 +199,8 @@ void link_rule(struct context *context, const struct library *library, struct ru
                   TEXT_MAX_PATTERN);
     const char *last_root = NULL;
     for (int i = 0; i < rule->left.count; i++) {
-        struct statement *statement = &rule->left.items[i];
-        if (statement->kind == STATEMENT_MATCH)
+        struct syntax_statement *statement = &rule->left.items[i];
+        if (statement->kind == SYNTAX_MATCH)
             link_match(&state, statement);
         else
             link_statement(&state.linker, statement, false);
@@ -208,8 +208,8 @@ void link_rule(struct context *context, const struct library *library, struct ru
             last_root = statement->names.items[0];
     }
     for (int i = 0; i < rule->right.count; i++) {
-        struct statement *statement = &rule->right.items[i];
-        if (statement->kind == STATEMENT_BIND && statement->names.count == 0)
+        struct syntax_statement *statement = &rule->right.items[i];
+        if (statement->kind == SYNTAX_BIND && statement->names.count == 0)
             PUSH(context, statement->names, last_root);
         link_statement(&state.linker, statement, false);
     }

@@ -62,7 +62,7 @@ struct value machine_evaluate(struct machine *machine, struct scope *scope,
                               const struct expression *expression);
 // Tells whether a `return` has set `result`.
 bool machine_execute(struct machine *machine, struct scope *scope,
-                     const struct statement *statements, int count, struct value *result);
+                     const struct syntax_statement *statements, int count, struct value *result);
 struct node *add_typed_input(struct machine *machine, struct scope *scope, const char *name,
                              const struct type_syntax *type);
 // Strides for a tensor of that rank, or NULL for a NULL expression.

@@ -49,14 +49,14 @@ static enum accuracy parse_accuracy(struct parser *parser) {
 
 static unsigned parse_phase(struct parser *parser) {
     for (int phase = 0; phase < PHASE_COUNT; phase++)
-        if (phase_has_rules((enum phase)phase) && take(parser, phase_names[phase]))
+        if (phase_has_rules((enum pipeline_phase)phase) && take(parser, phase_names[phase]))
             return 1U << phase;
     reject_token(parser, "a phase of rules: simplify, layout, canonicalize, recover or fuse");
 }
 
 // Takes a guard, if one starts here.
 static bool parse_guard(struct parser *parser, struct rule *rule) {
-    struct statement guard = {.kind = STATEMENT_WHEN, .position = current(parser)->position};
+    struct syntax_statement guard = {.kind = SYNTAX_WHEN, .position = current(parser)->position};
     if (!take(parser, "when"))
         return false;
     guard.value = parse_expression(parser);
@@ -64,8 +64,8 @@ static bool parse_guard(struct parser *parser, struct rule *rule) {
     return true;
 }
 
-static struct statement parse_match(struct parser *parser, const struct rule *rule) {
-    struct statement match = {.kind = STATEMENT_MATCH, .position = current(parser)->position};
+static struct syntax_statement parse_match(struct parser *parser, const struct rule *rule) {
+    struct syntax_statement match = {.kind = SYNTAX_MATCH, .position = current(parser)->position};
     struct token next = peek(parser);
     if (at_name(parser) && (token_is(&next, "=") || token_is(&next, "?"))) {
         PUSH(parser->context, match.names, parse_name(parser));
@@ -80,8 +80,8 @@ static struct statement parse_match(struct parser *parser, const struct rule *ru
     return match;
 }
 
-static struct statement parse_let(struct parser *parser) {
-    struct statement let = {.kind = STATEMENT_BIND, .position = current(parser)->position};
+static struct syntax_statement parse_let(struct parser *parser) {
+    struct syntax_statement let = {.kind = SYNTAX_BIND, .position = current(parser)->position};
     do
         PUSH(parser->context, let.names, parse_name(parser));
     while (take(parser, ","));
@@ -109,10 +109,10 @@ static void parse_left(struct parser *parser, struct rule *rule, int indent) {
 }
 
 // A bare expression is left as a binding with no name, for linking to fill in.
-static struct statement parse_replacement(struct parser *parser) {
+static struct syntax_statement parse_replacement(struct parser *parser) {
     if (take_keyword(parser, "let") || at_binding(parser))
         return parse_let(parser);
-    struct statement bare = {.kind = STATEMENT_BIND, .position = current(parser)->position};
+    struct syntax_statement bare = {.kind = SYNTAX_BIND, .position = current(parser)->position};
     bare.value = parse_expression(parser);
     return bare;
 }

@@ -153,8 +153,8 @@ void end_statement(struct parser *parser) {
         reject_token(parser, "the end of the statement");
 }
 
-static block parse_block(struct parser *parser, int indent) {
-    block statements = {0};
+static syntax_block parse_block(struct parser *parser, int indent) {
+    syntax_block statements = {0};
     expect(parser, ":");
     if (!in_block(parser, indent))
         reject_token(parser, "an indented block");
@@ -164,10 +164,10 @@ static block parse_block(struct parser *parser, int indent) {
 }
 
 // What follows `if` or `elif`.
-static struct statement parse_conditional(struct parser *parser, struct position position,
-                                          int indent) {
+static struct syntax_statement parse_conditional(struct parser *parser, struct position position,
+                                                 int indent) {
     nest(parser);
-    struct statement statement = {.kind = STATEMENT_IF, .position = position};
+    struct syntax_statement statement = {.kind = SYNTAX_IF, .position = position};
     statement.value = parse_expression(parser);
     statement.then = parse_block(parser, indent);
     position = current(parser)->position;
@@ -181,23 +181,23 @@ static struct statement parse_conditional(struct parser *parser, struct position
     return statement;
 }
 
-struct statement parse_statement(struct parser *parser) {
-    struct statement statement = {.position = current(parser)->position};
+struct syntax_statement parse_statement(struct parser *parser) {
+    struct syntax_statement statement = {.position = current(parser)->position};
     int indent = current(parser)->indent;
     if (take(parser, "if"))
         return parse_conditional(parser, statement.position, indent);
     if (take_keyword(parser, "return")) {
-        statement.kind = STATEMENT_RETURN;
+        statement.kind = SYNTAX_RETURN;
         statement.value = parse_expressions(parser);
     } else if (take_keyword(parser, "require")) {
-        statement.kind = STATEMENT_REQUIRE;
+        statement.kind = SYNTAX_REQUIRE;
         statement.value = parse_expression(parser);
         while (take_in_line(parser, ","))
             PUSH(parser->context, statement.message, parse_expression(parser));
     } else {
         if (!at_binding(parser))
             reject_token(parser, "`name = value`, `return`, `require` or `if`");
-        statement.kind = STATEMENT_BIND;
+        statement.kind = SYNTAX_BIND;
         do
             PUSH(parser->context, statement.names, parse_name(parser));
         while (take(parser, ","));
@@ -245,7 +245,8 @@ struct definition *parse_definition(struct parser *parser) {
         .kind = CALLEE_DEFINITION, .name = parse_name(parser), .definition = definition};
     parse_parameters(parser, &definition->callee);
     if (take(parser, "=")) {
-        struct statement result = {.kind = STATEMENT_RETURN, .position = current(parser)->position};
+        struct syntax_statement result = {.kind = SYNTAX_RETURN,
+                                          .position = current(parser)->position};
         result.value = parse_expressions(parser);
         PUSH(parser->context, definition->body, result);
         end_statement(parser);

@@ -49,6 +49,6 @@ bool at_binding(const struct parser *parser);
 bool in_block(const struct parser *parser, int indent);
 void end_statement(struct parser *parser);
 // A binding, `return`, `require` or `if`, with whatever ends it.
-struct statement parse_statement(struct parser *parser);
+struct syntax_statement parse_statement(struct parser *parser);
 // A `def` or `inline def`, or NULL if none starts here.
 struct definition *parse_definition(struct parser *parser);

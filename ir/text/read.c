@@ -219,7 +219,7 @@ static void read_item(struct reader *reader) {
         library_add_definition(context, &reader->local, definition, true);
         link_definition(context, &reader->local, definition);
     } else if (at_keyword(parser, "require")) {
-        struct statement requirement = parse_statement(parser);
+        struct syntax_statement requirement = parse_statement(parser);
         struct value unused;
         link_statement(&reader->linker, &requirement, false);
         machine_execute(&reader->machine, &reader->scope, &requirement, 1, &unused);

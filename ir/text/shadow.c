@@ -88,7 +88,7 @@ static bool shadows(const struct expression *general, const struct expression *s
 
 static bool is_unconditional(const struct rule *rule) {
     for (int i = 0; i < rule->right.count; i++)
-        if (rule->right.items[i].kind != STATEMENT_BIND)
+        if (rule->right.items[i].kind != SYNTAX_BIND)
             return false;
     return rule->left.count == 1;
 }

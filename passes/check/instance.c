@@ -104,8 +104,8 @@ static bool is_bound(const struct instance *instance, const char *name) {
 // The pattern that a later line of the rule gives for a variable, or NULL.
 static const struct expression *structure_of(const struct instance *instance, const char *name) {
     for (int i = 0; instance->left && i < instance->left->count; i++) {
-        const struct statement *statement = &instance->left->items[i];
-        if (statement->kind == STATEMENT_MATCH && !statement->root &&
+        const struct syntax_statement *statement = &instance->left->items[i];
+        if (statement->kind == SYNTAX_MATCH && !statement->root &&
             strcmp(statement->names.items[0], name) == 0)
             return statement->value;
     }
@@ -223,13 +223,13 @@ bool instance_of_rule(struct instance *instance, const struct rule *rule) {
     instance->left = &rule->left;
     apply_some_sample(instance, rule->samples);
     for (int i = 0; i < rule->left.count && !failed(instance->context); i++) {
-        const struct statement *statement = &rule->left.items[i];
-        if (statement->kind == STATEMENT_BIND) {
+        const struct syntax_statement *statement = &rule->left.items[i];
+        if (statement->kind == SYNTAX_BIND) {
             // A later pattern may need the name. If not, the rule itself will say what is wrong.
             scope_run(&instance->scope, statement, 1);
             if (instance->context->failure == FAILURE_INVALID)
                 context_recover(instance->context);
-        } else if (statement->kind == STATEMENT_MATCH && statement->root &&
+        } else if (statement->kind == SYNTAX_MATCH && statement->root &&
                    (!statement->optional || instance_choose(instance, 3) > 0)) {
             add_root(instance, statement->value, statement->names.items[0]);
         }

@@ -30,7 +30,7 @@ struct instance {
     struct wish usual;
     struct table guessed; // the last value for each parameter name
     bool guessed_infinity;
-    const block *left; // of a rule, or NULL
+    const syntax_block *left; // of a rule, or NULL
 };
 
 // ---- instance.c ---------------------------------------------------------------------------------

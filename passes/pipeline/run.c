@@ -107,7 +107,7 @@ static int run_rules(struct pipeline *pipeline, struct rewrite_options options) 
     return changes;
 }
 
-static int run_rule_phase(struct pipeline *pipeline, enum phase phase) {
+static int run_rule_phase(struct pipeline *pipeline, enum pipeline_phase phase) {
     struct rewrite_options options = {.expand = phase > PHASE_EXPAND,
                                       .fold_constants =
                                           phase == PHASE_CANONICALIZE &&
@@ -133,7 +133,7 @@ static int run_normalizer(struct pipeline *pipeline, const struct normalizer *no
     return changes;
 }
 
-static int run_phase(struct pipeline *pipeline, enum phase phase) {
+static int run_phase(struct pipeline *pipeline, enum pipeline_phase phase) {
     if (!is_builtin_enabled(pipeline, phase_names[phase]))
         return 0;
     int changes = 0;
@@ -185,7 +185,7 @@ static void settle(struct pipeline *pipeline, bool normal) {
 
 static void run_everything(struct pipeline *pipeline) {
     for (int phase = 0; phase < PHASE_COUNT; phase++) {
-        if (run_phase(pipeline, (enum phase)phase) > 0 && phase >= PHASE_NORMALIZE)
+        if (run_phase(pipeline, (enum pipeline_phase)phase) > 0 && phase >= PHASE_NORMALIZE)
             settle(pipeline, phase == PHASE_NORMALIZE);
         for (int i = 0; i < pipeline->passes.count; i++) {
             const struct host_pass *pass = pipeline->passes.items[i];

@@ -18,7 +18,7 @@ const struct normalizer normalizers[] = {
 
 static struct step find_builtin(const struct graph *graph, const char *name) {
     const char *title = builtin_title(graph, name);
-    for (enum phase phase = 0; phase < PHASE_COUNT; phase++)
+    for (enum pipeline_phase phase = 0; phase < PHASE_COUNT; phase++)
         if (strcmp(phase_names[phase], name) == 0)
             return (struct step){STEP_PHASE, title, .phase = phase};
     for (enum fusion fusion = 0; fusion < FUSION_COUNT; fusion++)

@@ -27,7 +27,7 @@ struct step {
     enum step_kind kind;
     const char *title; // as reports spell it
     union {
-        enum phase phase;
+        enum pipeline_phase phase;
         const struct rule *rule;
         const struct normalizer *normalizer;
         const struct host_pass *pass;

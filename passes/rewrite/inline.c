@@ -23,7 +23,7 @@ static void note_callees(struct context *context, struct inlining *inlining,
         note_callees(context, inlining, pattern->items.items[i]);
 }
 
-static void note_body(struct context *context, struct inlining *inlining, block body) {
+static void note_body(struct context *context, struct inlining *inlining, syntax_block body) {
     for (int i = 0; i < body.count; i++) {
         note_callees(context, inlining, body.items[i].value);
         note_body(context, inlining, body.items[i].then);
@@ -49,9 +49,9 @@ void inline_unmatched_calls(struct graph *graph) {
          library = library->parent) {
         inlining.changed |= library->definitions.count > 0;
         for (int i = 0; i < library->rules.count; i++) {
-            block lines = library->rules.items[i]->left;
+            syntax_block lines = library->rules.items[i]->left;
             for (int j = 0; j < lines.count; j++)
-                if (lines.items[j].kind == STATEMENT_MATCH)
+                if (lines.items[j].kind == SYNTAX_MATCH)
                     note_callees(graph->context, &inlining, lines.items[j].value);
         }
     }

@@ -65,7 +65,7 @@ bool try_evaluate(struct matcher *matcher, const struct expression *expression,
     return survived(matcher, before);
 }
 
-static bool try_run(struct matcher *matcher, const struct statement *statements, int count) {
+static bool try_run(struct matcher *matcher, const struct syntax_statement *statements, int count) {
     struct checkpoint before = graph_checkpoint(matcher->graph);
     scope_run(&matcher->scope, statements, count);
     return survived(matcher, before);
@@ -94,9 +94,9 @@ static bool collect_edits(struct matcher *matcher, int given) {
         .bindings = {scope->bindings.items + given, scope->bindings.count - given}};
     matcher->edits.count = 0;
     for (int i = 0; i < matcher->rule->left.count; i++) {
-        const struct statement *line = &matcher->rule->left.items[i];
+        const struct syntax_statement *line = &matcher->rule->left.items[i];
         const struct value *value =
-            line->kind == STATEMENT_MATCH ? scope_find(&after, line->names.items[0]) : NULL;
+            line->kind == SYNTAX_MATCH ? scope_find(&after, line->names.items[0]) : NULL;
         const struct value *old = value ? scope_find(&before, line->names.items[0]) : NULL;
         if (!old || old->kind != VALUE_TENSOR)
             continue;
@@ -220,7 +220,7 @@ static bool ends_region(struct matcher *matcher, const struct node *node) {
     return matcher->survey->uses[node->id] > users.count;
 }
 
-static bool match_line_at(struct matcher *matcher, const struct statement *line,
+static bool match_line_at(struct matcher *matcher, const struct syntax_statement *line,
                           struct node *node) {
     if (line->root && line->value->kind == EXPRESSION_REGION && !ends_region(matcher, node))
         return MISS(matcher, "the elementwise region goes on past this value");
@@ -236,7 +236,7 @@ static bool match_line_at(struct matcher *matcher, const struct statement *line,
     return false;
 }
 
-static bool skip_line(struct matcher *matcher, const struct statement *line) {
+static bool skip_line(struct matcher *matcher, const struct syntax_statement *line) {
     for (int i = 0; i < line->names.count; i++)
         scope_bind(&matcher->scope, line->names.items[i], (struct value){0});
     return solve(matcher, &later_lines);
@@ -247,7 +247,7 @@ static bool is_taken(const struct matcher *matcher, const struct node *node) {
            (matcher->claimed && matcher->claimed[node->id]);
 }
 
-static bool match_line(struct matcher *matcher, const struct statement *line) {
+static bool match_line(struct matcher *matcher, const struct syntax_statement *line) {
     if (!line->root) {
         const struct value *bound = scope_find(&matcher->scope, line->names.items[0]);
         if (bound->kind == VALUE_TENSOR)
@@ -268,12 +268,14 @@ static bool match_line(struct matcher *matcher, const struct statement *line) {
                 position_text(matcher->graph->context, line->position));
 }
 
-static bool guard_holds(struct matcher *matcher, const struct statement *guard) {
+static bool guard_holds(struct matcher *matcher, const struct syntax_statement *guard) {
     struct context *context = matcher->graph->context;
     // Each side of an `and` is a guard of its own, so that an explanation can point at it.
     if (guard->value->kind == EXPRESSION_AND)
-        return guard_holds(matcher, &(struct statement){.value = guard->value->items.items[0]}) &&
-               guard_holds(matcher, &(struct statement){.value = guard->value->items.items[1]});
+        return guard_holds(matcher,
+                           &(struct syntax_statement){.value = guard->value->items.items[0]}) &&
+               guard_holds(matcher,
+                           &(struct syntax_statement){.value = guard->value->items.items[1]});
     struct value value;
     if (!try_evaluate(matcher, guard->value, &value))
         return false;
@@ -289,13 +291,13 @@ static bool guard_holds(struct matcher *matcher, const struct statement *guard) 
 static bool next_line(struct matcher *matcher, const struct goal *goal) {
     (void)goal;
     int index = ++matcher->line;
-    const struct statement *line = &matcher->rule->left.items[index];
+    const struct syntax_statement *line = &matcher->rule->left.items[index];
     bool fired;
     if (index == matcher->rule->left.count)
         fired = replace(matcher);
-    else if (line->kind == STATEMENT_MATCH)
+    else if (line->kind == SYNTAX_MATCH)
         fired = match_line(matcher, line);
-    else if (line->kind == STATEMENT_WHEN)
+    else if (line->kind == SYNTAX_WHEN)
         fired = guard_holds(matcher, line) && solve(matcher, &later_lines);
     else
         fired = try_run(matcher, line, 1) && solve(matcher, &later_lines);
