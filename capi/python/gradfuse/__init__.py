@@ -26,7 +26,7 @@ from .rules import Rules
 from .tensor import Tensor, as_tensor
 
 if TYPE_CHECKING:
-    from .pytorch.report import Explanation
+    from .pytorch import Explanation
 
 __all__ = [
     "AttentionLayer",
@@ -59,6 +59,6 @@ __all__ = [
 
 def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Explanation":
     """Tells what fuses in a PyTorch model on these arguments, and what falls back and why."""
-    from .pytorch import explain as explain_model  # noqa: PLC0415 - PyTorch is optional
+    from .pytorch import _explain  # noqa: PLC0415 - PyTorch is optional
 
-    return explain_model(model, args, kwargs)
+    return _explain(model, args, kwargs)

@@ -16,7 +16,7 @@ from torch import nn
 
 import gradfuse
 from gradfuse._library import jit
-from gradfuse.pytorch.memory import allocate
+from gradfuse.pytorch._memory import allocate
 
 
 def test_independent_fallbacks_cost_one_split():

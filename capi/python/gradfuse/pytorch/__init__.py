@@ -1,8 +1,8 @@
 """The torch.compile backend. The names in `__all__` are the public ones.
 
-While PyTorch traces, `decompositions` opens composite ops. `partition` then parts the forward pass
-from the backward. For each pass, `translate` spells every op that `ops` knows as graph text,
-`segments` groups them around the ops left to PyTorch, and `lowering` compiles each group and joins
+While PyTorch traces, _decompositions opens composite ops. _partition then parts the forward pass
+from the backward. For each pass, _translate spells every op that _ops knows as graph text,
+_segments groups them around the ops left to PyTorch, and _lowering compiles each group and joins
 the calls. Fusion is the library's work.
 """
 
@@ -13,13 +13,13 @@ from typing import Any
 import torch
 from torch._dynamo.backends.common import aot_autograd
 
-from .decompositions import decompositions
-from .lowering import Lowering
-from .memory import empty_cache
-from .options import Options
-from .partition import partition
-from .report import Explanation, Fallback, Fused, GraphReport
-from .unused import backward_variants, can_skip_gradients, skip_gradients
+from ._decompositions import decompositions
+from ._lowering import Lowering
+from ._memory import empty_cache
+from ._options import Options
+from ._partition import partition
+from ._report import Explanation, Fallback, Fused, GraphReport
+from ._unused import backward_variants, can_skip_gradients, skip_gradients
 
 __all__ = ["Explanation", "Fallback", "Fused", "GraphReport", "backend", "empty_cache"]
 
@@ -55,7 +55,7 @@ def backend(
     return skip_gradients(function) if skips else function
 
 
-def explain(
+def _explain(
     model: Callable[..., Any], arguments: tuple[Any, ...], keywords: Mapping[str, Any]
 ) -> Explanation:
     """Runs the forward pass once and compiles the backward pass, which it does not run."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import sympy
 
-from ..text import Dim, Shape, UntranslatableError, Value, call, cast, spell, to_dim
+from .._text import Dim, Shape, UntranslatableError, Value, call, cast, spell, to_dim
 from .creation import filled
 from .table import Result, translates
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from torch.fx import Node
 
-from .nodes import traced
-from .segments import Segment
-from .text import Value, spell, symbol_name, symbols_in
-from .translate import Translator
+from ._nodes import traced
+from ._segments import Segment
+from ._text import Value, spell, symbol_name, symbols_in
+from ._translate import Translator
 
 
 def _layout(value: Value, *, written: bool) -> str:

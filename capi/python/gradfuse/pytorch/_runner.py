@@ -15,8 +15,8 @@ from .. import _structs
 from .._library import jit
 from ..program import Program
 from ..tensor import DTYPES
-from .memory import allocate, workspace
-from .text import TORCH_DTYPES
+from ._memory import allocate, workspace
+from ._text import TORCH_DTYPES
 
 # Takes the values of a segment's symbols and its inputs, and returns its outputs.
 Step = Callable[[tuple[int, ...], list[Any]], list[Any]]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..text import Shape, UntranslatableError, Value, accumulator_type, call, cast, convert, spell
+from .._text import Shape, UntranslatableError, Value, accumulator_type, call, cast, convert, spell
 from .table import Result, translates
 
 _NO_REDUCTION, _MEAN = 0, 1

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 from torch.fx import Node
 
-from .nodes import is_item, is_random, is_view, mutates
-from .translate import Translator
+from ._nodes import is_item, is_random, is_view, mutates
+from ._translate import Translator
 
 
 @dataclass

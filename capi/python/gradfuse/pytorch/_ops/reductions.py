@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from ..text import FLOATS, UntranslatableError, Value, accumulator_type, call, cast, convert
+from .._text import FLOATS, UntranslatableError, Value, accumulator_type, call, cast, convert
 from .table import Result, Translation, translates
 
 # A running sum is spelled as a masked sum, whose work grows with the square of its length.

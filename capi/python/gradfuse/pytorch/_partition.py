@@ -13,7 +13,7 @@ from torch._functorch import partitioners
 from torch.fx import GraphModule, Node
 from torch.utils.checkpoint import CheckpointPolicy
 
-from .nodes import (
+from ._nodes import (
     SYMBOLIC,
     aten,
     base,
@@ -26,8 +26,8 @@ from .nodes import (
     mutates,
     traced,
 )
-from .ops import CHEAP, TRANSLATIONS
-from .row_terms import take_row_terms_from_outputs
+from ._ops import CHEAP, TRANSLATIONS
+from ._row_terms import take_row_terms_from_outputs
 
 _BATCHED_PRODUCTS = (aten.bmm.default, aten.baddbmm.default)
 _PRODUCTS = (*_BATCHED_PRODUCTS, aten.mm.default, aten.addmm.default)

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 
 from ..errors import MismatchError
-from .eager import Eager
-from .runner import Step
+from ._eager import Eager
+from ._runner import Step
 
 _TOLERANCE = 1e-4
 _NARROW_TOLERANCE = 3e-2

@@ -6,7 +6,7 @@ from typing import Any
 import sympy
 import torch
 
-from ..text import (
+from .._text import (
     DTYPES,
     FLOATS,
     UntranslatableError,

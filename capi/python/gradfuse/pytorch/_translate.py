@@ -10,9 +10,9 @@ import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from .nodes import is_item, is_random, traced
-from .ops import TRANSLATIONS, Result
-from .text import UntranslatableError, Value, cast, negative_part, symbol_name, symbols_in, to_dim
+from ._nodes import is_item, is_random, traced
+from ._ops import TRANSLATIONS, Result
+from ._text import UntranslatableError, Value, cast, negative_part, symbol_name, symbols_in, to_dim
 
 
 @dataclass

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 
-from . import dropout
-from .ops import TRANSLATIONS
+from ._dropout import native_dropout
+from ._ops import TRANSLATIONS
 
 aten = torch.ops.aten
 
@@ -158,7 +158,7 @@ def decompositions() -> dict[Any, Any]:
         aten._safe_softmax.default: _safe_softmax,
         aten._softmax_backward_data.default: _softmax_backward,
         aten._log_softmax.default: _log_softmax,
-        aten.native_dropout.default: dropout.native_dropout,
+        aten.native_dropout.default: native_dropout,
         aten._scaled_dot_product_flash_attention_for_cpu.default: _attention,
         aten._scaled_dot_product_flash_attention_for_cpu_backward.default: _attention_backward,
     }

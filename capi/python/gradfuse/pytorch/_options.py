@@ -14,7 +14,7 @@ from ..cache import Cache
 from ..errors import InvalidError
 from ..program import ENGINES
 from ..rules import Rules
-from .report import Explanation
+from ._report import Explanation
 
 
 @functools.cache

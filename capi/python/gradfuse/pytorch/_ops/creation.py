@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from .. import dropout
-from ..text import FLOATS, Value, call, cast, convert
+from .._dropout import MASK_NAME
+from .._text import FLOATS, Value, call, cast, convert
 from .table import Result, translates
 
 
@@ -55,6 +55,6 @@ def count(out: Result, start: Any, end: Any, step: Any = 1, **_: Any) -> str:
     return convert(text, dtype, out.dtype)
 
 
-@translates(dropout.MASK_NAME)
+@translates(MASK_NAME)
 def dropout_mask(out: Result, seed: Value, shape: Any, p: float) -> str:
     return call("dropout_mask", out.shape, seed, cast(0, "s64"), float(p))

@@ -16,17 +16,17 @@ from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from ..errors import Error, InvalidError
 from ..graph import Graph
-from .check import checked
-from .dropout import draws_seed
-from .eager import Eager
-from .listing import Listing
-from .nodes import is_item, is_view, traced
-from .options import Options
-from .report import Fallback, Fused, GraphReport
-from .runner import Runner, Step
-from .segments import Segment, split
-from .text import symbol_name
-from .translate import Translator, read_symbol
+from ._check import checked
+from ._dropout import draws_seed
+from ._eager import Eager
+from ._listing import Listing
+from ._nodes import is_item, is_view, traced
+from ._options import Options
+from ._report import Fallback, Fused, GraphReport
+from ._runner import Runner, Step
+from ._segments import Segment, split
+from ._text import symbol_name
+from ._translate import Translator, read_symbol
 
 _numbers = itertools.count()
 

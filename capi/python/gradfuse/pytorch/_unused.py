@@ -13,7 +13,7 @@ import torch
 from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from .nodes import aten, blank_like, traced
+from ._nodes import aten, blank_like, traced
 
 
 def can_skip_gradients(module: GraphModule) -> bool:

@@ -12,7 +12,7 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
-from .nodes import aten, is_backward, sizes_of, traced
+from ._nodes import aten, is_backward, sizes_of, traced
 
 _RESHAPES = (aten.view.default, aten._unsafe_view.default)
 _SAME_ELEMENTS = (

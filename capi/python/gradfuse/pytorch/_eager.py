@@ -8,9 +8,9 @@ import torch
 from torch.fx import Node
 from torch.fx.node import map_aggregate
 
-from .segments import Segment
-from .text import symbol_name
-from .translate import Translator
+from ._segments import Segment
+from ._text import symbol_name
+from ._translate import Translator
 
 
 class Eager:

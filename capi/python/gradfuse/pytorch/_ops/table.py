@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from ..text import Dim, Shape, Value, call, spell
+from .._text import Dim, Shape, Value, call, spell
 
 Translation = Callable[..., str | list[str]]
 _Function = TypeVar("_Function", bound=Translation)
