@@ -36,10 +36,17 @@ struct in_place {
     int output, input;
 };
 
+// While `is_due` is positive, code that knew the symbol's value would be much faster.
+struct wish {
+    int symbol;
+    const struct dim *is_due;
+};
+
 struct schedule {
     LIST(struct storage) storages;
     LIST(struct step) steps;
     LIST(struct in_place) in_place;
+    LIST(struct wish) wishes;
 };
 
 // With `pack_constants`, inputs marked constant are packed by preparing steps. NULL on an error.

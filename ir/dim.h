@@ -52,6 +52,8 @@ const struct dim *dim_constant(struct context *context, int64_t value);
 const struct dim *dim_symbol(struct context *context, int symbol);
 // The symbol that `dim` is, or -1.
 int dim_as_symbol(const struct dim *dim);
+// The first symbol in `dim` that `wanted` accepts, or -1.
+int dim_find_symbol(const struct dim *dim, bool (*wanted)(int symbol, void *data), void *data);
 
 const struct dim *dim_add(struct context *context, const struct dim *a, const struct dim *b);
 const struct dim *dim_sub(struct context *context, const struct dim *a, const struct dim *b);

@@ -4,6 +4,8 @@
 #include "jit/run/variant.h"
 #include "jit/run/without_code.h"
 
+#include <string.h>
+
 struct running {
     struct context *context;
     const struct run *run;
@@ -121,12 +123,14 @@ static bool code_allows_in_place(int output, int input, void *data) {
                                       form->inputs.canonical[input]);
 }
 
-static bool choose_variant(struct running *running) {
-    // Only strides within the address space are worth a compile.
-    if (!check_addresses(running->context, &running->site))
-        return false;
+static bool note_in_place(int output, int input, void *data) {
+    (void)output, (void)input;
+    return ((struct running *)data)->asks_in_place = true;
+}
+
+static bool use_variant(struct running *running) {
     const struct variant *variant =
-        variant_for(running->context, running->run->program, &running->site);
+        variant_for(running->context, running->run->program, &running->site, running->frame->known);
     if (!variant)
         return false;
     running->target = variant->program;
@@ -136,9 +140,25 @@ static bool choose_variant(struct running *running) {
     return running->target_frame != NULL;
 }
 
+static bool choose_code(struct running *running) {
+    struct context *context = running->context;
+    bool is_declared = strides_are_declared(&running->site);
+    if (!frame_find_known(context, running->frame, running->target, running->run->threads) &&
+        is_declared)
+        return !failed(context);
+    // Only tensors that can be run are worth a compile.
+    if (failed(context) || !check_memory(context, &running->site, running->frame->ranges,
+                                         (struct in_place_policy){note_in_place, running}))
+        return false;
+    // What may be done in place must not depend on sizes.
+    if (running->asks_in_place)
+        memset(running->frame->known, 0, (size_t)running->site.graph->symbols.count);
+    return (running->asks_in_place && is_declared) || use_variant(running);
+}
+
 static void run_code(struct running *running) {
     struct context *context = running->context;
-    if ((!strides_are_declared(&running->site) && !choose_variant(running)) ||
+    if (!choose_code(running) ||
         !check_memory(context, &running->site, running->frame->ranges,
                       (struct in_place_policy){code_allows_in_place, running->target}) ||
         !frame_plan(context, running->target_frame, running->target, running->run->threads) ||
@@ -147,11 +167,6 @@ static void run_code(struct running *running) {
     execute_steps(running, false);
     if (running->run->profile)
         write_profile(running);
-}
-
-static bool note_in_place(int output, int input, void *data) {
-    (void)output, (void)input;
-    return ((struct running *)data)->asks_in_place = true;
 }
 
 static void run_bound(struct running *running) {
@@ -196,12 +211,23 @@ static void run_guarded(void *data) {
         run_bound(running);
 }
 
+static void make_room(struct running *running) {
+    struct frame *frame = running->target_frame;
+    if (frame_plan(running->context, frame, running->target, running->run->threads) &&
+        workspace_size(&frame->plan) > running->bytes)
+        running->bytes = workspace_size(&frame->plan);
+}
+
+// A run in place does without the variant, so there is room for both.
 static void measure_guarded(void *data) {
     struct running *running = data;
     struct program *program = running->run->program;
-    if (begin(running) && finish_binding(running) && program_code(program) &&
-        frame_plan(running->context, running->frame, program, running->run->threads))
-        running->bytes = workspace_size(&running->frame->plan);
+    if (!begin(running) || !finish_binding(running) || !program_code(program))
+        return;
+    make_room(running);
+    if (frame_find_known(running->context, running->frame, program, running->run->threads) &&
+        use_variant(running))
+        make_room(running);
 }
 
 static bool with_frames(struct running *running, void (*work)(void *data)) {

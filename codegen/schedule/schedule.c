@@ -118,8 +118,8 @@ struct schedule *schedule_plan(const struct plan *plan, const struct target *tar
         const struct kernel *kernel = plan->kernels.items[i];
         struct lowering *lowering = begin_step(&memory, kernel, kernel_name(kernel));
         lowering->builder->serial = shares_bytes(&memory, kernel);
-        schedule_kernel(lowering);
         measure(lowering);
+        schedule_kernel(lowering);
         end_step(lowering);
     }
     find_in_place(memory.schedule, plan);

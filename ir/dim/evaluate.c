@@ -68,3 +68,22 @@ bool dim_evaluate(const struct dim *dim, const int64_t *symbols, int64_t *value)
     evaluation.filled = 0;
     return evaluate(&evaluation, dim, value);
 }
+
+int dim_find_symbol(const struct dim *dim, bool (*wanted)(int symbol, void *data), void *data) {
+    for (int t = 0; t < dim->term_count; t++) {
+        for (int f = 0; f < dim->terms[t].degree; f++) {
+            const struct atom *atom = dim->terms[t].factors[f];
+            if (atom->kind == ATOM_SYMBOL) {
+                if (wanted(atom->symbol, data))
+                    return atom->symbol;
+                continue;
+            }
+            int found = dim_find_symbol(atom->left, wanted, data);
+            if (found < 0)
+                found = dim_find_symbol(atom->right, wanted, data);
+            if (found >= 0)
+                return found;
+        }
+    }
+    return -1;
+}

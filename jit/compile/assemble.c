@@ -148,6 +148,15 @@ static void add_in_place(struct assembly *assembly, const struct schedule *sched
               sizeof *assembly->in_place.items, executable_compare_in_place);
 }
 
+static void add_wishes(struct assembly *assembly, const struct schedule *schedule) {
+    for (int i = 0; i < schedule->wishes.count; i++) {
+        struct wish wish = schedule->wishes.items[i];
+        struct executable_wish item = {symbol_value(assembly, wish.symbol),
+                                       add_dim(assembly, wish.is_due)};
+        PUSH(assembly->context, assembly->wishes, item);
+    }
+}
+
 static void add_facts(struct assembly *assembly, const struct rewrite_list *rewrites) {
     struct context *context = assembly->context;
     const struct graph *graph = assembly->graph;
@@ -181,6 +190,7 @@ struct bytes assemble_executable(struct context *context, const struct planning 
              (struct executable_kernel){key, add_bytes(&assembly, objects[i])});
     }
     add_in_place(&assembly, schedule);
+    add_wishes(&assembly, schedule);
     add_facts(&assembly, &planning->rewrites);
 
     struct executable executable = {form->inputs.count, form->outputs.count, form->symbols.count};

@@ -127,6 +127,10 @@ static bool valid_in_place(const struct executable *executable,
            below(item->input, executable->input_count);
 }
 
+static bool valid_wishes(const struct executable *executable, const struct executable_wish *item) {
+    return below(item->symbol, executable->symbol_count) && is_value(executable, item->is_due);
+}
+
 static bool valid_arguments(const struct executable *executable, const int64_t *item) {
     return below(*item, executable->storages.count);
 }

@@ -64,6 +64,10 @@ struct executable_in_place {
     int64_t output, input;
 };
 
+struct executable_wish {
+    int64_t symbol, is_due; // see struct wish; the second is a value
+};
+
 #define EXECUTABLE_ARRAYS(ARRAY)                                                                   \
     ARRAY(struct operation, operations)                                                            \
     ARRAY(struct executable_storage, storages)                                                     \
@@ -72,8 +76,9 @@ struct executable_in_place {
     ARRAY(struct executable_rewrite, rewrites)                                                     \
     ARRAY(struct executable_requirement, requirements)                                             \
     ARRAY(struct executable_in_place, in_place) /* sorted */                                       \
-    ARRAY(int64_t, arguments)                   /* storages */                                     \
-    ARRAY(int64_t, numbers)                     /* values */                                       \
+    ARRAY(struct executable_wish, wishes)                                                          \
+    ARRAY(int64_t, arguments) /* storages */                                                       \
+    ARRAY(int64_t, numbers)   /* values */                                                         \
     ARRAY(char, pool)
 
 // NOLINTBEGIN(bugprone-macro-parentheses): it declares a field

@@ -40,26 +40,6 @@ struct tensor *tensors_of(struct context *context, const struct view *views, int
 
 // ---- The symbols in a dim -----------------------------------------------------------------------
 
-// The first symbol in `dim` that `wanted` accepts, or -1.
-static int find_symbol(const struct dim *dim, bool (*wanted)(int symbol, void *data), void *data) {
-    for (int t = 0; t < dim->term_count; t++) {
-        for (int f = 0; f < dim->terms[t].degree; f++) {
-            const struct atom *atom = dim->terms[t].factors[f];
-            if (atom->kind == ATOM_SYMBOL) {
-                if (wanted(atom->symbol, data))
-                    return atom->symbol;
-                continue;
-            }
-            int found = find_symbol(atom->left, wanted, data);
-            if (found < 0)
-                found = find_symbol(atom->right, wanted, data);
-            if (found >= 0)
-                return found;
-        }
-    }
-    return -1;
-}
-
 static bool is_unbound(int symbol, void *symbols) {
     return ((const int64_t *)symbols)[symbol] == UNBOUND;
 }
@@ -75,7 +55,7 @@ static bool mark(int symbol, void *marks) {
 
 static void mark_attribute(const struct attribute *attribute, bool *marks) {
     if (attribute->kind == ATTRIBUTE_DIM)
-        find_symbol(attribute->dim, mark, marks);
+        dim_find_symbol(attribute->dim, mark, marks);
     for (size_t i = 0; attribute->kind == ATTRIBUTE_LIST && i < attribute->count; i++)
         mark_attribute(attribute->items[i], marks);
 }
@@ -93,13 +73,13 @@ const bool *needed_symbols(struct context *context, const struct graph *graph) {
     for (int i = 0; i < order.count; i++)
         mark_node(order.items[i], marks);
     for (int i = 0; i < graph->requirements.count; i++)
-        find_symbol(graph->requirements.items[i], mark, marks);
+        dim_find_symbol(graph->requirements.items[i], mark, marks);
     return marks;
 }
 
 bool bound_value(const struct dim *dim, const int64_t *symbols, int64_t *value) {
     *value = dim_is_constant(dim) ? dim->constant : UNBOUND;
-    return dim_is_constant(dim) || find_symbol(dim, is_unbound, (void *)symbols) >= 0 ||
+    return dim_is_constant(dim) || dim_find_symbol(dim, is_unbound, (void *)symbols) >= 0 ||
            dim_evaluate(dim, symbols, value);
 }
 
@@ -110,8 +90,8 @@ static bool is_linear_in(const struct dim *dim, int symbol) {
             const struct atom *atom = dim->terms[t].factors[f];
             if (atom->kind == ATOM_SYMBOL)
                 power += atom->symbol == symbol;
-            else if (find_symbol(atom->left, is_same, &symbol) >= 0 ||
-                     find_symbol(atom->right, is_same, &symbol) >= 0)
+            else if (dim_find_symbol(atom->left, is_same, &symbol) >= 0 ||
+                     dim_find_symbol(atom->right, is_same, &symbol) >= 0)
                 return false;
         }
         if (power > 1)
@@ -148,7 +128,7 @@ static enum solution solve_for(const struct dim *dim, int64_t wanted, int64_t *s
 
 static enum solution solve(const struct dim *dim, int64_t wanted, int64_t *symbols) {
     int64_t value = dim->constant;
-    int symbol = dim_is_constant(dim) ? -1 : find_symbol(dim, is_unbound, symbols);
+    int symbol = dim_is_constant(dim) ? -1 : dim_find_symbol(dim, is_unbound, symbols);
     if (symbol >= 0)
         return is_linear_in(dim, symbol) ? solve_for(dim, wanted, symbols, symbol) : OPEN;
     bool fits = dim_is_constant(dim) || dim_evaluate(dim, symbols, &value);
@@ -162,7 +142,7 @@ static const char *values_text(struct context *context, const struct graph *grap
                                const struct dim *const *dims, int count, const int64_t *symbols) {
     bool *marks = NEW(context, bool, graph->symbols.count);
     for (int i = 0; i < count; i++)
-        find_symbol(dims[i], mark, marks);
+        dim_find_symbol(dims[i], mark, marks);
     struct text text = {0};
     for (int i = 0; i < graph->symbols.count; i++)
         if (marks[i] && symbols[i] != UNBOUND)

@@ -19,7 +19,7 @@ struct __attribute__((may_alias)) view {
 struct binding_site {
     const struct graph *graph;
     const struct view *inputs;
-    const struct view *outputs; // NULL where only the inputs are known
+    const struct view *outputs; // NULL where only the inputs, or no tensors, are known
     int64_t *symbols;
 };
 
@@ -34,6 +34,10 @@ static inline bool site_is_output(const struct binding_site *site, int i) {
 static inline const struct view *site_view(const struct binding_site *site, int i) {
     return site_is_output(site, i) ? &site->outputs[i - site->graph->inputs.count]
                                    : &site->inputs[i];
+}
+
+static inline int port_count(const struct graph *graph) {
+    return graph->inputs.count + graph->outputs.count;
 }
 
 static inline struct port *graph_port(const struct graph *graph, int i) {

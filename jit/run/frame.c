@@ -10,8 +10,8 @@ static void fill_for_binding(void *data) {
     struct frame *frame = filling->frame;
     const struct graph *graph = filling->program->snapshot->graph;
     frame->symbols = NEW(&frame->context, int64_t, graph->symbols.count);
-    frame->ranges =
-        NEW(&frame->context, struct address_range, graph->inputs.count + graph->outputs.count);
+    frame->known = NEW(&frame->context, uint8_t, graph->symbols.count);
+    frame->ranges = NEW(&frame->context, struct address_range, port_count(graph));
 }
 
 static void fill_for_code(void *data) {
@@ -79,4 +79,28 @@ bool frame_plan(struct context *context, struct frame *frame, const struct progr
     if (!frame->planned)
         frame->planned = buffer_plan_fill(context, &frame->plan);
     return frame->planned;
+}
+
+bool frame_find_known(struct context *context, struct frame *frame, const struct program *program,
+                      int threads) {
+    const struct executable *executable = &program->compiled->executable;
+    const struct numbering *symbols = &program->snapshot->form.symbols;
+    bool any = false;
+    for (int i = 0; i < symbols->count; i++) {
+        int symbol = symbols->own[i];
+        frame->known[symbol] =
+            !program->snapshot->needed_symbols[symbol] && frame->symbols[symbol] == 1;
+        any |= frame->known[symbol];
+    }
+    if (executable->wishes.count > 0 && !frame_plan(context, frame, program, threads))
+        return false;
+    for (int64_t i = 0; i < executable->wishes.count; i++) {
+        const struct executable_wish *wish = &executable->wishes.items[i];
+        int symbol = symbols->own[wish->symbol];
+        if (frame->plan.values[wish->is_due] > 0 && frame->symbols[symbol] <= UINT8_MAX) {
+            frame->known[symbol] = (uint8_t)frame->symbols[symbol];
+            any = true;
+        }
+    }
+    return any;
 }

@@ -13,6 +13,7 @@ struct frame {
     atomic_bool busy;
     struct context context;
     int64_t *symbols; // in the graph's own order
+    uint8_t *known;   // of those, the ones that a variant is to know, with 0 for the others
     struct address_range *ranges;
     struct scratch workspace;
 
@@ -34,3 +35,8 @@ void frames_destroy(struct frame *first);
 // Plans the buffers for the frame's symbols, unless they are so planned already. False on an error.
 bool frame_plan(struct context *context, struct frame *frame, const struct program *program,
                 int threads);
+
+// Finds the symbols that the code would gain by knowing: strides of 1, and those that it wishes
+// for. False if there is none, and on an error.
+bool frame_find_known(struct context *context, struct frame *frame, const struct program *program,
+                      int threads);

@@ -3,15 +3,22 @@
 #include "jit/host/memory.h"
 #include "jit/host/process.h"
 
+#include <string.h>
+
 // One tensor's strides, as given and as declared.
 struct strides {
     const struct view *view;
-    bool empty;
+    int rank;
+    bool empty; // or not given, so that any strides suit it
     const int64_t *given;
     int64_t dense[MAX_RANK], declared[MAX_RANK];
 };
 
 static void read_strides(const struct binding_site *site, int i, struct strides *strides) {
+    strides->rank = graph_port(site->graph, i)->node->rank;
+    strides->empty = true;
+    if (!site->outputs)
+        return;
     strides->view = site_view(site, i);
     strides->empty = view_is_empty(strides->view);
     strides->given = view_strides(strides->view, strides->dense);
@@ -35,12 +42,20 @@ static bool axis_suits(const struct strides *strides, int axis, enum stride_kind
                                     : kind == kind_of(strides->given[axis]));
 }
 
-static bool suits(const struct variant *variant, const struct binding_site *site) {
+static bool knows(const struct variant *variant, const struct binding_site *site,
+                  const uint8_t *known) {
+    return memcmp(variant->known, known, (size_t)site->graph->symbols.count) == 0;
+}
+
+static bool suits(const struct variant *variant, const struct binding_site *site,
+                  const uint8_t *known) {
+    if (!knows(variant, site, known))
+        return false;
     const uint8_t *kind = variant->kinds;
-    for (int i = 0; i < site_count(site); i++) {
+    for (int i = 0; i < port_count(site->graph); i++) {
         struct strides strides;
         read_strides(site, i, &strides);
-        for (int axis = 0; axis < strides.view->rank; axis++)
+        for (int axis = 0; axis < strides.rank; axis++)
             if (!axis_suits(&strides, axis, *kind++))
                 return false;
     }
@@ -51,10 +66,10 @@ static bool suits(const struct variant *variant, const struct binding_site *site
 // in their declared layout only now and then would multiply the variants.
 static void choose_kinds(const struct binding_site *site, const struct variant *latest,
                          uint8_t *kinds) {
-    for (int i = 0, n = 0; i < site_count(site); i++) {
+    for (int i = 0, n = 0; i < port_count(site->graph); i++) {
         struct strides strides;
         read_strides(site, i, &strides);
-        for (int axis = 0; axis < strides.view->rank; axis++, n++) {
+        for (int axis = 0; axis < strides.rank; axis++, n++) {
             enum stride_kind before = latest ? latest->kinds[n] : STRIDE_DECLARED;
             kinds[n] = axis_suits(&strides, axis, before) ? before : kind_of(strides.given[axis]);
         }
@@ -74,7 +89,7 @@ static const struct dim *new_symbol(struct graph *graph, int tensor, int axis) {
 
 static void apply_kinds(struct graph *graph, const uint8_t *kind) {
     struct context *context = graph->context;
-    for (int i = 0; i < graph->inputs.count + graph->outputs.count; i++) {
+    for (int i = 0; i < port_count(graph); i++) {
         struct port *port = graph_port(graph, i);
         const struct dim *const *declared = port_strides(context, port);
         const struct dim **strides = NEW(context, const struct dim *, port->node->rank);
@@ -99,13 +114,21 @@ void variant_bind(const struct variant *variant, const struct binding_site *site
     for (int i = 0; i < site->graph->symbols.count; i++)
         *symbols++ = site->symbols[i];
     const uint8_t *kind = variant->kinds;
-    for (int i = 0; i < site_count(site); i++) {
+    for (int i = 0; i < port_count(site->graph); i++) {
         struct strides strides;
         read_strides(site, i, &strides);
-        for (int axis = 0; axis < strides.view->rank; axis++, kind++)
+        for (int axis = 0; axis < strides.rank; axis++, kind++)
             if (*kind == STRIDE_FORWARD || *kind == STRIDE_BACKWARD)
                 *symbols++ = matters(&strides, axis) ? __builtin_llabs(strides.given[axis]) : 0;
     }
+}
+
+static const struct dim **known_symbols(struct context *context, const struct graph *graph,
+                                        const uint8_t *known) {
+    const struct dim **symbols = NEW(context, const struct dim *, graph->symbols.count);
+    for (int i = 0; i < graph->symbols.count; i++)
+        symbols[i] = known[i] ? dim_constant(context, known[i]) : dim_symbol(context, i);
+    return symbols;
 }
 
 struct making {
@@ -121,8 +144,11 @@ static void compile_variant(void *data) {
     double start = process_milliseconds();
     struct settings settings = making->base->settings;
     settings.background = false;
-    log_message(&settings.logger, LOG_INFO, "a run has strides of a new kind, and needs a variant");
-    struct graph *graph = graph_clone(context, making->base->snapshot->graph, NULL);
+    log_message(&settings.logger, LOG_INFO,
+                "a run has strides or short sides of a new kind, and needs a variant");
+    const struct graph *declared = making->base->snapshot->graph;
+    struct graph *graph =
+        graph_clone(context, declared, known_symbols(context, declared, making->variant->known));
     if (!graph)
         return;
     apply_kinds(graph, making->variant->kinds);
@@ -133,13 +159,15 @@ static void compile_variant(void *data) {
 }
 
 static struct variant *variant_create(struct context *context, struct program *program,
-                                      const struct binding_site *site,
+                                      const struct binding_site *site, const uint8_t *known,
                                       const struct variant *latest) {
-    size_t axes = 0;
-    for (int i = 0; i < site_count(site); i++)
-        axes += (size_t)site_view(site, i)->rank;
-    struct making making = {.base = program,
-                            .variant = heap_zeroed(context, sizeof(struct variant) + axes)};
+    size_t symbols = (size_t)site->graph->symbols.count, axes = 0;
+    for (int i = 0; i < port_count(site->graph); i++)
+        axes += (size_t)graph_port(site->graph, i)->node->rank;
+    struct making making = {
+        .base = program, .variant = heap_zeroed(context, sizeof(struct variant) + symbols + axes)};
+    memcpy(making.variant->known, known, symbols);
+    making.variant->kinds = making.variant->known + symbols;
     choose_kinds(site, latest, making.variant->kinds);
     bool made = work_within(context, &making.context, compile_variant, &making);
     snapshot_release(making.snapshot);
@@ -151,22 +179,23 @@ static struct variant *variant_create(struct context *context, struct program *p
 
 // New variants go last, so the same tensors always find the same one, and give the same bits.
 const struct variant *variant_for(struct context *context, struct program *program,
-                                  const struct binding_site *site) {
+                                  const struct binding_site *site, const uint8_t *known) {
     _Atomic(struct variant *) *link = &program->variants;
     struct variant *made = NULL;
-    for (struct variant *latest = NULL;; link = &latest->next) {
+    for (struct variant *latest = NULL;; link = &(*link)->next) {
         struct variant *next = *link;
         if (!next && !made)
-            made = variant_create(context, program, site, latest);
+            made = variant_create(context, program, site, known, latest);
         if (!next && !made)
             return NULL;
         if (!next && atomic_compare_exchange_strong(link, &next, made))
             return made;
-        if (suits(next, site)) {
+        if (suits(next, site, known)) {
             variants_destroy(made);
             return next;
         }
-        latest = next;
+        if (site->outputs && knows(next, site, known))
+            latest = next;
     }
 }
 

@@ -425,8 +425,9 @@ JIT_API jit_status jit_program_workspace(const jit_program *program, const jit_r
 // Returns when the outputs are written. Several threads may run one program at once.
 //
 // Tensors may have strides other than the declared ones, which costs one more compile for each new
-// kind of layout. An output may overlap an input only by being the same tensor, and only where that
-// is safe, as in `total + matmul(x, y)`; anything else is refused.
+// kind of layout, as does a large product whose symbolic rows turn out to be at most 4. An output
+// may overlap an input only by being the same tensor, and only where that is safe, as in `total +
+// matmul(x, y)`; anything else is refused.
 JIT_API jit_status jit_program_run(const jit_program *program, const jit_tensor *inputs,
                                    int input_count, const jit_tensor *outputs, int output_count,
                                    const jit_run_options *options);

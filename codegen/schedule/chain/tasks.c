@@ -4,6 +4,7 @@
 // A task is a head, or a share of a head's blocks of queries when heads are too few.
 #include "codegen/schedule/chain/chain.h"
 #include "codegen/schedule/schedules.h"
+#include "codegen/schedule/wishes.h"
 
 // Multiply-adds that make a share of a head worth a task of its own.
 enum {
@@ -114,6 +115,7 @@ void schedule_chain(struct lowering *lowering) {
     // Scores far below a row's maximum give denormal weights, which some CPUs take very long over.
     lowering->builder->kernel->flushes_denormals = true;
     plan_chain(&chain);
+    wish_to_know(lowering, chain.queries.extent);
     if (chain.splits_keys)
         schedule_segments(&chain);
     else

@@ -5,6 +5,7 @@
 #include "codegen/schedule/matmul/matmul.h"
 
 #include "codegen/schedule/schedules.h"
+#include "codegen/schedule/wishes.h"
 
 enum {
     STRIP_TILES = 16
@@ -193,6 +194,8 @@ void schedule_matmul(struct lowering *lowering) {
     const struct member *product = &kernel->members.items[0];
     struct matmul matmul = {lowering, builder, product, contraction_of(product->node)};
     arrange_matmul(&matmul);
+    wish_to_know(lowering, matmul.rows.extent);
+    wish_to_know(lowering, matmul.columns.extent);
     if (schedule_by_library(&matmul))
         return;
     if (lowering->memory->pack_constants)
