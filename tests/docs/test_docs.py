@@ -106,6 +106,15 @@ def test_links_lead_somewhere(page):
             assert anchor in slugs, f"{target}#{anchor}"
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_named_sources_exist(page):
+    text = page.read_text(encoding="utf-8")
+    for path in re.findall(
+        r"`((?:ir|passes|codegen|jit|capi|tests|examples)/[^`\s]*\.[^`\s]+)`", text
+    ):
+        assert list(ROOT.glob(path)), path
+
+
 @pytest.mark.parametrize("name", sorted(path.name for path in ROOT.glob("examples/*.sh")))
 def test_shell_demos(checkout, name):
     assert execute([f"examples/{name}"], cwd=checkout).stdout
