@@ -106,6 +106,11 @@ def attention_rows():
         ("layer", "layer step 4x512x768, dropout", Layer(4, 512, 768, 12, 0.1), 1.7),
     ]:
         yield against(f"attention-{name}", f"Attention {title}", "main", workload, bar)
+    masked = replace(plain, mask="fixed")
+    usual = Entry("gradfuse", masked, "a mild mask", compared=False)
+    for name, fill in [("denormal", -95), ("vanishing", -1e30)]:
+        title = f"Attention step, half the keys masked by {fill:g}"
+        yield Row(f"weights-{name}", title, "own", replace(masked, fill=fill), 0.8, (usual,))
 
 
 def quantised_rows():

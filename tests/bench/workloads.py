@@ -77,6 +77,7 @@ class Attention:
     mask: str = ""  # "fixed", "learned" or "causal"
     dropout: float = 0.0
     dtype: str = "f32"
+    fill: float = 0.0  # if set, what the mask is for every other key, with 0 for the rest
     queries: int = 0  # if they are not as many as the keys
 
     @property
@@ -102,7 +103,10 @@ class Attention:
         return shapes
 
     def inputs(self):
-        return several(self.shapes | ({"d_y": self.shapes["q"]} if self.step else {}))
+        inputs = several(self.shapes | ({"d_y": self.shapes["q"]} if self.step else {}))
+        if self.fill:
+            inputs["mask"][...] = self.fill * (np.arange(self.length) % 2)
+        return inputs
 
 
 @dataclass(frozen=True)
