@@ -3,6 +3,8 @@
 #include "capi/status.h"
 #include "ir/text.h"
 
+#include <math.h>
+
 enum {
     PROJECTIONS = 4
 };
@@ -44,7 +46,8 @@ static void add_layer(struct graph *graph, void *data) {
         {"heads", value_integer(context, layer->heads)},
         {"widths", widths_of(context, layer)},
         {"biases", biases_of(context, layer)},
-        {"scale", layer->scale != 0 ? value_real(layer->scale) : tensor_or_none(NULL)},
+        {"scale", layer->scale != 0 || signbit(layer->scale) ? value_real(layer->scale)
+                                                             : tensor_or_none(NULL)},
         {"attention_dropout", value_real(layer->training ? layer->attention_dropout : 0)},
         {"output_dropout", value_real(layer->training ? layer->output_dropout : 0)},
         {"seed", tensor_or_none(layer->seed)},

@@ -219,3 +219,14 @@ def test_keeps_nothing_of_score_size(dtype):
 def test_refuses(tensors, options, message):
     with pytest.raises(InvalidError, match=message):
         build(sequences() | tensors, **(projections() | options))
+
+
+def test_the_scale_is_the_usual_one_unless_given_and_may_be_zero():
+    query, key, value = np.random.default_rng(0).normal(size=(3, 1, 5, 4))
+
+    def attend(scale):
+        graph = build(sequences(1, 5, 5, (4, 4, 4)), heads=1, scale=scale)
+        return graph.compile()(query, key, value)
+
+    np.testing.assert_allclose(attend(None), attend(0.5))
+    np.testing.assert_allclose(attend(0.0), np.broadcast_to(value.mean(1), value.shape))

@@ -172,7 +172,7 @@ typedef struct jit_attention_layer {
     int64_t heads;
     int64_t query_width, key_width, value_width, output_width; // over all heads; 0 projects nothing
     bool query_bias, key_bias, value_bias, output_bias;
-    double scale;               // multiplies the scores; 0 for 1 / sqrt(a head's query width)
+    double scale;               // of the scores; 0 for 1 / sqrt(depth), and -0.0 for zero itself
     bool residual;              // adds `query` to the output
     bool average_probabilities; // over the heads, giving [B, L, S] for [B, heads, L, S]
 

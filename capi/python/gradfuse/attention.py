@@ -16,7 +16,7 @@ class AttentionLayer:
     key: Value
     value: Value
     heads: int
-    scale: float = 0.0  # which stands for 1 / sqrt(a head's query width)
+    scale: float | None = None  # for 1 / sqrt(a head's query width)
     query_width: int = 0
     key_width: int = 0
     value_width: int = 0
@@ -46,6 +46,8 @@ class AttentionLayer:
         raw = _structs.AttentionLayer()
         for field in fields(self):
             item = getattr(self, field.name)
+            if field.name == "scale":  # to C, 0.0 is the default
+                item = 0.0 if item is None else item or -0.0
             is_value = isinstance(item, Value)
             setattr(raw, field.name, self.query.graph._pointer_to(item) if is_value else item)
         return raw
