@@ -28,6 +28,7 @@ struct step {
     struct tile_kernel *kernel;
     LIST(int) arguments;             // a storage for each of the kernel's arguments
     const struct dim *flops, *bytes; // arithmetic, and the size of what it loads and stores
+    bool calls_library;              // oneDNN does its products
     bool prepares;                   // reads only constant inputs, so need not run again
 };
 

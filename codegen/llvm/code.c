@@ -59,11 +59,15 @@ static void add_flag(struct code *code, const char *name) {
                             LLVMCreateEnumAttribute(code->llvm, kind, 0));
 }
 
-struct function function_open(struct code *code, const char *name, LLVMTypeRef *parameters,
-                              int count, bool exported) {
+struct function function_open(struct code *code, const char *name, bool exported, int pointers,
+                              int count, ssa *parameters) {
     struct function outer = code->function;
-    LLVMTypeRef type = LLVMFunctionType(code->nothing, parameters, (unsigned)count, false);
+    LLVMTypeRef *types = NEW(code->context, LLVMTypeRef, count);
+    for (int i = 0; i < count; i++)
+        types[i] = i < pointers ? code->pointer : code->i64;
+    LLVMTypeRef type = LLVMFunctionType(code->nothing, types, (unsigned)count, false);
     code->function = (struct function){.value = LLVMAddFunction(code->module, name, type)};
+    LLVMGetParams(code->function.value, parameters);
     code->function.root = code->function.floor = scope_open(code, NULL, false);
 
     add_flag(code, "nounwind");

@@ -53,9 +53,10 @@ static inline bool code_is_avx512(const struct code *code) {
            target_has(code->target, TARGET_MASKED_MEMORY);
 }
 
-// Starts a function that returns nothing, and gives the one that was being built.
-struct function function_open(struct code *code, const char *name, LLVMTypeRef *parameters,
-                              int count, bool exported);
+// Starts a function that returns nothing, and gives the one that was being built. It has `count`
+// parameters: that many pointers, and then i64s.
+struct function function_open(struct code *code, const char *name, bool exported, int pointers,
+                              int count, ssa *parameters);
 void function_close(struct code *code, struct function outer);
 void function_call(struct code *code, ssa function, ssa *arguments);
 

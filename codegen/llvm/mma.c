@@ -261,17 +261,14 @@ static ssa microkernel_for(struct emitter *emitter, struct tile_shape shape) {
     if (function)
         return function;
 
-    LLVMTypeRef types[PARAMETER_COUNT];
-    for (int i = 0; i < PARAMETER_COUNT; i++)
-        types[i] = i <= C ? code->pointer : code->i64;
-    struct function outer = function_open(code, name, types, PARAMETER_COUNT, false);
     struct microkernel kernel = {.code = code,
                                  .shape = shape,
                                  .element = sum_type(code, shape.kind),
                                  .lanes = sum_lanes(code, shape.kind)};
     kernel.vector = LLVMVectorType(kernel.element, (unsigned)kernel.lanes);
+    struct function outer =
+        function_open(code, name, false, ROWS, PARAMETER_COUNT, kernel.parameters);
     function = code->function.value;
-    LLVMGetParams(function, kernel.parameters);
     cover_block(&kernel);
     function_close(code, outer);
     return function;

@@ -76,12 +76,8 @@ void emit_entry(struct code *code, const struct tile_kernel *kernel, const char 
         THREAD,
         PARAMETER_COUNT
     };
-    LLVMTypeRef types[PARAMETER_COUNT];
-    for (int i = 0; i < PARAMETER_COUNT; i++)
-        types[i] = i < PHASE ? code->pointer : code->i64;
-    struct function outer = function_open(code, symbol, types, PARAMETER_COUNT, true);
     ssa parameters[PARAMETER_COUNT];
-    LLVMGetParams(code->function.value, parameters);
+    struct function outer = function_open(code, symbol, true, PHASE, PARAMETER_COUNT, parameters);
 
     struct emitter emitter = {.code = code,
                               .kernel = kernel,

@@ -106,14 +106,11 @@ static ssa transposer_for(struct code *code, LLVMTypeRef element, int bytes, int
     if (function)
         return function;
 
-    LLVMTypeRef types[PARAMETER_COUNT];
-    for (int i = 0; i < PARAMETER_COUNT; i++)
-        types[i] = i <= TO ? code->pointer : code->i64;
-    struct function outer = function_open(code, name, types, PARAMETER_COUNT, false);
     struct transposer transposer = {
         .code = code, .element = element, .lanes = lanes, .segment = SEGMENT_BYTES / bytes};
+    struct function outer =
+        function_open(code, name, false, ROWS, PARAMETER_COUNT, transposer.parameters);
     function = code->function.value;
-    LLVMGetParams(function, transposer.parameters);
 
     ssa is_tall = ssa_less(code, ssa_i64(code, transposer.lanes - 1), transposer.parameters[ROWS]);
     ssa is_wide =

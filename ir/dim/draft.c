@@ -68,7 +68,10 @@ static const struct dim *refuse(struct context *context, bool overflows) {
     if (overflows)
         fail(context, FAILURE_INVALID, "a size overflows 64 bits");
     else
-        fail(context, FAILURE_LIMIT, "a symbolic size is too complex");
+        fail(context, FAILURE_LIMIT,
+             "a symbolic size is too complex; the limits are %d terms of degree %d, nested %d "
+             "deep, and %d parts in all",
+             DRAFT_MAX_TERMS, DIM_MAX_DEGREE, MAX_ATOM_DEPTH - 1, MAX_ATOM_SIZE);
     return dim_constant(context, 0);
 }
 

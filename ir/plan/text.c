@@ -2,9 +2,15 @@
 #include "ir/plan.h"
 
 const char *kernel_name(const struct kernel *kernel) {
-    static const char *const names[] = {
-        [KERNEL_ROWS] = "rows", [KERNEL_MATMUL] = "matmul", [KERNEL_CHAIN] = "chain"};
-    return names[kernel->kind];
+    switch (kernel->kind) {
+    case KERNEL_ROWS:
+        return "rows";
+    case KERNEL_MATMUL:
+        return "matmul";
+    case KERNEL_CHAIN:
+        return "chain";
+    }
+    return NULL;
 }
 
 struct printer {

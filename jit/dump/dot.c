@@ -4,8 +4,8 @@
 #include "ir/text.h"
 #include "jit/dump.h"
 
-static const char *const kernel_colours[] = {
-    [KERNEL_ROWS] = "#eef6ee", [KERNEL_MATMUL] = "#eaf1fb", [KERNEL_CHAIN] = "#fbeeea"};
+// Kinds of kernel take these in turn.
+static const char *const colours[] = {"#eef6ee", "#eaf1fb", "#fbeeea"};
 
 enum {
     OUTSIDE = -1
@@ -91,7 +91,8 @@ static void draw_kernel(struct drawing *drawing, int k) {
     const char *shape = shape_text(context, drawing->plan->graph, kernel->shape, kernel->rank);
     append(context, &drawing->clusters,
            "  subgraph cluster_%d {\n    label=\"kernel %d: %s %s\";\n    fillcolor=\"%s\";\n", k,
-           k, kernel_name(kernel), escaped(context, shape), kernel_colours[kernel->kind]);
+           k, kernel_name(kernel), escaped(context, shape),
+           colours[kernel->kind % COUNT_OF(colours)]);
     for (int i = 0; i < kernel->members.count; i++)
         if (kernel->members.items[i].stored)
             drawing->stored_by[kernel->members.items[i].node->id] = k;

@@ -85,7 +85,7 @@ const char *dump_plan(const struct plan *plan, const struct settings *settings) 
     if (!kernel_set_create(plan, &dump.target, settings->pack_constants, &dump.kernel_set))
         return NULL;
     for (int i = 0; i < dump.kernel_set.schedule->steps.count; i++)
-        if (strstr(dump.kernel_set.schedule->steps.items[i].name, "oneDNN"))
+        if (dump.kernel_set.schedule->steps.items[i].calls_library)
             append(context, &dump.text, "step %d: oneDNN multiplies its blocks\n", i);
     return text_string(&dump.text);
 }

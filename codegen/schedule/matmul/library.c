@@ -70,5 +70,6 @@ bool schedule_by_library(struct matmul *matmul) {
     add_statement(builder, STATEMENT_MMA)->mma = mma;
     add_turned_map(builder, row, column, matmul_epilogue(matmul, mma.c, row, column));
     matmul->lowering->step.name = "matmul (oneDNN)";
+    matmul->lowering->step.calls_library = true;
     return true;
 }
