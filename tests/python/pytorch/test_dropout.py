@@ -31,6 +31,15 @@ def test_backward_uses_the_mask_of_its_own_forward(p):
         assert torch.equal(torch.autograd.grad(y.sum(), x)[0], y)
 
 
+def test_the_result_is_laid_out_as_in_eager():
+    fast, record = compiled(lambda x: F.dropout(x, 0.5))
+    x = torch.ones(7, 5).t().requires_grad_()
+    y = fast(x)
+    assert y.stride() == F.dropout(x, 0.5).stride()
+    assert torch.equal(torch.autograd.grad(y.sum(), x)[0], y)
+    assert not record.fallbacks
+
+
 def test_attention_matches_an_explicit_mask():
     shapes = [(2, 3, 37, 8), (2, 3, 53, 8), (2, 3, 53, 8), (1, 3, 37, 53)]
     query, key, value, bias = inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]

@@ -49,4 +49,6 @@ def native_dropout(x: Any, p: float, train: bool | None) -> Any:
     if train is False or p == 0:
         return x.clone(), torch.ones_like(x, dtype=torch.bool)
     mask = torch.ops.gradfuse.dropout_mask(draw_seed(), x.shape, p)
-    return torch.ops.aten.native_dropout_backward(x, mask, 0.0 if p == 1 else 1 / (1 - p)), mask
+    y = torch.ops.aten.native_dropout_backward(x, mask, 0.0 if p == 1 else 1 / (1 - p))
+    # In eager the result is laid out like `x`.
+    return y if x.is_contiguous() else torch.ops.aten.copy(torch.empty_like(x), y), mask
