@@ -69,8 +69,9 @@ CASES = {
     "reductions": lambda x, y, i: [
         x.sum(), x.sum(0), x.mean((0, 1), keepdim=True), x.mean(-1), x.amax(1), x.amin(0), i.max(),
         (i > 0).sum(1), (i > 0).all(1), (i > 3).any(), i.prod(0), x.var(1), x.std(0, correction=0),
-        x.cumsum(1), i.cumsum(0), (i > 1).cumsum(-1), x.logsumexp(1), x.norm(dim=1), x[:0].sum(0),
+        x.logsumexp(1), x.norm(dim=1), x[:0].sum(0),
     ],
+    "running sums": lambda x, y, i: [x.cumsum(1), i.cumsum(0), (i > 1).cumsum(-1)],
     "extremes": lambda x, y, i: [
         *x.max(1), *y.min(0, keepdim=True), x.max(), x.argmax(), i.argmax(1), i.argmin(0),
         x.detach().log().argmax(-1), assign(x, i > 2, 5), assign(x, i[:, 0] > 2, 5),
@@ -135,6 +136,18 @@ def test_op(case):
 @pytest.mark.parametrize("case", ["views", "joins", "reductions", "indexing"])
 def test_op_with_symbolic_sizes(case):
     assert_matches(CASES[case], operands(), dynamic=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64])
+@pytest.mark.parametrize("bound", [None, 50])
+def test_a_running_sum_is_compiled_only_if_it_stays_short(dtype, bound):
+    fast, record = compiled(lambda x: (x * 2).cumsum(0))
+    for length in (5, bound or 20_000):
+        x = torch.ones(length, dtype=dtype)
+        torch._dynamo.mark_dynamic(x, 0, **({"min": 2, "max": bound} if bound else {}))
+        assert fast(x).tolist() == list(range(2, 2 * length + 1, 2))
+    assert len(record.graphs) == 1
+    assert [item.op for item in record.fallbacks] == ([] if bound else ["aten.cumsum.default"])
 
 
 def test_a_slice_may_start_past_a_symbolic_end():

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
 from .._text import FLOATS, UntranslatableError, Value, accumulator_type, call, cast, convert
 from .table import Result, Translation, translates
 
@@ -109,10 +111,9 @@ def running_sum(out: Result, x: Value, dim: int, **_: Any) -> str:
     if x.rank == 0:
         return cast(x, out.dtype)
     axis, dtype = dim % x.rank, accumulator_type(out.dtype)
-    length = x.fake.shape[axis]
-    length = length if isinstance(length, int) else length.node.hint
-    if length > (_LONGEST_FLOAT_SCAN if out.dtype in FLOATS else _LONGEST_INTEGER_SCAN):
-        raise UntranslatableError("PyTorch is faster at a long running sum")
+    longest = _LONGEST_FLOAT_SCAN if out.dtype in FLOATS else _LONGEST_INTEGER_SCAN
+    if not statically_known_true(x.fake.shape[axis] <= longest):
+        raise UntranslatableError("PyTorch is faster at a running sum that may be long")
     square = [*x.shape[: axis + 1], *x.shape[axis:]]
     earlier = f"{call('positions', square, axis + 1)} <= {call('positions', square, axis)}"
     terms = call("select", earlier, call("unsqueeze", cast(x, dtype), axis), 0)
