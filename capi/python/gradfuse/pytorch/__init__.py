@@ -7,6 +7,7 @@ the calls. Fusion is the library's work.
 """
 
 import functools
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -16,9 +17,11 @@ from torch._dynamo.backends.common import aot_autograd
 from ._decompositions import decompositions
 from ._lowering import Lowering
 from ._memory import empty_cache
+from ._nodes import place_of
 from ._options import Options
 from ._partition import partition
 from ._report import Explanation, Fallback, Fused, GraphReport
+from ._storage import addressing_calls
 from ._unused import backward_variants, can_skip_gradients, skip_gradients
 
 __all__ = ["Explanation", "Fallback", "Fused", "GraphReport", "backend", "empty_cache"]
@@ -31,11 +34,29 @@ def _lower(options: Options, kind: str, graph: Any) -> Any:
     return Lowering(graph, options, report).function()
 
 
+def _leave_to_pytorch(options: Options, module: Any, calls: list[Any]) -> Any:
+    reason = "it addresses storage, so its whole graph keeps eager's layouts"
+    fallbacks = [
+        Fallback(getattr(call.target, "__name__", call.target), reason, place_of(call))
+        for call in calls
+    ]
+    if options.record is not None:
+        kind = "forward" if torch.is_grad_enabled() else "inference"
+        options.record.graphs.append(GraphReport(kind, fallbacks=fallbacks))
+    first = fallbacks[0]
+    message = f"gradfuse leaves a graph to PyTorch: {first.op} addresses storage ({first.place})"
+    warnings.warn(message, stacklevel=1)
+    return module.forward
+
+
 def backend(
     module: Any, inputs: Any, *, options: Mapping[str, Any] | None = None, mode: str | None = None
 ) -> Any:
     """What `torch.compile(model, backend="gradfuse")` calls. Every `mode` compiles alike."""
-    lower = functools.partial(_lower, Options.read(options or {}))
+    settings = Options.read(options or {})
+    if calls := addressing_calls(module):
+        return _leave_to_pytorch(settings, module, calls)
+    lower = functools.partial(_lower, settings)
 
     def lower_forward(graph: Any, _: Any) -> Any:
         # No saved tensor is ever overwritten, so any step may retain its graph.

@@ -20,7 +20,7 @@ from ._check import checked
 from ._dropout import draws_seed
 from ._eager import Eager
 from ._listing import Listing
-from ._nodes import is_item, is_view, traced
+from ._nodes import is_item, is_view, place_of, traced
 from ._options import Options
 from ._report import Fallback, Fused, GraphReport
 from ._runner import Runner, Step
@@ -29,11 +29,6 @@ from ._text import symbol_name
 from ._translate import Translator, read_symbol
 
 _numbers = itertools.count()
-
-
-def _place(node: Node) -> str:
-    frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
-    return ":".join(frames[-1]) if frames else ""
 
 
 class _Parsed(NamedTuple):
@@ -121,7 +116,7 @@ class Lowering:
         gives_tensor = any(isinstance(result, torch.Tensor) for result in results)
         if gives_tensor and not is_item(node) and not draws_seed(node):
             reason = self._translator.reasons[node]
-            self._report.fallbacks.append(Fallback(str(node.target), reason, _place(node)))
+            self._report.fallbacks.append(Fallback(str(node.target), reason, place_of(node)))
 
     def _add_segment(self, parsed: _Parsed) -> None:
         segment, name = parsed.segment, f"{next(_numbers)}_{self._report.kind}"
@@ -153,7 +148,7 @@ class Lowering:
         program = graph.compile(**options)
         ops = [str(node.target) for node in segment.nodes if not is_item(node)]
         self._report.programs.append(Fused(ops, listing.text, program, options))
-        errors = [f"{_place(n)}: index out of range in {n.target}" for n in listing.guarded]
+        errors = [f"{place_of(n)}: index out of range in {n.target}" for n in listing.guarded]
         return Runner(program, listing.symbols, errors)
 
     def _give_up(self, segment: Segment, name: str, error: Error) -> None:
@@ -164,7 +159,7 @@ class Lowering:
             raise error
         warnings.warn(f"gradfuse leaves graph {name} to PyTorch: {error}", stacklevel=1)
         self._report.fallbacks += [
-            Fallback(str(node.target), f"its program did not compile: {error}", _place(node))
+            Fallback(str(node.target), f"its program did not compile: {error}", place_of(node))
             for node in segment.nodes
             if not is_item(node) and not is_view(node)
         ]

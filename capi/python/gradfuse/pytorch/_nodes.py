@@ -2,6 +2,7 @@
 
 import math
 import operator
+import re
 from typing import Any
 
 import torch
@@ -15,6 +16,12 @@ SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 def traced(node: Node) -> Any:
     """The fake tensor, symbolic number or tuple of them that `node` gave in tracing."""
     return node.meta.get("val")
+
+
+def place_of(node: Node) -> str:
+    """The file and line of the model that `node` comes from, if that is known."""
+    frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
+    return ":".join(frames[-1]) if frames else ""
 
 
 def is_item(node: Node) -> bool:

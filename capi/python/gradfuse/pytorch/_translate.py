@@ -12,6 +12,7 @@ from torch.fx.node import map_arg
 
 from ._nodes import is_item, is_random, traced
 from ._ops import TRANSLATIONS, Result
+from ._storage import needing_whole_storage
 from ._text import UntranslatableError, Value, cast, negative_part, symbol_name, symbols_in, to_dim
 
 
@@ -52,6 +53,8 @@ class Translator:
                 self._find_symbols(node)
             elif node.op == "call_function" and self.dim_of(node) is None:
                 self._add(node)
+        for node in needing_whole_storage(module.graph) & self.statements.keys():
+            self.refuse(node, "memory beside its operand's may be seen")
 
     def _find_symbols(self, node: Node) -> None:
         value = traced(node)

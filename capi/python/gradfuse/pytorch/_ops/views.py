@@ -6,7 +6,7 @@ from typing import Any
 
 import sympy
 
-from .._text import Dim, Shape, UntranslatableError, Value, call, cast, spell, to_dim
+from .._text import Dim, Shape, UntranslatableError, Value, call, cast, spell
 from .creation import filled
 from .table import Result, translates
 
@@ -185,10 +185,10 @@ def _memory_order(shape: Shape, strides: Shape) -> list[int] | None:
 
 
 def _storage_order(x: Value) -> list[int]:
+    """Takes `x` to be all of its storage. Where it may not be, _storage refuses the op."""
     order = _memory_order(x.shape, x.strides)
-    stored = to_dim(x.fake.untyped_storage().nbytes())
-    if order is None or stored != math.prod(x.shape) * x.fake.element_size():
-        raise UntranslatableError("it addresses memory beside its operand's")
+    if order is None:
+        raise UntranslatableError("its operand's elements overlap or leave gaps")
     return order
 
 
