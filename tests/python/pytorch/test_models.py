@@ -40,7 +40,7 @@ def test_step_matches_eager(family, attention):
 def test_scores_are_neither_saved_nor_stored(family, attention):
     length = 2003
     model, _ = families.build(family, attention, dropout=0.1)
-    batch = families.tokens(length)
+    batch = families.tokens(length, padded)
     fast, record = compiled(model)
     shapes = saved_shapes(lambda: fast(**batch)["loss"].backward())
     assert shapes
@@ -113,8 +113,10 @@ def test_gradients_accumulate():
     assert_same_step(accumulate(fast), accumulate(model))
 
 
-@pytest.mark.parametrize(("family", "attention"), [("gpt2", "eager"), ("llama", "sdpa")])
-def test_a_new_length_needs_no_compile(family, attention):
+@pytest.mark.parametrize(
+    ("family", "attention", "padded"), [("gpt2", "eager", False), ("llama", "sdpa", True)]
+)
+def test_a_new_length_needs_no_compile(family, attention, padded):
     model, _ = families.build(family, attention)
     cache = gradfuse.Cache()
     fast, record = compiled(model, dynamic=True, cache=cache)

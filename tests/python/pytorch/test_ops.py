@@ -140,14 +140,15 @@ def test_op_with_symbolic_sizes(case):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.int64])
 @pytest.mark.parametrize("bound", [None, 50])
-def test_a_running_sum_is_compiled_only_if_it_stays_short(dtype, bound):
+def test_a_running_sum_of_floats_is_compiled_only_if_it_stays_short(dtype, bound):
     fast, record = compiled(lambda x: (x * 2).cumsum(0))
     for length in (5, bound or 20_000):
         x = torch.ones(length, dtype=dtype)
         torch._dynamo.mark_dynamic(x, 0, **({"min": 2, "max": bound} if bound else {}))
         assert fast(x).tolist() == list(range(2, 2 * length + 1, 2))
     assert len(record.graphs) == 1
-    assert [item.op for item in record.fallbacks] == ([] if bound else ["aten.cumsum.default"])
+    stays = bound or dtype == torch.int64
+    assert [item.op for item in record.fallbacks] == ([] if stays else ["aten.cumsum.default"])
 
 
 def test_a_slice_may_start_past_a_symbolic_end():

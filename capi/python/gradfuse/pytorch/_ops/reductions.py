@@ -111,8 +111,14 @@ def running_sum(out: Result, x: Value, dim: int, **_: Any) -> str:
     if x.rank == 0:
         return cast(x, out.dtype)
     axis, dtype = dim % x.rank, accumulator_type(out.dtype)
-    longest = _LONGEST_FLOAT_SCAN if out.dtype in FLOATS else _LONGEST_INTEGER_SCAN
-    if not statically_known_true(x.fake.shape[axis] <= longest):
+    length = x.fake.shape[axis]
+    if out.dtype in FLOATS:
+        is_short = statically_known_true(length <= _LONGEST_FLOAT_SCAN)
+    else:  # positions of tokens, whose attention is quadratic too, and far slower
+        is_short = (
+            length if isinstance(length, int) else length.node.hint
+        ) <= _LONGEST_INTEGER_SCAN
+    if not is_short:
         raise UntranslatableError("PyTorch is faster at a running sum that may be long")
     square = [*x.shape[: axis + 1], *x.shape[axis:]]
     earlier = f"{call('positions', square, axis + 1)} <= {call('positions', square, axis)}"
