@@ -87,6 +87,7 @@ struct transpose {
     struct matrix from, to;
     const struct expr *rows, *columns;
     int element_bytes;
+    const struct store *completes; // if a map left the values of that store in `from`
 };
 
 typedef LIST(struct statement *) statement_list;

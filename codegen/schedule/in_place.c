@@ -47,13 +47,24 @@ static void note_statement(struct context *context, struct use *uses,
         note_read(use_of(uses, statement->mma.b.buffer), statement, NULL);
     } else if (statement->kind == STATEMENT_TRANSPOSE) {
         note_read(use_of(uses, statement->transpose.from.buffer), statement, NULL);
-        note_write(use_of(uses, statement->transpose.to.buffer), statement, NULL);
+        note_write(use_of(uses, statement->transpose.to.buffer), statement,
+                   statement->transpose.completes);
     }
+}
+
+// Whether `map` computes what `writer` stores.
+static bool computes_for(const struct statement *map, const struct statement *writer) {
+    if (map->kind != STATEMENT_MAP || writer->kind != STATEMENT_TRANSPOSE)
+        return map == writer;
+    for (int i = 0; i < map->map.stores.count; i++)
+        if (map->map.stores.items[i].buffer == writer->transpose.from.buffer)
+            return true;
+    return false;
 }
 
 static bool can_share(const struct use *output, const struct use *input) {
     return output->writers == 1 && output->store && !output->store->combines && input->loads == 1 &&
-           input->load && input->reader == output->writer &&
+           input->load && computes_for(input->reader, output->writer) &&
            input->load->operands[0] == output->store->index &&
            input->load->dtype == output->store->value->dtype;
 }

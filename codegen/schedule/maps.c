@@ -161,6 +161,9 @@ void add_turned_map(struct builder *builder, struct span first, struct span seco
             PUSH(context, direct,
                  (struct store){turn.from.buffer, tile_index(builder, turn.from, rows, columns),
                                 value});
+            struct store *kept = NEW(context, struct store, 1);
+            *kept = store;
+            turn.completes = kept;
         }
         PUSH(context, turns, turn);
     }
