@@ -23,6 +23,7 @@ struct program {
     _Atomic(struct frame *) frames;
     _Atomic(struct variant *) variants;
     struct packed_constants *packed; // the latest, under the process lock
+    struct whereabouts *whereabouts; // of each input, with `pack_constants`
 };
 
 // `start` is when the caller began, by process_milliseconds(). NULL on an error.

@@ -80,10 +80,19 @@ static void execute_steps(const struct running *running, bool preparing) {
         preparing, running->run->host, running->run->profile ? frame->milliseconds : NULL});
 }
 
+static void note_constants(const struct run *run) {
+    const struct graph *graph = run->program->snapshot->graph;
+    for (int i = 0; run->program->whereabouts && i < graph->inputs.count; i++)
+        if (graph->inputs.items[i].constant)
+            whereabouts_note(&run->program->whereabouts[i], run->inputs[i].data);
+}
+
 static bool pack_constants(const struct running *running) {
     struct frame *frame = running->target_frame;
     set_arguments(running);
-    recipe_write(&frame->plan, frame->arguments, frame->recipe);
+    int64_t moves = count_moves(frame->plan.executable, running->target->snapshot->form.inputs.own,
+                                running->run->program->whereabouts);
+    recipe_write(&frame->plan, frame->arguments, moves, frame->recipe);
     packed_find(&frame->packed, &running->target->packed, &frame->plan, frame->recipe);
     if (frame->packed)
         return true;
@@ -143,12 +152,13 @@ static bool use_variant(struct running *running) {
 static bool choose_code(struct running *running) {
     struct context *context = running->context;
     bool is_declared = strides_are_declared(&running->site);
-    if (!frame_find_known(context, running->frame, running->target, running->run->threads) &&
-        is_declared)
+    bool would_gain =
+        frame_find_known(context, running->frame, running->target, running->run->threads);
+    if (failed(context) || (is_declared && !would_gain))
         return !failed(context);
     // Only tensors that can be run are worth a compile.
-    if (failed(context) || !check_memory(context, &running->site, running->frame->ranges,
-                                         (struct in_place_policy){note_in_place, running}))
+    if (!check_memory(context, &running->site, running->frame->ranges,
+                      (struct in_place_policy){note_in_place, running}))
         return false;
     // What may be done in place must not depend on sizes.
     if (running->asks_in_place)
@@ -158,6 +168,7 @@ static bool choose_code(struct running *running) {
 
 static void run_code(struct running *running) {
     struct context *context = running->context;
+    note_constants(running->run);
     if (!choose_code(running) ||
         !check_memory(context, &running->site, running->frame->ranges,
                       (struct in_place_policy){code_allows_in_place, running->target}) ||
@@ -225,7 +236,8 @@ static void measure_guarded(void *data) {
     if (!begin(running) || !finish_binding(running) || !program_code(program))
         return;
     make_room(running);
-    if (frame_find_known(running->context, running->frame, program, running->run->threads) &&
+    if (!failed(running->context) &&
+        frame_find_known(running->context, running->frame, program, running->run->threads) &&
         use_variant(running))
         make_room(running);
 }

@@ -4,8 +4,31 @@
 
 #include <string.h>
 
+// The count goes first, so that a run which sees the new address sees the move too.
+void whereabouts_note(struct whereabouts *whereabouts, const void *address) {
+    if (whereabouts->address == address)
+        return;
+    whereabouts->moves++;
+    whereabouts->address = address;
+}
+
+int64_t count_moves(const struct executable *executable, const int *own,
+                    const struct whereabouts *whereabouts) {
+    int64_t moves = 0;
+    for (int64_t s = 0; s < executable->steps.count; s++) {
+        const struct executable_step *step = &executable->steps.items[s];
+        for (int64_t i = 0; step->prepares && i < step->arguments.count; i++) {
+            int64_t storage = executable->arguments.items[step->arguments.first + i];
+            const struct executable_storage *item = &executable->storages.items[storage];
+            if (item->kind == STORAGE_INPUT)
+                moves += whereabouts[own[item->source]].moves;
+        }
+    }
+    return moves;
+}
+
 int64_t recipe_length(const struct executable *executable) {
-    int64_t length = 1;
+    int64_t length = 2;
     for (int64_t s = 0; s < executable->steps.count; s++) {
         const struct executable_step *step = &executable->steps.items[s];
         if (step->prepares)
@@ -19,9 +42,11 @@ static int64_t *add_numbers(int64_t *recipe, const struct buffer_plan *plan,
     return mempcpy(recipe, plan->numbers + numbers.first, (size_t)numbers.count * sizeof *recipe);
 }
 
-void recipe_write(const struct buffer_plan *plan, void *const *arguments, int64_t *recipe) {
+void recipe_write(const struct buffer_plan *plan, void *const *arguments, int64_t moves,
+                  int64_t *recipe) {
     const struct executable *executable = plan->executable;
     *recipe++ = plan->prepared_bytes;
+    *recipe++ = moves;
     for (int64_t s = 0; s < executable->steps.count; s++) {
         const struct executable_step *step = &executable->steps.items[s];
         if (!step->prepares)

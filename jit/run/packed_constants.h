@@ -4,7 +4,21 @@
 #include "jit/host/memory.h"
 #include "jit/run/buffer_plan.h"
 
-// The recipe is all that the preparing steps were told: sizes and the constant inputs' addresses.
+// Where the runs of a program and of all its variants last found an input. One that comes back to
+// an address may have other values, though the code that packed it there never saw it leave.
+struct whereabouts {
+    _Atomic(const void *) address;
+    _Atomic int64_t moves;
+};
+
+void whereabouts_note(struct whereabouts *whereabouts, const void *address);
+// How often the inputs that are packed have moved. `own` leads from the executable's inputs to
+// their whereabouts.
+int64_t count_moves(const struct executable *executable, const int *own,
+                    const struct whereabouts *whereabouts);
+
+// The recipe is all that the preparing steps were told: sizes, and the constant inputs' addresses
+// and moves.
 struct packed_constants {
     atomic_int references;
     struct scratch memory;
@@ -13,7 +27,8 @@ struct packed_constants {
 
 int64_t recipe_length(const struct executable *executable);
 // `arguments` need hold only the inputs' addresses.
-void recipe_write(const struct buffer_plan *plan, void *const *arguments, int64_t *recipe);
+void recipe_write(const struct buffer_plan *plan, void *const *arguments, int64_t moves,
+                  int64_t *recipe);
 
 // Leaves in `*own` whichever of it and `*shared` has that recipe, or else NULL.
 void packed_find(struct packed_constants **own, struct packed_constants *const *shared,

@@ -7,26 +7,30 @@
 
 // One tensor's strides, as given and as declared.
 struct strides {
-    const struct view *view;
-    int rank;
-    bool empty; // or not given, so that any strides suit it
+    struct view view;
+    bool empty;
     const int64_t *given;
-    int64_t dense[MAX_RANK], declared[MAX_RANK];
+    int64_t shape[MAX_RANK], dense[MAX_RANK], declared[MAX_RANK];
 };
 
 static void read_strides(const struct binding_site *site, int i, struct strides *strides) {
-    strides->rank = graph_port(site->graph, i)->node->rank;
-    strides->empty = true;
-    if (!site->outputs)
-        return;
-    strides->view = site_view(site, i);
-    strides->empty = view_is_empty(strides->view);
-    strides->given = view_strides(strides->view, strides->dense);
-    declared_strides(graph_port(site->graph, i), strides->view, site->symbols, strides->declared);
+    const struct port *port = graph_port(site->graph, i);
+    if (site->outputs) {
+        strides->view = *site_view(site, i);
+    } else {
+        strides->view = (struct view){
+            .rank = port->node->rank, .shape = strides->shape, .strides = strides->declared};
+        for (int axis = 0; axis < port->node->rank; axis++)
+            if (!bound_value(port->node->shape[axis], site->symbols, &strides->shape[axis]))
+                strides->shape[axis] = 0;
+    }
+    strides->empty = view_is_empty(&strides->view);
+    strides->given = view_strides(&strides->view, strides->dense);
+    declared_strides(port, &strides->view, site->symbols, strides->declared);
 }
 
 static bool matters(const struct strides *strides, int axis) {
-    return !strides->empty && strides->view->shape[axis] > 1;
+    return !strides->empty && strides->view.shape[axis] > 1;
 }
 
 static enum stride_kind kind_of(int64_t stride) {
@@ -55,7 +59,7 @@ static bool suits(const struct variant *variant, const struct binding_site *site
     for (int i = 0; i < port_count(site->graph); i++) {
         struct strides strides;
         read_strides(site, i, &strides);
-        for (int axis = 0; axis < strides.rank; axis++)
+        for (int axis = 0; axis < strides.view.rank; axis++)
             if (!axis_suits(&strides, axis, *kind++))
                 return false;
     }
@@ -69,7 +73,7 @@ static void choose_kinds(const struct binding_site *site, const struct variant *
     for (int i = 0, n = 0; i < port_count(site->graph); i++) {
         struct strides strides;
         read_strides(site, i, &strides);
-        for (int axis = 0; axis < strides.rank; axis++, n++) {
+        for (int axis = 0; axis < strides.view.rank; axis++, n++) {
             enum stride_kind before = latest ? latest->kinds[n] : STRIDE_DECLARED;
             kinds[n] = axis_suits(&strides, axis, before) ? before : kind_of(strides.given[axis]);
         }
@@ -117,7 +121,7 @@ void variant_bind(const struct variant *variant, const struct binding_site *site
     for (int i = 0; i < port_count(site->graph); i++) {
         struct strides strides;
         read_strides(site, i, &strides);
-        for (int axis = 0; axis < strides.rank; axis++, kind++)
+        for (int axis = 0; axis < strides.view.rank; axis++, kind++)
             if (*kind == STRIDE_FORWARD || *kind == STRIDE_BACKWARD)
                 *symbols++ = matters(&strides, axis) ? __builtin_llabs(strides.given[axis]) : 0;
     }
@@ -194,7 +198,7 @@ const struct variant *variant_for(struct context *context, struct program *progr
             variants_destroy(made);
             return next;
         }
-        if (site->outputs && knows(next, site, known))
+        if (knows(next, site, known))
             latest = next;
     }
 }

@@ -101,6 +101,72 @@ static void test_few_rows_with_other_strides(void **state) {
     jit_program_release(program);
 }
 
+static void test_the_workspace_is_that_of_the_declared_strides(void **state) {
+    (void)state;
+    jit_cache *cache = memory_cache(16);
+    jit_program *program = linear_program(cache, SIDE);
+    assert_ok(jit_program_run(program,
+                              TENSORS(STRIDED(x, DIMS(0, 0, 2), 1, 1, SIDE), DENSE(w, SIDE, SIDE)),
+                              TENSORS(DENSE(y, 1, 1, SIDE)), NULL));
+    size_t bytes = 0;
+    assert_ok(jit_program_workspace(program, RUN_OPTIONS(.symbols = DIMS(1, 1)), &bytes));
+    assert_int_equal(cache_info(cache).misses, 3);
+    run_linear(program, 1, 1, SIDE, NULL);
+    assert_int_equal(cache_info(cache).misses, 3);
+    jit_program_release(program);
+    jit_cache_release(cache);
+}
+
+// The code that packs never runs while the weights are away.
+static void test_constants_that_come_back_are_packed_again(void **state) {
+    (void)state;
+    jit_program *program = program_from(
+        graph_from("input x: f32[B, S, %d]\ninput w: f32[%d, %d] constant\noutput y = linear(x, w)",
+                   SIDE, SIDE, SIDE),
+        COMPILE_OPTIONS(.pack_constants = true));
+    static float elsewhere[SIDE * SIDE];
+    for (int turn = 0; turn < 2; turn++) {
+        run_linear(program, 1, MOST_ROWS, SIDE, NULL);
+        assert_ok(jit_program_run(program,
+                                  TENSORS(DENSE(x, 1, 1, SIDE), DENSE(elsewhere, SIDE, SIDE)),
+                                  TENSORS(DENSE(y, 1, 1, SIDE)), NULL));
+        for (int i = 0; i < SIDE * SIDE; i++)
+            w[i] = -w[i];
+    }
+    jit_program_release(program);
+}
+
+// The shapes put either operand on the left, so that some results are stored through a transpose.
+static void test_summing_in_place_works_beside_a_turned_operand(void **state) {
+    (void)state;
+    static const int sides[] = {3, 8, 33, 64};
+    static float total[64 * 64];
+    for (int shape = 0; shape < 16; shape++) {
+        int rows = sides[shape / 4], columns = sides[shape % 4];
+        jit_program *program = program_from(
+            graph_from("input t: f32[%d, %d]\ninput a: f32[%d, %d]\ninput b: f32[%d, %d]\n"
+                       "input u: f32[%d, %d]\n"
+                       "output y = t + matmul(a, b, transpose_a=true, transpose_b=true) * "
+                       "permute(u, [1, 0])",
+                       rows, columns, SIDE, rows, columns, SIDE, columns, rows),
+            NULL);
+        for (int i = 0; i < rows * columns; i++)
+            total[i] = (float)i;
+        assert_ok(jit_program_run(program,
+                                  TENSORS(DENSE(total, rows, columns), DENSE(w, SIDE, rows),
+                                          DENSE(w, columns, SIDE), DENSE(w, columns, rows)),
+                                  TENSORS(DENSE(total, rows, columns)), NULL));
+        for (int i = 0; i < rows * columns; i++) {
+            int row = i / columns, column = i % columns;
+            float sum = 0;
+            for (int k = 0; k < SIDE; k++)
+                sum += w[(k * rows) + row] * w[(column * SIDE) + k];
+            assert_true(total[i] == (float)i + (sum * w[(column * rows) + row]));
+        }
+        jit_program_release(program);
+    }
+}
+
 static void test_summing_in_place_works_for_any_rows(void **state) {
     (void)state;
     jit_program *program =
@@ -141,6 +207,9 @@ int main(void) {
         cmocka_unit_test(test_a_small_product_is_not_worth_a_compile),
         cmocka_unit_test(test_asking_for_the_workspace_compiles_ahead),
         cmocka_unit_test(test_few_rows_with_other_strides),
+        cmocka_unit_test(test_the_workspace_is_that_of_the_declared_strides),
+        cmocka_unit_test(test_constants_that_come_back_are_packed_again),
+        cmocka_unit_test(test_summing_in_place_works_beside_a_turned_operand),
         cmocka_unit_test(test_summing_in_place_works_for_any_rows),
         cmocka_unit_test(test_a_named_stride_of_one_is_known),
     };

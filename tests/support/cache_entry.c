@@ -23,7 +23,7 @@ static void plan_buffers(struct context *context, const struct executable *execu
             plan.values[symbol] = extents[i];
         plan.values[executable->symbol_count] = i + 1;
         if (buffer_plan_fill(context, &plan))
-            recipe_write(&plan, NEW(context, void *, executable->arguments.count),
+            recipe_write(&plan, NEW(context, void *, executable->arguments.count), 0,
                          NEW(context, int64_t, recipe_length(executable)));
         context_recover(context);
     }
