@@ -21,6 +21,7 @@ static void fill(void *data) {
     rule_set_retain(rule_set_of(snapshot->graph->library));
     snapshot->form = canonical_form(context, snapshot->graph);
     snapshot->needed_symbols = needed_symbols(context, snapshot->graph);
+    snapshot->stride_symbols = stride_symbols(context, snapshot->graph);
 }
 
 struct snapshot *snapshot_take(struct context *context, const struct graph *graph) {

@@ -12,6 +12,7 @@ struct snapshot {
     const struct graph *graph; // its rule set is retained
     struct canonical_form form;
     const bool *needed_symbols; // see needed_symbols()
+    const bool *stride_symbols; // see stride_symbols()
 };
 
 // NULL on an error.

@@ -77,6 +77,16 @@ const bool *needed_symbols(struct context *context, const struct graph *graph) {
     return marks;
 }
 
+const bool *stride_symbols(struct context *context, const struct graph *graph) {
+    bool *marks = NEW(context, bool, graph->symbols.count);
+    for (int i = 0; i < port_count(graph); i++) {
+        const struct port *port = graph_port(graph, i);
+        for (int axis = 0; port->strides && axis < port->node->rank; axis++)
+            dim_find_symbol(port->strides[axis], mark, marks);
+    }
+    return marks;
+}
+
 bool bound_value(const struct dim *dim, const int64_t *symbols, int64_t *value) {
     *value = dim_is_constant(dim) ? dim->constant : UNBOUND;
     return dim_is_constant(dim) || dim_find_symbol(dim, is_unbound, (void *)symbols) >= 0 ||

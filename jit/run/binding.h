@@ -54,8 +54,11 @@ const int64_t *view_strides(const struct view *view, int64_t *dense);
 // The interpreter's tensors for `count` views.
 struct tensor *tensors_of(struct context *context, const struct view *views, int count);
 
-// For each symbol, whether a run must have its value. The others occur only in strides, if at all.
+// For each symbol, whether a run must have its value. The others occur only in strides and in
+// unused inputs.
 const bool *needed_symbols(struct context *context, const struct graph *graph);
+// For each symbol, whether it occurs in a declared stride.
+const bool *stride_symbols(struct context *context, const struct graph *graph);
 
 // UNBOUND if `dim` depends on an unbound symbol. False on overflow.
 bool bound_value(const struct dim *dim, const int64_t *symbols, int64_t *value);

@@ -88,8 +88,9 @@ bool frame_find_known(struct context *context, struct frame *frame, const struct
     bool any = false;
     for (int i = 0; i < symbols->count; i++) {
         int symbol = symbols->own[i];
-        frame->known[symbol] =
-            !program->snapshot->needed_symbols[symbol] && frame->symbols[symbol] == 1;
+        frame->known[symbol] = program->snapshot->stride_symbols[symbol] &&
+                               !program->snapshot->needed_symbols[symbol] &&
+                               frame->symbols[symbol] == 1;
         any |= frame->known[symbol];
     }
     if (executable->wishes.count > 0 && !frame_plan(context, frame, program, threads))

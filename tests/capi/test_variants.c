@@ -201,6 +201,19 @@ static void test_a_named_stride_of_one_is_known(void **state) {
     jit_cache_release(cache);
 }
 
+static void test_an_unused_input_is_not_worth_a_compile(void **state) {
+    (void)state;
+    jit_cache *cache = memory_cache(16);
+    jit_program *program =
+        program_from(graph_from("input x: f32[8]\ninput u: f32[N]\noutput y = x * 2"),
+                     COMPILE_OPTIONS(.cache = cache));
+    assert_ok(
+        jit_program_run(program, TENSORS(DENSE(x, 8), DENSE(w, 1)), TENSORS(DENSE(y, 8)), NULL));
+    assert_int_equal(cache_info(cache).misses, 1);
+    jit_program_release(program);
+    jit_cache_release(cache);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_few_rows_compile_once_each),
@@ -212,6 +225,7 @@ int main(void) {
         cmocka_unit_test(test_summing_in_place_works_beside_a_turned_operand),
         cmocka_unit_test(test_summing_in_place_works_for_any_rows),
         cmocka_unit_test(test_a_named_stride_of_one_is_known),
+        cmocka_unit_test(test_an_unused_input_is_not_worth_a_compile),
     };
     return cmocka_run_group_tests(tests, fill, NULL);
 }
