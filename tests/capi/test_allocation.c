@@ -72,6 +72,20 @@ static jit_status compile_and_run(struct session *session) {
     return jit_graph_dump(session->derived, JIT_STAGE_DOT, NULL, &session->text);
 }
 
+static jit_status decode(struct session *session) {
+    static float x[3 * 256], w[256 * 256], y[3 * 256];
+    const char *text = "gradfuse 1\ninput x: f32[R, 256]\ninput w: f32[256, 256] constant\n"
+                       "output y = matmul(x, w)\n";
+    jit_cache_options cache = {sizeof cache, .disk = true, .directory = session->folder};
+    TRY(jit_cache_create(&cache, &session->options.cache));
+    TRY(jit_graph_parse(NULL, text, strlen(text), "test.gf", &session->graph));
+    TRY(jit_compile_graph(session->graph, &session->options, &session->program));
+    size_t bytes = 0;
+    TRY(jit_program_workspace(session->program, RUN_OPTIONS(.symbols = DIMS(1)), &bytes));
+    return jit_program_run(session->program, TENSORS(DENSE(x, 3, 256), DENSE(w, 256, 256)),
+                           TENSORS(DENSE(y, 3, 256)), NULL);
+}
+
 static jit_status drop_negations(jit_graph *graph, void *data) {
     (void)data;
     jit_value *const *values = NULL;
@@ -152,6 +166,10 @@ static void in_a_cold_compile(void **state) {
 static void in_a_disk_hit_in_the_background(void **state) {
     fail_each_allocation(
         (struct session){compile_and_run, *state, {.background = true}, .keeps_disk = true});
+}
+
+static void in_variants_for_few_rows(void **state) {
+    fail_each_allocation((struct session){decode, *state, {.pack_constants = true}});
 }
 
 static void in_the_engines_without_code(void **state) {
@@ -274,6 +292,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         IN_FOLDER(in_a_cold_compile),
         IN_FOLDER(in_a_disk_hit_in_the_background),
+        IN_FOLDER(in_variants_for_few_rows),
         IN_FOLDER(in_the_engines_without_code),
         cmocka_unit_test(in_building_rewriting_and_evaluating),
         cmocka_unit_test(in_reading_onednn_and_dumping),
