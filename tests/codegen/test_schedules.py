@@ -123,6 +123,15 @@ def test_a_constant_operand_is_packed_by_a_step_of_its_own(gradfuse, dtype, form
     assert "step 0: pack(w" in tile
 
 
+@pytest.mark.parametrize("rows", [8, 16, 100])
+def test_constant_weights_are_packed_for_few_rows_too(gradfuse, rows):
+    text = graph(
+        f"input x: f32[{rows}, 512]", "input w: f32[512, 512] constant", "output y = linear(x, w)"
+    )
+    options = ["--stage", "tile", "--pack-constants", "--target", "avx2"]
+    assert "step 0: pack(w" in gradfuse("dump", "-", *options, stdin=text).stdout
+
+
 @pytest.mark.parametrize("threads", [1, 2, 5])
 @pytest.mark.parametrize("dtype", ["f32", "bf16"])
 def test_one_head_is_shared_out(gradfuse, threads, dtype):

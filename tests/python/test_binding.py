@@ -250,6 +250,13 @@ def test_the_callers_threads_and_workspace(linear):
     close(y, np.maximum(x @ w, 0))
 
 
+def test_a_program_that_needs_no_workspace_takes_an_empty_one():
+    program = gradfuse.Graph.parse("gradfuse 1\ninput x: f32[3]\noutput y = x * 2\n").compile()
+    x, workspace = random(3), np.empty(program.workspace_bytes(), np.uint8)
+    assert workspace.size == 0
+    close(program(x, workspace=workspace), x * 2)
+
+
 def test_a_failure_in_the_callers_threads_is_raised(linear):
     def parallel_for(count, work):
         raise RuntimeError("the pool has shut down")

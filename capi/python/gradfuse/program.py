@@ -227,7 +227,7 @@ class Call:
         outputs = [_writable(f"output {name}", item) for name, item in self.outputs.items()]
         if workspace is not None:
             workspace = _writable("the workspace", workspace)
-            if workspace.dtype != "u8" or workspace.strides != (1,):
+            if workspace.dtype != "u8" or (workspace.strides != (1,) and workspace.shape != (0,)):
                 raise InvalidError("the workspace must be a dense vector of u8")
             options.workspace, options.workspace_bytes = workspace.address, workspace.shape[0]
         self._failures: list[BaseException] = []

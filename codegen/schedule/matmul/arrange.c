@@ -143,7 +143,7 @@ static double estimate_cost(struct matmul *matmul) {
         return rows * columns * (ceil(depth / lanes) + FOLD_COST);
 
     double cost = rows * fmax(vectors, LONE_VECTOR_COST) * depth;
-    if (!matmul->streamed)
+    if (!matmul->streamed && !can_prepare_right(matmul))
         cost += packing_cost(builder, turns_right, depth * columns);
     struct matrix matrix;
     if (!left_in_place(builder, matmul->kind, whole_left(matmul), &matrix))

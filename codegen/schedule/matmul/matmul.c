@@ -198,7 +198,7 @@ void schedule_matmul(struct lowering *lowering) {
     wish_to_know(lowering, matmul.columns.extent);
     if (schedule_by_library(&matmul))
         return;
-    if (lowering->memory->pack_constants)
+    if (can_prepare_right(&matmul))
         prepare_right(&matmul);
     find_direct_result(&matmul);
     choose_matmul_blocks(&matmul);

@@ -49,6 +49,7 @@ bool schedule_by_library(struct matmul *matmul);
 
 // prepare.c: if the right operand is constant, adds a step that packs it for every run to use.
 
+bool can_prepare_right(const struct matmul *matmul);
 void prepare_right(struct matmul *user);
 
 // direct.c

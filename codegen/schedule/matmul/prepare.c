@@ -40,9 +40,12 @@ static struct panels prepared_panels(const struct matmul *matmul, int *storage) 
     return panels;
 }
 
+bool can_prepare_right(const struct matmul *matmul) {
+    return matmul->lowering->memory->pack_constants && !matmul->streamed &&
+           is_constant(matmul, matmul->right_value);
+}
+
 void prepare_right(struct matmul *user) {
-    if (user->streamed || !is_constant(user, user->right_value))
-        return;
     struct lowering *lowering = begin_step(user->lowering->memory, user->lowering->kernel, "pack");
     struct builder *builder = lowering->builder;
     struct matmul matmul = *user;

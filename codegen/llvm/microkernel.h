@@ -1,0 +1,45 @@
+// A microkernel is a function that covers a block of a product with register tiles of one shape. It
+// takes its strides at run time, so all the products of a kernel share a few of them.
+#pragma once
+
+#include "codegen/llvm/ssa.h"
+#include "codegen/tile.h"
+
+struct tile_shape {
+    enum mma_kind kind;
+    int rows, vectors;
+    bool masked; // the last vector stops at the last column
+    bool prefetches;
+};
+
+// Strides are in elements. There are some columns, and some depth.
+enum parameter {
+    A,
+    B,
+    C,
+    ROWS,
+    COLUMNS,
+    DEPTH,
+    A_ROW_STRIDE,
+    A_COLUMN_STRIDE,
+    B_ROW_STRIDE,
+    PANEL_STRIDE,
+    C_ROW_STRIDE,
+    ACCUMULATE,
+    PARAMETER_COUNT,
+};
+
+static inline LLVMTypeRef sum_type(struct code *code, enum mma_kind kind) {
+    if (kind == MMA_F32 || kind == MMA_BF16_PAIRS)
+        return code->f32;
+    if (kind == MMA_F64)
+        return code->f64;
+    return kind == MMA_S64 ? code->i64 : code->i32;
+}
+
+static inline int sum_lanes(const struct code *code, enum mma_kind kind) {
+    return kind == MMA_F64 || kind == MMA_S64 ? code->lanes / 2 : code->lanes;
+}
+
+// The module's function for that shape, which is built if it is new.
+ssa microkernel_for(struct code *code, struct tile_shape shape);
