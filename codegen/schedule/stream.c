@@ -12,7 +12,10 @@ enum {
     NEAR_COLUMNS = 256,
     USUAL_LINE = 2048, // in elements, where that is known only at run time
     PREFETCH_BYTES = 8192,
-    SHORT_LINE_BYTES = 4096, // the hardware does better with longer ones
+    SHORT_LINE_BYTES = 8192, // the hardware does better with longer ones
+    // The lines that are best read one at a time, if they follow on from one another.
+    SHORTEST_RUN_LINE = 1024,
+    LONGEST_RUN_LINE = 4096,
 };
 
 struct stream {
@@ -69,19 +72,39 @@ static void prefetch_lines(const struct stream *stream, struct map *map, int lin
         map->prefetch_rows = (int)((PREFETCH_BYTES + (lines * bytes) - 1) / (lines * bytes));
 }
 
+// Whether one row meets a plain operand that is one run of memory. The hardware foresees a run, but
+// not several short lines of it read side by side.
+static bool is_one_run(const struct stream *stream) {
+    struct factor right = stream->right;
+    const struct expr *load = right.value;
+    if (load->kind == EXPR_APPLY && load->op == OP_CAST)
+        load = load->operands[0];
+    struct matrix matrix;
+    if (stream->rows > 1 || !is_plain_load(load) ||
+        !as_matrix(stream->builder, load->buffer, load->operands[0], right.across, right.depth,
+                   &matrix) ||
+        !dim_is_constant(matrix.row_stride) || matrix.row_stride != index_as_dim(right.depth.count))
+        return false;
+    int64_t bytes = matrix.row_stride->constant * dtype_table[load->dtype].bits / 8;
+    return bytes >= SHORTEST_RUN_LINE && bytes <= LONGEST_RUN_LINE;
+}
+
 static void stream_along_depth(const struct stream *stream) {
     struct builder *builder = stream->builder;
     struct span across = stream->right.across, depth = stream->right.depth;
     int lines = builder->target->vector_registers / 2 / stream->rows; // each sum takes one
     lines = lines < STREAMS ? lines : STREAMS;
-    if (is_at_most(span_capacity(builder, across), STREAMS - 1))
+    bool is_run = is_one_run(stream);
+    if (is_run || is_at_most(span_capacity(builder, across), STREAMS - 1))
         lines = 1;
     struct groups columns = group_span(builder, across, lines);
     store_list stores = {0}, rest = {0};
     for (int i = 0; i < lines; i++)
         add_terms(stream, index_add(builder->pool, columns.first, index_constant(builder->pool, i)),
                   depth.variable, 1, &stores);
-    prefetch_lines(stream, add_map(builder, columns.whole, depth, stores), lines, depth);
+    struct map *map = add_map(builder, columns.whole, depth, stores);
+    if (!is_run)
+        prefetch_lines(stream, map, lines, depth);
     if (columns.has_rest) {
         add_terms(stream, across.variable, depth.variable, 1, &rest);
         add_map(builder, columns.rest, depth, rest);

@@ -44,6 +44,7 @@ def attention(queries, keys, scores="s", dtype="f32", softmax="softmax", batch="
         (67, 2203, 301, "bf16", "bf16"),  # several of columns, and an odd depth
         (13, 21, 9001, "f32", "f16"),  # the depth is cut in parts
         (3, 4203, 4201, "f32", "bf16"),  # streamed
+        (1, 333, 777, "bf16", "bf16"),  # streamed as one run
         (37, 133, 1031, "u8", "s8"),
         (37, 133, 131, "f64", "f64"),
     ],

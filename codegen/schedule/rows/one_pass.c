@@ -130,8 +130,7 @@ static void add_grouped_rows(struct lowering *lowering, const struct block *bloc
     }
     add_store(builder, rows.whole, block->columns, grouped);
     if (rows.has_rest)
-        prefetch_ahead(lowering,
-                       add_map(builder, rows.rest, block->columns, (store_list){&store, 1}), true);
+        add_store(builder, rows.rest, block->columns, store);
 }
 
 void schedule_one_pass(struct lowering *lowering, const struct probe *probe) {
