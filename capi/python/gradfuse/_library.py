@@ -103,10 +103,20 @@ def _load() -> ctypes.CDLL:
         raise errors.FileError(f"cannot load the gradfuse library: {error}") from error
 
 
-def _raise_on_failure(status: Any, *_: object) -> Any:
+def raise_on_failure(status: Any, *_: object) -> Any:
     if status:
         kind = _ERRORS[min(status, len(_ERRORS)) - 1]
         raise kind(decode(jit.last_error()))
+
+
+def with_arguments(name: str, *arguments: Any) -> Callable[[], int]:
+    """jit_NAME on ctypes values and C ints, giving its status. It skips their checks, for speed."""
+    return functools.partial(_unchecked(name), *arguments)
+
+
+@functools.cache
+def _unchecked(name: str) -> Any:
+    return _load()["jit_" + name]
 
 
 class _Functions:
@@ -120,7 +130,7 @@ class _Functions:
         function.argtypes = [_TYPES[letter] for letter in arguments]
         function.restype = c_int if result == "!" else _TYPES.get(result)
         if result == "!":
-            function.errcheck = _raise_on_failure
+            function.errcheck = raise_on_failure
         setattr(self, name, function)
         return function
 

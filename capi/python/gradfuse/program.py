@@ -10,7 +10,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from . import _structs
-from ._library import Handle, choose, decode, encode, encode_names, jit
+from ._library import (
+    Handle,
+    choose,
+    decode,
+    encode,
+    encode_names,
+    jit,
+    raise_on_failure,
+    with_arguments,
+)
 from .cache import Cache
 from .errors import InvalidError
 from .tensor import DTYPES, Tensor, as_tensor, pack
@@ -236,14 +245,20 @@ class Call:
         self._options = options
         self._alive = (inputs, outputs, workspace)
         self._tensors = (pack(inputs), len(inputs), pack(outputs), len(outputs))
+        self._run = self._runner(options)
 
-    def _run(self, options: _structs.RunOptions) -> None:
-        jit.program_run(self.program.handle, *self._tensors, ctypes.byref(options))
+    def _runner(self, options: _structs.RunOptions) -> Callable[[], int]:
+        handle = self.program.handle._as_parameter_
+        return with_arguments("program_run", handle, *self._tensors, ctypes.byref(options))
+
+    def _raise(self, status: int) -> None:
+        raise_on_failure(status)
         if self._failures:
             raise self._failures.pop()
 
     def __call__(self) -> dict[str, Any]:
-        self._run(self._options)
+        if (status := self._run()) or self._failures:
+            self._raise(status)
         return self.outputs
 
     def profile(self) -> list[KernelProfile]:
@@ -252,7 +267,7 @@ class Call:
         entries = _structs.KernelProfile.array(self.program.info().kernels)
         options = _structs.RunOptions.from_buffer_copy(self._options)
         options.profile, options.profile_count = entries, len(entries)
-        self._run(options)
+        self._raise(self._runner(options)())
         return [KernelProfile(decode(e.name), e.milliseconds, e.flops, e.bytes) for e in entries]
 
     def check(self) -> dict[str, Difference]:
