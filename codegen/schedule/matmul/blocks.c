@@ -3,11 +3,12 @@
 
 enum {
     MANY_ROWS = 256,     // with which packing the right operand again costs next to nothing
-    SHARED_ROWS = 64,    // the fewest that are worth that
+    EVENING_ROWS = 96,   // with which it costs less than threads with unequal work do
+    SHARED_ROWS = 64,    // the fewest that are worth it at all
     STREAMED_UNIT = 128, // of columns, so that blocks start where quantisation groups do
     // A result smaller than this gives too few tasks, so a long depth is cut in parts too.
     SMALL_RESULT = 64 * 64,
-    SMALL_STREAMED_RESULT = 256,
+    SMALL_STREAMED_RESULT = 1024,
     MOST_PARTS = 32,
     STORE_STEPS = 8, // of the depth that take as long as storing the result does
     // Multiply-adds that are worth waking another thread for.
@@ -15,11 +16,15 @@ enum {
     STREAMED_THREAD_WORK = 1 << 15,
 };
 
+static bool shares_depth(const struct matmul *matmul) {
+    const struct dim *result = node_elements(matmul->builder->context, matmul->product->node);
+    return is_at_most(result, matmul->streamed ? SMALL_STREAMED_RESULT : SMALL_RESULT) &&
+           !has_role(matmul->lowering->kernel, MEMBER_SIDE);
+}
+
 static const struct dim *count_depth_parts(const struct matmul *matmul) {
     struct builder *builder = matmul->builder;
-    const struct dim *result = node_elements(builder->context, matmul->product->node);
-    if (!is_at_most(result, matmul->streamed ? SMALL_STREAMED_RESULT : SMALL_RESULT) ||
-        has_role(matmul->lowering->kernel, MEMBER_SIDE))
+    if (!shares_depth(matmul))
         return fixed(builder, 1);
     const struct dim *parts = blocks_of(builder, matmul->depth.extent, matmul->block_depth);
     return clamped(builder, parts, 1, fixed(builder, MOST_PARTS));
@@ -60,6 +65,14 @@ static const struct dim *row_cuts(const struct matmul *matmul, struct grid grid,
         dim_floor_div(context, matmul->rows.extent, dim_scale(context, grid.rows, each)));
 }
 
+// Threads that share out rows each pack the same right operand, and those that share out columns
+// the same left one.
+static bool shares_rows_first(const struct matmul *matmul, struct limits most) {
+    const struct dim *rows = matmul->rows.extent;
+    return !is_at_most(rows, MANY_ROWS - 1) ||
+           (most.packs_left && is_at_most(matmul->columns.extent, 2 * rows->constant));
+}
+
 // The fewest blocks that suit the caches.
 static struct grid cut_for_caches(const struct matmul *matmul, struct limits most) {
     const struct builder *builder = matmul->builder;
@@ -71,22 +84,19 @@ static struct grid cut_for_caches(const struct matmul *matmul, struct limits mos
         blocks_of(builder, columns, fixed(builder, most.columns))};
     if (is_at_most(columns, most.columns + column_unit(matmul) - 1))
         grid.columns = one;
+    else if (!shares_rows_first(matmul, most)) // the rest is too narrow to count as a thread's work
+        grid.columns = dim_max(context,
+                               blocks_of(builder, whole_units(matmul),
+                                         fixed(builder, most.columns / column_unit(matmul))),
+                               one);
     // Blocks of unequal widths come out even if each thread has all of them, for some of the rows.
     const struct dim *width = even_block(builder, columns, grid.columns, column_unit(matmul));
     if (!dim_equals(grid.columns, 1) && times(builder, width, grid.columns) != columns) {
         const struct dim *cuts = parts_for_threads(
             builder, times(builder, matmul->batch.extent, grid.rows), builder->threads);
-        grid.rows = times(builder, grid.rows, row_cuts(matmul, grid, cuts, MANY_ROWS));
+        grid.rows = times(builder, grid.rows, row_cuts(matmul, grid, cuts, EVENING_ROWS));
     }
     return grid;
-}
-
-// Threads that share out rows each pack the same right operand, and those that share out columns
-// the same left one.
-static bool shares_rows_first(const struct matmul *matmul, struct limits most) {
-    const struct dim *rows = matmul->rows.extent;
-    return !is_at_most(rows, MANY_ROWS - 1) ||
-           (most.packs_left && is_at_most(matmul->columns.extent, rows->constant));
 }
 
 // Cuts each block in `cuts` parts or more, and gives the blocks their sizes.
@@ -106,7 +116,8 @@ static void cut_for_threads(struct matmul *matmul, struct grid grid, const struc
         // A last, narrow block evens out the threads better than widening all the others does.
         const struct dim *spare = dim_sub(context, columns, dim_scale(context, units, unit));
         const struct dim *is_cut =
-            clamped(builder, dim_offset(context, parts.columns, -1), 0, fixed(builder, 1));
+            clamped(builder, dim_offset(context, times(builder, grid.columns, parts.columns), -1),
+                    0, fixed(builder, 1));
         columns = dim_sub(context, columns, times(builder, is_cut, spare));
     }
     matmul->block_columns =
@@ -123,7 +134,11 @@ static const struct dim *choose_block_depth(const struct matmul *matmul, struct 
     const struct dim *deepest = fixed(builder, most.depth * grouping);
     if (!dim_is_constant(depth))
         return deepest;
-    return even_block(builder, depth, blocks_of(builder, depth, deepest),
+    // Threads seldom come in odd numbers.
+    const struct dim *count = blocks_of(builder, depth, deepest);
+    if (shares_depth(matmul) && !is_at_most(count, 1))
+        count = dim_round_up(builder->context, count, 2);
+    return even_block(builder, depth, count,
                       matmul->streamed ? STREAMED_UNIT : grouping * target_lanes(builder->target));
 }
 

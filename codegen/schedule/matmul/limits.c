@@ -8,6 +8,9 @@ enum {
 
     STREAMED_RESULT = 8192, // elements of a block, which stay in L1
     STREAMED_DEPTH = 4096,
+    // With few columns, threads share the depth.
+    NARROW_STREAMED_RESULT = 512,
+    NARROW_STREAMED_DEPTH = 1024,
 
     SKIMMED_ROWS = 128,
     FEW_ROWS = 24,  // too few for their work to hide a wait for memory
@@ -51,8 +54,11 @@ static struct limits skimming_limits(const struct matmul *matmul, const struct d
     // At up to four times the size of L2, it is likely to be in L3.
     bool is_cached =
         is_at_most(times(matmul->builder, columns, matmul->depth.extent), target->l2_bytes);
-    bool prefetches = !is_cached && !is_at_most(columns, LONG_ROW - 1) &&
-                      (is_at_most(matmul->rows.extent, FEW_ROWS) || has_narrow_panels(target));
+    bool is_worth_it = has_narrow_panels(target)
+                           ? !is_at_most(columns, LONG_ROW - 1)
+                           : !is_at_most(columns, (4 * LONG_ROW) - 1) &&
+                                 is_at_most(matmul->rows.extent, FEW_ROWS / 2);
+    bool prefetches = !is_cached && is_worth_it;
     int64_t depth = prefetches ? PREFETCHED_DEPTH : SKIMMED_DEPTH;
     // Of rows that share their cache sets, L2 holds one for each page of its size.
     if (shares_cache_sets(row_stride) && depth > target->l2_bytes / 2 / PAGE_BYTES)
@@ -66,10 +72,11 @@ struct limits choose_limits(struct matmul *matmul) {
     struct builder *builder = matmul->builder;
     const struct dim *rows = matmul->rows.extent;
     int l2_bytes = builder->target->l2_bytes;
+    bool is_narrow = is_at_most(matmul->columns.extent, NARROW_STREAMED_RESULT);
     if (matmul->streamed)
         return (struct limits){STREAMED_ROWS,
                                STREAMED_RESULT / (rows->constant > 1 ? rows->constant : 1),
-                               STREAMED_DEPTH};
+                               is_narrow ? NARROW_STREAMED_DEPTH : STREAMED_DEPTH};
 
     struct panels panels;
     if (!matmul->prepared.matrix.buffer &&
