@@ -124,6 +124,14 @@ static void plan_sum(struct chain *chain, const struct member *member) {
     PUSH(chain->builder->context, chain->sums, sum);
 }
 
+// Such a chain is better shared out by keys, which each share of its queries would pack again.
+static bool is_long_forward(const struct chain *chain) {
+    int results = 0;
+    for (int i = 0; i < chain->kernel->members.count; i++)
+        results += chain->kernel->members.items[i].role == MEMBER_CONSUMER;
+    return results == 1 && !has_role(chain->kernel, MEMBER_SUM) && !is_at_most(chain->keys.extent, SPLIT_KEYS - 1);
+}
+
 static void choose_blocks(struct chain *chain) {
     struct builder *builder = chain->builder;
     const struct target *target = builder->target;
@@ -134,7 +142,7 @@ static void choose_blocks(struct chain *chain) {
     if (dim_is_constant(queries)) {
         const struct dim *batch = batch_count(chain, batch_axes(chain));
         const struct dim *count = blocks_of(builder, queries, height);
-        if (is_at_most(times(builder, batch, count), 1) && queries->constant > SPLIT_QUERIES)
+        if (is_at_most(times(builder, batch, count), 1) && queries->constant > SPLIT_QUERIES && !is_long_forward(chain))
             count = fixed(builder, 2);
         height = even_block(builder, queries, count, unit);
     }
@@ -160,7 +168,7 @@ static bool should_split_keys(struct chain *chain) {
             return false;
     }
     const struct dim *batch = batch_count(chain, batch_axes(chain));
-    return chain->sums.count == 0 && is_at_most(chain->queries.extent, SPLIT_QUERIES) &&
+    return chain->sums.count == 0 && (is_at_most(chain->queries.extent, SPLIT_QUERIES) || is_at_most(batch, FEW_TASKS - 1)) &&
            dim_equals(chain->query_blocks, 1) && !is_at_most(chain->keys.extent, SPLIT_KEYS - 1) &&
            (!dim_is_constant(batch) || batch->constant < SPLIT_BATCH);
 }
