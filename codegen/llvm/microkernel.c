@@ -3,9 +3,8 @@
 #include "codegen/llvm/memory.h"
 
 enum {
-    PREFETCH_COLUMNS = 96, // how far ahead in a row of B
+    PREFETCH_COLUMNS = 64, // how far ahead in a row of B
     L1 = 1,
-    L2 = 2,
 };
 
 struct microkernel {
@@ -96,10 +95,10 @@ static void row_pointers(const struct microkernel *kernel, ssa first_row, enum p
     }
 }
 
-static void prefetch_row(const struct microkernel *kernel, ssa row, int level) {
+static void prefetch_row(const struct microkernel *kernel, ssa row) {
     int step = CACHE_LINE / kernel->code->target->vector_bytes;
     for (int j = 0; j < kernel->shape.vectors; j += step)
-        ssa_prefetch(kernel->code, vector_at(kernel, row, j), level);
+        ssa_prefetch(kernel->code, vector_at(kernel, row, j), L1);
 }
 
 static void multiply_tile(struct microkernel *kernel, const ssa *a_rows, ssa panel) {
@@ -121,7 +120,7 @@ static void multiply_tile(struct microkernel *kernel, const ssa *a_rows, ssa pan
     for (int j = 0; j < vectors; j++)
         b[j] = load_vector(kernel, *b_row, j);
     if (kernel->shape.prefetches)
-        prefetch_row(kernel, advance(kernel, *b_row, ssa_i64(code, PREFETCH_COLUMNS)), L2);
+        prefetch_row(kernel, advance(kernel, *b_row, ssa_i64(code, PREFETCH_COLUMNS)));
     for (int i = 0; i < rows; i++) {
         ssa a = ssa_load(code, kernel->element, advance(kernel, a_rows[i], *a_column));
         a = ssa_splat(code, a, kernel->lanes);
@@ -162,7 +161,7 @@ static void prefetch_tile(const struct microkernel *kernel, const ssa *c_rows) {
                                 ssa_less(code, ssa_i64(code, 0), kernel->parameters[ACCUMULATE])};
     branch_open(code, &branch);
     for (int i = 0; i < kernel->shape.rows; i++)
-        prefetch_row(kernel, c_rows[i], L1);
+        prefetch_row(kernel, c_rows[i]);
     branch_close(code, &branch, NULL);
 }
 

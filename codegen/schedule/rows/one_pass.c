@@ -5,7 +5,7 @@
 enum {
     BLOCK_ELEMENTS = 16384,
     TURNED_SIDE = 64, // of a block that is transposed
-    GROUP_ROWS = 4,
+    GROUP_ROWS = 8,
     LIGHT_TERM = 16, // expressions; a heavier one is not limited by memory
 };
 
@@ -62,6 +62,8 @@ static const struct dim *block_width(const struct builder *builder, const struct
 
 static void choose_blocks(const struct builder *builder, struct walk *walk) {
     int64_t elements = walk->turns ? TURNED_SIDE * TURNED_SIDE : BLOCK_ELEMENTS;
+    if (walk->sums_rows && !walk->sums_columns)
+        elements = (int64_t)GROUP_ROWS * CHUNK_COLUMNS;
     walk->chunk = fixed(builder, walk->turns       ? TURNED_SIDE
                                  : walk->sums_rows ? CHUNK_COLUMNS
                                                    : elements);
