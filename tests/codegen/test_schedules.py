@@ -142,7 +142,7 @@ def test_one_head_is_shared_out(gradfuse, threads, dtype):
     assert run.report["kernels"] == 1
 
 
-@pytest.mark.parametrize("queries", [1, 3, 7])
+@pytest.mark.parametrize("queries", [1, 3, 7, 29])
 @pytest.mark.parametrize("keys", [0, 1, 65, 2051])
 def test_few_queries_share_out_their_keys(gradfuse, queries, keys):
     text = attention(queries, "S", batch="1", backward=False)

@@ -129,7 +129,8 @@ static bool is_long_forward(const struct chain *chain) {
     int results = 0;
     for (int i = 0; i < chain->kernel->members.count; i++)
         results += chain->kernel->members.items[i].role == MEMBER_CONSUMER;
-    return results == 1 && !has_role(chain->kernel, MEMBER_SUM) && !is_at_most(chain->keys.extent, SPLIT_KEYS - 1);
+    return results == 1 && !has_role(chain->kernel, MEMBER_SUM) &&
+           !is_at_most(chain->keys.extent, SPLIT_KEYS - 1);
 }
 
 static void choose_blocks(struct chain *chain) {
@@ -142,7 +143,8 @@ static void choose_blocks(struct chain *chain) {
     if (dim_is_constant(queries)) {
         const struct dim *batch = batch_count(chain, batch_axes(chain));
         const struct dim *count = blocks_of(builder, queries, height);
-        if (is_at_most(times(builder, batch, count), 1) && queries->constant > SPLIT_QUERIES && !is_long_forward(chain))
+        if (is_at_most(times(builder, batch, count), 1) && queries->constant > SPLIT_QUERIES &&
+            !is_long_forward(chain))
             count = fixed(builder, 2);
         height = even_block(builder, queries, count, unit);
     }
@@ -168,7 +170,8 @@ static bool should_split_keys(struct chain *chain) {
             return false;
     }
     const struct dim *batch = batch_count(chain, batch_axes(chain));
-    return chain->sums.count == 0 && (is_at_most(chain->queries.extent, SPLIT_QUERIES) || is_at_most(batch, FEW_TASKS - 1)) &&
+    return chain->sums.count == 0 &&
+           (is_at_most(chain->queries.extent, SPLIT_QUERIES) || is_at_most(batch, FEW_TASKS - 1)) &&
            dim_equals(chain->query_blocks, 1) && !is_at_most(chain->keys.extent, SPLIT_KEYS - 1) &&
            (!dim_is_constant(batch) || batch->constant < SPLIT_BATCH);
 }

@@ -1,5 +1,6 @@
 // Lowers a chain's work on its tiles to a row program.
 #include "codegen/schedule/chain/chain.h"
+#include "codegen/substitute.h"
 
 static struct matrix add_score_tile(struct chain *chain, const char *name, enum dtype dtype) {
     struct builder *builder = chain->builder;
@@ -143,6 +144,34 @@ static void place_products(struct chain *chain) {
     }
 }
 
+// Has the first product write its scores where the first sweep then saves what it makes of them.
+// Those lines come from L2, and a product hides that wait, which a map does not.
+static void score_into_saved(struct chain *chain) {
+    struct builder *builder = chain->builder;
+    struct row_program *program = &chain->program;
+    struct chain_contraction *product = chain->contractions.items;
+    if (chain->streamed || !product || product->kind != SCORES || product->sweep != 0)
+        return;
+    struct matrix tile = chain->saved_tile;
+    for (int i = 0; i < program->works.count && !tile.buffer; i++) {
+        const struct work *work = &program->works.items[i];
+        if (work->sweep == 0 && work->store.value->dtype == product->value->dtype)
+            tile.buffer = work->saved_in;
+    }
+    if (!tile.buffer)
+        return;
+    const struct expr *scores =
+        load_matrix(builder, product->value->dtype, tile, chain->query, chain->key);
+    for (int i = 0; i < program->works.count; i++) {
+        struct store *store = &program->works.items[i].store;
+        const struct expr **parts[] = {&store->value, &store->index, &store->guard};
+        for (int j = 0; j < COUNT_OF(parts); j++)
+            if (*parts[j])
+                *parts[j] = expr_substitute(builder->pool, *parts[j], product->value, scores);
+    }
+    product->tile = tile;
+}
+
 static void find_reuse(struct chain *chain) {
     struct context *context = chain->builder->context;
     expr_list values = {0};
@@ -192,4 +221,5 @@ void lower_chain(struct chain *chain) {
     place_products(chain);
     for (int sweep = 0; sweep < chain->program.sweep_count; sweep++)
         place_consumed(chain, sweep);
+    score_into_saved(chain);
 }
