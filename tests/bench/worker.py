@@ -60,7 +60,7 @@ class Worker:
 
     @contextlib.contextmanager
     def paused(self):
-        """An idle OpenMP thread spins for as long as 200 ms, on a core that the next runner needs."""
+        """An idle OpenMP thread spins for up to 200 ms, on a core that the next runner needs."""
         self.process.send_signal(signal.SIGSTOP)
         try:
             yield

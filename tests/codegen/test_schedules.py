@@ -195,7 +195,7 @@ def test_scratch_grows_linearly_with_length(gradfuse):
     assert long["scratch_bytes"] < 2 * 2048 * 2048 * 4 / 4
 
 
-@pytest.mark.parametrize("shape", [(4, 33), (7, 33), (300, 500), (301, 4099), (11003, 3)])
+@pytest.mark.parametrize("shape", [(8, 33), (15, 33), (300, 500), (301, 4099), (11003, 3)])
 @pytest.mark.parametrize("symbolic", [False, True])
 def test_column_sums_count_each_row_once(gradfuse, shape, symbolic):
     extents = "M, N" if symbolic else f"{shape[0]}, {shape[1]}"

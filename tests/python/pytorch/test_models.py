@@ -40,7 +40,7 @@ def test_step_matches_eager(family, attention):
 def test_scores_are_neither_saved_nor_stored(family, attention):
     length = 2003
     model, _ = families.build(family, attention, dropout=0.1)
-    batch = families.tokens(length, padded)
+    batch = families.tokens(length)
     fast, record = compiled(model)
     shapes = saved_shapes(lambda: fast(**batch)["loss"].backward())
     assert shapes
@@ -122,7 +122,7 @@ def test_a_new_length_needs_no_compile(family, attention, padded):
     fast, record = compiled(model, dynamic=True, cache=cache)
     counts = set()
     for length in (19, 7, 33):
-        batch = families.tokens(length)
+        batch = families.tokens(length, padded)
         assert_same_step(step(model, fast, batch), step(model, model, batch))
         counts.add((len(record.graphs), cache.info().misses))
     assert counts == {(2, 2)}
