@@ -45,8 +45,9 @@ expr_list statement_exprs(struct context *context, const struct statement *state
     }
     case STATEMENT_MMA: {
         const struct mma *mma = &statement->mma;
-        const struct expr *items[] = {mma->a.index, mma->b.index, mma->c.index,   mma->rows,
-                                      mma->columns, mma->depth,   mma->accumulate};
+        const struct expr *items[] = {
+            mma->a.index, mma->b.index, mma->c.index, mma->upcoming.matrix.index,
+            mma->rows,    mma->columns, mma->depth,   mma->accumulate};
         add_all(context, &exprs, items, COUNT_OF(items));
         break;
     }
@@ -101,6 +102,8 @@ static void collect_statement(struct tile_kernel *kernel, const struct statement
         collect_matrix(kernel, statement->mma.b);
         collect_matrix(kernel, statement->mma.c);
         collect_dim(kernel, statement->mma.panel_stride);
+        if (statement->mma.upcoming.element_bytes)
+            collect_matrix(kernel, statement->mma.upcoming.matrix);
     } else if (statement->kind == STATEMENT_TRANSPOSE) {
         collect_matrix(kernel, statement->transpose.from);
         collect_matrix(kernel, statement->transpose.to);

@@ -56,6 +56,12 @@ enum mma_kind {
     MMA_INT8_FOURS, // A is words of four u8, B of four s8, and C is s32
 };
 
+// A block of a tensor that is about to be used. Its columns have unit stride.
+struct upcoming {
+    struct matrix matrix;
+    int element_bytes; // 0 if there is none
+};
+
 // C = A B, or C += A B where `accumulate` is true, in register tiles of target->tile_rows rows by
 // target->tile_vectors vectors. The depth may be 0.
 //
@@ -73,6 +79,8 @@ struct mma {
     const struct dim *all_rows, *all_columns;
     // A hint: B's rows are long and come from memory, so the columns further on are fetched early.
     bool prefetches_b;
+    // A hint: a block of C's shape, to fetch a register tile at a time while the sums are formed.
+    struct upcoming upcoming;
     // Masks keep every access within `columns`, so B and C need no room beyond them. Only for sums
     // of 32 bits.
     bool is_ragged;

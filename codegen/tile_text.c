@@ -226,6 +226,10 @@ static void print_mma(struct printer *printer, const struct mma *mma) {
     print_matrix(printer, "a", &mma->a);
     print_matrix(printer, "b", &mma->b);
     print_matrix(printer, "c", &mma->c);
+    if (mma->upcoming.element_bytes)
+        print_matrix(printer,
+                     formatted(printer->context, "upcoming bytes %d,", mma->upcoming.element_bytes),
+                     &mma->upcoming.matrix);
 }
 
 static void print_transpose(struct printer *printer, const struct transpose *transpose) {

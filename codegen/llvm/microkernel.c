@@ -5,6 +5,7 @@
 enum {
     PREFETCH_COLUMNS = 64, // how far ahead in a row of B
     L1 = 1,
+    L2 = 2,
 };
 
 struct microkernel {
@@ -165,6 +166,21 @@ static void prefetch_tile(const struct microkernel *kernel, const ssa *c_rows) {
     branch_close(code, &branch, NULL);
 }
 
+// Asks for the last byte of each line's worth: a line that the tile only begins in came with the
+// tile before.
+static void prefetch_upcoming(const struct microkernel *kernel, ssa row, ssa column) {
+    struct code *code = kernel->code;
+    struct tile_shape shape = kernel->shape;
+    LLVMTypeRef type = upcoming_type(code, shape.upcoming_bytes);
+    ssa stride = kernel->parameters[UPCOMING_ROW_STRIDE];
+    ssa start = ssa_advance(code, type, kernel->parameters[UPCOMING],
+                            ssa_add(code, ssa_mul(code, row, stride), column));
+    int bytes = shape.vectors * kernel->lanes * shape.upcoming_bytes;
+    for (int i = 0; i < shape.rows; i++, start = ssa_advance(code, type, start, stride))
+        for (int last = (bytes - 1) % CACHE_LINE; last < bytes; last += CACHE_LINE)
+            ssa_prefetch(code, ssa_advance(code, code->i8, start, ssa_i64(code, last)), L2);
+}
+
 static void cover_block(struct microkernel *kernel) {
     struct code *code = kernel->code;
     const ssa *parameters = kernel->parameters;
@@ -187,6 +203,8 @@ static void cover_block(struct microkernel *kernel) {
         c_rows[i] = advance(kernel, c_starts[i], column);
     kernel->mask = kernel->shape.masked ? edge_mask(kernel, column) : NULL;
     prefetch_tile(kernel, c_rows);
+    if (kernel->shape.upcoming_bytes)
+        prefetch_upcoming(kernel, row, column);
     multiply_tile(kernel, a_rows, panel);
     store_tile(kernel, c_rows);
     panel = advance(kernel, panel, parameters[PANEL_STRIDE]);
@@ -198,6 +216,8 @@ ssa microkernel_for(struct code *code, struct tile_shape shape) {
     const char *name =
         formatted(code->context, "mma%d_%dx%d%s%s", shape.kind, shape.rows, shape.vectors,
                   shape.masked ? "_masked" : "", shape.prefetches ? "_prefetching" : "");
+    if (shape.upcoming_bytes)
+        name = formatted(code->context, "%s_upcoming%d", name, shape.upcoming_bytes);
     ssa function = LLVMGetNamedFunction(code->module, name);
     if (function)
         return function;

@@ -10,6 +10,7 @@ struct tile_shape {
     int rows, vectors;
     bool masked; // the last vector stops at the last column
     bool prefetches;
+    int upcoming_bytes;
 };
 
 // Strides are in elements. There are some columns, and some depth.
@@ -17,6 +18,7 @@ enum parameter {
     A,
     B,
     C,
+    UPCOMING,
     ROWS,
     COLUMNS,
     DEPTH,
@@ -25,6 +27,7 @@ enum parameter {
     B_ROW_STRIDE,
     PANEL_STRIDE,
     C_ROW_STRIDE,
+    UPCOMING_ROW_STRIDE,
     ACCUMULATE,
     PARAMETER_COUNT,
 };
@@ -39,6 +42,10 @@ static inline LLVMTypeRef sum_type(struct code *code, enum mma_kind kind) {
 
 static inline int sum_lanes(const struct code *code, enum mma_kind kind) {
     return kind == MMA_F64 || kind == MMA_S64 ? code->lanes / 2 : code->lanes;
+}
+
+static inline LLVMTypeRef upcoming_type(struct code *code, int bytes) {
+    return LLVMArrayType2(code->i8, (uint64_t)bytes);
 }
 
 // The module's function for that shape, which is built if it is new.

@@ -38,7 +38,9 @@ static void call_microkernel(struct emitter *emitter, struct tile_shape shape, s
 static struct block skip(struct code *code, const struct mma *mma, struct block block,
                          enum parameter matrix, ssa count, ssa stride) {
     ssa *pointer = &block.arguments[matrix];
-    *pointer = ssa_advance(code, sum_type(code, mma->kind), *pointer, ssa_mul(code, count, stride));
+    LLVMTypeRef type = matrix == UPCOMING ? upcoming_type(code, mma->upcoming.element_bytes)
+                                          : sum_type(code, mma->kind);
+    *pointer = ssa_advance(code, type, *pointer, ssa_mul(code, count, stride));
     return block;
 }
 
@@ -53,8 +55,8 @@ static int64_t whole_extent(ssa count, const struct dim *hint) {
 static void multiply_rows(struct emitter *emitter, const struct mma *mma, struct block block,
                           int vectors, bool is_expected) {
     struct code *code = emitter->code;
-    struct tile_shape shape = {mma->kind, code->target->tile_rows, vectors, block.masked,
-                               mma->prefetches_b};
+    struct tile_shape shape = {mma->kind,    code->target->tile_rows, vectors,
+                               block.masked, mma->prefetches_b,       mma->upcoming.element_bytes};
     int64_t rows = whole_extent(block.arguments[ROWS], mma->all_rows);
     double most =
         fmin(facts_of(emitter, mma->rows)->bounds.high, rows < 0 ? INFINITY : (double)rows);
@@ -75,6 +77,7 @@ static void multiply_rows(struct emitter *emitter, const struct mma *mma, struct
     call_microkernel(emitter, shape, block);
     block = skip(code, mma, block, A, done, block.arguments[A_ROW_STRIDE]);
     block = skip(code, mma, block, C, done, block.arguments[C_ROW_STRIDE]);
+    block = skip(code, mma, block, UPCOMING, done, block.arguments[UPCOMING_ROW_STRIDE]);
     block.arguments[ROWS] = left;
     shape.rows = edge;
     call_microkernel(emitter, shape, block);
@@ -139,6 +142,14 @@ static struct block whole_block(struct emitter *emitter, const struct mma *mma) 
     arguments[B_ROW_STRIDE] = evaluate_dim(emitter, mma->b.row_stride);
     arguments[PANEL_STRIDE] = evaluate_dim(emitter, mma->panel_stride);
     arguments[C_ROW_STRIDE] = evaluate_dim(emitter, mma->c.row_stride);
+    const struct upcoming *upcoming = &mma->upcoming;
+    arguments[UPCOMING] = LLVMConstNull(code->pointer);
+    arguments[UPCOMING_ROW_STRIDE] = ssa_i64(code, 0);
+    if (upcoming->element_bytes) {
+        arguments[UPCOMING] = matrix_address(emitter, &upcoming->matrix,
+                                             upcoming_type(code, upcoming->element_bytes));
+        arguments[UPCOMING_ROW_STRIDE] = evaluate_dim(emitter, upcoming->matrix.row_stride);
+    }
     arguments[ACCUMULATE] =
         ssa_resize(code, evaluate_expr(emitter, mma->accumulate), code->i64, false);
     if (facts_of(emitter, mma->depth)->bounds.low >= 1)
@@ -201,6 +212,7 @@ void emit_mma(struct emitter *emitter, const struct mma *mma) {
         multiply_panels(emitter, mma, block);
         block = skip(code, mma, block, B, panels, block.arguments[PANEL_STRIDE]);
         block = skip(code, mma, block, C, done, ssa_i64(code, 1));
+        block = skip(code, mma, block, UPCOMING, done, ssa_i64(code, 1));
     }
     block.arguments[COLUMNS] = ssa_sub(code, columns, done);
     struct branch branch = {.condition = ssa_less(code, done, columns)};

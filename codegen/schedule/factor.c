@@ -305,6 +305,35 @@ struct panels panels_from(struct builder *builder, enum mma_kind kind, struct pa
     return panels;
 }
 
+static void note_upcoming(struct builder *builder, upcoming_list *blocks, const struct expr *load,
+                          struct span rows, struct span columns) {
+    struct upcoming block = {.element_bytes = dtype_table[load->dtype].bits / 8};
+    if (load->buffer->space != SPACE_ARGUMENT || !block.element_bytes ||
+        !as_matrix(builder, load->buffer, load->operands[0], rows, columns, &block.matrix) ||
+        !dim_equals(block.matrix.column_stride, 1) || dim_equals(block.matrix.row_stride, 0))
+        return;
+    for (int i = 0; i < blocks->count; i++)
+        if (blocks->items[i].matrix.buffer == load->buffer &&
+            blocks->items[i].matrix.index == block.matrix.index)
+            return;
+    PUSH(builder->context, *blocks, block);
+}
+
+upcoming_list upcoming_blocks(struct builder *builder, store_list stores, struct span rows,
+                              struct span columns) {
+    upcoming_list blocks = {0};
+    expr_list exprs = store_exprs(builder->context, stores);
+    for (int i = 0; i < stores.count; i++) {
+        const struct store *store = &stores.items[i];
+        PUSH(builder->context, exprs,
+             expr_load(builder->pool, store->value->dtype, store->buffer, store->index, NULL));
+    }
+    for (int i = 0; i < exprs.count; i++)
+        if (exprs.items[i]->kind == EXPR_LOAD)
+            note_upcoming(builder, &blocks, exprs.items[i], rows, columns);
+    return blocks;
+}
+
 void add_mma(struct builder *builder, const struct block_product *product, struct matrix left,
              struct panels right) {
     const struct target *target = builder->target;
@@ -323,6 +352,7 @@ void add_mma(struct builder *builder, const struct block_product *product, struc
         .all_rows = product->rows.variable->dim,
         .all_columns = product->columns.variable->dim,
         .prefetches_b = product->prefetches_right,
+        .upcoming = product->upcoming,
         .is_ragged = reaches_tensors && can_be_ragged(target, product->kind) &&
                      !is_whole_vectors(target, product->kind, product->columns),
     };

@@ -89,6 +89,9 @@ static void check_hints(struct rig *rig, int variant) {
     const int *extent = extents[variant / 4];
     struct mma *mma = add_mma(rig, MMA_F32);
     mma->is_ragged = mma->prefetches_b = variant & 2;
+    // Most of this one is outside its buffer, which a prefetch must not mind.
+    if (variant % 3)
+        mma->upcoming = (struct upcoming){matrix_of(rig, DTYPE_U8, 1 << 20, 1), 1 << (variant % 4)};
     mma->all_rows = dim_constant(&rig->context, extent[0]);
     mma->all_columns = dim_constant(&rig->context, extent[1]);
     if (variant % 2) {

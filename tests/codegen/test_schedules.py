@@ -151,6 +151,23 @@ def test_few_queries_share_out_their_keys(gradfuse, queries, keys):
     )
 
 
+@pytest.mark.parametrize(
+    ("declared", "scores", "expected"),
+    [
+        ("f32[131, 203]", "s + m", ["4"]),
+        ("bf16[2, 131, 203]", "s + f32(m)", ["2"]),
+        ("bool[131, 203]", "select(m, s, -9)", ["1"]),
+        ("f32[203]", "s + m", []),  # one row stays in cache
+        ("f32[203, 131]", "s + transpose(m)", []),
+    ],
+)
+def test_the_scores_product_fetches_their_bias(gradfuse, declared, scores, expected):
+    text = attention(131, 203, scores, backward=False).replace("s =", f"input m: {declared}\ns =")
+    tile = gradfuse("dump", "-", "--stage", "tile", stdin=text).stdout
+    assert sorted(set(re.findall(r"upcoming bytes (\d)", tile))) == expected
+    assert gradfuse.run(text, {}, "--check").report["kernels"] == 1
+
+
 MASKS = {
     "causal": "select(j <= i, s, -inf)",
     "window": "select((j <= i) & (i - 70 < j), s, -inf)",

@@ -120,7 +120,8 @@ const struct expr *apply_row_factor(struct chain *chain, struct row_factor facto
 void pack_keys(struct chain *chain);
 void stage_queries(struct chain *chain, int first_sweep, int end_sweep);
 void clear_query_sums(struct chain *chain, int first_sweep, int end_sweep);
-void add_scores(struct chain *chain, const struct chain_contraction *product);
+void add_scores(struct chain *chain, const struct chain_contraction *product,
+                struct upcoming upcoming);
 void add_consumer(struct chain *chain, const struct chain_contraction *consumer);
 void finish_queries(struct chain *chain);
 

@@ -70,7 +70,8 @@ void clear_query_sums(struct chain *chain, int first_sweep, int end_sweep) {
     }
 }
 
-void add_scores(struct chain *chain, const struct chain_contraction *product) {
+void add_scores(struct chain *chain, const struct chain_contraction *product,
+                struct upcoming upcoming) {
     struct builder *builder = chain->builder;
     struct span depth = whole_span(builder, product->free);
     enum dtype dtype = product->value->dtype;
@@ -82,8 +83,10 @@ void add_scores(struct chain *chain, const struct chain_contraction *product) {
                        key_factor(chain, product, chain->key), product->tile, dtype);
         return;
     }
-    struct block_product block = {product->mma, chain->query,  chain->key,
-                                  depth,        product->tile, expr_bool(builder->pool, false)};
+    struct block_product block = {product->mma,        chain->query,
+                                  chain->key,          depth,
+                                  product->tile,       expr_bool(builder->pool, false),
+                                  .upcoming = upcoming};
     add_mma(builder, &block, product->staged_queries, key_panels(chain, product));
 }
 

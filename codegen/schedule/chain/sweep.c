@@ -95,9 +95,13 @@ static void add_key_blocks(struct chain *chain, int sweep, store_list stores) {
     enter_span(builder, chain->key_range);
     statement_list *closed = enter_if(
         builder, chain->closure.is_open ? open_flag(chain) : expr_bool(builder->pool, true));
+    upcoming_list blocks = upcoming_blocks(builder, stores, chain->query, chain->key);
+    int fetched = 0;
     EACH_CONTRACTION(each, chain) {
-        if (each->kind == SCORES && each->sweep == sweep)
-            add_scores(chain, each);
+        if (each->kind != SCORES || each->sweep != sweep)
+            continue;
+        bool fetches = !chain->streamed && fetched < blocks.count;
+        add_scores(chain, each, fetches ? blocks.items[fetched++] : (struct upcoming){0});
     }
     struct map *map = add_map(builder, chain->query, chain->key, stores);
     if (map)
