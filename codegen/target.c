@@ -9,7 +9,7 @@
 
 enum {
     AVX_TRAITS = TARGET_ROUNDING | TARGET_MASKED_WORDS,
-    AVX2_TRAITS = AVX_TRAITS | TARGET_FMA | TARGET_F16_CONVERT,
+    AVX2_TRAITS = AVX_TRAITS | TARGET_FMA | TARGET_F16_CONVERT | TARGET_S16_DOT,
     AVX512_TRAITS = AVX2_TRAITS | TARGET_MASKED_MEMORY,
     BF16_TRAITS = AVX512_TRAITS | TARGET_INT8_DOT | TARGET_BF16_DOT | TARGET_BIT_FIELDS,
     NEON_TRAITS = TARGET_ROUNDING | TARGET_FMA | TARGET_F16_CONVERT,
@@ -26,7 +26,7 @@ static const struct row {
     bool (*runs_here)(void);
     struct target target;
 } rows[] = {
-    {host_has_sse2, {"sse2", X86_64, "x86-64", "", 0, 16, 16, 6, 2, 32 * KIB, 256 * KIB}},
+    {host_has_sse2, {"sse2", X86_64, "x86-64", "", TARGET_S16_DOT, 16, 16, 6, 2, 32 * KIB, 256 * KIB}},
     {host_has_avx, {"avx", X86_64, "x86-64-v2", "+avx", AVX_TRAITS, 32, 16, 6, 2, 32 * KIB, 256 * KIB}},
     {host_has_avx2, {"avx2", X86_64, "x86-64-v3", "", AVX2_TRAITS, 32, 16, 6, 2, 32 * KIB, 512 * KIB}},
     {host_has_avx_vnni, {"avx2-vnni", X86_64, "x86-64-v3", "+avxvnni",
@@ -78,7 +78,7 @@ static void take_host_instructions(struct target *target) {
     // oneDNN needs no matrix unit, but only dot products go to it, and those come in one width.
     target->traits &= own->traits | TARGET_MATRIX_UNIT;
     if (target->vector_bytes != own->vector_bytes)
-        target->traits &= ~(unsigned)(TARGET_BF16_DOT | TARGET_INT8_DOT);
+        target->traits &= ~(unsigned)TARGET_DOTS;
 }
 
 const char *target_name(int index) {

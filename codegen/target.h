@@ -18,6 +18,8 @@ enum target_trait {
     TARGET_ROUNDING = 64,      // floor and round are instructions
     TARGET_BIT_FIELDS = 128,   // one instruction picks a byte at any bit offset for each lane
     TARGET_MATRIX_UNIT = 256,  // far faster dot products, which we reach only through oneDNN
+    TARGET_S16_DOT = 512,      // sums pairs of s16 products into s32
+    TARGET_DOTS = TARGET_BF16_DOT | TARGET_INT8_DOT | TARGET_S16_DOT,
 };
 
 // What the emitter has room for. Vectors have 16, 32 or 64 bytes.

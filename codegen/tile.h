@@ -6,6 +6,7 @@
 #pragma once
 
 #include "codegen/expr.h"
+#include "codegen/target.h"
 
 // `variable` takes each value from `begin` up to but excluding `begin + count`. The count may be 0.
 struct span {
@@ -54,7 +55,16 @@ enum mma_kind {
     MMA_S64,
     MMA_BF16_PAIRS, // A and B are 32-bit words of two bf16 along the depth, and C is f32
     MMA_INT8_FOURS, // A is words of four u8, B of four s8, and C is s32
+    MMA_S8_FOURS,   // the same, with s8 in A too
+    MMA_S16_PAIRS,  // words of two 16-bit integers, which 8 bits or fewer are widened to
 };
+
+// The instruction that a kind needs, or 0 if any target can do it.
+static inline enum target_trait mma_needs(enum mma_kind kind) {
+    if (kind == MMA_INT8_FOURS || kind == MMA_S8_FOURS)
+        return TARGET_INT8_DOT;
+    return kind == MMA_BF16_PAIRS ? TARGET_BF16_DOT : kind == MMA_S16_PAIRS ? TARGET_S16_DOT : 0;
+}
 
 // A block of a tensor that is about to be used. Its columns have unit stride.
 struct upcoming {

@@ -210,8 +210,9 @@ static void print_matrix(struct printer *printer, const char *role, const struct
 
 static void print_mma(struct printer *printer, const struct mma *mma) {
     static const char *const kinds[] = {
-        [MMA_F32] = "f32", [MMA_F64] = "f64",           [MMA_S32] = "s32",
-        [MMA_S64] = "s64", [MMA_BF16_PAIRS] = "bf16x2", [MMA_INT8_FOURS] = "int8x4",
+        [MMA_F32] = "f32",       [MMA_F64] = "f64",           [MMA_S32] = "s32",
+        [MMA_S64] = "s64",       [MMA_BF16_PAIRS] = "bf16x2", [MMA_INT8_FOURS] = "int8x4",
+        [MMA_S8_FOURS] = "s8x4", [MMA_S16_PAIRS] = "s16x2",
     };
     const char *rows = spell(printer, mma->rows);
     const char *columns = spell(printer, mma->columns);

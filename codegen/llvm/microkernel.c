@@ -8,38 +8,50 @@ enum {
     L2 = 2,
 };
 
+static const int64_t BYTE_SIGNS = 0x80808080;
+
 struct microkernel {
     struct code *code;
     struct tile_shape shape;
     ssa parameters[PARAMETER_COUNT];
     LLVMTypeRef element, vector;
     int lanes;
-    ssa mask;                                         // of the current tile's last vector, or NULL
-    ssa sums[(MAX_TILE_ROWS * MAX_TILE_VECTORS) + 2]; // and then the positions in B and A
+    ssa mask; // of the current tile's last vector, or NULL
+    ssa sums[((MAX_TILE_ROWS + 1) * MAX_TILE_VECTORS) + 2]; // and then the positions in B and A
 };
 
-static const struct {
+static const struct dot_product {
     enum architecture architecture;
-    enum mma_kind kind;
+    enum target_trait trait;
     int vector_bytes;
-    const char *intrinsic; // of the sum, then A's words, then B's
+    const char *intrinsic; // of the sum if it takes three operands, then A's words, then B's
 } dot_products[] = {
-    {ARCHITECTURE_X86_64, MMA_BF16_PAIRS, 64, "llvm.x86.avx512bf16.dpbf16ps.512"},
-    {ARCHITECTURE_X86_64, MMA_INT8_FOURS, 64, "llvm.x86.avx512.vpdpbusd.512"},
-    {ARCHITECTURE_X86_64, MMA_INT8_FOURS, 32, "llvm.x86.avx512.vpdpbusd.256"},
+    {ARCHITECTURE_X86_64, TARGET_BF16_DOT, 64, "llvm.x86.avx512bf16.dpbf16ps.512"},
+    {ARCHITECTURE_X86_64, TARGET_INT8_DOT, 64, "llvm.x86.avx512.vpdpbusd.512"},
+    {ARCHITECTURE_X86_64, TARGET_INT8_DOT, 32, "llvm.x86.avx512.vpdpbusd.256"},
+    {ARCHITECTURE_X86_64, TARGET_S16_DOT, 64, "llvm.x86.avx512.pmaddw.d.512"},
+    {ARCHITECTURE_X86_64, TARGET_S16_DOT, 32, "llvm.x86.avx2.pmadd.wd"},
+    {ARCHITECTURE_X86_64, TARGET_S16_DOT, 16, "llvm.x86.sse2.pmadd.wd"},
 };
+
+static ssa dot_intrinsic(struct code *code, enum target_trait trait) {
+    const struct target *target = code->target;
+    for (int i = 0; target_has(target, trait) && i < COUNT_OF(dot_products); i++) {
+        const struct dot_product *dot = &dot_products[i];
+        if (dot->architecture == target->architecture && dot->trait == trait &&
+            dot->vector_bytes == target->vector_bytes)
+            return ssa_intrinsic(code, dot->intrinsic, NULL, 0);
+    }
+    abandon(code->context, FAILURE_INTERNAL, "%s has no such dot product", target->name);
+}
 
 static ssa multiply_add(struct code *code, enum mma_kind kind, ssa a, ssa b, ssa sum) {
-    const struct target *target = code->target;
-    if (kind != MMA_BF16_PAIRS && kind != MMA_INT8_FOURS)
+    if (!mma_needs(kind))
         return ssa_fma(code, a, b, sum);
-    bool is_there = target_has(target, kind == MMA_BF16_PAIRS ? TARGET_BF16_DOT : TARGET_INT8_DOT);
-    for (int i = 0; is_there && i < COUNT_OF(dot_products); i++)
-        if (dot_products[i].architecture == target->architecture && dot_products[i].kind == kind &&
-            dot_products[i].vector_bytes == target->vector_bytes)
-            return ssa_call(code, ssa_intrinsic(code, dot_products[i].intrinsic, NULL, 0),
-                            (ssa[]){sum, a, b});
-    abandon(code->context, FAILURE_INTERNAL, "%s has no such dot product", target->name);
+    ssa dot = dot_intrinsic(code, mma_needs(kind));
+    if (LLVMCountParams(dot) == 2)
+        return ssa_add(code, sum, ssa_call(code, dot, (ssa[]){a, b}));
+    return ssa_call(code, dot, (ssa[]){sum, a, b});
 }
 
 static ssa advance(const struct microkernel *kernel, ssa pointer, ssa count) {
@@ -102,9 +114,20 @@ static void prefetch_row(const struct microkernel *kernel, ssa row) {
         ssa_prefetch(kernel->code, vector_at(kernel, row, j), L1);
 }
 
+// A's word for one row of sums. The offset row is as if A had one more, of zeros.
+static ssa left_word(const struct microkernel *kernel, const ssa *a_rows, int row, ssa column) {
+    struct code *code = kernel->code;
+    ssa a = row < kernel->shape.rows
+                ? ssa_load(code, kernel->element, advance(kernel, a_rows[row], column))
+                : LLVMConstNull(kernel->element);
+    a = ssa_splat(code, a, kernel->lanes);
+    return offset_rows(kernel->shape.kind) ? ssa_immediate(code, LLVMXor, a, BYTE_SIGNS) : a;
+}
+
 static void multiply_tile(struct microkernel *kernel, const ssa *a_rows, ssa panel) {
     struct code *code = kernel->code;
-    int rows = kernel->shape.rows, vectors = kernel->shape.vectors, count = rows * vectors;
+    int rows = kernel->shape.rows + offset_rows(kernel->shape.kind);
+    int vectors = kernel->shape.vectors, count = rows * vectors;
     for (int i = 0; i < count; i++)
         kernel->sums[i] = LLVMConstNull(kernel->vector);
     ssa *b_row = &kernel->sums[count], *a_column = b_row + 1;
@@ -123,8 +146,7 @@ static void multiply_tile(struct microkernel *kernel, const ssa *a_rows, ssa pan
     if (kernel->shape.prefetches)
         prefetch_row(kernel, advance(kernel, *b_row, ssa_i64(code, PREFETCH_COLUMNS)));
     for (int i = 0; i < rows; i++) {
-        ssa a = ssa_load(code, kernel->element, advance(kernel, a_rows[i], *a_column));
-        a = ssa_splat(code, a, kernel->lanes);
+        ssa a = left_word(kernel, a_rows, i, *a_column);
         for (int j = 0; j < vectors; j++) {
             ssa *sum = &kernel->sums[(i * vectors) + j];
             *sum = multiply_add(code, kernel->shape.kind, a, b[j], *sum);
@@ -133,6 +155,10 @@ static void multiply_tile(struct microkernel *kernel, const ssa *a_rows, ssa pan
     *b_row = advance(kernel, *b_row, kernel->parameters[B_ROW_STRIDE]);
     *a_column = ssa_add(code, *a_column, kernel->parameters[A_COLUMN_STRIDE]);
     loop_close(code, &loop);
+
+    const ssa *offsets = &kernel->sums[count - vectors];
+    for (int i = 0; offset_rows(kernel->shape.kind) && i < count - vectors; i++)
+        kernel->sums[i] = ssa_sub(code, kernel->sums[i], offsets[i % vectors]);
 }
 
 // All of C is loaded before any is stored, since rows may repeat.

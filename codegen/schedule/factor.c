@@ -1,6 +1,6 @@
 #include "codegen/schedule/factor.h"
 
-#include "codegen/substitute.h"
+#include "codegen/schedule/words.h"
 
 enum {
     // Rows this close together are read in place: they share pages and spread over cache sets.
@@ -17,10 +17,15 @@ static const struct {
     [MMA_F32] = {DTYPE_F32, 1},        [MMA_F64] = {DTYPE_F64, 1},
     [MMA_S32] = {DTYPE_S32, 1},        [MMA_S64] = {DTYPE_S64, 1},
     [MMA_BF16_PAIRS] = {DTYPE_U32, 2}, [MMA_INT8_FOURS] = {DTYPE_U32, 4},
+    [MMA_S8_FOURS] = {DTYPE_U32, 4},   [MMA_S16_PAIRS] = {DTYPE_U32, 2},
 };
 
 const struct dim *product_cost(const struct builder *builder, const struct dim *multiply_adds) {
     return dim_floor_div(builder->context, multiply_adds, fixed(builder, 4));
+}
+
+static bool is_small_integer(enum dtype dtype) {
+    return dtype_is(dtype, FAMILY_INTEGER) && dtype_table[dtype].bits <= 8;
 }
 
 enum mma_kind choose_mma(const struct target *target, enum dtype left, enum dtype right) {
@@ -28,6 +33,10 @@ enum mma_kind choose_mma(const struct target *target, enum dtype left, enum dtyp
         return MMA_BF16_PAIRS;
     if (left == DTYPE_U8 && right == DTYPE_S8 && target_has(target, TARGET_INT8_DOT))
         return MMA_INT8_FOURS;
+    if (left == DTYPE_S8 && right == DTYPE_S8 && target_has(target, TARGET_INT8_DOT))
+        return MMA_S8_FOURS;
+    if (is_small_integer(left) && is_small_integer(right) && target_has(target, TARGET_S16_DOT))
+        return MMA_S16_PAIRS;
     enum dtype wide = dtype_table[left].accumulator;
     if (dtype_is(wide, FAMILY_FLOAT))
         return wide == DTYPE_F32 ? MMA_F32 : MMA_F64;
@@ -58,20 +67,6 @@ bool fits_columns(const struct target *target, enum mma_kind kind, struct span c
     return can_be_ragged(target, kind) || is_whole_vectors(target, kind, columns);
 }
 
-// The span of the packed elements that hold a span of the depth.
-static struct span grouped_span(struct builder *builder, struct span depth, int grouping) {
-    struct expr_pool *pool = builder->pool;
-    const struct dim *size = fixed(builder, grouping);
-    return (struct span){expr_variable(pool, "word", blocks_of(builder, depth.variable->dim, size)),
-                         index_quotient(pool, depth.begin, size),
-                         count_blocks(builder, depth, size)};
-}
-
-static const struct dim *grouped_capacity(struct builder *builder, struct span depth,
-                                          int grouping) {
-    return blocks_of(builder, span_capacity(builder, depth), fixed(builder, grouping));
-}
-
 // Sees an operand in memory as a matrix of packed elements, [across, depth].
 static bool in_memory(struct builder *builder, enum mma_kind kind, struct factor factor,
                       struct matrix *matrix) {
@@ -82,7 +77,8 @@ static bool in_memory(struct builder *builder, enum mma_kind kind, struct factor
         return false;
     if (grouping == 1)
         return value->dtype == mma_element(kind);
-    if (!dim_equals(matrix->column_stride, 1) || !dim_is_multiple(matrix->row_stride, grouping) ||
+    if (kind == MMA_S16_PAIRS || !dim_equals(matrix->column_stride, 1) ||
+        !dim_is_multiple(matrix->row_stride, grouping) ||
         !index_is_multiple(matrix->index, grouping) ||
         !index_is_multiple(factor.depth.count, grouping))
         return false;
@@ -126,56 +122,6 @@ static struct matrix turned(struct matrix matrix) {
     return (struct matrix){matrix.buffer, matrix.index, matrix.column_stride, matrix.row_stride};
 }
 
-// Stages narrow elements along the depth, where they form words as they lie: [across, depth].
-static struct matrix stage_words(struct builder *builder, int grouping, struct factor factor) {
-    struct expr_pool *pool = builder->pool;
-    struct matrix words =
-        add_tile(builder, "words", DTYPE_U32, span_capacity(builder, factor.across),
-                 grouped_capacity(builder, factor.depth, grouping));
-    struct matrix narrow = words;
-    narrow.row_stride = dim_scale(builder->context, words.row_stride, grouping);
-    if (!index_is_multiple(factor.depth.count, grouping)) {
-        const struct expr *last =
-            index_quotient(pool, factor.depth.count, fixed(builder, grouping));
-        struct span rest = {
-            expr_variable(pool, "rest", words.row_stride), last,
-            index_sub(pool, grouped_span(builder, factor.depth, grouping).count, last)};
-        add_store(builder, factor.across, rest,
-                  (struct store){words.buffer,
-                                 matrix_index(builder, words, span_offset(builder, factor.across),
-                                              rest.variable),
-                                 expr_real(pool, DTYPE_U32, 0)});
-    }
-    add_store(builder, factor.across, factor.depth,
-              (struct store){words.buffer, tile_index(builder, narrow, factor.across, factor.depth),
-                             factor.value});
-    return words;
-}
-
-// Stores the words of `word` by interleaving steps of the depth. `index` is that of the word.
-static void interleave(struct builder *builder, int grouping, struct factor factor,
-                       struct span word, const struct buffer *buffer, const struct expr *index) {
-    struct expr_pool *pool = builder->pool;
-    const struct dim *size = fixed(builder, grouping);
-    const struct expr *last = index_add(
-        pool, factor.depth.begin, index_add(pool, factor.depth.count, index_constant(pool, -1)));
-    bool whole = index_is_multiple(factor.depth.count, grouping);
-    store_list stores = {0};
-    for (int i = 0; i < grouping; i++) {
-        const struct expr *step = index_step(pool, index_constant(pool, i), word.variable, size);
-        bool exists = whole || i == 0;
-        const struct expr *value =
-            expr_substitute(pool, factor.value, factor.depth.variable,
-                            exists ? step : expr_binary(pool, OP_MIN, step, last));
-        if (!exists)
-            value = expr_select(pool, expr_binary(pool, OP_LE, step, last), value,
-                                expr_real(pool, value->dtype, 0));
-        PUSH(builder->context, stores,
-             (struct store){buffer, index_step(pool, index_constant(pool, i), index, size), value});
-    }
-    add_block_map(builder, word, factor.across, stores);
-}
-
 struct matrix stage_left(struct builder *builder, enum mma_kind kind, struct factor factor) {
     struct matrix matrix;
     if (left_in_place(builder, kind, factor, &matrix))
@@ -195,10 +141,10 @@ struct matrix stage_left(struct builder *builder, enum mma_kind kind, struct fac
         return matrix;
     }
     if (!lies_across(builder, factor))
-        return stage_words(builder, grouping, factor);
+        return stage_words(builder, kind, factor);
     matrix = add_tile(builder, "left", DTYPE_U32, depth, rows);
     struct span word = grouped_span(builder, factor.depth, grouping);
-    interleave(builder, grouping, factor, word, matrix.buffer,
+    interleave(builder, kind, factor, word, matrix.buffer,
                tile_index(builder, matrix, word, factor.across));
     return turned(matrix);
 }
@@ -239,7 +185,7 @@ static void pack_turned(struct builder *builder, enum mma_kind kind, struct fact
     } else {
         struct matrix words;
         if (!in_memory(builder, kind, factor, &words))
-            words = stage_words(builder, grouping, factor);
+            words = stage_words(builder, kind, factor);
         add_statement(builder, STATEMENT_TRANSPOSE)->transpose =
             (struct transpose){words, to.matrix, factor.across.count,
                                grouped_span(builder, factor.depth, grouping).count, 4};
@@ -265,7 +211,7 @@ void pack_right(struct builder *builder, enum mma_kind kind, struct factor facto
     struct store store = {to.matrix.buffer, index,
                           expr_cast(pool, factor.value, mma_element(kind))};
     if (grouping > 1)
-        interleave(builder, grouping, factor, step, to.matrix.buffer, index);
+        interleave(builder, kind, factor, step, to.matrix.buffer, index);
     else
         add_block_map(builder, step, factor.across, (store_list){&store, 1});
 }
@@ -303,35 +249,6 @@ struct panels panels_from(struct builder *builder, enum mma_kind kind, struct pa
     const struct expr *start = index_step(pool, panels.matrix.index, panel, panels.panel_stride);
     panels.matrix.index = index_step(pool, start, step, panels.matrix.row_stride);
     return panels;
-}
-
-static void note_upcoming(struct builder *builder, upcoming_list *blocks, const struct expr *load,
-                          struct span rows, struct span columns) {
-    struct upcoming block = {.element_bytes = dtype_table[load->dtype].bits / 8};
-    if (load->buffer->space != SPACE_ARGUMENT || !block.element_bytes ||
-        !as_matrix(builder, load->buffer, load->operands[0], rows, columns, &block.matrix) ||
-        !dim_equals(block.matrix.column_stride, 1) || dim_equals(block.matrix.row_stride, 0))
-        return;
-    for (int i = 0; i < blocks->count; i++)
-        if (blocks->items[i].matrix.buffer == load->buffer &&
-            blocks->items[i].matrix.index == block.matrix.index)
-            return;
-    PUSH(builder->context, *blocks, block);
-}
-
-upcoming_list upcoming_blocks(struct builder *builder, store_list stores, struct span rows,
-                              struct span columns) {
-    upcoming_list blocks = {0};
-    expr_list exprs = store_exprs(builder->context, stores);
-    for (int i = 0; i < stores.count; i++) {
-        const struct store *store = &stores.items[i];
-        PUSH(builder->context, exprs,
-             expr_load(builder->pool, store->value->dtype, store->buffer, store->index, NULL));
-    }
-    for (int i = 0; i < exprs.count; i++)
-        if (exprs.items[i]->kind == EXPR_LOAD)
-            note_upcoming(builder, &blocks, exprs.items[i], rows, columns);
-    return blocks;
 }
 
 void add_mma(struct builder *builder, const struct block_product *product, struct matrix left,

@@ -65,12 +65,6 @@ struct block_product {
     struct upcoming upcoming;
 };
 
-// The blocks of tensors that a map of `stores` will load or store row by row. A product that comes
-// before the map can fetch one, and hides a wait that the map could not.
-typedef LIST(struct upcoming) upcoming_list;
-upcoming_list upcoming_blocks(struct builder *builder, store_list stores, struct span rows,
-                              struct span columns);
-
 void add_mma(struct builder *builder, const struct block_product *product, struct matrix left,
              struct panels right);
 

@@ -110,6 +110,35 @@ bool as_matrix(struct builder *builder, const struct buffer *buffer, const struc
     return true;
 }
 
+static void note_upcoming(struct builder *builder, upcoming_list *blocks, const struct expr *load,
+                          struct span rows, struct span columns) {
+    struct upcoming block = {.element_bytes = dtype_table[load->dtype].bits / 8};
+    if (load->buffer->space != SPACE_ARGUMENT || !block.element_bytes ||
+        !as_matrix(builder, load->buffer, load->operands[0], rows, columns, &block.matrix) ||
+        !dim_equals(block.matrix.column_stride, 1) || dim_equals(block.matrix.row_stride, 0))
+        return;
+    for (int i = 0; i < blocks->count; i++)
+        if (blocks->items[i].matrix.buffer == load->buffer &&
+            blocks->items[i].matrix.index == block.matrix.index)
+            return;
+    PUSH(builder->context, *blocks, block);
+}
+
+upcoming_list upcoming_blocks(struct builder *builder, store_list stores, struct span rows,
+                              struct span columns) {
+    upcoming_list blocks = {0};
+    expr_list exprs = store_exprs(builder->context, stores);
+    for (int i = 0; i < stores.count; i++) {
+        const struct store *store = &stores.items[i];
+        PUSH(builder->context, exprs,
+             expr_load(builder->pool, store->value->dtype, store->buffer, store->index, NULL));
+    }
+    for (int i = 0; i < exprs.count; i++)
+        if (exprs.items[i]->kind == EXPR_LOAD)
+            note_upcoming(builder, &blocks, exprs.items[i], rows, columns);
+    return blocks;
+}
+
 // Whether `store` is contiguous along `rows` and can be reached by a transpose.
 static bool can_turn(struct builder *builder, const struct store *store, struct span rows,
                      struct span columns, struct matrix *to) {

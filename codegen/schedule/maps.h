@@ -33,6 +33,12 @@ int scattered_operands(struct builder *builder, store_list stores, const struct 
 bool as_matrix(struct builder *builder, const struct buffer *buffer, const struct expr *index,
                struct span rows, struct span columns, struct matrix *matrix);
 
+// The blocks of tensors that a map of `stores` will load or store row by row. A product that comes
+// before the map can fetch one, and hides a wait that the map could not.
+typedef LIST(struct upcoming) upcoming_list;
+upcoming_list upcoming_blocks(struct builder *builder, store_list stores, struct span rows,
+                              struct span columns);
+
 static inline bool is_plain_load(const struct expr *value) {
     return value->kind == EXPR_LOAD && value->operand_count == 1;
 }

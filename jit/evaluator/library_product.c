@@ -50,8 +50,9 @@ void multiply_by_library(const void *a, const void *b, void *c, int64_t rows, in
                          int64_t b_row_stride, int64_t b_column_stride, int64_t c_row_stride,
                          int64_t kind) {
     bool is_real = kind == MMA_BF16_PAIRS;
+    enum dtype bytes = kind == MMA_S8_FOURS ? DTYPE_S8 : DTYPE_U8;
     struct onednn_matmul matmul = {
-        .a = matrix(is_real ? DTYPE_BF16 : DTYPE_U8, a, rows, depth, a_row_stride, a_column_stride),
+        .a = matrix(is_real ? DTYPE_BF16 : bytes, a, rows, depth, a_row_stride, a_column_stride),
         .b = matrix(is_real ? DTYPE_BF16 : DTYPE_S8, b, depth, columns, b_row_stride,
                     b_column_stride),
         .result = matrix(is_real ? DTYPE_F32 : DTYPE_S32, c, rows, columns, c_row_stride, 1),

@@ -23,7 +23,7 @@ def matmul(work, inputs):
     a = "transpose(a)" if work.form[0] == "t" else "a"
     b = "transpose(b)" if work.form[1] == "t" else "b"
     y = f"sum(unsqueeze({a}, 2) * unsqueeze({b}, 0), 1)" if work.spelled else f"matmul({a}, {b})"
-    y = f"f32({y})" if work.dtype == "int8" else y
+    y = f"f32({y})" if work.is_integer else y
     return parse(declare(inputs, **work.dtypes), f"output y = {y}"), None
 
 

@@ -78,7 +78,7 @@ def narrow_rows():
         (8, 4096, 4096, "nt"),
         (1, 4096, 4096, "nt"),
     ]
-    for dtype in ("bf16", "int8"):
+    for dtype in ("bf16", "int8", "s8"):
         for m, n, k, form in shapes:
             name, title = (
                 f"narrow-{dtype}-{m}x{n}x{k}",

@@ -31,7 +31,7 @@ class Matmul:
     form: str = "nn"  # whether each operand is stored transposed
     pitch: int = 0  # between the operands' rows, if they are not dense
     spelled: bool = False  # as broadcast, multiply and sum
-    dtype: str = "f32"  # or "bf16", or "int8" for u8 by s8 with an f32 result
+    dtype: str = "f32"  # or "bf16"; or "int8" for u8 by s8 or "s8" for both, with an f32 result
 
     @property
     def flops(self):
@@ -41,12 +41,17 @@ class Matmul:
     def dtypes(self):
         return {"a": "u8", "b": "s8"} if self.dtype == "int8" else dict.fromkeys("ab", self.dtype)
 
+    @property
+    def is_integer(self):
+        return self.dtypes["b"] == "s8"
+
     def inputs(self):
         a = (self.k, self.m) if self.form[0] == "t" else (self.m, self.k)
         b = (self.n, self.k) if self.form[1] == "t" else (self.k, self.n)
         wide = several({"a": (a[0], self.pitch or a[1]), "b": (b[0], self.pitch or b[1])})
-        if self.dtype == "int8":
-            wide = {"a": np.rint(wide["a"] * 36 + 64), "b": np.rint(wide["b"] * 36)}
+        if self.is_integer:
+            middle = 64 if self.dtypes["a"] == "u8" else 0
+            wide = {"a": np.rint(wide["a"] * 36 + middle), "b": np.rint(wide["b"] * 36)}
         return {"a": wide["a"][:, : a[1]], "b": wide["b"][:, : b[1]]}
 
 

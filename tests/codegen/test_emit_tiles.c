@@ -28,6 +28,8 @@ static struct mma *add_mma(struct rig *rig, enum mma_kind kind) {
         [MMA_S64] = {DTYPE_S64, DTYPE_S64, DTYPE_S64},
         [MMA_BF16_PAIRS] = {DTYPE_BF16, DTYPE_BF16, DTYPE_F32},
         [MMA_INT8_FOURS] = {DTYPE_U8, DTYPE_S8, DTYPE_S32},
+        [MMA_S8_FOURS] = {DTYPE_S8, DTYPE_S8, DTYPE_S32},
+        [MMA_S16_PAIRS] = {DTYPE_S32, DTYPE_S32, DTYPE_S32},
     };
     int64_t width = (int64_t)rig->target.tile_vectors * target_lanes(&rig->target);
     struct mma mma = {.kind = kind,
@@ -73,10 +75,9 @@ static void test_ragged_columns(void **state) {
 static void test_dot_kinds(void **state) {
     (void)state;
     for (int i = 0; target_name(i); i++) {
-        for (enum mma_kind kind = MMA_BF16_PAIRS; kind <= MMA_INT8_FOURS; kind++) {
+        for (enum mma_kind kind = MMA_BF16_PAIRS; kind <= MMA_S16_PAIRS; kind++) {
             struct rig *rig = rig_open(target_name(i), true);
-            if (target_has(&rig->target,
-                           kind == MMA_BF16_PAIRS ? TARGET_BF16_DOT : TARGET_INT8_DOT))
+            if (target_has(&rig->target, mma_needs(kind)))
                 check_kinds(rig, kind);
             rig_close(rig);
         }

@@ -28,11 +28,13 @@ def test_bf16(gradfuse, a, b, product):
 
 
 @pytest.mark.parametrize(("rows", "depth"), [(70, 1501), (1, 3), (5, 0)])
-def test_int8_sums_are_exact(gradfuse, rows, depth):
-    text = graph("u8[M, K]", "s8[K, 65]", 'contract("mk,kn->mn", a, b)')
+@pytest.mark.parametrize("left", ["u8", "s8"])
+def test_int8_sums_are_exact(gradfuse, left, rows, depth):
+    text = graph(f"{left}[M, K]", "s8[K, 65]", 'contract("mk,kn->mn", a, b)')
     assert "oneDNN" in plan(gradfuse, text)
     random = np.random.default_rng(0)
     a = random.integers(200, 256, (rows, depth), dtype=np.uint8)
+    a = a.view(np.int8) if left == "s8" else a
     b = random.integers(100, 128, (depth, 65), dtype=np.int8)
     result = gradfuse.run(text, {"a": a, "b": b}, *TARGET)
     np.testing.assert_array_equal(result.outputs["y"], a.astype(np.int32) @ b.astype(np.int32))

@@ -133,7 +133,15 @@ static const struct mma_types {
     [MMA_S64] = {DTYPE_S64, DTYPE_S64, DTYPE_S64, 1},
     [MMA_BF16_PAIRS] = {DTYPE_BF16, DTYPE_BF16, DTYPE_F32, 2},
     [MMA_INT8_FOURS] = {DTYPE_U8, DTYPE_S8, DTYPE_S32, 4},
+    [MMA_S8_FOURS] = {DTYPE_S8, DTYPE_S8, DTYPE_S32, 4},
+    [MMA_S16_PAIRS] = {DTYPE_S32, DTYPE_S32, DTYPE_S32, 1}, // as whole words
 };
+
+static union scalar add_pair_products(const union scalar *terms) {
+    int64_t a = terms[0].integer, b = terms[1].integer;
+    int64_t sum = terms[2].integer + ((int64_t)(int16_t)a * (int16_t)b) + ((a >> 16) * (b >> 16));
+    return (union scalar){.integer = (int32_t)sum};
+}
 
 static void walk_product(struct walk *walk, const struct mma *mma, int lanes, int64_t row,
                          int64_t column) {
@@ -150,7 +158,8 @@ static void walk_product(struct walk *walk, const struct mma *mma, int lanes, in
         for (int i = 0; i < types.group; i++) {
             terms[0] = load(walk, mma->a.buffer, types.a, (a * types.group) + i);
             terms[1] = load(walk, mma->b.buffer, types.b, (b * types.group) + i);
-            terms[2] = scalar_apply(OP_FMA, types.c, terms);
+            terms[2] = mma->kind == MMA_S16_PAIRS ? add_pair_products(terms)
+                                                  : scalar_apply(OP_FMA, types.c, terms);
         }
     }
     store(walk, mma->c.buffer, types.c, c, terms[2]);

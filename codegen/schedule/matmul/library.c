@@ -34,8 +34,9 @@ bool schedule_by_library(struct matmul *matmul) {
     struct context *context = builder->context;
     const struct dim *rows = matmul->rows.extent, *columns = matmul->columns.extent;
     struct mma mma = {.kind = matmul->kind, .by_library = true};
-    if (!target_has(builder->target, TARGET_MATRIX_UNIT) || mma_grouping(matmul->kind) == 1 ||
-        !is_long(rows) || !is_long(columns) || !is_long(matmul->depth.extent) ||
+    if (!target_has(builder->target, TARGET_MATRIX_UNIT) ||
+        !(mma_needs(matmul->kind) & (TARGET_BF16_DOT | TARGET_INT8_DOT)) || !is_long(rows) ||
+        !is_long(columns) || !is_long(matmul->depth.extent) ||
         has_role(matmul->lowering->kernel, MEMBER_SIDE) ||
         !find_operands(matmul, whole_span(builder, matmul->row),
                        whole_span(builder, matmul->column), &mma))

@@ -67,7 +67,7 @@ class Description:
 
 def matmul(work, inputs):
     graph, operands, dtype = Description(inputs, **work.dtypes), ["a", "b"], work.dtype
-    if work.dtype == "int8":
+    if work.is_integer:
         for name in operands:
             unit = {"qtype": "per_tensor", "scales": [1.0], "zps": [0]}
             graph.add(f"real_{name}", "Dequantize", [name], inputs[name].shape, **unit)
