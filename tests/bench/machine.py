@@ -10,6 +10,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 BUILD = Path(os.environ.get("GRADFUSE_LIBRARY", ROOT / "build/libgradfuse.so")).resolve().parent
+CPU_INFO = Path("/proc/cpuinfo")
 
 
 def built(source, *flags):
@@ -33,9 +34,12 @@ def measure_peaks(threads):
     return json_from([built("peaks.c", "-march=native", "-ffp-contract=fast")], threads)
 
 
+def cpu_has(feature):
+    return feature in CPU_INFO.read_text().split()
+
+
 def cpu_name():
-    text = Path("/proc/cpuinfo").read_text()
-    name = re.search(r"model name\s*: (.*)", text)
+    name = re.search(r"model name\s*: (.*)", CPU_INFO.read_text())
     wanted = ["avx2", "avx512f", "avx512_bf16", "avx512_vnni", "amx_tile", "asimd", "bf16"]
-    features = ", ".join(feature for feature in wanted if feature in text.split())
+    features = ", ".join(filter(cpu_has, wanted))
     return f"{name[1] if name else platform.machine()} ({features})"

@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import machine
 from workloads import Attention, AttentionBackward, Decode, GraphFile, Layer, Matmul, Mlp, Stream
 
 
@@ -97,9 +98,11 @@ def attention_rows():
     yield against("attention-forward", title, "main", forward, 1.15, (*FRAMEWORKS, "onednn"))
     dropout = Attention(4, 12, 512, 64, dropout=0.1)
     grouped = Attention(1, 16, 2048, 64, key_heads=2, mask="causal")
+    # The peers fall far behind in bf16 only where they must emulate it.
+    bf16_bar = 1.25 if machine.cpu_has("avx512_bf16") or machine.cpu_has("bf16") else 4
     for name, title, workload, bar in [
         ("step", "step 1x16x384x64", plain, 1.25),
-        ("bf16", "step 1x16x384x64, bf16", replace(plain, dtype="bf16"), 4),
+        ("bf16", "step 1x16x384x64, bf16", replace(plain, dtype="bf16"), bf16_bar),
         ("bias", "step 4x12x1024x64, learned bias", BIAS_STEP, 2.6),
         ("dropout", "step 4x12x512x64, dropout", dropout, 3),
         ("gqa", "step 1x16x2048x64, causal, 2 key heads", grouped, 1.3),
