@@ -66,13 +66,23 @@ static inline enum target_trait mma_needs(enum mma_kind kind) {
     return kind == MMA_BF16_PAIRS ? TARGET_BF16_DOT : kind == MMA_S16_PAIRS ? TARGET_S16_DOT : 0;
 }
 
+// The instruction for bytes takes A unsigned, so a signed A is moved up by 128. One more row of
+// sums, of that 128 alone, is what each of the others is then too large by.
+static inline int offset_rows(enum mma_kind kind) {
+    return kind == MMA_S8_FOURS;
+}
+
+static inline int mma_tile_rows(const struct target *target, enum mma_kind kind) {
+    return target->tile_rows - offset_rows(kind);
+}
+
 // A block of a tensor that is about to be used. Its columns have unit stride.
 struct upcoming {
     struct matrix matrix;
     int element_bytes; // 0 if there is none
 };
 
-// C = A B, or C += A B where `accumulate` is true, in register tiles of target->tile_rows rows by
+// C = A B, or C += A B where `accumulate` is true, in register tiles of mma_tile_rows() rows by
 // target->tile_vectors vectors. The depth may be 0.
 //
 // A has any strides. The columns of B and C have unit stride, and are accessed in whole vectors, so
@@ -94,8 +104,9 @@ struct mma {
     // Masks keep every access within `columns`, so B and C need no room beyond them. Only for sums
     // of 32 bits.
     bool is_ragged;
-    // For the dot kinds: a library_product computes C = A B. Then A and B have any strides, count
-    // in their own elements and have no panels, and nothing beyond `columns` is accessed.
+    // For pairs of bf16 and fours of bytes: a library_product computes C = A B. Then A and B have
+    // any strides, count in their own elements and have no panels, and nothing beyond `columns` is
+    // accessed.
     bool by_library;
 };
 

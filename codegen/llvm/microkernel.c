@@ -210,8 +210,8 @@ static void prefetch_upcoming(const struct microkernel *kernel, ssa row, ssa col
 static void cover_block(struct microkernel *kernel) {
     struct code *code = kernel->code;
     const ssa *parameters = kernel->parameters;
-    ssa zero = ssa_i64(code, 0), a_rows[MAX_TILE_ROWS], c_starts[MAX_TILE_ROWS],
-        c_rows[MAX_TILE_ROWS] = {0};
+    ssa zero = ssa_i64(code, 0);
+    ssa a_rows[MAX_TILE_ROWS] = {0}, c_starts[MAX_TILE_ROWS], c_rows[MAX_TILE_ROWS] = {0};
     struct loop rows = {.begin = zero, .end = parameters[ROWS], .step = kernel->shape.rows};
     ssa row = loop_open(code, &rows);
     row_pointers(kernel, row, A, A_ROW_STRIDE, a_rows);

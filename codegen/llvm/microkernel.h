@@ -44,12 +44,6 @@ static inline int sum_lanes(const struct code *code, enum mma_kind kind) {
     return kind == MMA_F64 || kind == MMA_S64 ? code->lanes / 2 : code->lanes;
 }
 
-// The instruction wants A unsigned, so s8 has 128 added. A further row of sums finds what that adds
-// to each column.
-static inline int offset_rows(enum mma_kind kind) {
-    return kind == MMA_S8_FOURS;
-}
-
 static inline LLVMTypeRef upcoming_type(struct code *code, int bytes) {
     return LLVMArrayType2(code->i8, (uint64_t)bytes);
 }

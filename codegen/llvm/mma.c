@@ -55,7 +55,7 @@ static int64_t whole_extent(ssa count, const struct dim *hint) {
 static void multiply_rows(struct emitter *emitter, const struct mma *mma, struct block block,
                           int vectors, bool is_expected) {
     struct code *code = emitter->code;
-    struct tile_shape shape = {mma->kind,         code->target->tile_rows - offset_rows(mma->kind),
+    struct tile_shape shape = {mma->kind,         mma_tile_rows(code->target, mma->kind),
                                vectors,           block.masked,
                                mma->prefetches_b, mma->upcoming.element_bytes};
     int64_t rows = whole_extent(block.arguments[ROWS], mma->all_rows);

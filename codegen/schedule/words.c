@@ -89,7 +89,7 @@ void interleave(struct builder *builder, enum mma_kind kind, struct factor facto
     const struct expr *last = index_add(
         pool, factor.depth.begin, index_add(pool, factor.depth.count, index_constant(pool, -1)));
     bool whole = index_is_multiple(factor.depth.count, grouping);
-    store_list stores = {0};
+    store_list stores = {NEW(builder->context, struct store, grouping), grouping};
     for (int i = 0; i < grouping; i++) {
         const struct expr *step = index_step(pool, index_constant(pool, i), word.variable, size);
         bool exists = whole || i == 0;
@@ -98,8 +98,8 @@ void interleave(struct builder *builder, enum mma_kind kind, struct factor facto
         if (!exists)
             value = expr_select(pool, expr_binary(pool, OP_LE, step, last), value,
                                 expr_real(pool, value->dtype, 0));
-        PUSH(builder->context, stores,
-             (struct store){buffer, index_step(pool, index_constant(pool, i), index, size), value});
+        stores.items[i] =
+            (struct store){buffer, index_step(pool, index_constant(pool, i), index, size), value};
     }
     if (kind == MMA_S16_PAIRS) {
         stores.items[0] = (struct store){

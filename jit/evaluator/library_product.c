@@ -3,6 +3,13 @@
 #include "ir/scalar.h"
 #include "jit/evaluator/onednn.h"
 
+#include <stdlib.h>
+
+// oneDNN may take the sums of s8 by s8 through f32, which holds those of this many terms exactly.
+enum {
+    EXACT_S8_DEPTH = (1 << 24) / (128 * 128)
+};
+
 static struct tensor matrix(enum dtype dtype, const void *data, int64_t rows, int64_t columns,
                             int64_t row_stride, int64_t column_stride) {
     int64_t size =
@@ -45,6 +52,45 @@ static void multiply_plainly(const struct onednn_matmul *matmul) {
     }
 }
 
+static struct onednn_matmul piece_of_depth(struct onednn_matmul matmul, int64_t begin) {
+    int64_t left = matmul.a.shape[2] - begin;
+    matmul.a.shape[2] = matmul.b.shape[1] = left < EXACT_S8_DEPTH ? left : EXACT_S8_DEPTH;
+    matmul.a.offset = begin * matmul.a.strides[2];
+    matmul.b.offset = begin * matmul.b.strides[1];
+    return matmul;
+}
+
+static void add_sums(const struct tensor *to, const uint32_t *restrict sums) {
+    int64_t columns = to->shape[2];
+    for (int64_t i = 0; i < to->shape[1]; i++) {
+        uint32_t *row = (uint32_t *)to->data + (i * to->strides[1]);
+        for (int64_t j = 0; j < columns; j++)
+            row[j] += sums[(i * columns) + j];
+    }
+}
+
+static bool multiply_in_pieces(struct context *context, const struct onednn_matmul *matmul) {
+    int64_t rows = matmul->result.shape[1], columns = matmul->result.shape[2];
+    struct onednn_matmul piece = piece_of_depth(*matmul, 0);
+    uint32_t *sums = malloc((size_t)(rows * columns) * sizeof *sums);
+    bool done = sums && onednn_multiply(context, &piece, 1);
+    for (int64_t k = EXACT_S8_DEPTH; done && k < matmul->a.shape[2]; k += EXACT_S8_DEPTH) {
+        piece = piece_of_depth(*matmul, k);
+        piece.result = matrix(DTYPE_S32, sums, rows, columns, columns, 1);
+        done = onednn_multiply(context, &piece, 1);
+        if (done)
+            add_sums(&matmul->result, sums);
+    }
+    free(sums);
+    return done;
+}
+
+static bool multiply_exactly(struct context *context, const struct onednn_matmul *matmul) {
+    if (matmul->a.dtype == DTYPE_S8 && matmul->a.shape[2] > EXACT_S8_DEPTH)
+        return multiply_in_pieces(context, matmul);
+    return onednn_multiply(context, matmul, 1);
+}
+
 void multiply_by_library(const void *a, const void *b, void *c, int64_t rows, int64_t columns,
                          int64_t depth, int64_t a_row_stride, int64_t a_column_stride,
                          int64_t b_row_stride, int64_t b_column_stride, int64_t c_row_stride,
@@ -60,7 +106,7 @@ void multiply_by_library(const void *a, const void *b, void *c, int64_t rows, in
     // A kernel cannot fail, so whatever keeps oneDNN from the product only costs time.
     struct context context = {0};
     if (!is_plain(&matmul.a) || !is_plain(&matmul.b) || !is_plain(&matmul.result) ||
-        !onednn_multiply(&context, &matmul, 1))
+        !multiply_exactly(&context, &matmul))
         multiply_plainly(&matmul);
     context_release(&context);
 }

@@ -63,7 +63,7 @@ def test_sums_are_exact(gradfuse, seed):
 
 @pytest.mark.parametrize("target", ["avx2", "host"])
 @pytest.mark.parametrize("queries", [2, 53])
-def test_integer_attention(gradfuse, target, queries):
+def test_two_batched_products_with_a_map_between(gradfuse, target, queries):
     text = f"""gradfuse 1
         input q: s8[2, {queries}, 23]; input k: s8[2, 131, 23]; input v: s8[2, 131, 21]
         scores = contract("bqd,bkd->bqk", q, k)

@@ -27,17 +27,28 @@ def test_bf16(gradfuse, a, b, product):
     gradfuse.run(text, {}, "--check", *TARGET)
 
 
-@pytest.mark.parametrize(("rows", "depth"), [(70, 1501), (1, 3), (5, 0)])
-@pytest.mark.parametrize("left", ["u8", "s8"])
-def test_int8_sums_are_exact(gradfuse, left, rows, depth):
+@pytest.mark.parametrize(("rows", "depth"), [(70, 4501), (64, 1024), (3, 1025), (1, 3), (5, 0)])
+@pytest.mark.parametrize(
+    ("left", "low", "dtype"), [("u8", 240, np.uint8), ("s8", 112, np.int8), ("s8", -128, np.int8)]
+)
+def test_int8_sums_are_exact(gradfuse, left, low, dtype, rows, depth):
+    """The longest are past 2^24, where a passage through f32 would show."""
     text = graph(f"{left}[M, K]", "s8[K, 65]", 'contract("mk,kn->mn", a, b)')
     assert "oneDNN" in plan(gradfuse, text)
     random = np.random.default_rng(0)
-    a = random.integers(200, 256, (rows, depth), dtype=np.uint8)
-    a = a.view(np.int8) if left == "s8" else a
+    a = random.integers(low, low + 16, (rows, depth), dtype=dtype)
     b = random.integers(100, 128, (depth, 65), dtype=np.int8)
     result = gradfuse.run(text, {"a": a, "b": b}, *TARGET)
     np.testing.assert_array_equal(result.outputs["y"], a.astype(np.int32) @ b.astype(np.int32))
+
+
+@pytest.mark.parametrize(
+    ("shape", "labels"), [("64, 4099", "mk,nk->mn"), ("4099, 67", "km,kn->mn")]
+)
+def test_a_deep_signed_product_in_either_layout(gradfuse, shape, labels):
+    text = graph(f"s8[{shape}]", "s8[]", f'contract("{labels}", a, a)')
+    assert "oneDNN" in plan(gradfuse, text)
+    gradfuse.run(text, {}, "--check", *TARGET)
 
 
 def test_short_products_keep_our_kernel(gradfuse):

@@ -124,7 +124,7 @@ static void cut_for_threads(struct matmul *matmul, struct grid grid, const struc
         even_block(builder, columns, times(builder, grid.columns, parts.columns), unit);
     matmul->block_rows =
         even_block(builder, matmul->rows.extent, times(builder, grid.rows, parts.rows),
-                   builder->target->tile_rows);
+                   mma_tile_rows(builder->target, matmul->kind));
 }
 
 static const struct dim *choose_block_depth(const struct matmul *matmul, struct limits most) {

@@ -125,7 +125,7 @@ static void multiply_block(struct matmul *matmul, const struct task *task) {
     if (!matmul->streamed) {
         panels = right_panels(matmul, right);
         const struct dim *height =
-            fixed(builder, (int64_t)STRIP_TILES * builder->target->tile_rows);
+            fixed(builder, (int64_t)STRIP_TILES * mma_tile_rows(builder->target, matmul->kind));
         product.rows = enter_blocks(builder, "strip", task->rows, height, NULL);
     }
     bool is_final = open_sums(matmul, task, &product);
