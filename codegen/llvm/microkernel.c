@@ -2,6 +2,8 @@
 
 #include "codegen/llvm/memory.h"
 
+#include <inttypes.h>
+
 enum {
     PREFETCH_COLUMNS = 64, // how far ahead in a row of B
     L1 = 1,
@@ -124,28 +126,24 @@ static ssa left_word(const struct microkernel *kernel, const ssa *a_rows, int ro
     return offset_rows(kernel->shape.kind) ? ssa_immediate(code, LLVMXor, a, BYTE_SIGNS) : a;
 }
 
-static void multiply_tile(struct microkernel *kernel, const ssa *a_rows, ssa panel) {
+static int sum_rows(const struct microkernel *kernel) {
+    return kernel->shape.rows + offset_rows(kernel->shape.kind);
+}
+
+static int sum_count(const struct microkernel *kernel) {
+    return sum_rows(kernel) * kernel->shape.vectors;
+}
+
+static void take_step(struct microkernel *kernel, const ssa *a_rows) {
     struct code *code = kernel->code;
-    int rows = kernel->shape.rows + offset_rows(kernel->shape.kind);
-    int vectors = kernel->shape.vectors, count = rows * vectors;
-    for (int i = 0; i < count; i++)
-        kernel->sums[i] = LLVMConstNull(kernel->vector);
-    ssa *b_row = &kernel->sums[count], *a_column = b_row + 1;
-    *b_row = panel;
-    *a_column = ssa_i64(code, 0);
-    struct loop loop = {.begin = ssa_negate(code, kernel->parameters[DEPTH]),
-                        .end = ssa_i64(code, 0),
-                        .step = 1,
-                        .at_least_once = true,
-                        .carried = kernel->sums,
-                        .carried_count = count + 2};
-    loop_open(code, &loop);
+    int vectors = kernel->shape.vectors;
+    ssa *b_row = &kernel->sums[sum_count(kernel)], *a_column = b_row + 1;
     ssa b[MAX_TILE_VECTORS];
     for (int j = 0; j < vectors; j++)
         b[j] = load_vector(kernel, *b_row, j);
     if (kernel->shape.prefetches)
         prefetch_row(kernel, advance(kernel, *b_row, ssa_i64(code, PREFETCH_COLUMNS)));
-    for (int i = 0; i < rows; i++) {
+    for (int i = 0; i < sum_rows(kernel); i++) {
         ssa a = left_word(kernel, a_rows, i, *a_column);
         for (int j = 0; j < vectors; j++) {
             ssa *sum = &kernel->sums[(i * vectors) + j];
@@ -154,7 +152,41 @@ static void multiply_tile(struct microkernel *kernel, const ssa *a_rows, ssa pan
     }
     *b_row = advance(kernel, *b_row, kernel->parameters[B_ROW_STRIDE]);
     *a_column = ssa_add(code, *a_column, kernel->parameters[A_COLUMN_STRIDE]);
+}
+
+// Goes on through `depth`, which is whole turns of `steps`.
+static void take_turns(struct microkernel *kernel, const ssa *a_rows, ssa depth, int steps,
+                       bool at_least_once) {
+    struct code *code = kernel->code;
+    struct loop loop = {.begin = ssa_negate(code, depth),
+                        .end = ssa_i64(code, 0),
+                        .step = steps,
+                        .at_least_once = at_least_once,
+                        .carried = kernel->sums,
+                        .carried_count = sum_count(kernel) + 2};
+    loop_open(code, &loop);
+    for (int i = 0; i < steps; i++)
+        take_step(kernel, a_rows);
     loop_close(code, &loop);
+}
+
+static void multiply_tile(struct microkernel *kernel, const ssa *a_rows, ssa panel) {
+    struct code *code = kernel->code;
+    int vectors = kernel->shape.vectors, count = sum_count(kernel);
+    for (int i = 0; i < count; i++)
+        kernel->sums[i] = LLVMConstNull(kernel->vector);
+    kernel->sums[count] = panel;
+    kernel->sums[count + 1] = ssa_i64(code, 0);
+
+    struct unrolling unrolling = kernel->shape.unrolling;
+    ssa depth = kernel->parameters[DEPTH];
+    if (unrolling.is_on && unrolling.leaves_rest) {
+        ssa whole = ssa_immediate(code, LLVMAnd, depth, -UNROLLED_STEPS);
+        take_turns(kernel, a_rows, whole, UNROLLED_STEPS, false);
+        take_turns(kernel, a_rows, ssa_sub(code, depth, whole), 1, false);
+    } else {
+        take_turns(kernel, a_rows, depth, unrolling.is_on ? UNROLLED_STEPS : 1, true);
+    }
 
     const ssa *offsets = &kernel->sums[count - vectors];
     for (int i = 0; offset_rows(kernel->shape.kind) && i < count - vectors; i++)
@@ -238,12 +270,22 @@ static void cover_block(struct microkernel *kernel) {
     loop_close(code, &rows);
 }
 
-ssa microkernel_for(struct code *code, struct tile_shape shape) {
+static const char *name_of(struct code *code, struct tile_shape shape) {
     const char *name =
         formatted(code->context, "mma%d_%dx%d%s%s", shape.kind, shape.rows, shape.vectors,
                   shape.masked ? "_masked" : "", shape.prefetches ? "_prefetching" : "");
     if (shape.upcoming_bytes)
         name = formatted(code->context, "%s_upcoming%d", name, shape.upcoming_bytes);
+    struct unrolling unrolling = shape.unrolling;
+    if (unrolling.is_on)
+        name = formatted(code->context, "%s_unrolled%s_a%" PRId64 "_b%" PRId64, name,
+                         unrolling.leaves_rest ? "_and_rest" : "", unrolling.a_stride,
+                         unrolling.b_stride);
+    return name;
+}
+
+ssa microkernel_for(struct code *code, struct tile_shape shape) {
+    const char *name = name_of(code, shape);
     ssa function = LLVMGetNamedFunction(code->module, name);
     if (function)
         return function;
@@ -256,6 +298,10 @@ ssa microkernel_for(struct code *code, struct tile_shape shape) {
     struct function outer =
         function_open(code, name, false, ROWS, PARAMETER_COUNT, kernel.parameters);
     function = code->function.value;
+    if (shape.unrolling.is_on) {
+        kernel.parameters[A_COLUMN_STRIDE] = ssa_i64(code, shape.unrolling.a_stride);
+        kernel.parameters[B_ROW_STRIDE] = ssa_i64(code, shape.unrolling.b_stride);
+    }
     cover_block(&kernel);
     function_close(code, outer);
     return function;

@@ -1,9 +1,22 @@
 // A microkernel is a function that covers a block of a product with register tiles of one shape. It
-// takes its strides at run time, so all the products of a kernel share a few of them.
+// takes its strides at run time, so that the products of a kernel share a few, unless it is
+// unrolled.
 #pragma once
 
 #include "codegen/llvm/ssa.h"
 #include "codegen/tile.h"
+
+enum {
+    UNROLLED_STEPS = 4
+};
+
+// A loop that takes several steps of the depth in a turn. That saves its counting only if the
+// strides from one step to the next are constants, so they are compiled in.
+struct unrolling {
+    bool is_on;
+    bool leaves_rest; // the depth may not be whole turns
+    int64_t a_stride, b_stride;
+};
 
 struct tile_shape {
     enum mma_kind kind;
@@ -11,6 +24,7 @@ struct tile_shape {
     bool masked; // the last vector stops at the last column
     bool prefetches;
     int upcoming_bytes;
+    struct unrolling unrolling;
 };
 
 // Strides are in elements. There are some columns, and some depth.

@@ -10,6 +10,8 @@ enum {
     BUSY_SUMS = 8, // how many independent sums keep two FMA units busy
     // An edge tile gets code of its own if whole tiles would do this much needless work, as 1/n.
     WASTE_LIMIT = 24,
+    UNROLLED_WORK = 1 << 21, // the multiply-adds that repay a microkernel of their own
+    LARGE_EXTENT = 1024,     // stands in for a symbolic one
 };
 
 // A row of a tile's worth, which stands in for the operands of a product with no depth.
@@ -29,6 +31,7 @@ static ssa zeros(struct code *code) {
 struct block {
     ssa arguments[PARAMETER_COUNT];
     bool masked;
+    int64_t all_columns; // that such blocks are expected to cover in all, or -1 if symbolic
 };
 
 static void call_microkernel(struct emitter *emitter, struct tile_shape shape, struct block block) {
@@ -52,6 +55,26 @@ static int64_t whole_extent(ssa count, const struct dim *hint) {
     return extent;
 }
 
+static double or_large(int64_t extent) {
+    return extent < 0 ? LARGE_EXTENT : (double)extent;
+}
+
+// Unrolling costs compile time, and the wider the tile, the more it costs and the less it saves.
+static struct unrolling choose_unrolling(struct emitter *emitter, const struct mma *mma,
+                                         const struct block *block, struct tile_shape shape,
+                                         int64_t all_rows) {
+    struct bounds depth = facts_of(emitter, mma->depth)->bounds;
+    double work =
+        or_large(all_rows) * or_large(block->all_columns) * fmin(depth.high, LARGE_EXTENT);
+    struct unrolling unrolling = {.leaves_rest =
+                                      depth.alignment % UNROLLED_STEPS != 0 || depth.low < 1};
+    unrolling.is_on = work >= UNROLLED_WORK &&
+                      depth.high >= UNROLLED_STEPS * shape.rows * shape.vectors &&
+                      ssa_constant(block->arguments[A_COLUMN_STRIDE], &unrolling.a_stride) &&
+                      ssa_constant(block->arguments[B_ROW_STRIDE], &unrolling.b_stride);
+    return unrolling;
+}
+
 static void multiply_rows(struct emitter *emitter, const struct mma *mma, struct block block,
                           int vectors, bool is_expected) {
     struct code *code = emitter->code;
@@ -59,13 +82,14 @@ static void multiply_rows(struct emitter *emitter, const struct mma *mma, struct
                                vectors,           block.masked,
                                mma->prefetches_b, mma->upcoming.element_bytes};
     int64_t rows = whole_extent(block.arguments[ROWS], mma->all_rows);
-    double most =
-        fmin(facts_of(emitter, mma->rows)->bounds.high, rows < 0 ? INFINITY : (double)rows);
+    double most = fmin(facts_of(emitter, mma->rows)->bounds.high, or_large(rows));
     if (!is_expected)
         most = 1;
     else if (shape.rows * vectors < BUSY_SUMS)
         shape.rows = MAX_TILE_ROWS;
     shape.rows = (int)fmax(fmin(shape.rows, most), 1);
+    if (is_expected)
+        shape.unrolling = choose_unrolling(emitter, mma, &block, shape, rows);
 
     int edge = rows > shape.rows ? (int)(rows % shape.rows) : 0;
     if (edge == 0 || (int64_t)(shape.rows - edge) * WASTE_LIMIT < rows) {
@@ -81,6 +105,7 @@ static void multiply_rows(struct emitter *emitter, const struct mma *mma, struct
     block = skip(code, mma, block, UPCOMING, done, block.arguments[UPCOMING_ROW_STRIDE]);
     block.arguments[ROWS] = left;
     shape.rows = edge;
+    shape.unrolling = choose_unrolling(emitter, mma, &block, shape, edge);
     call_microkernel(emitter, shape, block);
 }
 
@@ -98,15 +123,16 @@ static ssa whole_vectors(struct code *code, ssa columns, int lanes) {
 }
 
 // The last panel, if it is not whole. A microkernel of one vector can do any such panel.
-static void multiply_edge(struct emitter *emitter, const struct mma *mma, struct block block,
-                          int64_t all_columns) {
+static void multiply_edge(struct emitter *emitter, const struct mma *mma, struct block block) {
     struct code *code = emitter->code;
     int lanes = sum_lanes(code, mma->kind);
     ssa columns = block.arguments[COLUMNS];
     block.arguments[PANEL_STRIDE] = ssa_i64(code, lanes);
     block.masked = mma->is_ragged;
     int width = lanes * code->target->tile_vectors;
+    int64_t all_columns = block.all_columns;
     int vectors = (int)((all_columns % width + lanes - 1) / lanes);
+    block.all_columns = all_columns < 0 ? 0 : (int64_t)vectors * lanes;
     if (!mma->is_ragged)
         vectors %= code->target->tile_vectors;
     if (all_columns < 0 || vectors <= 1) {
@@ -197,7 +223,7 @@ void emit_mma(struct emitter *emitter, const struct mma *mma) {
     struct bounds bounds = facts_of(emitter, mma->columns)->bounds;
     int lanes = sum_lanes(code, mma->kind), width = lanes * code->target->tile_vectors;
     struct block block = whole_block(emitter, mma);
-    int64_t all_columns = whole_extent(block.arguments[COLUMNS], mma->all_columns);
+    block.all_columns = whole_extent(block.arguments[COLUMNS], mma->all_columns);
     if (bounds.alignment % width == 0) {
         multiply_panels(emitter, mma, block);
         return;
@@ -220,6 +246,6 @@ void emit_mma(struct emitter *emitter, const struct mma *mma) {
     if (LLVMIsNull(branch.condition))
         return;
     branch_open(code, &branch);
-    multiply_edge(emitter, mma, block, all_columns);
+    multiply_edge(emitter, mma, block);
     branch_close(code, &branch, NULL);
 }
