@@ -7,10 +7,6 @@
 #include "ir/dim.h"
 #include "ir/scalar.h"
 
-enum {
-    CACHE_LINE = 64
-};
-
 enum buffer_space {
     SPACE_ARGUMENT, // a tensor that the caller passes
     SPACE_SHARED,   // scratch that all tasks of a kernel see

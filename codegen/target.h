@@ -19,7 +19,15 @@ enum target_trait {
     TARGET_BIT_FIELDS = 128,   // one instruction picks a byte at any bit offset for each lane
     TARGET_MATRIX_UNIT = 256,  // far faster dot products, which we reach only through oneDNN
     TARGET_S16_DOT = 512,      // sums pairs of s16 products into s32
+    // The hardware fetches ahead only within a page, so memory is fastest read in several at once.
+    TARGET_PAGED_PREFETCH = 1024,
+    TARGET_UNROLLED_MMA = 2048, // LLVM keeps the sums of an unrolled mma in registers
     TARGET_DOTS = TARGET_BF16_DOT | TARGET_INT8_DOT | TARGET_S16_DOT,
+};
+
+enum {
+    CACHE_LINE = 64,
+    PAGE_BYTES = 4096,
 };
 
 // What the emitter has room for. Vectors have 16, 32 or 64 bytes.

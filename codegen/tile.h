@@ -39,6 +39,8 @@ struct map {
     // A hint: what a later map will reach in the arguments is this many rows and columns further
     // on.
     int prefetch_rows, prefetch_columns;
+    // A hint, in place of those: the columns run on for many pages, to be fetched several at once.
+    bool prefetches_pages;
 };
 
 // Element [r, c] is at index + r * row_stride + c * column_stride.

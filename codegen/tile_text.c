@@ -193,6 +193,8 @@ static void print_map(struct printer *printer, const struct map *map) {
     if (map->prefetch_rows || map->prefetch_columns)
         append(printer->context, &hints, ", prefetch %d, %d", map->prefetch_rows,
                map->prefetch_columns);
+    if (map->prefetches_pages)
+        append(printer->context, &hints, ", prefetch pages");
     LINE(printer, "map %s, %s%s", rows, columns, text_string(&hints));
     printer->depth++;
     for (int i = 0; i < map->stores.count; i++)

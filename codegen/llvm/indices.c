@@ -232,6 +232,10 @@ void index_prefetch(struct emitter *emitter, const struct buffer *buffer, enum d
     if (buffer->space != SPACE_ARGUMENT || facts->spread == SPREAD_VARYING || !facts->by_column ||
         !starts_line)
         return;
+    if (emitter->map->prefetches_pages && facts->stride == 1) {
+        place_prefetch_pages(code, index_place(emitter, buffer, dtype, index, true));
+        return;
+    }
     ssa ahead =
         ssa_immediate(code, LLVMMul, row_stride(emitter, index), emitter->map->prefetch_rows);
     ahead = ssa_immediate(code, LLVMAdd, ahead, facts->stride * emitter->map->prefetch_columns);

@@ -76,7 +76,7 @@ static void store_part(struct loops *loops, const struct payload *payloads) {
 static void prefetch_part(struct loops *loops) {
     struct emitter *emitter = loops->emitter;
     const struct map *map = loops->map;
-    if (!map->prefetch_rows && !map->prefetch_columns)
+    if (!map->prefetch_rows && !map->prefetch_columns && !map->prefetches_pages)
         return;
     for (int i = 0; i < loops->body.count; i++) {
         const struct expr *expr = loops->body.items[i];

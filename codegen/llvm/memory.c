@@ -269,6 +269,24 @@ void place_prefetch(struct code *code, struct place place, ssa ahead) {
     ssa_prefetch(code, ssa_advance(code, code->i8, address_of(code, place), bytes), 2);
 }
 
+void place_prefetch_pages(struct code *code, struct place place) {
+    enum {
+        PAGES = 4,
+        GROUP = PAGES * PAGE_BYTES
+    };
+    ssa pointer = address_of(code, place);
+    ssa address = LLVMBuildPtrToInt(code_here(code), pointer, code->i64, "");
+    ssa within = ssa_immediate(code, LLVMAnd, address, GROUP - CACHE_LINE);
+    ssa page =
+        ssa_immediate(code, LLVMAnd, ssa_immediate(code, LLVMMul, within, PAGE_BYTES / CACHE_LINE),
+                      GROUP - PAGE_BYTES);
+    ssa line = ssa_immediate(code, LLVMAnd, ssa_immediate(code, LLVMUDiv, within, PAGES),
+                             PAGE_BYTES - CACHE_LINE);
+    ssa ahead =
+        ssa_immediate(code, LLVMAdd, ssa_sub(code, ssa_add(code, page, line), within), GROUP);
+    ssa_prefetch(code, ssa_advance(code, code->i8, pointer, ahead), 1);
+}
+
 ssa place_load(struct code *code, struct place place) {
     if (place.offsets)
         return access_scattered(code, place, NULL);

@@ -22,5 +22,8 @@ ssa element_address(struct code *code, LLVMTypeRef type, ssa buffer, ssa index);
 
 // Brings the line `ahead` elements beyond lane 0 into the second cache.
 void place_prefetch(struct code *code, struct place place, ssa ahead);
+// Brings in a line of the next group of pages. A walk through one group gets all of the next, by
+// turns from each of its pages.
+void place_prefetch_pages(struct code *code, struct place place);
 ssa place_load(struct code *code, struct place place);
 void place_store(struct code *code, struct place place, ssa bits);

@@ -59,6 +59,12 @@ static double or_large(int64_t extent) {
     return extent < 0 ? LARGE_EXTENT : (double)extent;
 }
 
+// A multiply that is apart from its add takes a register, and unrolled it takes several.
+static bool can_unroll(const struct target *target, enum mma_kind kind) {
+    return target_has(target, TARGET_UNROLLED_MMA) && kind != MMA_S32 && kind != MMA_S64 &&
+           kind != MMA_S16_PAIRS;
+}
+
 // Unrolling costs compile time, and the wider the tile, the more it costs and the less it saves.
 static struct unrolling choose_unrolling(struct emitter *emitter, const struct mma *mma,
                                          const struct block *block, struct tile_shape shape,
@@ -68,7 +74,7 @@ static struct unrolling choose_unrolling(struct emitter *emitter, const struct m
         or_large(all_rows) * or_large(block->all_columns) * fmin(depth.high, LARGE_EXTENT);
     struct unrolling unrolling = {.leaves_rest =
                                       depth.alignment % UNROLLED_STEPS != 0 || depth.low < 1};
-    unrolling.is_on = work >= UNROLLED_WORK &&
+    unrolling.is_on = can_unroll(emitter->code->target, mma->kind) && work >= UNROLLED_WORK &&
                       depth.high >= UNROLLED_STEPS * shape.rows * shape.vectors &&
                       ssa_constant(block->arguments[A_COLUMN_STRIDE], &unrolling.a_stride) &&
                       ssa_constant(block->arguments[B_ROW_STRIDE], &unrolling.b_stride);

@@ -72,8 +72,8 @@ static void prefetch_lines(const struct stream *stream, struct map *map, int lin
         map->prefetch_rows = (int)((PREFETCH_BYTES + (lines * bytes) - 1) / (lines * bytes));
 }
 
-// Whether one row meets a plain operand that is one run of memory. The hardware foresees a run, but
-// not several short lines of it read side by side.
+// Whether one row meets a plain operand that is one run of memory. Hardware that foresees a run
+// across pages does not foresee several short lines of it read side by side.
 static bool is_one_run(const struct stream *stream) {
     struct factor right = stream->right;
     const struct expr *load = right.value;
@@ -94,7 +94,7 @@ static void stream_along_depth(const struct stream *stream) {
     struct span across = stream->right.across, depth = stream->right.depth;
     int lines = builder->target->vector_registers / 2 / stream->rows; // each sum takes one
     lines = lines < STREAMS ? lines : STREAMS;
-    bool is_run = is_one_run(stream);
+    bool is_run = !target_has(builder->target, TARGET_PAGED_PREFETCH) && is_one_run(stream);
     if (is_run || is_at_most(span_capacity(builder, across), STREAMS - 1))
         lines = 1;
     struct groups columns = group_span(builder, across, lines);

@@ -195,6 +195,7 @@ static void check_spans(struct rig *rig, int variant) {
     map->rows.begin = rig_integer(rig, 1);
     map->unroll = spans[variant].unroll;
     map->prefetch_rows = variant % 2;
+    map->prefetches_pages = variant % 4 == 2;
 
     const struct expr *code = rig_input(rig, DTYPE_U4, FILL_ANY, NULL);
     const struct expr *zero = rig_input(rig, DTYPE_U4, FILL_ANY, over(rig, rig->column, 64));

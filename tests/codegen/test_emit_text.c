@@ -47,6 +47,7 @@ enum change {
     SHORT_VARIABLE,
     UNROLLED,
     PREFETCHING,
+    PREFETCHING_PAGES,
     FLUSHING,
     SPREADING,
     NEIGHBOURING_OFFSET,
@@ -69,6 +70,7 @@ static char *text_after(enum change change) {
     struct map *map = rig_map(rig);
     map->unroll = change == UNROLLED ? 2 : 0;
     map->prefetch_rows = change == PREFETCHING;
+    map->prefetches_pages = change == PREFETCHING_PAGES;
     const struct expr *start = change == NEIGHBOURING_OFFSET ? rig->n : rig->k;
     const struct expr *index =
         rig_step(rig, index_add(rig->pool, start, rig_integer(rig, 1)), rig->column, 1);

@@ -148,28 +148,38 @@ static int count_between(const char *begin, const char *end, const char *word) {
     return count;
 }
 
+struct spelling {
+    const char *target, *fma, *vector, *stack;
+};
+
 // The inner loop of the first microkernel is the block that holds the first FMA.
+static void check_inner_loop(struct spelling spelling, int depth) {
+    struct rig *rig = rig_open(spelling.target, false);
+    struct mma *mma = add_mma(rig, MMA_F32);
+    mma->a.column_stride = dim_constant(&rig->context, 1);
+    mma->depth = rig_integer(rig, depth);
+    const char *text = rig_emit(rig, EMIT_ASSEMBLY), *begin = strstr(text, spelling.fma);
+    assert_non_null(begin);
+    while (strncmp(begin, "\n.LBB", strlen("\n.LBB")) != 0)
+        begin--;
+    const char *end = strstr(begin + 2, ".LBB");
+    int steps = depth > 100 && target_has(&rig->target, TARGET_UNROLLED_MMA) ? 4 : 1;
+    int sums = steps * rig->target.tile_rows * rig->target.tile_vectors;
+    assert_int_equal(count_between(begin, end, spelling.fma), sums);
+    assert_true(count_between(begin, end, spelling.vector) >= 2 * sums);
+    assert_int_equal(count_between(begin, end, spelling.stack), 0);
+    assert_true(count_between(begin, end, "\n\t") <= sums + (steps * 10) + 8);
+    rig_close(rig);
+}
+
 static void test_inner_loops(void **state) {
     (void)state;
-    static const struct {
-        const char *target, *fma, *vector, *stack;
-    } cases[] = {{"avx2", "vfmadd", "%ymm", "(%rsp"},
-                 {"avx512", "vfmadd", "%zmm", "(%rsp"},
-                 {"neon", "fmla", ".4s", "[sp"}};
-    for (int i = 0; i < COUNT_OF(cases); i++) {
-        struct rig *rig = rig_open(cases[i].target, false);
-        add_mma(rig, MMA_F32);
-        const char *text = rig_emit(rig, EMIT_ASSEMBLY), *begin = strstr(text, cases[i].fma);
-        assert_non_null(begin);
-        while (strncmp(begin, "\n.LBB", strlen("\n.LBB")) != 0)
-            begin--;
-        const char *end = strstr(begin + 2, ".LBB");
-        int sums = rig->target.tile_rows * rig->target.tile_vectors;
-        assert_int_equal(count_between(begin, end, cases[i].fma), sums);
-        assert_true(count_between(begin, end, cases[i].vector) >= 2 * sums);
-        assert_int_equal(count_between(begin, end, cases[i].stack), 0);
-        assert_true(count_between(begin, end, "\n\t") <= sums + 18);
-        rig_close(rig);
+    static const struct spelling spellings[] = {{"avx2", "vfmadd", "%ymm", "(%rsp"},
+                                                {"avx512", "vfmadd", "%zmm", "(%rsp"},
+                                                {"neon", "fmla", ".4s", "[sp"}};
+    for (int i = 0; i < COUNT_OF(spellings); i++) {
+        check_inner_loop(spellings[i], 32);
+        check_inner_loop(spellings[i], 256);
     }
 }
 

@@ -110,6 +110,38 @@ def test_a_thin_product_moves_little(gradfuse, m, n, k, form, expected):
     gradfuse.run(text, {}, "--check", "--target", "avx2")
 
 
+@pytest.mark.parametrize(
+    ("m", "n", "k", "form", "loop"),
+    [
+        (200, 128, 256, "nn", "_unrolled_a1_"),
+        (200, 128, 259, "nt", "_unrolled_and_rest_a1_"),
+        (200, 320, 259, "tn", "_unrolled_and_rest_a96_"),
+        (30, 64, 256, "nn", None),  # too little work to repay the compile
+    ],
+)
+def test_a_large_product_is_unrolled(gradfuse, m, n, k, form, loop):
+    text = product(m, n, k, form)
+    code = gradfuse("dump", "-", "--stage", "llvm", "--target", "avx2", stdin=text).stdout
+    assert loop in code if loop else "_unrolled" not in code
+    gradfuse.run(text, {}, "--check", "--target", "avx2")
+
+
+@pytest.mark.parametrize(
+    ("target", "value", "by_pages"),
+    [
+        ("avx512", "x + x", True),
+        ("avx512", "sum(x, -1)", True),
+        ("avx512", "exp(x)", False),
+        ("avx512-bf16", "x + x", False),
+    ],
+)
+def test_long_runs_are_fetched_by_pages_where_that_helps(gradfuse, target, value, by_pages):
+    text = graph("input x: f32[67, 4099]", f"output y = {value}")
+    tile = gradfuse("dump", "-", "--stage", "tile", "--target", target, stdin=text).stdout
+    assert ("prefetch pages" in tile) == by_pages
+    gradfuse.run(text, {}, "--check", "--target", target)
+
+
 @pytest.mark.parametrize("dtype", ["f32", "bf16"])
 @pytest.mark.parametrize("form", ["w", "transpose(w)"])
 def test_a_constant_operand_is_packed_by_a_step_of_its_own(gradfuse, dtype, form):

@@ -2,8 +2,6 @@
 #include "codegen/schedule/matmul/matmul.h"
 
 enum {
-    LINE_BYTES = 64,
-    PAGE_BYTES = 4096,
     WIDEST_BLOCK = 2048,
 
     STREAMED_RESULT = 8192, // elements of a block, which stay in L1
@@ -39,7 +37,7 @@ static int64_t columns_within(const struct matmul *matmul, int64_t bytes, int64_
 
 // Then a tile takes only one line from each row of an operand that it skims.
 static bool has_narrow_panels(const struct target *target) {
-    return target->tile_vectors * target->vector_bytes <= LINE_BYTES;
+    return target->tile_vectors * target->vector_bytes <= CACHE_LINE;
 }
 
 static int most_skimmed_rows(const struct target *target, const struct dim *row_stride) {

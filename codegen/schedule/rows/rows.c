@@ -63,6 +63,15 @@ const struct expr *enter_part(struct builder *builder, const struct expr *part,
     return step;
 }
 
+// Whether it is memory that the map waits for.
+static bool is_light(struct context *context, const struct map *map) {
+    expr_list exprs = store_exprs(context, map->stores);
+    for (int i = 0; i < exprs.count; i++)
+        if (exprs.items[i]->kind == EXPR_APPLY && op_has(exprs.items[i]->op, TRAIT_COSTLY))
+            return false;
+    return true;
+}
+
 void prefetch_ahead(const struct lowering *lowering, struct map *map, bool downwards) {
     struct builder *builder = lowering->builder;
     const struct kernel *kernel = lowering->kernel;
@@ -75,6 +84,8 @@ void prefetch_ahead(const struct lowering *lowering, struct map *map, bool downw
             (int)blocks_of(builder, fixed(builder, PREFETCH_ELEMENTS), width)->constant;
     else if (downwards)
         map->prefetch_rows = 1;
+    else if (target_has(builder->target, TARGET_PAGED_PREFETCH) && is_light(builder->context, map))
+        map->prefetches_pages = true;
     else
         map->prefetch_columns = PREFETCH_ELEMENTS;
 }
