@@ -117,7 +117,15 @@ static bool is_last_resort(const struct call *call) {
     return name && strncmp(name, "ref", 3) == 0;
 }
 
+// Without VNNI, which a host can forbid it, oneDNN clamps each pair of products to 16 bits.
+static bool would_saturate(const struct call *call, const struct onednn_matmul *matmul) {
+    const unsigned vnni = dnnl_cpu_isa_avx512_core_vnni;
+    return matmul->b.dtype == DTYPE_S8 && (call->dnnl->get_effective_cpu_isa() & vnni) != vnni;
+}
+
 static dnnl_status_t execute(struct call *call, const struct onednn_matmul *matmul) {
+    if (would_saturate(call, matmul))
+        return dnnl_unimplemented;
     TRY(prepare(call, matmul));
     if (!matmul->at_any_speed && is_last_resort(call))
         return dnnl_unimplemented;

@@ -24,6 +24,7 @@
     ONEDNN_VERSIONED_FUNCTIONS(FUNCTION)                                                           \
     FUNCTION(engine_create)                                                                        \
     FUNCTION(engine_destroy)                                                                       \
+    FUNCTION(get_effective_cpu_isa)                                                                \
     FUNCTION(memory_create)                                                                        \
     FUNCTION(memory_destroy)                                                                       \
     FUNCTION(post_ops_append_binary)                                                               \

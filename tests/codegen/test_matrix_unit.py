@@ -51,5 +51,15 @@ def test_a_deep_signed_product_in_either_layout(gradfuse, shape, labels):
     gradfuse.run(text, {}, "--check", *TARGET)
 
 
+@pytest.mark.parametrize("limit", ["AVX2", "AVX512_CORE"])
+@pytest.mark.parametrize(("left", "dtype"), [("u8", np.uint8), ("s8", np.int8)])
+def test_sums_do_not_saturate_when_onednn_is_denied_vnni(gradfuse, monkeypatch, limit, left, dtype):
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", limit)
+    top = np.iinfo(dtype).max
+    inputs = {"a": np.full((64, 64), top, dtype), "b": np.full((64, 64), 127, np.int8)}
+    result = gradfuse.run(graph(f"{left}[64, 64]", "s8[64, 64]", "matmul(a, b)"), inputs, *TARGET)
+    np.testing.assert_array_equal(result.outputs["y"], np.full((64, 64), 64 * top * 127))
+
+
 def test_short_products_keep_our_kernel(gradfuse):
     assert "oneDNN" not in plan(gradfuse, graph("bf16[8, 128]", "bf16[128, 128]", "matmul(a, b)"))
