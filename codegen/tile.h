@@ -96,9 +96,9 @@ struct mma {
     const struct dim *panel_stride;
     const struct expr *rows, *columns, *depth;
     const struct expr *accumulate;
-    // A hint: the whole extents that `rows` and `columns` are blocks of. Every block but the last
-    // is a whole number of register tiles, so constant extents tell which edge tiles can occur.
-    const struct dim *all_rows, *all_columns;
+    // A hint: the whole extents that those are blocks of. Every block but the last is a whole
+    // number of register tiles, so constant extents tell which edge tiles can occur.
+    const struct dim *all_rows, *all_columns, *all_depth;
     // A hint: B's rows are long and come from memory, so the columns further on are fetched early.
     bool prefetches_b;
     // A hint: a block of C's shape, to fetch a register tile at a time while the sums are formed.

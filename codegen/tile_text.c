@@ -220,12 +220,14 @@ static void print_mma(struct printer *printer, const struct mma *mma) {
     const char *columns = spell(printer, mma->columns);
     const char *depth = spell(printer, mma->depth);
     const char *accumulate = spell(printer, mma->accumulate);
-    LINE(printer, "mma %s rows %s of %s, columns %s of %s, depth %s, panels %s, accumulate %s",
+    LINE(printer,
+         "mma %s rows %s of %s, columns %s of %s, depth %s of %s, panels %s, accumulate %s",
          formatted(printer->context, "%s%s%s%s", mma->by_library ? "library " : "",
                    mma->is_ragged ? "ragged " : "", mma->prefetches_b ? "prefetching " : "",
                    kinds[mma->kind]),
          rows, spell_hint(printer, mma->all_rows), columns, spell_hint(printer, mma->all_columns),
-         depth, spell_dim(printer, mma->panel_stride), accumulate);
+         depth, spell_hint(printer, mma->all_depth), spell_dim(printer, mma->panel_stride),
+         accumulate);
     print_matrix(printer, "a", &mma->a);
     print_matrix(printer, "b", &mma->b);
     print_matrix(printer, "c", &mma->c);

@@ -6,10 +6,11 @@
 // Weights count vector instructions, roughly. Unrolling costs compile time in proportion.
 enum {
     MAX_UNROLL = 32,
-    MAX_GROUP = 8, // the parts that we unroll unasked for them to share a load
+    MAX_GROUP = 16, // the parts that we unroll unasked for them to share a load
     COSTLY_WEIGHT = 16,
     LIGHT_STEP = 48,
     HEAVY_STEP = 192,
+    GROUP_STEP = 2 * HEAVY_STEP,
     LATENCY = 4,      // how many independent sums keep an adder busy
     SHORT_ROW = 16,   // in vectors: the sums of several such rows overlap
     SIMPLE_INDEX = 8, // the height of one that is cheap to evaluate again
@@ -117,7 +118,7 @@ static int wanted_unroll(const struct loops *loops, struct profile profile, doub
         vectors * profile.weight <= HEAVY_STEP)
         return (int)vectors;
     if (profile.group > 1)
-        return within_weight(profile.group, profile, HEAVY_STEP);
+        return within_weight(profile.group, profile, GROUP_STEP);
     if (profile.has_long_chains) {
         // Only as far as needs no loop for what is left over.
         int unroll = within_weight(MAX_WOVEN, profile, HEAVY_STEP);

@@ -13,13 +13,13 @@ static bool is_sum(ssa x) {
     return LLVMIsAInstruction(x) && LLVMGetInstructionOpcode(x) == LLVMAdd;
 }
 
-// Takes a constant off the end of a sum, if it is a multiple of `factor`.
+// Takes the constants off the end of a sum, as far as they are multiples of `factor`.
 static int64_t take_constant(ssa *index, int64_t factor) {
     int64_t constant = 0;
     if (!is_sum(*index) || !ssa_constant(LLVMGetOperand(*index, 1), &constant) || constant % factor)
         return 0;
     *index = LLVMGetOperand(*index, 0);
-    return constant;
+    return constant + take_constant(index, factor);
 }
 
 // Sums are built from the outermost term inwards. Adding all but the last to the pointer leaves a
@@ -118,7 +118,10 @@ static ssa access_lanes(struct code *code, struct place place, ssa bits) {
 }
 
 // A vector from an integer that holds a 4-bit element for each lane.
-static ssa spread_nibbles(struct code *code, ssa packed) {
+static ssa spread_nibbles(struct code *code, enum dtype dtype, ssa packed) {
+    enum {
+        TOP_NIBBLE = 28
+    };
     int64_t words[MAX_LANES], shifts[MAX_LANES];
     for (int i = 0; i < code->lanes; i++) {
         words[i] = i / 8;
@@ -135,7 +138,12 @@ static ssa spread_nibbles(struct code *code, ssa packed) {
         ssa halves = ssa_view(code, packed, LLVMVectorType(code->i32, 2));
         vector = ssa_shuffle(code, halves, NULL, words, code->lanes);
     }
-    return ssa_binary(code, LLVMLShr, vector, ssa_integers(code->i32, shifts, code->lanes));
+    ssa positions = ssa_integers(code->i32, shifts, code->lanes);
+    if (dtype == DTYPE_U4)
+        return ssa_binary(code, LLVMLShr, vector, positions);
+    // By way of the top, so that extending the sign takes no more shifts.
+    vector = ssa_binary(code, LLVMShl, vector, ssa_sub(code, ssa_i32(code, TOP_NIBBLE), positions));
+    return ssa_immediate(code, LLVMAShr, vector, TOP_NIBBLE);
 }
 
 static ssa load_nibbles(struct code *code, struct place place) {
@@ -149,7 +157,7 @@ static ssa load_nibbles(struct code *code, struct place place) {
         last = ssa_binary(code, LLVMShl, ssa_immediate(code, LLVMShl, last, bits - 8), shift);
         packed = ssa_binary(code, LLVMOr, ssa_binary(code, LLVMLShr, packed, shift), last);
     }
-    return spread_nibbles(code, packed);
+    return spread_nibbles(code, place.dtype, packed);
 }
 
 static void store_nibbles(struct code *code, struct place place, ssa bits) {

@@ -1,6 +1,7 @@
 // Matrix products: cuts an mma into its whole panels and its edges, and calls a microkernel for
 // each.
 #include "codegen/emit.h"
+#include "codegen/index.h"
 #include "codegen/llvm/emitter.h"
 #include "codegen/llvm/microkernel.h"
 
@@ -59,6 +60,14 @@ static double or_large(int64_t extent) {
     return extent < 0 ? LARGE_EXTENT : (double)extent;
 }
 
+// How many blocks of a constant size the whole extent has.
+static double repeats(const struct expr *count, const struct dim *whole) {
+    const struct dim *size = index_as_dim(count);
+    if (!size || !dim_is_constant(size) || size->constant < 1 || !whole || !dim_is_constant(whole))
+        return 1;
+    return fmax((double)whole->constant / (double)size->constant, 1);
+}
+
 // A multiply that is apart from its add takes a register, and unrolled it takes several.
 static bool can_unroll(const struct target *target, enum mma_kind kind) {
     return target_has(target, TARGET_UNROLLED_MMA) && kind != MMA_S32 && kind != MMA_S64 &&
@@ -72,6 +81,8 @@ static struct unrolling choose_unrolling(struct emitter *emitter, const struct m
     struct bounds depth = facts_of(emitter, mma->depth)->bounds;
     double work =
         or_large(all_rows) * or_large(block->all_columns) * fmin(depth.high, LARGE_EXTENT);
+    work *= repeats(mma->rows, mma->all_rows) * repeats(mma->columns, mma->all_columns) *
+            repeats(mma->depth, mma->all_depth);
     struct unrolling unrolling = {.leaves_rest =
                                       depth.alignment % UNROLLED_STEPS != 0 || depth.low < 1};
     unrolling.is_on = can_unroll(emitter->code->target, mma->kind) && work >= UNROLLED_WORK &&

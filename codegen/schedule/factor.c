@@ -24,7 +24,7 @@ const struct dim *product_cost(const struct builder *builder, const struct dim *
     return dim_floor_div(builder->context, multiply_adds, fixed(builder, 4));
 }
 
-static bool is_small_integer(enum dtype dtype) {
+bool is_small_integer(enum dtype dtype) {
     return dtype_is(dtype, FAMILY_INTEGER) && dtype_table[dtype].bits <= 8;
 }
 
@@ -268,6 +268,7 @@ void add_mma(struct builder *builder, const struct block_product *product, struc
         .accumulate = product->accumulate,
         .all_rows = product->rows.variable->dim,
         .all_columns = product->columns.variable->dim,
+        .all_depth = product->depth.variable->dim,
         .prefetches_b = product->prefetches_right,
         .upcoming = product->upcoming,
         .is_ragged = reaches_tensors && can_be_ragged(target, product->kind) &&

@@ -25,6 +25,7 @@ enum {
 // The scalar operations of a map that take as long as that many multiply-adds of a product.
 const struct dim *product_cost(const struct builder *builder, const struct dim *multiply_adds);
 
+bool is_small_integer(enum dtype dtype);
 enum mma_kind choose_mma(const struct target *target, enum dtype left, enum dtype right);
 // How many steps of the depth share one element of a packed operand.
 int mma_grouping(enum mma_kind kind);

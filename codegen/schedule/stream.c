@@ -25,6 +25,28 @@ struct stream {
     struct factor right;
 };
 
+static bool applies(const struct expr *expr, enum op op) {
+    return expr->kind == EXPR_APPLY && expr->op == op;
+}
+
+// Whether a float is a quantised integer, perhaps less its zero point.
+static bool is_code(const struct expr *value) {
+    if (applies(value, OP_SUB))
+        return is_code(value->operands[0]);
+    return applies(value, OP_CAST) && is_small_integer(value->operands[0]->dtype);
+}
+
+// a * (code * scale) as (a * scale) * code, since a group of codes can share the first product.
+static void move_scale(struct expr_pool *pool, const struct expr **a, const struct expr **b) {
+    for (int side = 0; applies(*b, OP_MUL) && side < 2; side++) {
+        if (is_code((*b)->operands[side])) {
+            *a = expr_binary(pool, OP_MUL, *a, (*b)->operands[1 - side]);
+            *b = (*b)->operands[side];
+            return;
+        }
+    }
+}
+
 // Adds `count` steps of the depth from `step` on to each row of the result, at `column`.
 static void add_terms(const struct stream *stream, const struct expr *column,
                       const struct expr *step, int count, store_list *stores) {
@@ -40,6 +62,8 @@ static void add_terms(const struct stream *stream, const struct expr *column,
             const struct expr *index =
                 matrix_index(builder, stream->left, at, index_sub(pool, own, right.depth.begin));
             const struct expr *a = expr_load(pool, b->dtype, stream->left.buffer, index, NULL);
+            if (stream->rows == 1) // several rows share the product with the scale instead
+                move_scale(pool, &a, &b);
             sum = sum ? expr_apply(pool, OP_FMA, (const struct expr *[]){a, b, sum})
                       : expr_binary(pool, OP_MUL, a, b);
         }
@@ -77,7 +101,7 @@ static void prefetch_lines(const struct stream *stream, struct map *map, int lin
 static bool is_one_run(const struct stream *stream) {
     struct factor right = stream->right;
     const struct expr *load = right.value;
-    if (load->kind == EXPR_APPLY && load->op == OP_CAST)
+    if (applies(load, OP_CAST))
         load = load->operands[0];
     struct matrix matrix;
     if (stream->rows > 1 || !is_plain_load(load) ||

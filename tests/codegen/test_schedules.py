@@ -126,6 +126,17 @@ def test_a_large_product_is_unrolled(gradfuse, m, n, k, form, loop):
     gradfuse.run(text, {}, "--check", "--target", "avx2")
 
 
+@pytest.mark.parametrize(("length", "is_unrolled"), [(384, True), (96, False)])
+def test_the_tiles_of_long_attention_are_unrolled(gradfuse, length, is_unrolled):
+    text = graph(
+        *(f"input {name}: f32[1, {length}, 64]" for name in "qkv"),
+        "output o = matmul(softmax(matmul(q, k, transpose_b=true) * 0.125), v)",
+    )
+    code = gradfuse("dump", "-", "--stage", "llvm", "--target", "avx2", stdin=text).stdout
+    assert ("_unrolled" in code) == is_unrolled
+    gradfuse.run(text, {}, "--check", "--target", "avx2")
+
+
 @pytest.mark.parametrize(
     ("target", "value", "by_pages"),
     [

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 
 import numpy as np
 import pytest
@@ -86,6 +87,20 @@ def test_a_matmul_dequantises_in_its_loads(gradfuse, rows, transposed, block, dt
     result = run(gradfuse, text, inputs | {"x": x})
     assert_close(result.outputs["y"], x @ (w.T if transposed else w))
     assert result.report["kernels"] == 1
+
+
+@pytest.mark.parametrize("target", ["sse2", "avx2", "avx512"])
+@pytest.mark.parametrize("rows", [1, 2])
+@pytest.mark.parametrize("dtype", ["s4", "u4", "s8"])
+def test_one_row_is_scaled_once_for_each_group(gradfuse, target, rows, dtype):
+    text, inputs, w = quantized("w", dtype, dtype, [67, 300], [1, 128])
+    x = np.random.default_rng(1).normal(size=(rows, 67)).astype(np.float32)
+    text = f"gradfuse 1\n{text}input x: f32[{rows}, 67]\noutput y = matmul(x, w)\n"
+    tile = gradfuse("dump", "-", "--stage", "tile", "--target", target, stdin=text).stdout
+    scales_the_row = re.search(r"mul\(arg\d\[[^]]*\]:f32, arg\d\[[^]]*\]:f32\)", tile)
+    assert bool(scales_the_row) == (rows == 1)
+    result = gradfuse.run(text, inputs | {"x": x}, "--check", "--target", target)
+    assert_close(result.outputs["y"], x @ w)
 
 
 @pytest.mark.parametrize("queries", [1, 19])
