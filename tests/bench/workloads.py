@@ -218,10 +218,11 @@ class GraphFile:
         import gradfuse
 
         ports = gradfuse.Graph.load(self.path).compile(engine="reference").inputs
-        return {port.name: made_up(port, salt) for salt, port in enumerate(ports)}
+        codes = next((port.dtype for port in ports if port.dtype in ("s4", "u4")), None)
+        return {port.name: made_up(port, salt, codes) for salt, port in enumerate(ports)}
 
 
-def made_up(port, salt):
+def made_up(port, salt, packed_codes):
     """Values that suit an input's role, and that every float type holds exactly."""
     fixed = {"probability": 0.125, "fill": -np.inf, "statistic": 8.0, "positive": 1.5}
     values = np.rint(np.asarray(noise(1, *port.shape, scale=4, salt=salt)[0]))
@@ -231,7 +232,9 @@ def made_up(port, salt):
         holder = {"s4": "int8", "u4": "uint8"}.get(port.dtype)
         holder = holder or {"s": "int", "u": "uint"}[port.dtype[0]] + port.dtype[1:]
         # Codes lie around the usual zero point, and a count or a seed is not negative.
-        middle = {"u4": 8, "u8": 128}.get(port.dtype, 0)
+        # A zero point far from its codes would overflow f16, and leave no value to check.
+        has_packed_codes = port.role == "index" and port.dtype == "u8" and packed_codes == "u4"
+        middle = {"u4": 8, "u8": 8 if has_packed_codes else 128}.get(port.dtype, 0)
         is_code = port.dtype in ("s4", "s8", "u4", "u8")
         values = values + middle if is_code else abs(values)
         return np.asarray(values).astype(holder)
