@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import SANITIZERS
 
 from gradfuse import Graph, InvalidError, MismatchError, Rules
 
@@ -43,8 +42,7 @@ def counterexample(report):
 
 
 def test_every_built_in_rule_and_gradient_passes():
-    # A sanitizer makes each trial ten times slower, and a few reach the same code.
-    report = Rules().check(trials=15) if SANITIZERS else Rules().check()
+    report = Rules().check()
     assert "grad softmax" in report
     assert report.endswith(" 0 failed\n")
 
