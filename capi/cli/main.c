@@ -43,6 +43,14 @@ static void print_overview(FILE *stream) {
           stream);
 }
 
+static void print_version(void) {
+    printf("gradfuse %s\n", jit_version());
+    jit_host_info host = {.size = sizeof host};
+    require(jit_host_query(&host));
+    printf("LLVM: %s\ntarget: %s\nthreads: %d\n", host.llvm_version, host.target,
+           (int)host.threads);
+}
+
 static const struct command *find_command(const char *name) {
     for (int i = 0; i < COUNT_OF(commands); i++) {
         if (strcmp(commands[i].name, name) == 0)
@@ -58,7 +66,7 @@ static enum exit_status dispatch(struct scope *scope, int count, char **argument
     }
     const char *name = arguments[0];
     if (strcmp(name, "--version") == 0) {
-        printf("gradfuse %s\n", jit_version());
+        print_version();
         return EXIT_DONE;
     }
     if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0) {

@@ -3,6 +3,7 @@
 import copy
 import ctypes
 import gc
+import os
 import re
 import subprocess
 import sys
@@ -73,6 +74,19 @@ def test_pytorch_is_not_imported():
     subprocess.run(
         [sys.executable, "-c", "import gradfuse, sys; sys.exit('torch' in sys.modules)"], check=True
     )
+
+
+def test_host_info_follows_the_threads_affinity():
+    def on_one_cpu():
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        return gradfuse.host_info()
+
+    with ThreadPoolExecutor(1) as pool:
+        info = pool.submit(on_one_cpu).result()
+    assert info.threads == 1
+    assert re.fullmatch(r"\d+\.\d+\.\d+", info.llvm_version)
+    graph = gradfuse.Graph.parse("gradfuse 1\ninput x: f32[64]\noutput y = -x")
+    assert graph.dump("llvm", target=info.target) == graph.dump("llvm")
 
 
 def test_symbols_strides_and_names(linear):

@@ -29,7 +29,7 @@ extern "C" {
 #endif
 
 // Grows by one with each release that adds to this header. Nothing is ever taken away.
-#define JIT_API_VERSION 1
+#define JIT_API_VERSION 2
 
 #define JIT_API __attribute__((visibility("default")))
 
@@ -60,6 +60,18 @@ JIT_API const char *jit_last_error(void);
 // How a pass or a plugin tells why it failed: `return jit_set_error(JIT_ERROR_INVALID, "...");`.
 JIT_API jit_status jit_set_error(jit_status status, const char *message);
 JIT_API void jit_text_release(char *text);
+
+// ---- This machine -------------------------------------------------------------------------------
+
+typedef struct jit_host_info {
+    size_t size;
+    const char *llvm_version; // such as "19.1.7"
+    const char *target;       // that a compile takes by default, such as "avx2"
+    int64_t threads;          // that a run on the calling thread takes by default
+} jit_host_info;
+
+// The text lasts as long as the library.
+JIT_API jit_status jit_host_query(jit_host_info *info);
 
 // ---- Tensors ------------------------------------------------------------------------------------
 

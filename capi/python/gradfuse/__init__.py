@@ -21,6 +21,7 @@ from .errors import (
 )
 from .evaluator import Evaluator
 from .graph import Graph, Value
+from .host import HostInfo, host_info
 from .program import Call, Difference, KernelProfile, Port, Program, ProgramInfo
 from .rules import Rules
 from .tensor import Tensor, as_tensor
@@ -38,6 +39,7 @@ __all__ = [
     "Evaluator",
     "FileError",
     "Graph",
+    "HostInfo",
     "InternalError",
     "InvalidError",
     "KernelProfile",
@@ -53,6 +55,7 @@ __all__ = [
     "Value",
     "as_tensor",
     "explain",
+    "host_info",
     "version",
 ]
 

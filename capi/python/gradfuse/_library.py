@@ -33,6 +33,7 @@ SIGNATURES = {
     "last_error": "s:",
     "set_error": "i:is",
     "text_release": "v:p",
+    "host_query": "!:p",
     "dtype_name": "s:i",
     "dtype_bits": "i:i",
     "tensor_copy": "!:pp",

@@ -42,6 +42,10 @@ class Sized(ctypes.Structure):
         return (cls * count)(*[cls()] * count)
 
 
+class HostInfo(Sized):
+    _fields_ = (*_fields(c_char_p, "llvm_version target"), ("threads", c_int64))
+
+
 class Tensor(ctypes.Structure):
     _fields_ = (
         ("data", c_void_p),

@@ -26,8 +26,16 @@ def _files(tmp_path):
     np.save(tmp_path / "x.npy", np.ones((4, 5)))
 
 
-def test_help_and_version(gradfuse):
-    assert re.fullmatch(r"gradfuse \d+\.\d+\.\d+\n", gradfuse("--version").stdout)
+def test_version(gradfuse, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setenv("GRADFUSE_TARGET", "neon")
+    lines = r"gradfuse \d+\.\d+\.\d+\nLLVM: \d+\.\d+\.\d+\ntarget: neon\nthreads: 1\n"
+    assert re.fullmatch(lines, gradfuse("--version").stdout)
+    monkeypatch.setenv("GRADFUSE_TARGET", "z80")
+    assert "unknown target 'z80'" in gradfuse("--version", status=1).stderr
+
+
+def test_help(gradfuse):
     overview = gradfuse("--help").stdout
     assert all(f"\n  {command} " in overview for command in COMMANDS)
     assert gradfuse(status=2).stderr == overview
