@@ -109,7 +109,10 @@ static void describe_port(struct context *context, void *data) {
                        .dtype = (jit_dtype)source->node->dtype,
                        .rank = source->node->rank,
                        .role = (jit_role)source->role,
-                       .constant = source->constant};
+                       .constant = source->constant,
+                       .index_limit = JIT_UNBOUND};
+    if (source->limit)
+        bound_values(&source->limit, 1, symbols, &port->index_limit);
     if (!bound_values(source->node->shape, port->rank, symbols, port->shape) ||
         !set_strides(source, symbols, port))
         fail(context, FAILURE_LIMIT, "the size of %s, %s, overflows 64 bits",

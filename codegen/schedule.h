@@ -11,6 +11,7 @@
 enum storage_kind {
     STORAGE_INPUT,
     STORAGE_OUTPUT,
+    STORAGE_EXTREME, // an output that the plan has for an index check
     STORAGE_CONSTANT,
     STORAGE_TEMPORARY, // live from the first step that names it to the last
     STORAGE_PREPARED,  // written by a preparing step, and kept from run to run
@@ -18,7 +19,7 @@ enum storage_kind {
 
 struct storage {
     enum storage_kind kind;
-    int port;                // of an input or output
+    int port;                // of an input or output, or the number of an extreme
     const struct dim *bytes; // of the other kinds
     const void *data;        // of a constant
 };

@@ -60,6 +60,7 @@ struct port {
     const struct dim *const *strides; // in elements; NULL for dense row-major
     bool constant;                    // an input whose values stay the same from run to run
     enum role role;
+    const struct dim *limit; // NULL, or the extent of what an input is seen to index
 };
 
 struct graph {

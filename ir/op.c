@@ -47,6 +47,8 @@ const struct op_info op_table[OP_COUNT] = {
     // integer it truncates and saturates, and NaN gives 0. Between integers it wraps. To bool it is
     // x != 0.
     [OP_CAST] = {"cast", CLASS_ELEMENTWISE, 1, FAMILY_ANY, 0, "t", {"dtype"}},
+    // The operand. The run fails, in the name of `op`, unless low <= x < high for every element.
+    [OP_CHECK_INDEX] = {"check_index", CLASS_ELEMENTWISE, 1, FAMILY_INTEGER, 0, "dds", {"low", "high", "op"}},
     [OP_NEG] = ELEMENTWISE("neg", 1, FAMILY_NUMBER, TRAIT_EXACT),
     [OP_ABS] = ELEMENTWISE("abs", 1, FAMILY_NUMBER, TRAIT_EXACT),
     [OP_FLOOR] = ELEMENTWISE("floor", 1, FAMILY_FLOAT, TRAIT_EXACT),
@@ -55,6 +57,9 @@ const struct op_info op_table[OP_COUNT] = {
     [OP_SQRT] = ELEMENTWISE("sqrt", 1, FAMILY_FLOAT, 0),
     [OP_EXP] = ELEMENTWISE("exp", 1, FAMILY_FLOAT, TRAIT_COSTLY),
     [OP_LOG] = ELEMENTWISE("log", 1, FAMILY_FLOAT, TRAIT_COSTLY),
+    // Exact at the powers of their bases.
+    [OP_LOG2] = ELEMENTWISE("log2", 1, FAMILY_FLOAT, TRAIT_COSTLY),
+    [OP_LOG10] = ELEMENTWISE("log10", 1, FAMILY_FLOAT, TRAIT_COSTLY),
     [OP_TANH] = ELEMENTWISE("tanh", 1, FAMILY_FLOAT, TRAIT_COSTLY),
     [OP_ERF] = ELEMENTWISE("erf", 1, FAMILY_FLOAT, TRAIT_COSTLY),
     [OP_SIN] = ELEMENTWISE("sin", 1, FAMILY_FLOAT, TRAIT_COSTLY),
@@ -65,6 +70,8 @@ const struct op_info op_table[OP_COUNT] = {
     [OP_MUL] = ELEMENTWISE("mul", 2, FAMILY_NUMBER, ASSOCIATIVE),
     // Integer division rounds down, and gives 0 for a divisor of 0.
     [OP_DIV] = ELEMENTWISE("div", 2, FAMILY_NUMBER, 0),
+    // As C's fmod and %, so it has the sign of the dividend. For integers, a divisor of 0 gives a.
+    [OP_FMOD] = ELEMENTWISE("fmod", 2, FAMILY_NUMBER, TRAIT_COSTLY | TRAIT_EXACT),
     // As C's pow.
     [OP_POW] = ELEMENTWISE("pow", 2, FAMILY_FLOAT, TRAIT_COSTLY),
     // NaN if either operand is. Of two zeros, either may be given.

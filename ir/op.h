@@ -21,6 +21,7 @@ enum op {
     OP_SCATTER_ADD,
 
     OP_CAST,
+    OP_CHECK_INDEX,
     OP_NEG,
     OP_ABS,
     OP_FLOOR,
@@ -28,6 +29,8 @@ enum op {
     OP_SQRT,
     OP_EXP,
     OP_LOG,
+    OP_LOG2,
+    OP_LOG10,
     OP_TANH,
     OP_ERF,
     OP_SIN,
@@ -37,6 +40,7 @@ enum op {
     OP_SUB,
     OP_MUL,
     OP_DIV,
+    OP_FMOD,
     OP_POW,
     OP_MIN,
     OP_MAX,
@@ -103,6 +107,11 @@ static inline bool op_has(enum op op, enum op_trait trait) {
 // What an elementwise op other than cast gives, where its last operand has `dtype`.
 static inline enum dtype op_result(enum op op, enum dtype dtype) {
     return op_has(op, TRAIT_PREDICATE) ? DTYPE_BOOL : op == OP_PHILOX ? DTYPE_U32 : dtype;
+}
+
+// An elementwise op that its operands say all about. The others have attributes too.
+static inline bool op_is_arithmetic(enum op op) {
+    return op_table[op].op_class == CLASS_ELEMENTWISE && !op_table[op].attribute_kinds[0];
 }
 
 bool op_from_name(const char *name, size_t length, enum op *op);

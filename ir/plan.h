@@ -62,13 +62,26 @@ typedef LIST(struct destination) destination_list;
 
 destination_list output_destinations(struct context *context, const struct graph *graph);
 
+// A check_index of the graph. The plan has two more outputs in its place, after the graph's own:
+// s64 scalars that are the lowest and the highest index.
+struct index_check {
+    const char *op;
+    const struct dim *low, *high;
+};
+
 struct plan {
     struct graph *graph;
+    LIST(struct index_check) checks;
     destination_list destinations;
     LIST(struct kernel *) kernels;   // in the order in which they run
     const struct kernel **stored_by; // for each node id, or NULL
     LIST(const char *) notes;        // why something was not fused
 };
+
+// How many outputs are the graph's own.
+static inline int plan_output_count(const struct plan *plan) {
+    return plan->graph->outputs.count - (2 * plan->checks.count);
+}
 
 static inline bool is_anchor(const struct member *member) {
     return member->role != MEMBER_VALUE;

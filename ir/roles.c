@@ -11,9 +11,10 @@ enum source {
 
 struct facts {
     unsigned sources;
-    unsigned demands; // a bit for each role that a user asks for
-    bool plain;       // an input, under views and casts at most
-    bool single;      // depends on one-element values only
+    unsigned demands;        // a bit for each role that a user asks for
+    bool plain;              // an input, under views and casts at most
+    bool single;             // depends on one-element values only
+    const struct dim *limit; // as a port's
 };
 
 // Where users disagree, the more particular role wins.
@@ -25,7 +26,7 @@ static unsigned bit(enum role role) {
 }
 
 static bool only_moves(const struct node *node) {
-    return node_class(node) == CLASS_VIEW || node->op == OP_CAST;
+    return node_class(node) == CLASS_VIEW || node->op == OP_CAST || node->op == OP_CHECK_INDEX;
 }
 
 static bool has_one_element(const struct node *node) {
@@ -80,9 +81,12 @@ static unsigned demanded(const struct node *node, int i, const struct facts *kno
     switch (node->op) {
     case OP_SQRT:
     case OP_LOG:
+    case OP_LOG2:
+    case OP_LOG10:
     case OP_POW:
         return i == 0 ? bit(ROLE_POSITIVE) : 0;
     case OP_DIV:
+    case OP_FMOD:
         return i == 1 ? bit(ROLE_POSITIVE) : 0;
     case OP_MUL:
         if (own->plain && (other->sources & SOURCE_CODES) && !(own->sources & SOURCE_CODES))
@@ -92,6 +96,8 @@ static unsigned demanded(const struct node *node, int i, const struct facts *kno
         return i == 1 && own->plain && (other->sources & SOURCE_CODES) ? bit(ROLE_INDEX) : 0;
     case OP_SELECT:
         return i > 0 && own->plain && own->single && !known[node->id].single ? bit(ROLE_FILL) : 0;
+    case OP_CHECK_INDEX:
+        return bit(ROLE_INDEX);
     case OP_GATHER:
     case OP_SCATTER_ADD:
         return i > 0 ? bit(ROLE_INDEX) : 0;
@@ -118,6 +124,17 @@ static bool suits(enum role role, enum dtype dtype) {
     return dtype_is(dtype, role == ROLE_POSITIVE ? FAMILY_NUMBER : FAMILY_FLOAT);
 }
 
+// Passes on to operand `i` the least extent that `node` is used to index.
+static void limit_operand(struct context *context, const struct node *node, int i,
+                          struct facts *known) {
+    const struct dim *limits[] = {known[node->id].limit,
+                                  node->op == OP_CHECK_INDEX ? node_dim(node, 1) : NULL};
+    const struct dim **limit = &known[node->operands[i]->id].limit;
+    for (int j = 0; j < COUNT_OF(limits) && only_moves(node); j++)
+        if (limits[j])
+            *limit = *limit ? dim_min(context, *limit, limits[j]) : limits[j];
+}
+
 struct inference {
     struct context scratch;
     struct graph *graph;
@@ -135,15 +152,19 @@ static void infer(void *data) {
         known[order.items[i]->id] = learn(order.items[i], known);
     for (int i = order.count - 1; i >= 0; i--) {
         const struct node *node = order.items[i], *statistic = statistic_of(node, known);
-        for (int j = 0; j < node->operand_count; j++)
+        for (int j = 0; j < node->operand_count; j++) {
             known[node->operands[j]->id].demands |=
                 passed_on(node, known[node->id].demands) | demanded(node, j, known);
+            limit_operand(context, node, j, known);
+        }
         if (statistic)
             known[statistic->id].demands |= bit(ROLE_STATISTIC);
     }
     for (int i = 0; i < graph->inputs.count; i++) {
         struct port *port = &inference->graph->inputs.items[i];
         unsigned demands = known[graph->inputs.items[i].node->id].demands;
+        const struct dim *limit = known[graph->inputs.items[i].node->id].limit;
+        port->limit = limit ? dim_substitute(inference->graph->context, limit, NULL) : NULL;
         for (int j = 0; j < COUNT_OF(precedence) && port->role == ROLE_DATA; j++) {
             if ((demands & bit(precedence[j])) && suits(precedence[j], port->node->dtype))
                 port->role = precedence[j];

@@ -182,7 +182,11 @@ static bool compute_all(struct evaluator *evaluator, struct entry *const *roots,
         schedule(evaluator, roots[i]);
     for (int i = 0; i < evaluator->schedule.count; i++) {
         struct entry *entry = evaluator->schedule.items[i];
-        entry->computed = !failed(evaluator->interpreter.context) && compute(evaluator, entry);
+        struct context *context = evaluator->interpreter.context;
+        const char *outer = context->place;
+        context->place = entry->node->place;
+        entry->computed = !failed(context) && compute(evaluator, entry);
+        context->place = outer;
         if (!entry->computed)
             return false;
         for (int j = 0; forget && j < source_count(entry); j++) {

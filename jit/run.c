@@ -1,6 +1,7 @@
 #include "jit/run.h"
 
 #include "jit/run/frame.h"
+#include "jit/run/index_checks.h"
 #include "jit/run/variant.h"
 #include "jit/run/without_code.h"
 
@@ -57,6 +58,8 @@ static void *address_of(const struct running *running, int64_t index) {
         return running->run->inputs[form->inputs.own[storage->source]].data;
     case STORAGE_OUTPUT:
         return running->run->outputs[form->outputs.own[storage->source]].data;
+    case STORAGE_EXTREME:
+        return &frame->extremes[storage->source];
     case STORAGE_CONSTANT:
         return (void *)executable_bytes(executable, storage->data).data;
     case STORAGE_PREPARED:
@@ -176,6 +179,7 @@ static void run_code(struct running *running) {
         !find_workspace(running) || (running->target_frame->prepares && !pack_constants(running)))
         return;
     execute_steps(running, false);
+    report_index_checks(context, running->target_frame, &running->site);
     if (running->run->profile)
         write_profile(running);
 }

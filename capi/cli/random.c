@@ -56,6 +56,9 @@ static struct interval integer_interval(const jit_port *port, int64_t count) {
     if (port->role == JIT_ROLE_DATA) // narrow integers are quantised codes
         return jit_dtype_bits(port->dtype) <= 8 ? (struct interval){(double)low, (double)high}
                                                 : (struct interval){0, 7};
+    if (port->index_limit != JIT_UNBOUND) // no more than f32 and the type can count
+        return (struct interval){0,
+                                 fmin(fmin((double)port->index_limit - 1, 0x1p24), (double)high)};
     // Lone lengths are all equal, so that a mask anchored by their difference closes no row.
     return count == 1 ? (struct interval){3, 3} : (struct interval){1, 4};
 }

@@ -8,6 +8,7 @@
 #include <math.h>
 
 #define LN2 0.693147180559945309417
+#define LN10 2.302585092994045684018
 #define PI 3.14159265358979323846
 #define SQRT_HALF 0.707106781186547524401
 
@@ -19,8 +20,9 @@
 
 // Each has the name of its op.
 static const struct runtime_symbol library[] = {
-    LIBRARY_FUNCTION(exp), LIBRARY_FUNCTION(log), LIBRARY_FUNCTION(tanh), LIBRARY_FUNCTION(erf),
-    LIBRARY_FUNCTION(sin), LIBRARY_FUNCTION(cos), LIBRARY_FUNCTION(pow),
+    LIBRARY_FUNCTION(exp),   LIBRARY_FUNCTION(log),  LIBRARY_FUNCTION(tanh), LIBRARY_FUNCTION(erf),
+    LIBRARY_FUNCTION(sin),   LIBRARY_FUNCTION(cos),  LIBRARY_FUNCTION(pow),  LIBRARY_FUNCTION(log2),
+    LIBRARY_FUNCTION(log10), LIBRARY_FUNCTION(fmod),
 };
 
 const struct runtime_symbol *emit_runtime_symbols(int *count) {
@@ -222,37 +224,67 @@ static ssa moderate_sine(struct code *code, enum op op, ssa x) {
     return ssa_from_bits(code, ssa_binary(code, LLVMXor, ssa_bits(code, sine), sign));
 }
 
-static ssa inline_sine(struct code *code, enum op op, ssa x) {
-    ssa wide = ssa_convert(code, LLVMFPExt, x, code->f64);
-    ssa is_moderate = is_below(code, ssa_abs(code, x), 0x1p24);
+// `result` in the lanes that are `usual`, and in any others the C library's, all in f64.
+static ssa or_library(struct code *code, enum op op, const ssa *operands, ssa usual, ssa result) {
     // A branch is not hoisted as an instruction is.
-    struct scope *current =
-        scope_enter(code, scope_deeper(scope_of(code, is_moderate),
-                                       scope_deeper(scope_of(code, wide), code->function.floor)));
-    struct branch branch = {.condition = ssa_all(code, is_moderate), .likely = true};
-    ssa result = moderate_sine(code, op, wide);
+    struct scope *scope = scope_deeper(scope_of(code, usual), code->function.floor);
+    struct scope *current = scope_enter(code, scope_deeper(scope, scope_of(code, result)));
+    struct branch branch = {.condition = ssa_all(code, usual), .likely = true};
     branch_open(code, &branch);
     branch_else(code, &branch, result);
     // A lane's result must not depend on its neighbours.
     result = branch_close(code, &branch,
-                          ssa_select(code, is_moderate, result, call_library(code, op, &wide)));
+                          ssa_select(code, usual, result, call_library(code, op, operands)));
     scope_enter(code, current);
-    return ssa_convert(code, LLVMFPTrunc, result, code->f32);
+    return result;
+}
+
+static ssa to_f64(struct code *code, ssa x) {
+    return ssa_convert(code, LLVMFPExt, x, code->f64);
+}
+
+static ssa to_f32(struct code *code, ssa x) {
+    return ssa_convert(code, LLVMFPTrunc, x, code->f32);
+}
+
+static ssa inline_sine(struct code *code, enum op op, ssa x) {
+    ssa wide = to_f64(code, x), is_moderate = is_below(code, ssa_abs(code, x), 0x1p24);
+    return to_f32(code, or_library(code, op, &wide, is_moderate, moderate_sine(code, op, wide)));
+}
+
+// In f64, a quotient below 2^28 keeps its whole part, and that times an f32 is exact.
+static ssa inline_fmod(struct code *code, ssa x, ssa y) {
+    ssa wide[] = {to_f64(code, x), to_f64(code, y)};
+    ssa a = ssa_abs(code, wide[0]), b = ssa_abs(code, wide[1]);
+    ssa quotient = ssa_binary(code, LLVMFDiv, a, b);
+    ssa rest = ssa_sub(code, a, ssa_mul(code, maths_floor(code, quotient), b));
+    ssa usual = ssa_both(code, is_below(code, quotient, 0x1p28), is_below(code, b, INFINITY));
+    return to_f32(code, or_library(code, OP_FMOD, wide, usual, ssa_copy_sign(code, rest, wide[0])));
+}
+
+// The logarithm of an f64 that is not negative, with 16 bits more than f32 has.
+static ssa wide_log(struct code *code, ssa x) {
+    static const double atanh_taylor[] = {2,       2.0 / 3,  2.0 / 5, 2.0 / 7,
+                                          2.0 / 9, 2.0 / 11, 2.0 / 13};
+    ssa one = ssa_real(x, 1), n = NULL;
+    ssa m = split_exponent(code, x, &n);
+    ssa s = ssa_binary(code, LLVMFDiv, ssa_sub(code, m, one), ssa_add(code, m, one));
+    ssa logarithm = ssa_fma(code, s, POLYNOMIAL(code, ssa_mul(code, s, s), atanh_taylor),
+                            ssa_mul(code, n, ssa_real(x, LN2)));
+    return with_log_limits(code, x, logarithm);
+}
+
+static ssa inline_log_in_base(struct code *code, ssa x, double log_of_base) {
+    ssa wide = wide_log(code, to_f64(code, x));
+    return ssa_select(code, is_below(code, x, 0), ssa_real(x, NAN),
+                      to_f32(code, ssa_mul(code, wide, ssa_real(wide, 1 / log_of_base))));
 }
 
 // size^y in f64, to the precision of f32.
 static ssa positive_power(struct code *code, ssa size, ssa y) {
-    static const double atanh_taylor[] = {2,       2.0 / 3,  2.0 / 5, 2.0 / 7,
-                                          2.0 / 9, 2.0 / 11, 2.0 / 13};
     static const double exp_taylor[] = {1,         1,         1.0 / 2,    1.0 / 6,    1.0 / 24,
                                         1.0 / 120, 1.0 / 720, 1.0 / 5040, 1.0 / 40320};
-    ssa one = ssa_real(y, 1), n = NULL;
-    ssa m = split_exponent(code, size, &n);
-    ssa s = ssa_binary(code, LLVMFDiv, ssa_sub(code, m, one), ssa_add(code, m, one));
-    ssa logarithm = ssa_fma(code, s, POLYNOMIAL(code, ssa_mul(code, s, s), atanh_taylor),
-                            ssa_mul(code, n, ssa_real(y, LN2)));
-
-    ssa x = ssa_mul(code, y, with_log_limits(code, size, logarithm));
+    ssa x = ssa_mul(code, y, wide_log(code, size));
     x = ssa_clamp(code, x, ssa_real(y, -200), ssa_real(y, 200));
     ssa rounder = ssa_real(y, F64_ROUNDER + F64_BIAS);
     ssa sum = times_plus(code, x, 1 / LN2, rounder);
@@ -267,9 +299,7 @@ static ssa is_whole(struct code *code, ssa x) {
 
 static ssa inline_pow(struct code *code, ssa x, ssa y) {
     ssa size = ssa_abs(code, x);
-    ssa power = positive_power(code, ssa_convert(code, LLVMFPExt, size, code->f64),
-                               ssa_convert(code, LLVMFPExt, y, code->f64));
-    power = ssa_convert(code, LLVMFPTrunc, power, code->f32);
+    ssa power = to_f32(code, positive_power(code, to_f64(code, size), to_f64(code, y)));
     ssa is_one = ssa_binary(code, LLVMOr, equals(code, size, 1), equals(code, y, 0));
     power = ssa_select(code, is_one, ssa_real(x, 1), power);
 
@@ -288,6 +318,12 @@ ssa maths_apply(struct code *code, enum op op, const ssa *operands) {
         return inline_exp(code, operands[0]);
     case OP_LOG:
         return inline_log(code, operands[0]);
+    case OP_LOG2:
+        return inline_log_in_base(code, operands[0], LN2);
+    case OP_LOG10:
+        return inline_log_in_base(code, operands[0], LN10);
+    case OP_FMOD:
+        return inline_fmod(code, operands[0], operands[1]);
     case OP_TANH:
         return inline_tanh(code, operands[0]);
     case OP_ERF:

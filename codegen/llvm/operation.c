@@ -67,6 +67,15 @@ static ssa divide_integers(struct code *code, enum dtype dtype, ssa a, ssa b) {
     return ssa_select(code, by_zero, zero, quotient);
 }
 
+static ssa remainder_of_integers(struct code *code, enum dtype dtype, ssa a, ssa b) {
+    ssa one = ssa_integer(a, 1), by_zero = ssa_compare(code, LLVMIntEQ, b, ssa_integer(a, 0));
+    bool is_signed = dtype_is(dtype, FAMILY_SIGNED);
+    b = ssa_select(code, by_zero, one, b);
+    if (is_signed) // the instruction traps on the lowest integer over -1
+        b = ssa_select(code, ssa_compare(code, LLVMIntEQ, b, ssa_integer(a, -1)), one, b);
+    return ssa_select(code, by_zero, a, ssa_binary(code, is_signed ? LLVMSRem : LLVMURem, a, b));
+}
+
 ssa operation_unfitted(struct code *code, enum op op, enum dtype dtype, const ssa *operands) {
     const ssa *x = operands;
     switch (op) {
@@ -91,6 +100,9 @@ ssa operation_unfitted(struct code *code, enum op op, enum dtype dtype, const ss
     case OP_DIV:
         return dtype_is(dtype, FAMILY_FLOAT) ? ssa_binary(code, LLVMFDiv, x[0], x[1])
                                              : divide_integers(code, dtype, x[0], x[1]);
+    case OP_FMOD:
+        return dtype_is(dtype, FAMILY_FLOAT) ? maths_apply(code, op, x)
+                                             : remainder_of_integers(code, dtype, x[0], x[1]);
     case OP_MIN:
     case OP_MAX:
         return extremum(code, op, dtype, x[0], x[1]);
@@ -113,6 +125,8 @@ ssa operation_unfitted(struct code *code, enum op op, enum dtype dtype, const ss
         return philox_word(code, x[0], x[1], x[2]);
     case OP_EXP:
     case OP_LOG:
+    case OP_LOG2:
+    case OP_LOG10:
     case OP_TANH:
     case OP_ERF:
     case OP_SIN:

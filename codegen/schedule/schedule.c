@@ -76,8 +76,10 @@ static bool shares_bytes(const struct memory *memory, const struct kernel *kerne
 // The outputs are the first storages.
 static void place_outputs(struct memory *memory) {
     const struct plan *plan = memory->plan;
-    for (int i = 0; i < plan->graph->outputs.count; i++)
+    for (int i = 0; i < plan_output_count(plan); i++)
         add_storage(memory, (struct storage){STORAGE_OUTPUT, i});
+    for (int i = 0; i < 2 * plan->checks.count; i++)
+        add_storage(memory, (struct storage){STORAGE_EXTREME, i});
     for (int i = 0; i < plan->destinations.count; i++) {
         const struct destination *at = &plan->destinations.items[i];
         struct layout layout = {at->output, at->node->dtype, at->offset};

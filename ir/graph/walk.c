@@ -96,6 +96,8 @@ static bool clone_inputs(struct graph *graph, const struct graph *source,
             return false;
         graph->inputs.items[i].constant = port->constant;
         graph->inputs.items[i].role = port->role;
+        if (port->limit)
+            graph->inputs.items[i].limit = dim_substitute(graph->context, port->limit, symbols);
     }
     return true;
 }

@@ -1,6 +1,8 @@
 // Interpreting one node: leaves, views, gathers and elementwise ops.
 #include "ir/reference/reference.h"
 
+#include "ir/index_check.h"
+
 static bool evaluate(const struct interpreter *interpreter, const struct dim *dim, int64_t *value) {
     return dim_evaluate(dim, interpreter->symbols, value) ||
            fail(interpreter->context, FAILURE_LIMIT, "a dimension overflows 64 bits");
@@ -242,6 +244,23 @@ bool interpret_gather(const struct interpreter *interpreter, const struct node *
     return fill_by_runs(interpreter, node, operands, operands[0].dtype, result, gather_run);
 }
 
+static bool check_indices(const struct interpreter *interpreter, const struct node *node,
+                          const struct tensor *indices) {
+    struct index_range range = {node->attributes[2]->text};
+    if (!evaluate(interpreter, node_dim(node, 0), &range.low) ||
+        !evaluate(interpreter, node_dim(node, 1), &range.high))
+        return false;
+    union scalar run[RUN_LENGTH];
+    for (int64_t first = 0, all = tensor_elements(indices); first < all; first += RUN_LENGTH) {
+        int count = all - first < RUN_LENGTH ? (int)(all - first) : RUN_LENGTH;
+        tensor_read(indices, first, count, run);
+        for (int i = 0; i < count; i++)
+            if (!is_in_range(range, run[i].integer))
+                return refuse_index(interpreter->context, range, run[i].integer);
+    }
+    return true;
+}
+
 bool interpret_node(const struct interpreter *interpreter, const struct node *node,
                     const struct tensor *operands, struct tensor *result) {
     static const enum reading plainly[] = {READ_VALUES, READ_VALUES};
@@ -254,6 +273,8 @@ bool interpret_node(const struct interpreter *interpreter, const struct node *no
     case CLASS_GATHER:
         return interpret_gather(interpreter, node, operands, result);
     case CLASS_ELEMENTWISE:
+        if (node->op == OP_CHECK_INDEX && !check_indices(interpreter, node, operands))
+            return false;
         return fill_by_runs(interpreter, node, operands, node->dtype, result, elementwise_run);
     case CLASS_CALL:
         return interpret_call(interpreter, node, operands, result);

@@ -29,6 +29,14 @@ static uint64_t quotient(bool is_signed, uint64_t a, uint64_t b) {
     return b ? a / b : 0;
 }
 
+static uint64_t truncated_remainder(bool is_signed, uint64_t a, uint64_t b) {
+    if (b == 0)
+        return a;
+    if (!is_signed)
+        return a % b;
+    return (int64_t)b == -1 ? 0 : (uint64_t)((int64_t)a % (int64_t)b);
+}
+
 #define CASE(op, field, expression)                                                                \
     case op:                                                                                       \
         for (int i = 0; i < count; i++)                                                            \
@@ -49,6 +57,8 @@ static void apply_to_reals(enum op op, int count, const union scalar *const *ope
         CASE(OP_SQRT, real, sqrt(A));
         CASE(OP_EXP, real, exp(A));
         CASE(OP_LOG, real, log(A));
+        CASE(OP_LOG2, real, log2(A));
+        CASE(OP_LOG10, real, log10(A));
         CASE(OP_TANH, real, tanh(A));
         CASE(OP_ERF, real, erf(A));
         CASE(OP_SIN, real, sin(A));
@@ -57,6 +67,7 @@ static void apply_to_reals(enum op op, int count, const union scalar *const *ope
         CASE(OP_SUB, real, A - B);
         CASE(OP_MUL, real, (A * B));
         CASE(OP_DIV, real, A / B);
+        CASE(OP_FMOD, real, fmod(A, B));
         CASE(OP_POW, real, pow(A, B));
         CASE(OP_MIN, real, isnan(A) || A < B ? A : B);
         CASE(OP_MAX, real, isnan(A) || A > B ? A : B);
@@ -81,6 +92,7 @@ static void apply_to_integers(enum op op, enum dtype dtype, int count,
                               const union scalar *const *operands, union scalar *results) {
     uint64_t sign = dtype_is(dtype, FAMILY_SIGNED) ? UINT64_C(1) << 63 : 0;
     switch (op) {
+        INTEGER_CASE(OP_CHECK_INDEX, X);
         INTEGER_CASE(OP_NEG, -X);
         INTEGER_CASE(OP_ABS, (X & sign) ? -X : X);
         INTEGER_CASE(OP_NOT, dtype == DTYPE_BOOL ? X ^ 1 : ~X);
@@ -88,6 +100,7 @@ static void apply_to_integers(enum op op, enum dtype dtype, int count,
         INTEGER_CASE(OP_SUB, X - Y);
         INTEGER_CASE(OP_MUL, (X * Y));
         INTEGER_CASE(OP_DIV, quotient(sign != 0, X, Y));
+        INTEGER_CASE(OP_FMOD, truncated_remainder(sign != 0, X, Y));
         INTEGER_CASE(OP_MIN, BELOW(X, Y) ? X : Y);
         INTEGER_CASE(OP_MAX, BELOW(X, Y) ? Y : X);
         INTEGER_CASE(OP_AND, (X & Y));

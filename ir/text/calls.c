@@ -145,6 +145,8 @@ static struct value apply_definition(struct machine *machine, const struct defin
 struct value machine_apply(struct machine *machine, const struct callee *callee,
                            const struct value *arguments) {
     struct value result;
+    if (machine->set_places && machine->calls == 0)
+        arguments = migrate_arguments(machine, callee, arguments);
     if (callee->kind == CALLEE_PRIMITIVE)
         result = apply_primitive(machine, callee->op, arguments);
     else if (callee->kind == CALLEE_DEFINITION)

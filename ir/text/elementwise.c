@@ -188,5 +188,6 @@ struct value apply_floor_division(struct machine *machine, const struct value *a
     machine_check(machine);
     if (quotient.kind == VALUE_TENSOR && !dtype_is(quotient.node->dtype, FAMILY_FLOAT))
         return quotient;
-    return apply_elementwise(machine, OP_FLOOR, &quotient);
+    return machine_apply(machine, stable_callee(machine->graph->library, "floor_divide"),
+                         arguments);
 }

@@ -309,6 +309,7 @@ static struct value submit(struct request request) {
     machine.verbatim = request.scope->verbatim;
     machine.expand = request.scope->expand;
     machine.usage = request.scope->usage;
+    machine.in_rewrite = true;
     return machine_run(&machine, serve, &request) ? request.result : (struct value){0};
 }
 

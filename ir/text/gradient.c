@@ -4,6 +4,11 @@
 
 #include <string.h>
 
+// A node of these has no choice of its last argument, so a header need not give it.
+static bool indexes(const struct callee *callee) {
+    return callee == primitive_callee(OP_GATHER) || callee == primitive_callee(OP_SCATTER_ADD);
+}
+
 // Whether the node's arguments have the values that the gradient's header asks for.
 static bool fits(struct graph *graph, const struct gradient *gradient,
                  const struct value *arguments) {
@@ -15,6 +20,8 @@ static bool fits(struct graph *graph, const struct gradient *gradient,
             scope_bind(&scope, wanted->name, arguments[i]);
             continue;
         }
+        if (!wanted && indexes(call->callee))
+            continue;
         wanted = wanted ? wanted : call->callee->parameters[i].fallback;
         if (!value_equals(scope_evaluate(&scope, wanted), arguments[i]) || failed(graph->context))
             return false;
@@ -99,6 +106,7 @@ static void differentiate(struct machine *machine, void *data) {
 bool gradient_apply(struct graph *graph, const struct gradient *gradient, struct node *node,
                     struct node *incoming, struct node **gradients) {
     struct machine machine = machine_for(graph);
+    machine.in_rewrite = true;
     return machine_run(&machine, differentiate,
                        &(struct differentiation){gradient, node, incoming, gradients});
 }

@@ -11,6 +11,7 @@ struct machine {
     bool verbatim, expand;         // as in a scope
     bool set_places;               // nodes remember the position of the text that made them
     bool in_graph_text;            // as opposed to a rule, a gradient or a call from C
+    bool in_rewrite;               // a rule or a gradient
     int calls, depth;              // definitions and expressions in progress
     int64_t steps;                 // left
 
@@ -80,6 +81,17 @@ struct value apply_floor_division(struct machine *machine, const struct value *a
 struct value apply_named(struct machine *machine, const struct callee *callee, const char *name,
                          const struct argument *arguments, int count);
 struct value apply_region(struct machine *machine, struct value value, struct value inputs);
+
+// indexing.c: gather and scatter_add, whose last argument says what an index outside does.
+
+// That argument for the primitive itself, which checks nothing.
+struct value unchecked_option(struct context *context, enum op op);
+bool is_bare_indexing(const struct machine *machine, enum op op, const struct value *arguments);
+struct value apply_indexing(struct machine *machine, enum op op, const struct value *arguments);
+
+// migrate.c: the arguments of a call in a graph file, as today's language would have them.
+const struct value *migrate_arguments(struct machine *machine, const struct callee *callee,
+                                      const struct value *arguments);
 
 const struct callee *primitive_callee(enum op op);
 

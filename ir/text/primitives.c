@@ -11,13 +11,14 @@ enum {
 // A primitive takes its operands and then its attributes, but for what this table says.
 static const struct calling {
     const char *operands[3];
-    bool list;    // the last of those is a list of tensors
-    bool leading; // the first attribute comes before the operands
+    bool list;          // the last of those is a list of tensors
+    bool leading;       // the first attribute comes before the operands
+    const char *option; // a last parameter that is no attribute: see indexing.c
 } callings[OP_COUNT] = {
     [OP_CONCAT] = {{"parts"}, .list = true},
     [OP_BESIDE] = {{"x", "other"}},
-    [OP_GATHER] = {{"table", "indices"}, .list = true},
-    [OP_SCATTER_ADD] = {{"updates", "indices"}, .list = true},
+    [OP_GATHER] = {{"table", "indices"}, .list = true, .option = "fill"},
+    [OP_SCATTER_ADD] = {{"updates", "indices"}, .list = true, .option = "drop"},
     [OP_SELECT] = {{"condition", "a", "b"}},
     [OP_PHILOX] = {{"seed", "offset", "index"}},
     [OP_REDUCE] = {{"x"}, .leading = true},
@@ -26,12 +27,12 @@ static const struct calling {
 
 static const struct expression default_none = {.kind = EXPRESSION_NONE};
 static const struct expression default_one = {.kind = EXPRESSION_INTEGER, .integer = 1};
+static const struct expression default_false = {.kind = EXPRESSION_BOOL};
 
-// The default of each primitive's last attribute.
+// The default of each primitive's last parameter.
 static const struct expression *const last_defaults[OP_COUNT] = {
-    [OP_BROADCAST] = &default_none,
-    [OP_SLICE] = &default_one,
-    [OP_REPEAT] = &default_none,
+    [OP_BROADCAST] = &default_none, [OP_SLICE] = &default_one,         [OP_REPEAT] = &default_none,
+    [OP_GATHER] = &default_none,    [OP_SCATTER_ADD] = &default_false,
 };
 
 static struct callee callees[OP_COUNT];
@@ -59,6 +60,8 @@ static void describe_primitive(enum op op) {
     for (; info->attribute_kinds[attribute]; attribute++)
         list[count++] =
             (struct parameter){info->attribute_names[attribute], PARAMETER_ATTRIBUTE, attribute};
+    if (callings[op].option)
+        list[count++] = (struct parameter){callings[op].option, PARAMETER_ATTRIBUTE, attribute};
     list[count - 1].fallback = last_defaults[op];
     callees[op] = (struct callee){CALLEE_PRIMITIVE, info->name, list, count, .op = op};
 }
@@ -113,6 +116,8 @@ const struct value *primitive_arguments(struct context *context, const struct no
         else if (parameter->kind == PARAMETER_TENSORS)
             arguments[i] =
                 value_tensors(context, node->operands + operand, node->operand_count - operand);
+        else if (callings[node->op].option && i == callee->parameter_count - 1)
+            arguments[i] = unchecked_option(context, node->op);
         else if (node->op == OP_CONSTANT && parameter->attribute == 2)
             arguments[i] = constant_data(context, node);
         else
@@ -130,7 +135,7 @@ struct draft {
 static struct draft draft_of(struct machine *machine, enum op op, const struct value *arguments) {
     const struct callee *callee = primitive_callee(op);
     struct draft draft = {0};
-    for (int i = 0; i < callee->parameter_count; i++) {
+    for (int i = 0; i < callee->parameter_count - (callings[op].option != NULL); i++) {
         const struct parameter *parameter = &callee->parameters[i];
         if (parameter->kind == PARAMETER_ATTRIBUTE) {
             draft.attributes[parameter->attribute] = attribute_of(machine, arguments[i]);
@@ -220,7 +225,7 @@ static bool changes_nothing(const struct node *node) {
         return dim_equals(node_dim(node, 1), 0) && node_integer(node, 3) == 1;
     if (node->op == OP_REPEAT)
         return dim_equals(node_dim(node, 1), 1);
-    return node->op != OP_SCATTER_ADD && node->op != OP_GATHER;
+    return node->op != OP_SCATTER_ADD && node->op != OP_GATHER && node->op != OP_CHECK_INDEX;
 }
 
 static struct node *cast_number(struct machine *machine, struct value number, enum dtype dtype) {
@@ -239,8 +244,10 @@ struct value apply_primitive(struct machine *machine, enum op op, const struct v
         return value_tensor(cast_number(machine, arguments[0], as_dtype(machine, arguments[1])));
     if (op == OP_DIM && !verbatim)
         return value_tensor(build_dim(machine->graph, as_dim(machine, arguments[0])));
-    if (op != OP_CAST && op_table[op].op_class == CLASS_ELEMENTWISE)
+    if (op_is_arithmetic(op))
         return apply_elementwise(machine, op, arguments);
+    if (callings[op].option && !is_bare_indexing(machine, op, arguments))
+        return apply_indexing(machine, op, arguments);
 
     struct draft draft = draft_of(machine, op, arguments);
     complete(machine, op, arguments, &draft);

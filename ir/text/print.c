@@ -41,7 +41,7 @@ static const struct node *literal_source(const struct node *node) {
 // operand, and its dtype from any but a condition.
 static const char *literal_text(const struct printer *printer, const struct node *user, int index) {
     const struct node *source = literal_source(user->operands[index]);
-    if (!source || node_class(user) != CLASS_ELEMENTWISE)
+    if (!source || !op_is_arithmetic(user->op))
         return NULL;
     bool shaped = false, typed = false;
     for (int i = 0; i < user->operand_count; i++) {
@@ -218,7 +218,7 @@ static void print_node(struct printer *printer, const struct node *node) {
     PRINT(printer, " = ");
     if (number)
         PRINT(printer, "%s(%s)", dtype_table[node->dtype].name, number);
-    else if (node_class(node) == CLASS_ELEMENTWISE && node->op != OP_CAST)
+    else if (op_is_arithmetic(node->op))
         print_elementwise(printer, node);
     else
         print_call(printer, node);

@@ -102,6 +102,8 @@ static void add_storage(struct assembly *assembly, const struct storage *storage
         item.source = assembly->form->inputs.canonical[storage->port];
     else if (storage->kind == STORAGE_OUTPUT)
         item.source = assembly->form->outputs.canonical[storage->port];
+    else if (storage->kind == STORAGE_EXTREME)
+        item.source = storage->port;
     else if (storage->kind == STORAGE_CONSTANT)
         item.data =
             add_bytes(assembly, (struct bytes){storage->data, (size_t)storage->bytes->constant});
@@ -157,6 +159,16 @@ static void add_wishes(struct assembly *assembly, const struct schedule *schedul
     }
 }
 
+static void add_checks(struct assembly *assembly, const struct plan *plan) {
+    for (int i = 0; i < plan->checks.count; i++) {
+        const struct index_check *check = &plan->checks.items[i];
+        struct executable_check item = {add_bytes(assembly, string_bytes(check->op))};
+        item.low = add_dim(assembly, check->low);
+        item.high = add_dim(assembly, check->high);
+        PUSH(assembly->context, assembly->checks, item);
+    }
+}
+
 static void add_facts(struct assembly *assembly, const struct rewrite_list *rewrites) {
     struct context *context = assembly->context;
     const struct graph *graph = assembly->graph;
@@ -191,6 +203,7 @@ struct bytes assemble_executable(struct context *context, const struct planning 
     }
     add_in_place(&assembly, schedule);
     add_wishes(&assembly, schedule);
+    add_checks(&assembly, planning->plan);
     add_facts(&assembly, &planning->rewrites);
 
     struct executable executable = {form->inputs.count, form->outputs.count, form->symbols.count};

@@ -84,6 +84,8 @@ static bool valid_storages(const struct executable *executable,
         return below(item->source, executable->input_count);
     case STORAGE_OUTPUT:
         return below(item->source, executable->output_count);
+    case STORAGE_EXTREME:
+        return below(item->source, 2 * executable->checks.count);
     case STORAGE_CONSTANT:
         return within(item->data, executable->pool.count);
     case STORAGE_TEMPORARY:
@@ -119,6 +121,11 @@ static bool valid_rewrites(const struct executable *executable,
 static bool valid_requirements(const struct executable *executable,
                                const struct executable_requirement *item) {
     return is_string(executable, item->text) && is_value(executable, item->value);
+}
+
+static bool valid_checks(const struct executable *executable, const struct executable_check *item) {
+    return is_string(executable, item->op) && is_value(executable, item->low) &&
+           is_value(executable, item->high);
 }
 
 static bool valid_in_place(const struct executable *executable,

@@ -30,7 +30,7 @@ struct section {
 
 struct executable_storage {
     int64_t kind;        // an enum storage_kind
-    int64_t source;      // a port, or the value that is the size in bytes
+    int64_t source;      // a port, an extreme, or the value that is the size in bytes
     int64_t steady;      // whether it is an input marked constant
     struct section data; // of a constant, in `pool`
 };
@@ -60,6 +60,11 @@ struct executable_requirement {
     int64_t value; // must not be negative
 };
 
+struct executable_check {
+    struct section op;
+    int64_t low, high; // values; see struct index_check
+};
+
 struct executable_in_place {
     int64_t output, input;
 };
@@ -75,6 +80,7 @@ struct executable_wish {
     ARRAY(struct executable_kernel, kernels)                                                       \
     ARRAY(struct executable_rewrite, rewrites)                                                     \
     ARRAY(struct executable_requirement, requirements)                                             \
+    ARRAY(struct executable_check, checks)                                                         \
     ARRAY(struct executable_in_place, in_place) /* sorted */                                       \
     ARRAY(struct executable_wish, wishes)                                                          \
     ARRAY(int64_t, arguments) /* storages */                                                       \

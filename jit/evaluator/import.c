@@ -15,8 +15,11 @@ static struct node *copy_node(struct import *import, const struct node *node) {
     struct node **operands = NEW(context, struct node *, node->operand_count);
     for (int i = 0; i < node->operand_count; i++)
         operands[i] = *image_slot(import, node->operands[i]);
+    const char *outer = context->place;
+    context->place = node->place;
     struct node *copy =
         graph_node(import->graph, node->op, operands, node->operand_count, attributes);
+    context->place = outer;
     return copy && copy->op == OP_CALL ? expand_call(import->graph, copy, true) : copy;
 }
 

@@ -20,6 +20,7 @@ static void fill_for_code(void *data) {
     const struct executable *executable = &filling->program->compiled->executable;
     frame->arguments = NEW(&frame->context, void *, executable->arguments.count);
     frame->milliseconds = NEW(&frame->context, double, executable->steps.count);
+    frame->extremes = NEW(&frame->context, int64_t, 2 * executable->checks.count);
     frame->prepares = program_kernel_count(filling->program->compiled) < executable->steps.count;
     frame->recipe = NEW(&frame->context, int64_t, recipe_length(executable));
     struct buffer_plan plan;

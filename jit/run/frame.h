@@ -23,6 +23,7 @@ struct frame {
     bool prepares;    // whether any step does
     void **arguments; // for each of the executable's
     double *milliseconds;
+    int64_t *extremes;               // the lowest and the highest index of each check
     int64_t *recipe;                 // room for that of `packed`
     struct packed_constants *packed; // retained
 };

@@ -94,15 +94,18 @@ static void place_all(struct grouping *grouping) {
 
 struct plan *group_kernels(struct graph *graph, struct fusions *fusions) {
     struct context *context = graph->context;
+    struct plan *plan = NEW(context, struct plan, 1);
+    plan->graph = graph;
+    if (!extract_index_checks(plan))
+        return NULL;
     struct grouping grouping = {
         .graph = graph,
         .context = context,
         .fusions = fusions,
-        .plan = NEW(context, struct plan, 1),
+        .plan = plan,
         .values = NEW(context, struct value_state, graph->node_count),
         .is_output = NEW(context, bool, graph->node_count),
     };
-    grouping.plan->graph = graph;
     grouping.plan->stored_by = NEW(context, const struct kernel *, graph->node_count);
     destination_list destinations = grouping.plan->destinations =
         output_destinations(context, graph);

@@ -1,4 +1,5 @@
 // The state that the steps of grouping share. They are, in order:
+//   index_checks.c  turns checks of indices into outputs
 //   regions/    finds the values that have the shape of attention scores
 //   chains.c    cuts each region into kernels
 //   place.c     gives every other value a kernel, or leaves it free to be computed where it is used
@@ -99,6 +100,8 @@ static inline bool first_visit(struct grouping *grouping, const struct node *nod
 static inline bool passes_scores(const struct node *node) {
     return node_class(node) == CLASS_ELEMENTWISE || node->op == OP_PERMUTE || node->op == OP_BESIDE;
 }
+
+bool extract_index_checks(struct plan *plan);
 
 void find_regions(struct grouping *grouping);
 

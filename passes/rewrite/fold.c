@@ -68,7 +68,7 @@ static bool repeats_one_element(const struct node *constant) {
 }
 
 struct node *fold_constant(struct graph *graph, struct node *node) {
-    if (node_class(node) == CLASS_ELEMENTWISE)
+    if (op_is_arithmetic(node->op) || node->op == OP_CAST)
         return fold_elementwise(graph, node);
     if (node->op == OP_DIM)
         return build_dim(graph, node_dim(node, 0));

@@ -34,7 +34,7 @@ bool inline_could_give(const struct callee *callee, const struct node *node) {
     // A view or cast that changes nothing gives its operand, which is no match if it is an
     // argument.
     enum op op = result->callee->op;
-    bool always_builds = op_table[op].op_class == CLASS_ELEMENTWISE && op != OP_CAST;
+    bool always_builds = op_is_arithmetic(op);
     return node->op == op || !(always_builds || is_first_parameter(callee, result->items.items[0]));
 }
 

@@ -22,8 +22,9 @@ static const struct function {
     double ulps;
     bool flushes;
 } functions[] = {
-    {OP_EXP, exp, 1.5}, {OP_EXP, exp, 5, true}, {OP_LOG, log, 1},    {OP_TANH, tanh, 3},
-    {OP_ERF, erf, 3},   {OP_SIN, sin, 0.52},    {OP_COS, cos, 0.52},
+    {OP_EXP, exp, 1.5},  {OP_EXP, exp, 5, true}, {OP_LOG, log, 1},
+    {OP_TANH, tanh, 3},  {OP_ERF, erf, 3},       {OP_SIN, sin, 0.52},
+    {OP_COS, cos, 0.52}, {OP_LOG2, log2, 0.51},  {OP_LOG10, log10, 0.51},
 };
 
 static double error_in_ulps(float got, double exact) {

@@ -32,8 +32,10 @@ EXPECTED = {
     "repeat(a, 1, 3, 200)": A.repeat(3, 1)[:, :200],
     "repeat(b, 2, 4, 521)": B.repeat(4, 2)[..., :521],
     "concat([a, -a, slice(a, 1, 2, 1)], 1)": np.concatenate([A, -A, A[:, 2:3]], 1),
-    "gather(codes, [broadcast(s64(2), [5, 9]), index])": np.where(INSIDE, CODES[2, INDEX % 70], 0),
-    "scatter_add(f64(index), [index], [N])": np.bincount(INDEX[INSIDE], INDEX[INSIDE], 70),
+    "gather(codes, [2, index], fill=0)": np.where(INSIDE, CODES[2, INDEX % 70], 0),
+    "scatter_add(f64(index), [index], [N], drop=true)": np.bincount(
+        INDEX[INSIDE], INDEX[INSIDE], 70
+    ),
     "select(a < 0, exp(a), fma(a, a, tanh(a)))": np.where(A < 0, np.exp(A), A * A + np.tanh(A)),
     "iota(N) * dim(N - 1)": np.arange(70) * 69,
 }

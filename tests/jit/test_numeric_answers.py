@@ -72,3 +72,72 @@ def test_rounding_ties_go_to_even(dtype, given, expected, settings):
     results = run(graph.compile(**settings), {"x": given * 17})
     assert results["y"].tolist() == expected * 17
     assert (results["back"] / 2).tolist() == expected * 17
+
+
+def compute(expression, settings, **inputs):
+    names = {"float64": "f64", "float32": "f32", "int8": "s8", "uint8": "u8", "int32": "s32"}
+    ports = [f"input {name}: {names[x.dtype.name]}{list(x.shape)}\n" for name, x in inputs.items()]
+    return run(parse("".join(ports) + f"output y = {expression}").compile(**settings), inputs)["y"]
+
+
+def assert_same_values(actual, expected):
+    assert_array_equal(actual, expected, strict=True)
+    assert_array_equal(np.signbit(actual[actual == 0]), np.signbit(expected[expected == 0]))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_logarithms_are_exact_at_powers_of_their_base(dtype, settings):
+    exponents = np.arange(-149, 128).astype(dtype)
+    assert_array_equal(compute("log2(x)", settings, x=np.exp2(exponents)), exponents)
+    tens = np.array([10**k for k in range(11)], dtype)
+    assert_array_equal(compute("log10(x)", settings, x=tens), np.arange(11))
+    edges = np.array([0, -1, np.inf, np.nan], dtype)
+    for name in ("log2", "log10"):
+        assert_array_equal(compute(f"{name}(x)", settings, x=edges), [-np.inf, np.nan, *edges[2:]])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_remainders_of_floats_are_exact(dtype, settings):
+    sizes = [0, 1e-40, 0.1, 1, 5.5, 7, 1e8, 2.0**28, 3e38, np.inf, np.nan]
+    sizes += list(np.exp(np.random.default_rng(0).normal(0, 8, 40)))
+    values = np.array([*sizes, *(-size for size in sizes)], dtype)
+    a, b = (np.ascontiguousarray(each) for each in np.meshgrid(values, values))
+    with np.errstate(all="ignore"):
+        assert_same_values(compute("fmod(a, b)", settings, a=a, b=b), np.fmod(a, b))
+        assert_same_values(compute("a % b", settings, a=a, b=b), a % b)
+        moderate = ~(abs(a / b) > 2**20)
+        assert_array_equal(compute("a // b", settings, a=a, b=b)[moderate], (a // b)[moderate])
+
+
+def test_remainders_of_numbers_and_integers(settings):
+    one = np.ones(1, np.float64)
+    for numbers, expected in [("1e17 % 7", 1e17 % 7), ("5.5 % inf", 5.5), ("1 // 0.1", 9)]:
+        assert compute(f"x * ({numbers})", settings, x=one) == expected
+    a, b = np.int8([-128, -128, -7, 7, 5]), np.int8([-1, 3, 2, -2, 0])
+    assert compute("fmod(a, b)", settings, a=a, b=b).tolist() == [0, -2, -1, 1, 5]
+    assert compute("a % b", settings, a=a, b=b).tolist() == [0, 1, 1, -1, 5]
+
+
+def test_sums_of_integers_have_64_bits(settings):
+    x = np.broadcast_to(np.uint8(255), (3000, 4000))
+    assert_array_equal(compute("sum(x)", settings, x=x.copy()), np.uint64(3060000000), strict=True)
+    for x in (np.full((3, 9), -128, np.int8), np.full((3, 2), 2**31 - 1, np.int32)):
+        assert_array_equal(compute("sum(x, 1)", settings, x=x), x.sum(1), strict=True)
+        assert_array_equal(compute("prod(x, 1)", settings, x=x), x.prod(1), strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_statistics_of_a_constant_row(dtype, settings):
+    x = np.repeat(np.array([[1000000.1], [-0.3], [1e15 / 3], [3e38]], dtype), 768, 1)
+    assert_array_equal(compute("layer_norm(x)", settings, x=x), 0)
+    assert_array_equal(compute("variance(x, 1)", settings, x=x), 0)
+
+
+def test_statistics_keep_their_range(settings):
+    unit = np.random.default_rng(0).normal(size=(3, 100))
+    x = (unit * 1e25).astype(np.float32)
+    for name, centred in [("layer_norm", unit - unit.mean(1, keepdims=True)), ("rms_norm", unit)]:
+        expected = centred / np.sqrt((centred**2).mean(1, keepdims=True))
+        np.testing.assert_allclose(compute(f"{name}(x)", settings, x=x), expected, atol=1e-6)
+    variance = compute("variance(x, 1)", settings, x=(unit * 1e19).astype(np.float32))
+    np.testing.assert_allclose(variance, unit.var(1) * 1e38, rtol=1e-6)

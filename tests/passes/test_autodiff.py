@@ -30,9 +30,9 @@ EXPRESSIONS = [
     "slice(x, 0, 1, B - 1) * slice(x, 0, 0, 1)",
     "repeat(x, 2, 3, 13) * repeat(b, 0, 3, 13)",
     "flatten(unsqueeze(x, 1), 0, 2) * b",
-    "embedding(w, ids)",
-    "take(x, ids, 2) + take(b, ids)",
-    "scatter_add(x, [positions(shape(x), 2) // 2, positions(shape(x), 0)], [2, 2])",
+    "embedding(w, ids, fill=0)",
+    "take(x, ids, 2, fill=0) + take(b, ids, fill=2)",
+    "scatter_add(x, [positions(shape(x), 2) // 2, positions(shape(x), 0)], [2, 2], drop=true)",
     "sum(x, [0, 2]) * mean(x) + amax(x, [0, 2]) * amin(b)",
     "prod(x, 2) * variance(x, 2, correction=1)",
     "sum_to(x * x, [3, 1])",
@@ -201,8 +201,8 @@ def test_an_mlp_saves_its_biased_product_in_its_narrow_type(activation):
 
 def test_a_norm_saves_only_its_rows():
     assert saved("input x: f32[7, 8]\ninput w: f32[8]\noutput y = layer_norm(x, w)") == [
-        (7, "f32"),
-        (7, "f32"),
+        (7, "f64"),
+        (7, "f64"),
     ]
 
 

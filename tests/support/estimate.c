@@ -99,6 +99,11 @@ static struct estimate of_elementwise(const struct node *node, const struct esti
         return smooth(sqrt(x[0].bound), x[0].error, dtype);
     case OP_LOG:
         return smooth(log(x[0].bound) + 1, x[0].error, dtype);
+    case OP_LOG2:
+    case OP_LOG10:
+        return smooth(log2(x[0].bound) + 1, 1.5 * x[0].error, dtype);
+    case OP_FMOD:
+        return x[0].error > 0 || x[1].error > 0 ? unknown : either(x[0], x[1]);
     case OP_EXP:
         return smooth(exp(x[0].bound), exp(x[0].bound) * x[0].error, dtype);
     case OP_TANH:

@@ -182,9 +182,9 @@ struct node *grow_elementwise(struct grower *grower, struct node *x) {
         operands[0] = operands[count - 1];
         operands[count - 1] = x;
     }
-    if (op == OP_LOG || op == OP_SQRT || op == OP_POW)
+    if (op == OP_LOG || op == OP_LOG2 || op == OP_LOG10 || op == OP_SQRT || op == OP_POW)
         operands[0] = at_least_one(graph, operands[0]);
-    if (op == OP_DIV && dtype_is(x->dtype, FAMILY_FLOAT))
+    if ((op == OP_DIV || op == OP_FMOD) && dtype_is(x->dtype, FAMILY_FLOAT))
         operands[1] = at_least_one(graph, operands[1]);
     return build_elementwise(graph, op, operands, count);
 }

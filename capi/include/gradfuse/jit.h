@@ -395,6 +395,7 @@ typedef struct jit_port {
     bool constant;                 // is marked so, for `pack_constants`
     int64_t shape[JIT_MAX_RANK];   // JIT_UNBOUND where it depends on an unbound symbol
     int64_t strides[JIT_MAX_RANK]; // as declared if all are known; else those of a dense `shape`
+    int64_t index_limit;           // the extent of a table that it is seen to index, or JIT_UNBOUND
 } jit_port;
 
 // `symbols` may be NULL if none is bound.

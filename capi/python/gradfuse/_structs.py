@@ -137,6 +137,7 @@ class Port(Sized):
         *_fields(c_int, "dtype rank role"),
         ("constant", c_bool),
         *_fields(c_int64 * MAX_RANK, "shape strides"),
+        ("index_limit", c_int64),
     )
 
 

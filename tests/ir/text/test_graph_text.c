@@ -22,7 +22,7 @@ static void shorthand_is_made_explicit(void **state) {
         {XY "output o = (x > 1) | (x >= x) & ~(x == 2)",
          XY "output o = or(lt(1, x), and(le(x, x), not(eq(x, 2))))"},
         {XY "output o = x * (1 / sqrt(64)) + 0x1.8p1", XY "output o = x * 0.125 + 3"},
-        {XY "output o = x // 2", XY "output o = floor(x / 2)"},
+        {XY "output o = x // 2", XY "output o = floor_divide(x, 2)"},
         {XY "output o = reshape(x, [-1, 2])", XY "output o = reshape(x, [3, 2])"},
         {XY "output o = reduce(add, bf16(x), [-1])",
          XY "output o = reduce(add, cast(cast(x, bf16), f32), [1])"},

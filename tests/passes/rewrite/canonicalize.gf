@@ -48,6 +48,6 @@ output by_input = x / c
 
 # 41 * (1 / 41) would round down to 0.
 # CHECK-NEXT: = x / 41.0
-output whole = x // 41
+output whole = floor(x / 41)
 
 # CHECK: output widened = h

@@ -16,13 +16,13 @@ def _checked(out: Result, index: Value, extent: Any) -> str:
 
 def _add_at(out: Result, updates: str, dtype: str, indices: list[str], base: Value | None) -> str:
     wide = accumulator_type(out.dtype)
-    text = call("scatter_add", convert(updates, dtype, wide), indices, out.shape)
+    text = call("scatter_add", convert(updates, dtype, wide), indices, out.shape, "drop=true")
     return convert(text if base is None else f"{cast(base, wide)} + {text}", wide, out.dtype)
 
 
 @translates("embedding")
 def embedding(out: Result, table: Value, index: Value, *_: Any) -> str:
-    return call("take", table, _checked(out, index, table.shape[0]), 0)
+    return call("take", table, _checked(out, index, table.shape[0]), 0, "fill=0")
 
 
 @translates("embedding_dense_backward", cheap=False)
@@ -43,7 +43,9 @@ def embedding_backward(
 def index_select(out: Result, x: Value, dim: int, index: Value) -> str:
     if x.rank == 0:
         raise UntranslatableError("it indexes a scalar")
-    return call("reshape", call("take", x, _checked(out, index, x.shape[dim]), dim), out.shape)
+    return call(
+        "reshape", call("take", x, _checked(out, index, x.shape[dim]), dim, "fill=0"), out.shape
+    )
 
 
 def _along(out: Result, x: Value, dim: int, index: Value) -> list[str]:
@@ -57,7 +59,7 @@ def _along(out: Result, x: Value, dim: int, index: Value) -> list[str]:
 
 @translates("gather")
 def gather(out: Result, x: Value, dim: int, index: Value, *, sparse_grad: bool = False) -> str:
-    return call("gather", x, _along(out, x, dim, index))
+    return call("gather", x, _along(out, x, dim, index), "fill=0")
 
 
 @translates("scatter_add", cheap=False)
@@ -71,7 +73,7 @@ def scatter_add(out: Result, x: Value, dim: int, index: Value, source: Value) ->
 @translates("scatter.value", cheap=False)
 def scatter_number(out: Result, x: Value, dim: int, index: Value, value: Any) -> str:
     ones = call("broadcast", cast(1, "s32"), index.shape)
-    hits = call("scatter_add", ones, _along(out, x, dim, index), out.shape)
+    hits = call("scatter_add", ones, _along(out, x, dim, index), out.shape, "drop=true")
     return call("select", f"{hits} > 0", cast(value, out.dtype), x)
 
 
@@ -115,7 +117,7 @@ def _advanced(out: Result, x: Value, given: list[Value | None]) -> tuple[Shape, 
 
 @translates("index.Tensor _unsafe_index.Tensor")
 def index(out: Result, x: Value, indices: list[Value | None]) -> str:
-    return call("gather", x, _advanced(out, x, indices)[1])
+    return call("gather", x, _advanced(out, x, indices)[1], "fill=0")
 
 
 @translates("index_put _unsafe_index_put", cheap=False)
@@ -133,7 +135,9 @@ def index_put(
 
 
 def _class_weights(target: Value, weight: Value | None, ignored: Any, dtype: str) -> str:
-    chosen = cast(1, dtype) if weight is None else call("take", cast(weight, dtype), target, 0)
+    chosen = (
+        cast(1, dtype) if weight is None else call("take", cast(weight, dtype), target, 0, "fill=0")
+    )
     return call("select", f"{cast(target, 's64')} == {spell(ignored)}", 0, chosen)
 
 

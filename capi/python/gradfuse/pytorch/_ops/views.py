@@ -136,7 +136,9 @@ def _overwrite(
         return call("concat", [text for text, length in pieces if length != 0], dim)
     offset = f"({call('positions', out.shape, dim)} - {spell(start)})"
     inside = f"({offset} >= 0) & ({offset} < {spell(size * step)}) & ({offset} % {step} == 0)"
-    spread = call("take", part, f"({call('iota', extent)} - {spell(start)}) // {step}", dim)
+    spread = call(
+        "take", part, f"({call('iota', extent)} - {spell(start)}) // {step}", dim, "fill=0"
+    )
     return call("select", inside, spread, base)
 
 
@@ -205,7 +207,7 @@ def as_strided(out: Result, x: Value, shape: Shape, strides: Shape, offset: Any 
         return _from_storage(stored, shape, order)
     terms = [f"{call('positions', shape, i)} * {spell(stride)}" for i, stride in enumerate(strides)]
     index = " + ".join([cast(offset or 0, "s64"), *terms])
-    return call("gather", call("reshape", stored, [math.prod(x.shape)]), [index])
+    return call("gather", call("reshape", stored, [math.prod(x.shape)]), [index], "fill=0")
 
 
 @translates("as_strided_scatter")
