@@ -1,4 +1,5 @@
-// Which instructions this machine runs. Each test includes those that the instructions build on.
+// This machine's cache, and which instructions it runs. Each test of instructions includes those
+// that they build on.
 #pragma once
 
 #include <stdbool.h>
@@ -9,6 +10,10 @@
 #else
 #define X86_HAS(feature) false
 #endif
+
+// The L2 cache of the first core, so that the answer is the same on every kind of core that asks.
+// `cpus` is Linux's folder of them. 0 or less if it is not known.
+long host_l2_bytes(const char *cpus);
 
 enum cpuid_register {
     CPUID_A,

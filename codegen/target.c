@@ -5,7 +5,6 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 enum {
     AVX_TRAITS = TARGET_ROUNDING | TARGET_MASKED_WORDS,
@@ -22,26 +21,26 @@ enum {
 #define AARCH64 ARCHITECTURE_AARCH64, "aarch64-unknown-linux-gnu"
 
 // The host is the last row that it can run. After the traits come the bytes of a vector, the
-// registers, the rows and vectors of a tile, and the caches.
+// registers, the rows and vectors of a tile, and the L2 cache.
 // clang-format off
 static const struct row {
     bool (*runs_here)(void);
     struct target target;
 } rows[] = {
-    {host_has_sse2, {"sse2", X86_64, "x86-64", "", TARGET_S16_DOT, 16, 16, 6, 2, 32 * KIB, 256 * KIB}},
-    {host_has_avx, {"avx", X86_64, "x86-64-v2", "+avx", AVX_TRAITS, 32, 16, 6, 2, 32 * KIB, 256 * KIB}},
-    {host_has_avx2, {"avx2", X86_64, "x86-64-v3", "", AVX2_TRAITS, 32, 16, 6, 2, 32 * KIB, 512 * KIB}},
+    {host_has_sse2, {"sse2", X86_64, "x86-64", "", TARGET_S16_DOT, 16, 16, 6, 2, 256 * KIB}},
+    {host_has_avx, {"avx", X86_64, "x86-64-v2", "+avx", AVX_TRAITS, 32, 16, 6, 2, 256 * KIB}},
+    {host_has_avx2, {"avx2", X86_64, "x86-64-v3", "", AVX2_TRAITS, 32, 16, 6, 2, 512 * KIB}},
     {host_has_avx_vnni, {"avx2-vnni", X86_64, "x86-64-v3", "+avxvnni",
-                          AVX2_TRAITS | TARGET_INT8_DOT | INTEL_TRAITS, 32, 16, 6, 2, 48 * KIB, 1024 * KIB}},
+                          AVX2_TRAITS | TARGET_INT8_DOT | INTEL_TRAITS, 32, 16, 6, 2, 1024 * KIB}},
     {host_has_avx512, {"avx512", X86_64, "x86-64-v4", "",
-                        AVX512_TRAITS | INTEL_TRAITS, 64, 32, 6, 4, 32 * KIB, 1024 * KIB}},
+                        AVX512_TRAITS | INTEL_TRAITS, 64, 32, 6, 4, 1024 * KIB}},
     {host_has_avx512_vnni, {"avx512-vnni", X86_64, "x86-64-v4", "+avx512vnni",
-                             AVX512_TRAITS | TARGET_INT8_DOT | INTEL_TRAITS, 64, 32, 6, 4, 32 * KIB, 1024 * KIB}},
+                             AVX512_TRAITS | TARGET_INT8_DOT | INTEL_TRAITS, 64, 32, 6, 4, 1024 * KIB}},
     {host_has_avx512_bf16, {"avx512-bf16", X86_64, "x86-64-v4", "+avx512vnni,+avx512bf16,+avx512vbmi",
-                             BF16_TRAITS, 64, 32, 6, 4, 32 * KIB, 1024 * KIB}},
+                             BF16_TRAITS, 64, 32, 6, 4, 1024 * KIB}},
     {host_has_amx, {"amx", X86_64, "x86-64-v4", "+avx512vnni,+avx512bf16,+avx512vbmi",
-                     BF16_TRAITS | TARGET_MATRIX_UNIT | INTEL_TRAITS, 64, 32, 6, 4, 48 * KIB, 2048 * KIB}},
-    {host_has_neon, {"neon", AARCH64, "generic", "+neon", NEON_TRAITS, 16, 32, 6, 4, 64 * KIB, 1024 * KIB}},
+                     BF16_TRAITS | TARGET_MATRIX_UNIT | INTEL_TRAITS, 64, 32, 6, 4, 2048 * KIB}},
+    {host_has_neon, {"neon", AARCH64, "generic", "+neon", NEON_TRAITS, 16, 32, 6, 4, 1024 * KIB}},
 };
 // clang-format on
 
@@ -49,7 +48,7 @@ static const struct row {
 static struct {
     bool runs[COUNT_OF(rows)];
     const struct row *row;
-    long l1_bytes, l2_bytes;
+    long l2_bytes;
 } host;
 
 static void detect_host(void) {
@@ -58,16 +57,11 @@ static void detect_host(void) {
         if (host.runs[i])
             host.row = &rows[i];
     }
-#ifdef _SC_LEVEL1_DCACHE_SIZE
-    host.l1_bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE);
-    host.l2_bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
-#endif
+    host.l2_bytes = host_l2_bytes("/sys/devices/system/cpu");
 }
 
 // Some systems report nothing, and some report a cache that many cores share.
-static void take_host_caches(struct target *target) {
-    if (host.l1_bytes >= 16L * KIB && host.l1_bytes <= 256L * KIB)
-        target->l1_bytes = (int)host.l1_bytes;
+static void take_host_cache(struct target *target) {
     if (host.l2_bytes >= 128L * KIB && host.l2_bytes <= 4096L * KIB)
         target->l2_bytes = (int)host.l2_bytes;
 }
@@ -118,7 +112,7 @@ bool target_find(struct context *context, const char *name, bool to_run, struct 
 
     *target = row->target;
     if (is_host || to_run)
-        take_host_caches(target);
+        take_host_cache(target);
     if (to_run && !host.runs[row - rows])
         take_host_instructions(target);
     return true;

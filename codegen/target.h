@@ -44,7 +44,7 @@ struct target {
     int vector_bytes;
     int vector_registers;
     int tile_rows, tile_vectors; // the accumulators of an mma
-    int l1_bytes, l2_bytes;      // data caches of one core
+    int l2_bytes;                // of one core
 };
 
 // How many 32-bit elements a vector holds. Maps step by this many, whatever their types.

@@ -82,11 +82,11 @@ const char *machine_lines(struct context *context, const struct target *target) 
     return formatted(context,
                      "gradfuse build: %016" PRIx64 "%016" PRIx64 "\nLLVM version: %s\n"
                      "CPU: %s %s\nCPU features: %s\n"
-                     "tiling: %x %d %d %d %d %d %d\n",
+                     "tiling: %x %d %d %d %d %d\n",
                      build_digest.high, build_digest.low, emit_llvm_version(context),
                      target->triple, target->cpu, target->features, target->traits,
                      target->vector_bytes, target->vector_registers, target->tile_rows,
-                     target->tile_vectors, target->l1_bytes, target->l2_bytes);
+                     target->tile_vectors, target->l2_bytes);
 }
 
 const char *differing_lines(struct context *context, const char *ours, const char *theirs) {

@@ -1,5 +1,6 @@
 #include "jit/host/quota.h"
 
+#include "codegen/host.h"
 #include "tests/support/engine.h"
 
 #include <limits.h>
@@ -52,9 +53,21 @@ static void the_older_hierarchy_is_read(void **state) {
     assert_int_equal(cpus_of(*state, "5:cpuset:/job\nnonsense"), INT_MAX);
 }
 
+static void the_cache_is_the_first_cores(void **state) {
+    static const char *const files[][2] = {
+        {"cpu0/cache/index0/level", "1\n"},    {"cpu0/cache/index0/size", "48K\n"},
+        {"cpu0/cache/index1/level", "1\n"},    {"cpu0/cache/index2/level", "2\n"},
+        {"cpu0/cache/index2/size", "1280K\n"}, {"cpu1/cache/index2/size", "4096K\n"},
+    };
+    for (size_t i = 0; i < sizeof files / sizeof *files; i++)
+        put(*state, files[i][0], files[i][1]);
+    assert_int_equal(host_l2_bytes(*state), 1280 * 1024);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         IN_FOLDER(the_tightest_ancestor_counts),
+        IN_FOLDER(the_cache_is_the_first_cores),
         IN_FOLDER(a_container_sees_its_group_as_the_root),
         IN_FOLDER(the_older_hierarchy_is_read),
     };

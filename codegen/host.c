@@ -1,0 +1,35 @@
+#include "codegen/host.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+// The number that a file about one of the first core's caches starts with, or 0.
+static long cache_fact(const char *cpus, int index, const char *name) {
+    char path[PATH_MAX], text[32] = "";
+    (void)snprintf(path, sizeof path, "%s/cpu0/cache/index%d/%s", cpus, index, name);
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return 0;
+    ssize_t length = read(file, text, sizeof text - 1);
+    close(file);
+    return length > 0 ? strtol(text, NULL, 10) : 0;
+}
+
+long host_l2_bytes(const char *cpus) {
+    long level = 1, kibibytes = 0;
+    for (int index = 0; level == 1; index++)
+        if ((level = cache_fact(cpus, index, "level")) == 2)
+            kibibytes = cache_fact(cpus, index, "size");
+    if (kibibytes > 0)
+        return kibibytes * 1024;
+#ifdef _SC_LEVEL2_CACHE_SIZE
+    // A sandbox may hide that folder. The C library asks whichever core it happens to run on.
+    const unsigned hybrid = 1U << 15;
+    if (!cpuid_has(7, 0, CPUID_D, hybrid))
+        return sysconf(_SC_LEVEL2_CACHE_SIZE);
+#endif
+    return 0;
+}
