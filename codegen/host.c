@@ -19,10 +19,10 @@ static long cache_fact(const char *cpus, int index, const char *name) {
 }
 
 long host_l2_bytes(const char *cpus) {
-    long level = 1, kibibytes = 0;
-    for (int index = 0; level == 1; index++)
-        if ((level = cache_fact(cpus, index, "level")) == 2)
-            kibibytes = cache_fact(cpus, index, "size");
+    int index = 0;
+    while (cache_fact(cpus, index, "level") == 1)
+        index++;
+    long kibibytes = cache_fact(cpus, index, "level") == 2 ? cache_fact(cpus, index, "size") : 0;
     if (kibibytes > 0)
         return kibibytes * 1024;
 #ifdef _SC_LEVEL2_CACHE_SIZE
