@@ -55,6 +55,8 @@ CASES = [
     *[case(kind, [[2, 1, 5, 4], [6, 1, 4]], [X]) for kind in BINARY],
     *[case("Reduce" + kind, [X], [[2, 5]], axes=[-1, 1]) for kind in REDUCTIONS],
     case("ReduceMean", [X], [[1, 6, 5, 4]], axes=[0], keep_dims=True),
+    case("Add", [("s32", X), X], [X]),
+    case("Subtract", [X, ("s32", X)], [("s32", X)]),
     case("GreaterEqual", [X, [5, 4]], [("boolean", X)]),
     case("Select", [("boolean", [6, 1, 4]), X, [1]], [X]),
     case("GenIndex", [X], [("s32", X)], axis=-2),

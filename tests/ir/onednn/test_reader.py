@@ -127,6 +127,7 @@ BAD_FILES = [
     (one("Add", [X, tensor(2, "f32", [3])], auto_broadcast="none"), ["equal shapes"]),
     (one("MatMul", [X, Y]), ["op 5", "[2, 3]"]),
     (one("Select", [tensor(7, "boolean", [4, 2, 3]), X, Y]), ["condition"]),
+    (one("RMSNorm", [X, tensor(2, "f32", [2])]), ["op 5", "broadcast to f32[2, 3]"]),
     (one("SoftMax", [X], axis=2), ["op 5", "axis"]),
     (one("SoftMax", [X], mode="fast"), ["mode", "fast"]),
     (one("GenIndex", [X]), ['the attribute "axis"']),
@@ -157,3 +158,42 @@ def test_bad_file(gradfuse, file, words):
     text = file if isinstance(file, str) else json.dumps(file)
     message = gradfuse("run", "-", "--no-cache", stdin=text, status=1).stderr
     assert all(word in message for word in words), message
+
+
+def run_one(gradfuse, kind, arrays, outputs, **attributes):
+    names = {"float32": "f32", "int32": "s32"}
+    inputs = [tensor(id, names[x.dtype.name], x.shape) for id, x in enumerate(arrays)]
+    results = [tensor(20 + id, dtype) for id, dtype in enumerate(outputs)]
+    given = {str(id): x for id, x in enumerate(arrays)}
+    run = gradfuse.run(one(kind, inputs, results, **attributes), given)
+    return [run.outputs[str(result["id"])] for result in results]
+
+
+@pytest.mark.parametrize("shape", [(4,), (3, 1), (3, 4), (2, 1, 4), (1,), (), (12,)])
+def test_a_norms_weights_broadcast(gradfuse, shape):
+    random = np.random.default_rng(0)
+    x, dy, gamma, beta = (np.float32(random.normal(size=s)) for s in [(2, 3, 4)] * 2 + [shape] * 2)
+    g, b = (v.reshape(3, 4) if shape == (12,) else v for v in (gamma, beta))
+    mean, variance = x.mean((1, 2)), x.var((1, 2))
+    normal = (x - mean[:, None, None]) / np.sqrt(variance[:, None, None] + 1e-5)
+
+    def run(kind, *arrays, count=1):
+        return run_one(gradfuse, kind, arrays, ["f32"] * count, begin_norm_axis=1)
+
+    rms = np.sqrt((x * x).mean((1, 2), keepdims=True) + 1e-5)
+    np.testing.assert_allclose(run("RMSNorm", x, gamma)[0], x / rms * g, atol=1e-5)
+    np.testing.assert_allclose(run("LayerNorm", x, gamma, beta)[0], normal * g + b, atol=1e-5)
+    _, dgamma, dbeta = run("LayerNormBackward", x, dy, mean, variance, gamma, count=3)
+    assert dgamma.shape == dbeta.shape == shape
+    # The result is linear in both, so this holds for any gamma and beta.
+    expected = (dy * (normal * g + b)).sum()
+    np.testing.assert_allclose((dgamma * gamma + dbeta * beta).sum(), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(("kind", "sign"), [("Add", 1), ("Subtract", -1)])
+def test_integers_mix_with_floats(gradfuse, kind, sign):
+    whole, halves = np.int32([1, 2, -7]), np.float32([0.5, 0.5, 1.25])
+    for other, dtype in [(halves, "f32"), (halves, "s32"), (whole * 3, "f32")]:
+        (result,) = run_one(gradfuse, kind, [whole, other], [dtype])
+        expected = whole + sign * other
+        np.testing.assert_array_equal(result, np.rint(expected) if dtype == "s32" else expected)
