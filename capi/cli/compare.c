@@ -102,6 +102,7 @@ static void print_comparison(struct scope *scope, const struct options *options,
     const char *subject = options->without ? options->without : "the added rules";
     printf("With and without %s, as the median of %s each.\n", subject,
            count_text(scope, trials[WITH].repeat, "run"));
+    print_inputs(&trials[WITH]);
     print_rewrites(&trials[WITH]);
     if (same_rewrites(&trials[WITH].info, &trials[WITHOUT].info))
         puts("The same rewrites fired on both sides: 'gradfuse opt --explain RULE' tells why.");

@@ -105,49 +105,117 @@ static int write_contents(int descriptor, const struct new_file *file) {
     return error;
 }
 
-static mode_t mode_for(const char *path) {
-    struct stat status;
-    if (lstat(path, &status) == 0 && S_ISREG(status.st_mode))
-        return status.st_mode & 0777;
-    mode_t mask = umask(0);
-    umask(mask);
-    return 0666 & ~mask;
+bool is_same_file(const struct stat *a, const struct stat *b) {
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }
 
-// Sets `*temporary` once that file exists. Gives an errno value or 0.
-static int write_beside(struct scope *scope, const struct new_file *file, char **temporary) {
-    if (is_folder(file->path))
+void refuse_one_file(const char *first, const char *second) {
+    stop(EXIT_BAD_USAGE, "'%s' and '%s' are one file; expected a file for each output", first,
+         second);
+}
+
+static const char *base_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+static char *beside(struct scope *scope, const char *path, const char *name) {
+    return scope_format(scope, "%.*s%s", (int)(base_name(path) - path), path, name);
+}
+
+// A file is first written under its own name in a temporary folder beside its place. So the file
+// system itself tells when two names are one, as it may by ignoring case.
+struct staged {
+    struct stat place; // the folder that it goes to
+    char *folder, *path;
+};
+
+// Gives an errno value or 0.
+static int stage(struct scope *scope, const struct new_file *files, struct staged *all, int index) {
+    const char *path = files[index].path;
+    struct staged *staged = &all[index];
+    if (is_folder(path))
         return EISDIR;
-    const char *slash = strrchr(file->path, '/');
-    int folder_length = slash ? (int)(slash + 1 - file->path) : 0;
-    char *path = scope_format(scope, "%.*s.gradfuse-XXXXXX", folder_length, file->path);
-    int descriptor = mkstemp(path);
-    if (descriptor < 0)
+    if (stat(beside(scope, path, "."), &staged->place) != 0)
         return errno;
-    *temporary = path;
-    fchmod(descriptor, mode_for(file->path));
-    return write_contents(descriptor, file);
+    for (int i = 0; i < index && !staged->folder; i++)
+        staged->folder = is_same_file(&all[i].place, &staged->place) ? all[i].folder : NULL;
+    if (!staged->folder)
+        staged->folder = mkdtemp(beside(scope, path, ".gradfuse-XXXXXX"));
+    if (!staged->folder)
+        return errno;
+    staged->path = scope_format(scope, "%s/%s", staged->folder, base_name(path));
+    struct stat old;
+    bool replaces = lstat(path, &old) == 0 && S_ISREG(old.st_mode);
+    int descriptor = open(staged->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (descriptor >= 0 && replaces)
+        fchmod(descriptor, old.st_mode & 0777);
+    return write_contents(descriptor, &files[index]);
 }
 
-static _Noreturn void give_up(const char *path, int error, char *const *temporaries, int count) {
-    for (int i = 0; i < count; i++) {
-        if (temporaries[i])
-            unlink(temporaries[i]);
-    }
+// The first file that has the same staged file as the one at `index`.
+static int first_alike(const struct staged *all, int index) {
+    struct stat own, other;
+    int first = stat(all[index].path, &own) == 0 ? 0 : index;
+    while (first < index && (stat(all[first].path, &other) != 0 || !is_same_file(&own, &other)))
+        first++;
+    return first;
+}
+
+static void unstage(const struct staged *all, int count) {
+    for (int i = 0; i < count && all[i].path; i++)
+        unlink(all[i].path);
+    for (int i = 0; i < count && all[i].folder; i++)
+        rmdir(all[i].folder);
+}
+
+static _Noreturn void give_up(const char *path, int error) {
     stop(EXIT_BAD_INPUT, "%s: cannot write it: %s", path, strerror(error));
 }
 
 void replace_files(struct scope *scope, const struct new_file *files, int count) {
-    char **temporaries = NEW(scope, char *, count);
+    struct staged *all = NEW(scope, struct staged, count);
     for (int i = 0; i < count; i++) {
-        int error = write_beside(scope, &files[i], &temporaries[i]);
-        if (error)
-            give_up(files[i].path, error, temporaries, count);
+        int error = stage(scope, files, all, i);
+        if (!error)
+            continue;
+        int first = error == EEXIST && all[i].path ? first_alike(all, i) : i;
+        unstage(all, count);
+        if (first < i)
+            refuse_one_file(files[first].path, files[i].path);
+        give_up(files[i].path, error);
     }
     for (int i = 0; i < count; i++) {
-        if (rename(temporaries[i], files[i].path) != 0)
-            give_up(files[i].path, errno, temporaries + i, count - i);
+        if (rename(all[i].path, files[i].path) == 0)
+            continue;
+        int error = errno;
+        unstage(all, count);
+        give_up(files[i].path, error);
     }
+    unstage(all, count);
+}
+
+// Unlike realpath(), this also follows a link to a file that does not exist yet.
+static const char *follow_links(struct scope *scope, const char *path) {
+    enum {
+        MAX_LINKS = 40
+    };
+    const char *end = path;
+    for (int links = 0; links < MAX_LINKS; links++) {
+        char *target = NEW(scope, char, PATH_MAX);
+        if (readlink(end, target, PATH_MAX - 1) < 0)
+            return end;
+        end = *target == '/' ? target : beside(scope, end, target);
+    }
+    give_up(path, ELOOP);
+}
+
+// Such as /dev/stdout, whose file may have no name to replace.
+static bool is_standard_output(const char *path) {
+    struct stat file, output;
+    return is_standard_stream(path) ||
+           (stat(path, &file) == 0 && fstat(STDOUT_FILENO, &output) == 0 &&
+            is_same_file(&file, &output));
 }
 
 void write_named_files(struct scope *scope, const struct new_file *files, int count) {
@@ -155,19 +223,17 @@ void write_named_files(struct scope *scope, const struct new_file *files, int co
     int ordinary_count = 0;
     for (int i = 0; i < count; i++) {
         struct new_file file = files[i];
-        bool standard = is_standard_stream(file.path);
+        bool standard = is_standard_output(file.path);
         struct stat status;
         if (standard || (stat(file.path, &status) == 0 && !S_ISREG(status.st_mode))) {
             fflush(stdout);
             int descriptor = standard ? dup(STDOUT_FILENO) : open(file.path, O_WRONLY | O_CLOEXEC);
             int error = write_contents(descriptor, &file);
             if (error)
-                give_up(standard ? "<stdout>" : file.path, error, NULL, 0);
+                give_up(standard ? "<stdout>" : file.path, error);
             continue;
         }
-        char *resolved = NEW(scope, char, PATH_MAX);
-        if (realpath(file.path, resolved))
-            file.path = resolved;
+        file.path = follow_links(scope, file.path);
         ordinary[ordinary_count++] = file;
     }
     replace_files(scope, ordinary, ordinary_count);

@@ -3,6 +3,8 @@
 
 #include "capi/cli/scope.h"
 
+#include <sys/stat.h>
+
 struct bytes {
     const char *data;
     size_t size;
@@ -24,12 +26,17 @@ void create_folder(struct scope *scope, const char *path);
 // A name that stays inside its folder, and differs for each `name` and `index`.
 const char *safe_file_name(struct scope *scope, const char *name, int index, const char *suffix);
 
+bool is_same_file(const struct stat *a, const struct stat *b);
+// Stops, since two outputs would go to one file.
+_Noreturn void refuse_one_file(const char *first, const char *second);
+
 struct new_file {
     const char *path;
     struct bytes head, body;
 };
 
-// Writes every file under a temporary name, and only then moves them all into place.
+// Writes every file under a temporary name, and only then moves them all into place. Two paths
+// to one place are refused.
 void replace_files(struct scope *scope, const struct new_file *files, int count);
 // The same for paths that the user named: links are followed, and "-", devices and pipes written
 // to.

@@ -71,7 +71,26 @@ static int64_t *bind_dims(struct scope *scope, const struct options *options,
     return symbols;
 }
 
-static jit_tensor read_array(struct scope *scope, const char *path) {
+// A 4-bit value has a byte of its own, whose high half is zero or repeats the sign.
+static void interpret_raw(const char *path, const struct npy *array, const jit_port *port,
+                          jit_tensor *values) {
+    if (!npy_may_hold(array, port->dtype))
+        stop(EXIT_BAD_INPUT,
+             "%s: it holds a %d-byte type that NumPy lacks, which cannot be the %s of input '%s'; "
+             "save array.astype('float32')",
+             source_name(path), array->item_size, jit_dtype_name(port->dtype), port->name);
+    if (is_float(port->dtype))
+        values->dtype = port->dtype;
+    if (port->dtype != JIT_S4)
+        return;
+    values->dtype = JIT_S8;
+    int8_t *codes = values->data;
+    for (int64_t i = 0; i < array->count; i++)
+        if (codes[i] >= 8 && codes[i] < 16)
+            codes[i] -= 16;
+}
+
+static jit_tensor read_array(struct scope *scope, const char *path, const jit_port *port) {
     struct scope reading = {0};
     struct npy *array = NEW(scope, struct npy, 1);
     struct bytes file = read_file(&reading, path, npy_bytes_wanted);
@@ -81,6 +100,8 @@ static jit_tensor read_array(struct scope *scope, const char *path) {
     jit_tensor values = create_dense(scope, &shape, npy_dtype(array));
     npy_decode(array, values.data);
     scope_release(&reading);
+    if (npy_is_raw(array))
+        interpret_raw(path, array, port, &values);
     if (array->fortran_order) {
         int64_t *strides = NEW(scope, int64_t, array->rank);
         for (int axis = 0; axis < array->rank; axis++)
@@ -115,7 +136,7 @@ static struct given *read_given(struct scope *scope, const struct options *optio
         if (given[input].path)
             stop(EXIT_BAD_USAGE, "--input gives '%s' twice", names[input]);
         given[input].path = word + strlen(names[input]) + 1;
-        given[input].values = read_array(scope, given[input].path);
+        given[input].values = read_array(scope, given[input].path, &ports[input]);
         match_scalar(&given[input].values, &ports[input]);
     }
     return given;
@@ -168,6 +189,23 @@ static void check_integers(struct scope *scope, const struct given *given, const
     }
 }
 
+// Rounding is expected, but not to an infinity or a NaN.
+static void check_floats(struct scope *scope, const struct given *given, const jit_port *port) {
+    if (!is_float(port->dtype) || port->dtype == JIT_F64 || given->values.dtype == port->dtype)
+        return;
+    jit_tensor rounded = dense_copy(scope, &given->values, port->dtype);
+    const double *wanted = dense_copy(scope, &given->values, JIT_F64).data;
+    const float *stored = dense_copy(scope, &rounded, JIT_F32).data;
+    for (int64_t i = 0, count = element_count(&rounded); i < count; i++) {
+        if (!isfinite(stored[i]) && !isnan(wanted[i]) && stored[i] != wanted[i])
+            stop(EXIT_BAD_INPUT,
+                 "%s: element %s is %.9g, but input '%s' is %s, where it would become %g: expected "
+                 "values in that type's range",
+                 given->path, coordinates_text(scope, &rounded, i), wanted[i], port->name,
+                 jit_dtype_name(port->dtype), isnan(stored[i]) ? NAN : stored[i]);
+    }
+}
+
 static void check_shared_elements(struct scope *scope, const struct given *given,
                                   const jit_port *port, const jit_tensor *tensor) {
     if (!may_overlap_itself(tensor))
@@ -184,6 +222,7 @@ static void check_shared_elements(struct scope *scope, const struct given *given
 static void store_given(const struct given *given, const jit_port *port, const jit_tensor *tensor) {
     struct scope scope = {0};
     check_integers(&scope, given, port);
+    check_floats(&scope, given, port);
     store_values(&given->values, tensor);
     check_shared_elements(&scope, given, port, tensor);
     scope_release(&scope);
@@ -193,8 +232,12 @@ struct inputs prepare_inputs(struct scope *scope, const struct options *options,
                              const jit_program *program) {
     jit_program_info info = {.size = sizeof info};
     require(jit_program_query(program, &info));
-    struct inputs inputs = {NEW(scope, jit_tensor, info.input_count), info.input_count,
-                            options->inputs.count, bind_dims(scope, options, &info)};
+    struct inputs inputs = {.tensors = NEW(scope, jit_tensor, info.input_count),
+                            .count = info.input_count,
+                            .files.items = NEW(scope, const char *, info.input_count),
+                            .random.items = NEW(scope, const char *, info.input_count),
+                            .seed = options->seed,
+                            .symbols = bind_dims(scope, options, &info)};
     struct scope files = {0};
     const struct given *given = read_given(&files, options, program, inputs.count);
     bind_shapes(&files, program, given, &inputs);
@@ -207,10 +250,13 @@ struct inputs prepare_inputs(struct scope *scope, const struct options *options,
         jit_port port = {.size = sizeof port};
         require(jit_program_input(program, i, inputs.symbols, &port));
         inputs.tensors[i] = create_tensor(scope, &port);
-        if (given[i].path)
+        if (given[i].path) {
             store_given(&given[i], &port, &inputs.tensors[i]);
-        else
+            inputs.files.items[inputs.files.count++] = given[i].path;
+        } else {
             fill_randomly(&port, options->seed, &inputs.tensors[i]);
+            inputs.random.items[inputs.random.count++] = port.name;
+        }
     }
     scope_release(&files);
     return inputs;

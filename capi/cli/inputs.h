@@ -5,7 +5,10 @@
 
 struct inputs {
     jit_tensor *tensors;
-    int count, given_count;
+    int count;
+    struct words files;  // the paths that were read
+    struct words random; // the names of the inputs that were made up
+    uint64_t seed;
     int64_t *symbols; // every one is bound
 };
 

@@ -1,5 +1,6 @@
 // The commands that give text and run nothing: dump, opt, grad and check-rules.
 #include "capi/cli/commands.h"
+#include "capi/cli/destinations.h"
 #include "capi/cli/files.h"
 #include "capi/cli/load.h"
 
@@ -12,6 +13,7 @@ static struct new_file text_file(const char *path, const char *text) {
 
 static void deliver(struct scope *scope, const struct options *options, const char *text) {
     struct new_file file = text_file(options->output ? options->output : "-", text);
+    check_named_files(options, (struct words){&file.path, 1});
     write_named_files(scope, &file, 1);
 }
 
@@ -51,8 +53,7 @@ enum exit_status opt_command(struct scope *scope, const struct options *options)
 
 enum exit_status grad_command(struct scope *scope, const struct options *options) {
     bool pair = options->forward || options->backward;
-    if (pair && (!options->forward || !options->backward || options->output ||
-                 strcmp(options->forward, options->backward) == 0))
+    if (pair && (!options->forward || !options->backward || options->output))
         stop(EXIT_BAD_USAGE, "a pair expects two files, --forward and --backward, and no --output");
     const jit_graph *graph = load_graph(scope, options, load_rules(scope, options));
     struct words inputs = split_names(scope, options->wrt);
@@ -69,6 +70,8 @@ enum exit_status grad_command(struct scope *scope, const struct options *options
     if (pair) {
         struct new_file files[] = {text_file(options->forward, graph_text(scope, forward)),
                                    text_file(options->backward, graph_text(scope, backward))};
+        check_named_files(options,
+                          (struct words){(const char *[]){files[0].path, files[1].path}, 2});
         write_named_files(scope, files, COUNT_OF(files));
     } else {
         deliver(scope, options, graph_text(scope, forward));

@@ -36,6 +36,13 @@ void append_json(json_t *array, json_t *value) {
     require_memory(json_array_append_new(array, value));
 }
 
+static json_t *names_json(struct words names) {
+    json_t *array = json_array();
+    for (int i = 0; i < names.count; i++)
+        append_json(array, text_json(names.items[i]));
+    return array;
+}
+
 static json_t *outputs_json(const struct trial *trial, const char *const *files) {
     json_t *outputs = json_array();
     for (int i = 0; i < trial->info.output_count; i++) {
@@ -93,6 +100,7 @@ json_t *trial_json(const struct trial *trial, const char *const *files) {
     set_json(report, "kernels", json_integer(info->kernel_count));
     set_json(report, "scratch_bytes", json_integer((json_int_t)trial->scratch_bytes));
     set_json(report, "rewrites", rewrites);
+    set_json(report, "random_inputs", names_json(trial->inputs->random));
     set_json(report, "outputs", outputs_json(trial, files));
     if (trial->differences)
         set_json(report, "check", text_json(trial->mismatch ? "failed" : "passed"));

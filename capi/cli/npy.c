@@ -34,6 +34,10 @@ static const struct npy_type types[] = {
     {'i', 1, JIT_S8},
     {'u', 1, JIT_U8},
     {'b', 1, JIT_BOOL},
+    // As ml_dtypes saves its types. See npy_is_raw().
+    {'f', 1, JIT_F8_E5M2},
+    {'V', 2, JIT_BF16},
+    {'V', 1, JIT_U8},
     {0},
 };
 
@@ -116,6 +120,7 @@ static bool parse_type(struct cursor *cursor) {
                       name.length < 20 ? name.length : 20, name.start);
     array->kind = code[0];
     array->item_size = code[1] - '0';
+    array->has_byte_order = has_order && name.start[0] != '|';
     array->swapped = name.start[0] == (BIG_ENDIAN_HOST ? '<' : '>');
     return true;
 }
@@ -257,9 +262,22 @@ jit_dtype npy_dtype(const struct npy *array) {
     return find_type(array->kind, array->item_size)->dtype;
 }
 
+bool npy_is_raw(const struct npy *array) {
+    return array->kind == 'V';
+}
+
+bool npy_may_hold(const struct npy *array, jit_dtype dtype) {
+    if (array->item_size == 2)
+        return dtype == JIT_BF16;
+    // ml_dtypes states a byte order, and saves its float8_e5m2 as a float.
+    if (dtype == JIT_F8_E5M2)
+        return !array->has_byte_order;
+    return dtype == JIT_F8_E4M3 || dtype == JIT_S4 || dtype == JIT_U4;
+}
+
 void npy_decode(const struct npy *array, void *values) {
     size_t size = (size_t)array->item_size;
-    bool widened = size == 2 && array->kind != 'f';
+    bool widened = size == 2 && (array->kind == 'i' || array->kind == 'u');
     if (!array->swapped && !widened) {
         memcpy(values, array->data, value_bytes(array));
         return;

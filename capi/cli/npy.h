@@ -9,8 +9,9 @@ enum {
 };
 
 struct npy {
-    char kind; // NumPy's letter: f, i, u or b
+    char kind; // NumPy's letter: f, i, u, b or V
     int item_size;
+    bool has_byte_order;
     bool swapped; // not in this machine's byte order
     bool fortran_order;
     int rank;
@@ -27,6 +28,10 @@ bool npy_parse(const char *bytes, size_t size, struct npy *array);
 
 // The type that npy_decode() gives: the file's own, or a wider one where gradfuse lacks that.
 jit_dtype npy_dtype(const struct npy *array);
+// Whether the file has bits of a type that NumPy lacks, and does not say which.
+bool npy_is_raw(const struct npy *array);
+// Whether a raw file's bits may be of that type.
+bool npy_may_hold(const struct npy *array, jit_dtype dtype);
 // Copies the values in the file's order, in this machine's byte order.
 void npy_decode(const struct npy *array, void *values);
 

@@ -80,33 +80,45 @@ static int print_label(const char *label) {
     return printf("%-*s", LABEL_WIDTH, label);
 }
 
+// Adds to a list whose line is `width` wide so far, leaving `spare` room, and gives the new width.
+static int print_item(int width, bool is_first, const char *name, int spare) {
+    if (!is_first && width + character_count(name) + spare > LINE_WIDTH) {
+        puts(",");
+        width = print_label("");
+    } else if (!is_first) {
+        width += printf(", ");
+    }
+    print_plainly(name);
+    return width + character_count(name);
+}
+
 void print_rewrites(const struct trial *trial) {
     const jit_program_info *info = &trial->info;
     int width = print_label("Rewrites");
     for (int i = 0; i < info->rewrite_count; i++) {
-        if (i > 0 && width + (int)strlen(info->rewrite_names[i]) + 8 > LINE_WIDTH) {
-            puts(",");
-            width = print_label("");
-        } else if (i > 0) {
-            width += printf(", ");
-        }
-        width += printf("%s", info->rewrite_names[i]);
+        width = print_item(width, i == 0, info->rewrite_names[i], 8);
         if (info->rewrite_firings[i] > 1)
             width += printf(" x%d", info->rewrite_firings[i]);
     }
     puts(info->rewrite_count ? "" : "none");
 }
 
-static void print_inputs(const struct options *options, const struct trial *trial) {
+void print_inputs(const struct trial *trial) {
     const struct inputs *inputs = trial->inputs;
-    int random_count = inputs->count - inputs->given_count;
+    int random_count = inputs->random.count;
     print_label("Inputs");
-    if (inputs->given_count || !random_count)
-        printf("%d from files%s", inputs->given_count, random_count ? ", " : "");
+    if (inputs->files.count || !random_count)
+        printf("%d from files%s", inputs->files.count, random_count ? ", " : "");
     if (random_count)
-        printf("%d random (seed %" PRIu64 ")", random_count, options->seed);
+        printf("%d random (seed %" PRIu64 ")", random_count, inputs->seed);
     for (int i = 0; i < trial->info.symbol_count; i++)
         printf("%s%s = %" PRId64, i ? ", " : "; ", trial->info.symbol_names[i], inputs->symbols[i]);
+    putchar('\n');
+    if (!random_count)
+        return;
+    int width = print_label("Random");
+    for (int i = 0; i < random_count; i++)
+        width = print_item(width, i == 0, inputs->random.items[i], 3);
     putchar('\n');
 }
 
@@ -181,10 +193,10 @@ void print_profile(struct scope *scope, const struct trial *trial) {
     print_table("lrrrrr", cells, count + 1);
 }
 
-void print_trial(struct scope *scope, const struct options *options, const struct trial *trial) {
+void print_trial(struct scope *scope, const struct trial *trial) {
     static const char *const origins[] = {"", ", from the memory cache", ", from the disk cache"};
     const jit_program_info *info = &trial->info;
-    print_inputs(options, trial);
+    print_inputs(trial);
     print_rewrites(trial);
     print_label("Compile");
     printf("%s for %s%s\n", time_text(scope, info->compile_ms),

@@ -12,6 +12,7 @@ const char *count_text(struct scope *scope, int count, const char *noun);
 // Prints rows of cells in columns. `alignments` has an 'l' or an 'r' for each column.
 void print_table(const char *alignments, const char *const *cells, int row_count);
 
-void print_trial(struct scope *scope, const struct options *options, const struct trial *trial);
+void print_trial(struct scope *scope, const struct trial *trial);
+void print_inputs(const struct trial *trial);
 void print_rewrites(const struct trial *trial);
 void print_profile(struct scope *scope, const struct trial *trial);

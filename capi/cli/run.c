@@ -1,4 +1,5 @@
 #include "capi/cli/commands.h"
+#include "capi/cli/destinations.h"
 #include "capi/cli/files.h"
 #include "capi/cli/json.h"
 #include "capi/cli/load.h"
@@ -6,19 +7,25 @@
 #include "capi/cli/report.h"
 #include "capi/cli/tensor.h"
 
-// Gives the path of each output's file.
-static const char *const *save_outputs(struct scope *scope, const struct trial *trial,
-                                       const char *folder) {
+static const char **output_paths(struct scope *scope, const struct options *options,
+                                 const struct trial *trial) {
     int count = trial->info.output_count;
     const char **paths = NEW(scope, const char *, count);
+    for (int i = 0; i < count; i++)
+        paths[i] = scope_format(scope, "%s/%s", options->output_directory,
+                                safe_file_name(scope, trial->output_names[i], i, ".npy"));
+    check_replaced_files(options, trial->inputs->files, (struct words){paths, count});
+    return paths;
+}
+
+static void save_outputs(const struct trial *trial, const char *folder, const char *const *paths) {
+    int count = trial->info.output_count;
     struct scope copies = {0};
     struct new_file *files = NEW(&copies, struct new_file, count);
     for (int i = 0; i < count; i++) {
         const jit_tensor *output = &trial->outputs[i];
         jit_tensor saved = dense_copy(&copies, output, npy_saved_dtype(output->dtype));
         char *header = NEW(&copies, char, NPY_WRITTEN_HEADER);
-        paths[i] = scope_format(scope, "%s/%s", folder,
-                                safe_file_name(&copies, trial->output_names[i], i, ".npy"));
         files[i] = (struct new_file){paths[i],
                                      {header, npy_format_header(&saved, header)},
                                      {saved.data, byte_count(&saved)}};
@@ -26,7 +33,6 @@ static const char *const *save_outputs(struct scope *scope, const struct trial *
     create_folder(&copies, folder);
     replace_files(&copies, files, count);
     scope_release(&copies);
-    return paths;
 }
 
 enum exit_status run_command(struct scope *scope, const struct options *options) {
@@ -37,17 +43,18 @@ enum exit_status run_command(struct scope *scope, const struct options *options)
     struct trial trial = compile_trial(scope, graph, &settings);
     struct inputs inputs = prepare_inputs(scope, options, trial.program);
     bind_trial(scope, options, &inputs, &trial);
+    const char **paths = options->output_directory ? output_paths(scope, options, &trial) : NULL;
     time_trials(scope, options, 1, &trial, 1);
     if (options->check)
         check_trial(scope, &trial);
 
-    const char *const *files = NULL;
-    if (options->output_directory && !trial.mismatch)
-        files = save_outputs(scope, &trial, options->output_directory);
+    const char *const *files = trial.mismatch ? NULL : paths;
+    if (files)
+        save_outputs(&trial, options->output_directory, files);
     if (options->json) {
         print_json(trial_json(&trial, files));
     } else {
-        print_trial(scope, options, &trial);
+        print_trial(scope, &trial);
         if (files)
             printf("\nWrote %s to %s\n", count_text(scope, trial.info.output_count, "file"),
                    options->output_directory);

@@ -119,6 +119,45 @@ def test_run_for_people(gradfuse):
     assert "Check passed" in text
 
 
+@pytest.mark.parametrize("command", [["run"], ["compare", "--rules", "right.rules"]])
+def test_the_inputs_that_were_made_up_are_named(gradfuse, command):
+    line = [*command, "g.gf", "--input", "x=x.npy"]
+    assert re.search(r"\nRandom +w\n", gradfuse(*line).stdout)
+    report = json.loads(gradfuse(*line, "--json").stdout)
+    assert report.get("with", report)["random_inputs"] == ["w"]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("grad g.gf --forward b.gf --backward b.gf", "are one file"),
+        ("grad g.gf --forward b.gf --backward ./b.gf", "'b.gf' and './b.gf' are one file"),
+        ("grad g.gf --forward b.gf --backward here/b.gf", "are one file"),
+        ("grad g.gf --forward b.gf --backward dangling", "are one file"),
+        ("grad g.gf --forward e.gf --backward hard", "are one file"),
+        ("grad g.gf --forward - --backward /dev/stdout", "are one file"),
+        ("grad g.gf --forward b.gf --backward here/g.gf", "overwrite the input 'g.gf'"),
+        ("grad g.gf -o ./g.gf", "overwrite the input"),
+        ("opt e.gf -o hard", "overwrite the input"),
+        ("dump g.gf --rules right.rules -o right.rules", "overwrite the input 'right.rules'"),
+        ("run g.gf --input x=y.npy --output-dir here", "overwrite the input 'y.npy'"),
+    ],
+)
+def test_no_file_takes_the_place_of_another(gradfuse, tmp_path, line, cause):
+    def contents():
+        return {path: path.is_file() and path.read_bytes() for path in tmp_path.iterdir()}
+
+    (tmp_path / "here").symlink_to(".")
+    (tmp_path / "dangling").symlink_to("b.gf")
+    (tmp_path / "hard").hardlink_to(tmp_path / "e.gf")
+    np.save(tmp_path / "y.npy", np.ones((4, 5)))
+    before = contents()
+    result = gradfuse(*line.split(), status=2)
+    assert cause in result.stderr
+    assert not result.stdout
+    assert contents() == before
+
+
 def test_a_failed_check_writes_nothing(gradfuse, tmp_path):
     flags = ["--rules", "wrong.rules", "--check", "--json", "--output-dir", "out"]
     result = gradfuse("run", "e.gf", *flags, status=1)

@@ -109,6 +109,67 @@ def test_an_integer_that_does_not_fit_is_refused(feed, dtype, value):
     assert f"input 'x' is {dtype}: expected whole numbers" in message
 
 
+@pytest.mark.parametrize(
+    ("dtype", "value", "shown"),
+    [
+        ("bf16", np.finfo("f").min, "-3.40282347e+38"),
+        ("f32", 1e39, "1e+39"),
+        ("f16", np.int32(65520), "65520"),
+        ("f8_e4m3", np.float16(465), "465"),
+        ("f8_e4m3", -np.inf, "-inf"),
+        ("f8_e5m2", np.uint16(61440), "61440"),
+    ],
+)
+def test_a_value_beyond_a_float_type_is_refused(feed, dtype, value, shown):
+    array = np.zeros((2, 3), np.asarray(value).dtype, order="F")
+    array[0, 2] = value
+    message = feed(identity(f"{dtype}[2, 3]"), saved(array), status=1)
+    assert f"données.npy: element [0, 2] is {shown}, but input 'x' is {dtype}" in message
+
+
+def test_what_only_rounds_is_accepted(feed):
+    result = feed(identity("f16[N]"), saved([65519, -np.inf, np.nan, 1e-30]))
+    np.testing.assert_array_equal(result, [65504, -np.inf, np.nan, 0])
+
+
+def raw(descr, body):
+    header = f"{{'descr': '{descr}', 'fortran_order': False, 'shape': (2,), }}"
+    return with_header(header, bytes.fromhex(body))
+
+
+@pytest.mark.parametrize(
+    ("descr", "body", "dtype", "values"),
+    [
+        ("<V2", "80bf 0040", "bf16", [-1, 2]),
+        ("|V2", "80bf 0040", "bf16", [-1, 2]),
+        (">V2", "bf80 4000", "bf16", [-1, 2]),
+        ("<V1", "b8 40", "f8_e4m3", [-1, 2]),
+        ("<f1", "bc 40", "f8_e5m2", [-1, 2]),
+        ("|V1", "bc 40", "f8_e5m2", [-1, 2]),
+        ("<f1", "bc 40", "f32", [-1, 2]),
+        ("<V1", "0f 02", "s4", [-1, 2]),
+        ("|V1", "f8 07", "s4", [-8, 7]),
+        ("<V1", "0f 02", "u4", [15, 2]),
+    ],
+)
+def test_the_types_of_ml_dtypes(feed, descr, body, dtype, values):
+    assert feed(identity(f"{dtype}[2]"), raw(descr, body)).tolist() == values
+
+
+@pytest.mark.parametrize(
+    ("descr", "body", "dtype", "cause"),
+    [
+        ("<V2", "80bf 0040", "f16", "cannot be the f16 of input 'x'"),
+        ("<V1", "b8 40", "bf16", "cannot be the bf16"),
+        ("<V1", "b8 40", "f8_e5m2", "cannot be the f8_e5m2"),
+        ("<V1", "0f 02", "s8", "cannot be the s8"),
+        ("<V1", "b8 40", "s4", "expected whole numbers from -8 to 7"),
+    ],
+)
+def test_bare_bytes_of_another_type_are_refused(feed, descr, body, dtype, cause):
+    assert cause in feed(identity(f"{dtype}[2]"), raw(descr, body), status=1)
+
+
 @pytest.mark.parametrize("dtype", ["f32", "bf16", "s4"])
 @pytest.mark.parametrize("strides", ["[1, 3]", "[17, 3]", "[-5, 1]", "[1073741824, -1]"])
 def test_declared_strides_keep_logical_values(feed, dtype, strides):
