@@ -2,6 +2,7 @@
 
 #include "capi/bind.h"
 #include "capi/program.h"
+#include "jit/run/packed_constants.h"
 
 static struct run run_of(const jit_program *program, const jit_run_options *options) {
     return (struct run){.program = program_of(program),
@@ -29,6 +30,14 @@ jit_status jit_program_workspace(const jit_program *program, const jit_run_optio
     struct context context = {0};
     run_workspace_size(&context, &run, bytes);
     return finish(&context);
+}
+
+jit_status jit_program_repack(const jit_program *program) {
+    REQUIRE(program);
+    const struct program *own = program_of(program);
+    for (int i = 0; own->whereabouts && i < own->snapshot->graph->inputs.count; i++)
+        whereabouts_forget(&own->whereabouts[i]);
+    return JIT_OK;
 }
 
 struct profiling {

@@ -93,9 +93,10 @@ static void note_constants(const struct run *run) {
 static bool pack_constants(const struct running *running) {
     struct frame *frame = running->target_frame;
     set_arguments(running);
-    int64_t moves = count_moves(frame->plan.executable, running->target->snapshot->form.inputs.own,
-                                running->run->program->whereabouts);
-    recipe_write(&frame->plan, frame->arguments, moves, frame->recipe);
+    int64_t stamp =
+        stamp_sources(frame->plan.executable, running->target->snapshot->form.inputs.own,
+                      running->run->inputs, running->run->program->whereabouts);
+    recipe_write(&frame->plan, frame->arguments, stamp, frame->recipe);
     packed_find(&frame->packed, &running->target->packed, &frame->plan, frame->recipe);
     if (frame->packed)
         return true;

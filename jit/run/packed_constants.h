@@ -2,6 +2,7 @@
 #pragma once
 
 #include "jit/host/memory.h"
+#include "jit/run/binding.h"
 #include "jit/run/buffer_plan.h"
 
 // Where the runs of a program and of all its variants last found an input. One that comes back to
@@ -12,13 +13,15 @@ struct whereabouts {
 };
 
 void whereabouts_note(struct whereabouts *whereabouts, const void *address);
-// How often the inputs that are packed have moved. `own` leads from the executable's inputs to
-// their whereabouts.
-int64_t count_moves(const struct executable *executable, const int *own,
-                    const struct whereabouts *whereabouts);
+// Makes the next run treat the input as one that has moved.
+void whereabouts_forget(struct whereabouts *whereabouts);
+// A digest of the inputs that are packed: how often they have moved, and a sample of their values.
+// `own` leads from the executable's inputs to `inputs` and their whereabouts.
+int64_t stamp_sources(const struct executable *executable, const int *own,
+                      const struct view *inputs, const struct whereabouts *whereabouts);
 
 // The recipe is all that the preparing steps were told: sizes, and the constant inputs' addresses
-// and moves.
+// and stamp.
 struct packed_constants {
     atomic_int references;
     struct scratch memory;
@@ -27,7 +30,7 @@ struct packed_constants {
 
 int64_t recipe_length(const struct executable *executable);
 // `arguments` need hold only the inputs' addresses.
-void recipe_write(const struct buffer_plan *plan, void *const *arguments, int64_t moves,
+void recipe_write(const struct buffer_plan *plan, void *const *arguments, int64_t stamp,
                   int64_t *recipe);
 
 // Leaves in `*own` whichever of it and `*shared` has that recipe, or else NULL.

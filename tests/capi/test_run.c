@@ -224,6 +224,30 @@ static void constants_are_packed_again_when_they_move(void **state) {
     layer_destroy(layer);
 }
 
+static void new_constants_at_an_old_address_are_packed_again(void **state) {
+    (void)state;
+    enum {
+        SIDE = 64
+    };
+    static float x[SIDE * SIDE], w[SIDE * SIDE], y[SIDE * SIDE];
+    jit_program *program = program_from(
+        graph_from("input x: f32[64, 64]\ninput w: f32[64, 64] constant\noutput y = linear(x, w)"),
+        COMPILE_OPTIONS(.pack_constants = true));
+    for (int turn = 1; turn <= 3; turn++) {
+        for (int i = 0; i < SIDE * SIDE; i++)
+            x[i] = 1, w[i] = (float)turn;
+        for (int edit = 0; edit < 2; edit++) {
+            assert_ok(jit_program_run(program, TENSORS(DENSE(x, SIDE, SIDE), DENSE(w, SIDE, SIDE)),
+                                      TENSORS(DENSE(y, SIDE, SIDE)), NULL));
+            assert_true(y[0] == (float)((SIDE * turn) + edit));
+            w[1] += 1;
+            if (edit == 0)
+                assert_ok(jit_program_repack(program));
+        }
+    }
+    jit_program_release(program);
+}
+
 static void every_stage_can_be_dumped(void **state) {
     (void)state;
     static const char *const marks[] = {"exp(",   "exp(",   "rows", "cluster_0",
@@ -255,6 +279,7 @@ int main(void) {
         cmocka_unit_test(a_profile_has_an_entry_for_each_kernel),
         cmocka_unit_test(a_profile_waits_for_the_code),
         cmocka_unit_test(constants_are_packed_again_when_they_move),
+        cmocka_unit_test(new_constants_at_an_old_address_are_packed_again),
         cmocka_unit_test(every_stage_can_be_dumped),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

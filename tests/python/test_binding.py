@@ -219,6 +219,107 @@ def test_a_number_must_fit_an_integer_input():
             program(number)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "fits", "beyond"),
+    [
+        ("f64", 2**70, 10**400),
+        ("f32", float("inf"), 1e39),
+        ("bf16", -(2.0**127), float(np.finfo("f").min)),
+        ("f16", 65504, 65520),
+        ("f8_e4m3", -448, 465.0),
+        ("f8_e4m3", 0.5, float("inf")),
+        ("f8_e5m2", 57344, 61440),
+        ("u64", 2**64 - 1, 2**64),
+        ("s64", -(2**63), -(2**63) - 1),
+        ("u4", 15, 16),
+        ("bool", 1, 2),
+    ],
+)
+def test_a_number_must_be_in_its_inputs_range(dtype, fits, beyond):
+    graph = gradfuse.Graph.parse(f"gradfuse 1\ninput n: {dtype}[]\noutput y = n")
+    program = graph.compile(engine="reference")
+    assert np.asarray(program(fits)).item() == fits
+    with pytest.raises(gradfuse.InvalidError, match=re.escape(f"input n: {beyond} is not a value")):
+        program(beyond)
+
+
+def test_an_option_must_fit_its_field(linear):
+    with pytest.raises(gradfuse.InvalidError, match=f"dim B is {2**64 + 3}"):
+        linear.ports({"B": 2**64 + 3})
+    with pytest.raises(gradfuse.InvalidError, match=f"threads is {2**32 + 1}"):
+        linear(random(1, 3), random(3, 2), threads=2**32 + 1)
+    with pytest.raises(gradfuse.InvalidError, match="max_disk_bytes is -1"):
+        gradfuse.Cache(max_disk_bytes=-1)
+
+
+def test_new_constants_are_packed_again():
+    text = (
+        "gradfuse 1\ninput x: f32[64, 64]\ninput w: f32[64, 64] constant\noutput y = linear(x, w)"
+    )
+    program, x = gradfuse.Graph.parse(text).compile(pack_constants=True), np.ones((64, 64), "f")
+
+    def weights(turn):
+        w = np.ones((64, 64), "f")
+        w[0, 1] += turn
+        return w
+
+    assert [program(x, weights(turn))[0, 0] for turn in range(4)] == [64, 65, 66, 67]
+    program.bind([x, weights(4)])  # never run, so the library does not see it
+    w = weights(5)
+    call = program.bind([x, w])
+    assert call()["y"][0, 0] == 69
+    w[0, 1] += 1
+    program.repack()
+    assert call()["y"][0, 0] == 70
+
+
+class Copying:
+    def __init__(self, array):
+        self.array = array
+
+    def __dlpack__(self, **options):
+        return self.array.copy().__dlpack__(**options)
+
+
+class Negated(Foreign):
+    """As PyTorch's views are, whose memory holds the opposite values."""
+
+    def __init__(self, array):
+        super().__init__(-array)
+        self.is_neg, self.resolve_neg = lambda: True, array.copy
+
+
+@pytest.mark.parametrize("producer", [Copying, Negated])
+def test_a_copy_serves_only_as_an_input_of_one_run(linear, producer):
+    x, w, y = random(4, 3), random(3, 2), np.zeros((4, 2), "f")
+    close(linear(producer(x), w), np.maximum(x @ w, 0))
+    with pytest.raises(gradfuse.InvalidError, match="input x is exported as a copy"):
+        linear.bind([producer(x), w])
+    for out in (producer(y), gradfuse.as_tensor(producer(y))):
+        with pytest.raises(gradfuse.InvalidError, match="output y is exported as a copy"):
+            linear(x, w, out=out)
+
+
+def test_what_is_immutable_is_no_output():
+    class Frozen(bytes):
+        def __dlpack__(self):
+            return storage.__dlpack__()
+
+    storage = np.zeros((), "f")
+    program = gradfuse.Graph.parse("gradfuse 1\ninput x: f32[]\noutput y = x + 1").compile()
+    for out in (Frozen(), np.float32(0)):
+        with pytest.raises(gradfuse.InvalidError, match="output y is read-only"):
+            program(1.0, out=out)
+
+
+def test_a_mask_is_not_dropped(linear):
+    x, w = np.ma.array(random(2, 3)), random(3, 2)
+    close(linear(x, w), np.maximum(x.data @ w, 0))
+    x[0, 0] = np.ma.masked
+    with pytest.raises(gradfuse.InvalidError, match="input x: the array has masked elements"):
+        linear(x, w)
+
+
 def test_attention_layer():
     graph = gradfuse.Graph()
     x = graph.input("x", "f32[1, 5, 4]")

@@ -312,8 +312,8 @@ typedef struct jit_compile_options {
     const char *target;  // such as "avx2"; NULL for GRADFUSE_TARGET, or else this machine
     const char *disable; // names of passes and rules to leave out, with commas between
     bool background;     // returns at once; runs use the evaluator until the code is ready
-    // Inputs marked constant are packed by the first run that sees them. Their values must then
-    // stay the same for as long as their address does.
+    // Inputs marked constant are packed by the first run that sees them. When one gets other values
+    // at the same address, as it may after free() and malloc(), call jit_program_repack().
     bool pack_constants;
     bool perf_map;           // names the kernels in /tmp/perf-PID.map
     jit_log_level log_level; // the last that `log` receives
@@ -444,6 +444,10 @@ JIT_API jit_status jit_program_workspace(const jit_program *program, const jit_r
 JIT_API jit_status jit_program_run(const jit_program *program, const jit_tensor *inputs,
                                    int input_count, const jit_tensor *outputs, int output_count,
                                    const jit_run_options *options);
+
+// Tells a program with `pack_constants` that its constant inputs have new values, so that the runs
+// that start later pack them again.
+JIT_API jit_status jit_program_repack(const jit_program *program);
 
 // ---- Checking and evaluating, with no program ---------------------------------------------------
 //

@@ -2,12 +2,12 @@
 
 import ctypes
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint64, c_void_p
-from typing import Any
+from typing import Any, cast
 
 from .errors import InvalidError
 
 CPU = 1
-_READ_ONLY = 1
+_READ_ONLY, _COPIED = 1, 2
 
 # DLPack's type code and width for each of our types that fills whole bytes.
 CODES = {
@@ -44,6 +44,9 @@ class Description(ctypes.Structure):
         ("byte_offset", c_uint64),
     )
 
+    def address(self) -> int:
+        return int((self.data or 0) + self.byte_offset)
+
     def dtype(self) -> str:
         name = _DTYPES.get((self.code, self.bits))
         if name is None or self.lanes != 1:
@@ -78,11 +81,31 @@ def export(source: Any) -> object:
         return source.__dlpack__()
 
 
-def describe(capsule: object) -> tuple[Description, bool]:
-    """The tensor inside a capsule, and whether it may be written."""
+def _versioned(capsule: object) -> _Versioned | None:
     name = _capsule_name(capsule)
-    address = _capsule_pointer(capsule, name)
-    if name == b"dltensor":
-        return Description.from_address(address), True
-    managed = _Versioned.from_address(address)
-    return managed.tensor, not managed.flags & _READ_ONLY
+    return None if name == b"dltensor" else _Versioned.from_address(_capsule_pointer(capsule, name))
+
+
+def describe(capsule: object) -> Description:
+    """The tensor inside a capsule."""
+    if managed := _versioned(capsule):
+        return cast(Description, managed.tensor)
+    return Description.from_address(_capsule_pointer(capsule, b"dltensor"))
+
+
+def is_writable(source: Any, capsule: object) -> bool:
+    if managed := _versioned(capsule):
+        return not managed.flags & _READ_ONLY
+    # The older capsule has no flags, but immutable arrays also say so to the buffer protocol.
+    try:
+        return not memoryview(source).readonly
+    except (TypeError, ValueError, BufferError):
+        return True
+
+
+def is_copy(source: Any, capsule: object) -> bool:
+    """Not every producer owns up to a copy, but a second one must lie elsewhere."""
+    if (managed := _versioned(capsule)) and managed.flags & _COPIED:
+        return True
+    again = export(source)
+    return describe(again).address() != describe(capsule).address()

@@ -81,6 +81,7 @@ SIGNATURES = {
     "program_bind": "!:ppip",
     "program_workspace": "!:ppp",
     "program_run": "!:ppipip",
+    "program_repack": "!:p",
     "graph_check": "!:ppipipp",
     "evaluator_create": "!:ppipp",
     "evaluator_value": "!:ppp",

@@ -15,6 +15,8 @@ from ctypes import (
 )
 from typing import Any, ClassVar
 
+from .errors import InvalidError
+
 MAX_RANK = 16
 UNBOUND = -(2**63)
 
@@ -28,6 +30,11 @@ def _fields(kind: type, names: str) -> list[tuple[str, type]]:
     return [(name, kind) for name in names.split()]
 
 
+def require_kept(name: str, given: int, kept: int) -> None:
+    if kept != given:
+        raise InvalidError(f"{name} is {given}, which is out of range")
+
+
 class Sized(ctypes.Structure):
     """A struct that starts with its own size."""
 
@@ -35,6 +42,12 @@ class Sized(ctypes.Structure):
 
     def __init__(self, **fields: Any) -> None:
         super().__init__(size=ctypes.sizeof(self), **fields)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        # ctypes wraps an integer that is too large for its field.
+        if hasattr(value, "__index__") and type(kept := getattr(self, name)) is int:
+            require_kept(name, value, kept)
 
     @classmethod
     def array(cls, count: int) -> Any:

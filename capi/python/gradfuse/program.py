@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from . import _structs
 from ._library import (
     Handle,
@@ -22,7 +20,7 @@ from ._library import (
 )
 from .cache import Cache
 from .errors import InvalidError
-from .tensor import DTYPES, Tensor, as_tensor, pack
+from .tensor import DTYPES, Tensor, as_tensor, pack, scalar
 
 if TYPE_CHECKING:
     from .graph import Graph
@@ -32,6 +30,7 @@ _LOG_LEVELS = ("warning", "info", "debug")
 _ORIGINS = ("miss", "memory", "disk")
 _ROLES = ("data", "positive", "probability", "fill", "statistic", "index", "step")
 _PHASES = ("lookup", "rewrite", "schedule", "emit", "load")
+_COPY = "is exported as a copy"
 
 Inputs = Sequence[Any] | Mapping[str, Any]
 ParallelFor = Callable[[int, Callable[[int], None]], None]
@@ -123,6 +122,7 @@ class Program:
         self.symbols = tuple(decode(name) for name in raw.symbol_names[: raw.symbol_count])
         self.inputs = self._ports(jit.program_input, raw.input_count, None)
         self.outputs = self._ports(jit.program_output, raw.output_count, None)
+        self._constants: dict[int, tuple[object, Tensor]] = {}  # see _note_constants()
 
     def _query(self) -> _structs.ProgramInfo:
         raw = _structs.ProgramInfo()
@@ -146,7 +146,9 @@ class Program:
         """The `symbols` array of the C API."""
         values = (ctypes.c_int64 * len(self.symbols))(*[_structs.UNBOUND] * len(self.symbols))
         for name, value in (dims or {}).items():
-            values[choose("dim", name, self.symbols)] = value
+            index = choose("dim", name, self.symbols)
+            values[index] = value
+            _structs.require_kept(f"dim {name}", value, values[index])
         return values
 
     def ports(self, dims: Mapping[str, int]) -> tuple[tuple[Port, ...], tuple[Port, ...]]:
@@ -180,6 +182,22 @@ class Program:
         jit.program_workspace(self.handle, ctypes.byref(options), ctypes.byref(size))
         return size.value
 
+    def repack(self) -> None:
+        """With `pack_constants`, tells the program that a constant input was edited in place."""
+        jit.program_repack(self.handle)
+
+    def _note_constants(self, items: Sequence[Any], tensors: Sequence[Tensor]) -> None:
+        """Holds the latest constants, so that no other array can come to have their addresses."""
+        for index, port in enumerate(self.inputs):
+            if not port.constant:
+                continue
+            item, tensor = items[index], tensors[index]
+            identity = repr(item) if _is_number(item) else tensor.address
+            held = self._constants.get(index)
+            if held is None or held[0] != identity:
+                self.repack()
+            self._constants[index] = identity, tensor
+
     def bind(
         self,
         inputs: Inputs,
@@ -191,10 +209,32 @@ class Program:
         parallel_for: ParallelFor | None = None,
     ) -> Call:
         """Prepares a run on these tensors, given in order or by name. Allocates missing outputs."""
-        tensors = [
-            _input(port, item)
-            for port, item in zip(self.inputs, _in_order(self.inputs, inputs, "input"), strict=True)
-        ]
+        return self._bind(
+            inputs,
+            out,
+            True,
+            dims=dims,
+            threads=threads,
+            workspace=workspace,
+            parallel_for=parallel_for,
+        )
+
+    def _bind(
+        self,
+        inputs: Inputs,
+        out: Inputs | None,
+        lasting: bool,
+        /,
+        *,
+        dims: Mapping[str, int] | None = None,
+        threads: int = 0,
+        workspace: Any = None,
+        parallel_for: ParallelFor | None = None,
+    ) -> Call:
+        items = _in_order(self.inputs, inputs, "input")
+        tensors = [_input(*pair, lasting) for pair in zip(self.inputs, items, strict=True)]
+        if self._options.pack_constants:
+            self._note_constants(items, tensors)
         options = _structs.RunOptions(threads=threads, symbols=self._symbol_values(dims))
         jit.program_bind(self.handle, pack(tensors), len(tensors), options.symbols)
         results = _in_order(self.outputs, {} if out is None else out, "output")
@@ -210,7 +250,7 @@ class Program:
 
     def run(self, inputs: Inputs, out: Inputs | None = None, **options: Any) -> dict[str, Any]:
         """Runs once and returns the outputs by name. The options are those of bind()."""
-        return self.bind(inputs, out, **options)()
+        return self._bind(inputs, out, False, **options)()
 
     def __call__(self, *inputs: Any, out: Inputs | None = None, **options: Any) -> Any:
         """Runs once and returns the only output, or else a tuple of them."""
@@ -305,30 +345,31 @@ def _in_order(ports: Sequence[Port], given: Inputs, kind: str) -> list[Any]:
     return items
 
 
-def _scalar(number: float, dtype: str) -> Tensor:
-    """Floats are rounded. For any other type, a cast would wrap or truncate in silence."""
-    tensor = as_tensor(np.array(number)).astype(dtype)
-    stored = tensor.numpy()
-    if stored.dtype.kind != "f" and stored.item() != number:
-        raise InvalidError(f"{number} is not a value of {dtype}")
-    return tensor
+def _is_number(item: Any) -> bool:
+    return type(item) in (bool, int, float)
 
 
-def _input(port: Port, item: Any) -> Tensor:
+def _input(port: Port, item: Any, lasting: bool) -> Tensor:
     if item is None:
         raise InvalidError(f"input {port.name} was not given")
     try:
-        if type(item) in (bool, int, float):
-            return _scalar(item, port.dtype)
-        return as_tensor(item)
+        tensor = scalar(item, port.dtype) if _is_number(item) else as_tensor(item)
     except InvalidError as error:
         raise InvalidError(f"input {port.name}: {error}") from None
+    if lasting and tensor._is_copy():
+        raise InvalidError(f"input {port.name} {_COPY}, so a bound call would miss its changes")
+    return tensor
 
 
 def _writable(place: str, item: Any) -> Tensor:
-    tensor = as_tensor(item)
+    try:
+        tensor = as_tensor(item)
+    except InvalidError as error:
+        raise InvalidError(f"{place}: {error}") from None
     if not tensor.writable:
         raise InvalidError(f"{place} is read-only")
+    if tensor._is_copy():
+        raise InvalidError(f"{place} {_COPY}, so it would not be written")
     return tensor
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import math
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -37,6 +39,8 @@ _FROM_NUMPY = {
     for name, (bits, holder) in _TYPES.items()
     if np.dtype(holder).itemsize * 8 == bits
 }
+# By the names that the ml_dtypes package gives them. Its 4-bit types take a byte for each element.
+_FROM_ML_DTYPES = {"bfloat16": "bf16", "float8_e4m3fn": "f8_e4m3", "float8_e5m2": "f8_e5m2"}
 _ALIGNMENT = 64
 
 
@@ -97,6 +101,10 @@ class Tensor:
         jit.tensor_copy(ctypes.byref(self._raw), ctypes.byref(copy._raw))
         return copy
 
+    def _is_copy(self) -> bool:
+        """Whether the memory is not that of the object that as_tensor() was given."""
+        return isinstance(self.owner, _Export) and 0 not in self.shape and self.owner.is_copy()
+
     @property
     def _in_numpy(self) -> bool:
         """Whether NumPy has this type."""
@@ -120,7 +128,7 @@ class Tensor:
         # NumPy makes the capsule and manages its life; only the type code is ours.
         words = np.asarray(_ArrayInterface(self, np.dtype(f"u{bits // 8}")))
         capsule = words.__dlpack__(**options)
-        _dlpack.describe(capsule)[0].code = code
+        _dlpack.describe(capsule).code = code
         return capsule
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -142,42 +150,78 @@ class _ArrayInterface:
         }
 
 
-def _view_array(array: NDArray[Any]) -> Tensor:
+class _Export:
+    """Holds a DLPack capsule of `source`'s values."""
+
+    def __init__(self, source: Any) -> None:
+        self.source = source
+        # DLPack cannot say that PyTorch has yet to negate the values in memory.
+        self.negated = hasattr(source, "is_neg") and source.is_neg()
+        try:
+            self.capsule = _dlpack.export(source.resolve_neg() if self.negated else source)
+        except BufferError as error:
+            raise InvalidError(f"the tensor cannot be exported: {error}") from error
+
+    def is_copy(self) -> bool:
+        return self.negated or _dlpack.is_copy(self.source, self.capsule)
+
+
+def _view_array(source: NDArray[Any] | np.generic) -> Tensor:
+    if type(source) is not np.ndarray and hasattr(source, "mask") and np.ma.is_masked(source):
+        raise InvalidError("the array has masked elements; pass array.filled(value)")
+    array = np.asarray(source)
     dtype = _FROM_NUMPY.get(array.dtype)
+    if dtype is None and array.dtype.isnative:
+        dtype = _FROM_ML_DTYPES.get(array.dtype.name)
     if dtype is None:
         raise InvalidError(f"gradfuse has no type for NumPy's {array.dtype.str} ({array.dtype})")
     if not array.flags.aligned:
         raise InvalidError("the array's elements are not aligned; pass a copy")
     strides = [stride // array.itemsize for stride in array.strides]
-    return Tensor(
-        array.ctypes.data, dtype, array.shape, strides, owner=array, writable=array.flags.writeable
-    )
+    writable = array.flags.writeable and not isinstance(source, np.generic)
+    return Tensor(array.ctypes.data, dtype, array.shape, strides, owner=array, writable=writable)
 
 
 def _view_dlpack(source: Any) -> Tensor:
-    capsule = _dlpack.export(source)
-    tensor, writable = _dlpack.describe(capsule)
+    export = _Export(source)
+    tensor = _dlpack.describe(export.capsule)
     if tensor.device_type != _dlpack.CPU:
         raise InvalidError(f"the tensor is on DLPack device type {tensor.device_type}, not the CPU")
     return Tensor(
-        (tensor.data or 0) + tensor.byte_offset,
+        tensor.address(),
         tensor.dtype(),
         tensor.shape[: tensor.rank],
         tensor.strides[: tensor.rank] if tensor.strides else None,
-        owner=capsule,
-        writable=writable,
+        owner=export,
+        writable=_dlpack.is_writable(source, export.capsule),
     )
 
 
 def as_tensor(source: Any) -> Tensor:
-    """Views a NumPy array or any DLPack tensor, with no copy."""
+    """Views a NumPy array or any DLPack tensor, with no copy unless its library makes one."""
     if isinstance(source, Tensor):
         return source
     if isinstance(source, np.ndarray | np.generic):
-        return _view_array(np.asarray(source))
+        return _view_array(source)
     if hasattr(source, "__dlpack__"):
         return _view_dlpack(source)
     raise InvalidError(f"expected a NumPy array or a DLPack tensor, not {type(source).__name__}")
+
+
+def scalar(number: float, dtype: str) -> Tensor:
+    """Floats are rounded. A cast would also wrap, truncate or overflow in silence."""
+    refusal = InvalidError(f"{number} is not a value of {dtype}")
+    array = np.array(number)
+    if array.dtype == object:  # an integer of over 64 bits
+        if abs(number) > sys.float_info.max:
+            raise refusal
+        array = np.array(float(number))
+    tensor = as_tensor(array).astype(dtype)
+    stored = tensor.numpy().item()
+    rounded = isinstance(stored, float) and (math.isfinite(stored) or math.isnan(number))
+    if stored != number and not rounded:
+        raise refusal
+    return tensor
 
 
 def pack(tensors: Sequence[Tensor]) -> ctypes.Array[_structs.Tensor]:
