@@ -33,6 +33,7 @@ struct context {
     jmp_buf *escape;
     struct table interned; // dims and attributes
     const char *place;     // such as "model.gf:3:7"; starts every message while it is set
+    bool derives_sizes;    // dims are a schedule's, to which the limits on a graph's do not apply
     enum failure failure;
     char message[1024];
 };

@@ -115,6 +115,7 @@ struct schedule *schedule_plan(const struct plan *plan, const struct target *tar
         .layouts = NEW(context, layout_list, graph->node_count),
         .leaves = NEW(context, struct layout *, graph->node_count),
     };
+    context->derives_sizes = true;
     place_outputs(&memory);
     for (int i = 0; i < plan->kernels.count && !failed(context); i++) {
         const struct kernel *kernel = plan->kernels.items[i];
@@ -125,5 +126,6 @@ struct schedule *schedule_plan(const struct plan *plan, const struct target *tar
         end_step(lowering);
     }
     find_in_place(memory.schedule, plan);
+    context->derives_sizes = false;
     return failed(context) ? NULL : memory.schedule;
 }

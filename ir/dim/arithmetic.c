@@ -1,12 +1,30 @@
 // Sums, products and quotients of dims, and substituting into them.
 #include "ir/dim/draft.h"
 
+static const struct dim *quotient_atom(struct context *context, const struct dim *a,
+                                       const struct dim *b) {
+    return dim_atom(context, (struct atom){
+                                 .kind = ATOM_QUOTIENT,
+                                 .left = a,
+                                 .right = b,
+                                 .nonnegative = dim_is_nonnegative(a) && dim_is_nonnegative(b),
+                             });
+}
+
+// `dim` as one atom, which is not multiplied out. That hides equalities, which a graph's types
+// depend on but a schedule only gains by.
+static const struct dim *bracketed(struct context *context, const struct dim *dim) {
+    return dim_is_constant(dim) ? dim : quotient_atom(context, dim, dim_constant(context, 1));
+}
+
 static const struct dim *combine(struct context *context, const struct dim *a, int64_t a_scale,
                                  const struct dim *b, int64_t b_scale) {
     struct draft draft;
     draft_start(&draft);
     draft_add_scaled(&draft, a, a_scale);
     draft_add_scaled(&draft, b, b_scale);
+    if (draft.too_complex && context->derives_sizes)
+        return combine(context, bracketed(context, a), a_scale, bracketed(context, b), b_scale);
     return draft_finish(context, &draft);
 }
 
@@ -34,6 +52,8 @@ const struct dim *dim_mul(struct context *context, const struct dim *a, const st
     for (int i = 0; i <= a->term_count; i++)
         for (int j = 0; j <= b->term_count; j++)
             draft_add_product(&draft, term_at(a, i), term_at(b, j));
+    if (draft.too_complex && context->derives_sizes)
+        return dim_mul(context, bracketed(context, a), bracketed(context, b));
     return draft_finish(context, &draft);
 }
 
@@ -75,16 +95,6 @@ const struct dim *dim_exact_div(struct context *context, const struct dim *a, co
         a = dim_sub(context, a, dim_mul(context, part, b));
     }
     return quotient;
-}
-
-static const struct dim *quotient_atom(struct context *context, const struct dim *a,
-                                       const struct dim *b) {
-    return dim_atom(context, (struct atom){
-                                 .kind = ATOM_QUOTIENT,
-                                 .left = a,
-                                 .right = b,
-                                 .nonnegative = dim_is_nonnegative(a) && dim_is_nonnegative(b),
-                             });
 }
 
 static bool is_small_divisor(const struct dim *dim) {

@@ -2,7 +2,8 @@
 
 #include <string.h>
 
-// With DRAFT_MAX_TERMS, these bound the recursion and the work of everything that walks a dim.
+// With DRAFT_MAX_TERMS, these bound the recursion and the work of everything that walks a graph's
+// dims. A schedule adds a bounded depth to those, and its dims are walked with their sharing.
 enum {
     MAX_ATOM_DEPTH = 64,
     MAX_ATOM_SIZE = 1 << 14,
@@ -122,6 +123,7 @@ static void measure(struct atom *above, const struct dim *dim) {
         for (int j = 0; j < dim->terms[i].degree; j++) {
             const struct atom *atom = dim->terms[i].factors[j];
             above->size += atom->size;
+            above->size = above->size > MAX_ATOM_SIZE ? MAX_ATOM_SIZE + 1 : above->size;
             above->depth = atom->depth < above->depth ? above->depth : atom->depth + 1;
         }
     }
@@ -131,7 +133,8 @@ const struct dim *dim_atom(struct context *context, struct atom shape) {
     shape.depth = shape.size = 1;
     measure(&shape, shape.left);
     measure(&shape, shape.right);
-    if (shape.depth > MAX_ATOM_DEPTH || shape.size > MAX_ATOM_SIZE)
+    bool is_large = shape.depth > MAX_ATOM_DEPTH || shape.size > MAX_ATOM_SIZE;
+    if (is_large && !context->derives_sizes)
         return refuse(context, false);
     int64_t key[] = {TAG_ATOM, shape.kind, shape.symbol, (intptr_t)shape.left,
                      (intptr_t)shape.right};

@@ -12,6 +12,12 @@
 #include "passes/group/axis_map.h"
 #include "passes/query.h"
 
+// What is still worth computing where it is used.
+enum {
+    FEW_PARTS = 6,  // of a concat, each of whose elements computes every part
+    FEW_COSTLY = 3, // ops in a row, which each of several users repeats
+};
+
 // Scores and the work on them, which no kernel should have to store.
 struct score_region {
     struct node *seed; // the contraction whose axes are the space
@@ -56,8 +62,9 @@ struct value_state {
     const struct node *follows; // as in member
     struct node *partner;       // what `beside` asks it to be computed with
     int size;                   // the ops that computing it where it is used would take
-    bool costly;                // and whether some of them are
-    bool gathers;               // or are gathers
+    int costly;                 // the most costly ones that follow one another
+    bool gathers;               // whether some are gathers
+    int parts;                  // of the concats among them
     int fastest;                // the axis most likely to have unit stride, or NO_AXIS
     uint64_t sources;           // a Bloom filter of the large tensors that it is made from
 
@@ -83,6 +90,14 @@ struct grouping {
 static inline struct value_state *value_of(const struct grouping *grouping,
                                            const struct node *node) {
     return &grouping->values[node->id];
+}
+
+// How much code computing a value takes, in plain ops.
+static inline int weight_of(const struct value_state *value) {
+    enum {
+        COSTLY_WEIGHT = 6
+    };
+    return value->size + (COSTLY_WEIGHT * value->costly);
 }
 
 // Starts a walk, and tells a node's first visit in it.

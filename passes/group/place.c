@@ -35,7 +35,7 @@ static bool complete_map(struct axis_map *map, const struct node *node,
 }
 
 static bool has_room(const struct group *group, const struct value_state *value) {
-    return group->weight + value->size <= HEAVIEST_GROUP;
+    return group->weight + weight_of(value) <= HEAVIEST_GROUP;
 }
 
 static bool has_rows(const struct kernel *kernel) {
@@ -185,11 +185,14 @@ static bool is_repeated(const struct grouping *grouping, const struct node *node
     for (int i = 0; i < users.count; i++) {
         const struct node *user = users.items[i];
         bool is_table = user->op == OP_GATHER && user->operands[0] == node;
-        bool repeats = is_table || user->op == OP_BROADCAST || user->op == OP_REPEAT;
-        if ((repeats && value->costly) || (is_table && value->gathers))
+        int parts = user->op == OP_CONCAT ? value->parts + user->operand_count : 0;
+        bool repeats =
+            is_table || user->op == OP_BROADCAST || user->op == OP_REPEAT || parts > FEW_PARTS;
+        bool is_appended_to = parts > FEW_PARTS && value->parts > 0 && users.count > 1;
+        if ((repeats && value->costly) || (is_table && value->gathers) || is_appended_to)
             return true;
     }
-    return false;
+    return users.count > 1 && value->costly > FEW_COSTLY;
 }
 
 static bool needs_a_kernel(const struct grouping *grouping, const struct node *node) {

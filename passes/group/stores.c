@@ -24,14 +24,14 @@ static void want(struct grouping *grouping, struct node *node, bool must_store) 
 }
 
 // Follows what `group` computes `node` from, down to the members of earlier groups. A contraction
-// reads its operands many times, so those are stored as they are.
+// or a long concat reads its operands many times, so those are stored as they are.
 static void demand(struct grouping *grouping, const struct group *group, struct node *node,
                    bool must_store) {
     const struct value_state *value = value_of(grouping, node);
     if (value->home && value->home->level < group->level && node->op != OP_INPUT) {
         want(grouping, node, must_store);
     } else if (first_visit(grouping, node)) {
-        bool direct = node->op == OP_CONTRACT || (must_store && node_class(node) == CLASS_VIEW);
+        bool direct = node->op == OP_CONTRACT || (node->op == OP_CONCAT && node->operand_count > FEW_PARTS) || (must_store && node_class(node) == CLASS_VIEW);
         for (int i = 0; i < source_count(node); i++)
             demand(grouping, group, node->operands[i], direct);
     }
@@ -114,6 +114,24 @@ static void provide(struct grouping *grouping, const struct group *group, struct
         provide(grouping, group, node->operands[i]);
 }
 
+// Stores the wanted values that lie too far along a line of costly ops from any stored one.
+static void cut_costly_lines(struct grouping *grouping, const struct group *group) {
+    struct kernel *kernel = group->kernel;
+    int *costly = NEW(grouping->context, int, kernel->members.count);
+    for (int i = 0; i < kernel->members.count; i++) {
+        struct member *member = &kernel->members.items[i];
+        const struct value_state *value = value_of(grouping, member->node);
+        for (int j = 0; j < source_count(member->node); j++) {
+            const struct value_state *operand = value_of(grouping, member->node->operands[j]);
+            if (operand->home == group && costly[operand->member] > costly[i])
+                costly[i] = costly[operand->member];
+        }
+        costly[i] += op_has(member->node->op, TRAIT_COSTLY);
+        member->stored |= value->home == group && value->is_wanted && costly[i] > FEW_COSTLY;
+        costly[i] = member->stored ? 0 : costly[i];
+    }
+}
+
 static void choose_members(struct grouping *grouping, struct group *group) {
     struct kernel *kernel = group->kernel;
     bool *open = NEW(grouping->context, bool, kernel->members.count);
@@ -134,6 +152,7 @@ static void choose_members(struct grouping *grouping, struct group *group) {
     struct member *source = common_source(grouping, group, open, count);
     if (source)
         source->stored = true;
+    cut_costly_lines(grouping, group);
 
     begin_walk(grouping);
     for (int i = 0; i < group->wanted.count; i++)

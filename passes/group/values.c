@@ -32,7 +32,7 @@ void settle(struct grouping *grouping, struct group *group, struct member member
     struct value_state *value = value_of(grouping, node);
     bool leads =
         member.role == MEMBER_SUM || member.role == MEMBER_CONSUMER || member.role == MEMBER_SIDE;
-    group->weight += value->size;
+    group->weight += weight_of(value);
     group->sources |= value->sources;
     value->home = value->latest = group;
     value->member = group->kernel->members.count;
@@ -40,7 +40,8 @@ void settle(struct grouping *grouping, struct group *group, struct member member
     value->map = map;
     value->follows = leads ? node : member.follows;
     value->size = 1;
-    value->costly = value->gathers = false;
+    value->gathers = false;
+    value->costly = value->parts = 0;
     if (is_anchor(&member)) {
         value->fastest = node->rank - 1;
         value->sources = source_bit(grouping);
@@ -98,18 +99,22 @@ static int fastest_axis(const struct grouping *grouping, const struct node *node
 
 void inherit(struct grouping *grouping, struct node *node) {
     struct value_state *value = value_of(grouping, node);
-    value->costly = op_has(node->op, TRAIT_COSTLY);
     value->gathers = node->op == OP_GATHER && node->rank > 0;
+    value->costly = value->parts = 0;
     value->sources = node->op == OP_INPUT ? source_bit(grouping) : 0;
     for (int i = 0; i < source_count(node); i++) {
         const struct value_state *operand = value_of(grouping, node->operands[i]);
         if (is_later(operand->latest, value->latest))
             value->latest = operand->latest;
-        value->costly |= operand->costly && node->operands[i]->rank > 0;
+        if (operand->costly > value->costly && node->operands[i]->rank > 0)
+            value->costly = operand->costly;
         value->gathers |= operand->gathers;
+        value->parts = operand->parts > value->parts ? operand->parts : value->parts;
         if (node->op != OP_BROADCAST)
             value->sources |= operand->sources;
     }
+    value->costly += op_has(node->op, TRAIT_COSTLY);
+    value->parts += node->op == OP_CONCAT ? node->operand_count - 1 : 0;
     begin_walk(grouping);
     value->size = count_ops(grouping, node, true);
     value->fastest = accumulates(node) ? node->rank - 1 : fastest_axis(grouping, node);
