@@ -2,6 +2,8 @@
 
 #include "jit/evaluator/import.h"
 #include "jit/evaluator/matmul.h"
+#include "jit/evaluator/onednn_library.h"
+#include "jit/host/process.h"
 #include "jit/host/threads.h"
 
 // What is known about one node of the evaluator's graph.
@@ -242,4 +244,13 @@ bool evaluator_run(struct evaluator *evaluator, const struct tensor *outputs) {
         tensor_copy(&roots[i]->tensor, &outputs[i],
                     threads_openmp_is_safe() ? interpreter->threads : 1);
     return computed;
+}
+
+static void look_for_library(void *found) {
+    *(bool *)found = onednn_is_present();
+}
+
+bool evaluator_can_multiply(struct context *context) {
+    bool found = false;
+    return process_use_library(context, look_for_library, &found) && found;
 }

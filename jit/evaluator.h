@@ -24,3 +24,6 @@ bool evaluator_run(struct evaluator *evaluator, const struct tensor *outputs);
 
 // How many times oneDNN has been called.
 int evaluator_library_calls(const struct evaluator *evaluator);
+
+// Whether oneDNN can be loaded. Without it, a matmul is an error. False on an error too.
+bool evaluator_can_multiply(struct context *context);

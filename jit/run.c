@@ -1,5 +1,6 @@
 #include "jit/run.h"
 
+#include "jit/evaluator.h"
 #include "jit/run/frame.h"
 #include "jit/run/index_checks.h"
 #include "jit/run/variant.h"
@@ -195,9 +196,13 @@ static void run_bound(struct running *running) {
                       (struct in_place_policy){note_in_place, running}))
         return;
     // Only the code can tell what may be done in place, and the answer must not depend on timing.
-    if (running->asks_in_place)
+    bool waits = running->asks_in_place || (program->settings.engine == ENGINE_JIT &&
+                                            !evaluator_can_multiply(running->context));
+    if (failed(running->context))
+        return;
+    if (waits)
         program_wait(program);
-    if (running->asks_in_place && program_code(program))
+    if (waits && program_code(program))
         run_code(running);
     else
         run_without_code(running->context, program, &running->site,

@@ -1,5 +1,6 @@
 #include "jit/compile/kernel_set.h"
 
+#include "jit/evaluator/onednn_library.h"
 #include "jit/host/memory.h"
 #include "jit/host/process.h"
 
@@ -68,7 +69,11 @@ struct search {
 
 static void find_target(void *data) {
     const struct search *search = data;
-    target_find(search->context, search->name, search->to_run, search->target);
+    struct target *target = search->target;
+    // Without oneDNN, our own kernels take the matrix unit's products.
+    if (target_find(search->context, search->name, search->to_run, target) &&
+        target_has(target, TARGET_MATRIX_UNIT) && !onednn_is_present())
+        target->traits &= ~(unsigned)TARGET_MATRIX_UNIT;
 }
 
 bool choose_target(struct context *context, const char *name, bool to_run, struct target *target) {

@@ -49,5 +49,6 @@ struct onednn_library {
 #undef FUNCTION
 };
 
-// NULL on an error.
+// Both are for work under process_use_library(). The second gives NULL on an error.
+bool onednn_is_present(void);
 const struct onednn_library *onednn_library(struct context *context);
