@@ -3,6 +3,7 @@ project(gradfuse VERSION 0.1.0 DESCRIPTION "A JIT tensor compiler for CPUs" LANG
 
 option(BUILD_TESTING "Build the tests and examples" ON)
 option(GRADFUSE_WERROR "Treat warnings as errors" OFF)
+option(GRADFUSE_SHARED_LLVM "Link to the shared LLVM even where there is a static one" OFF)
 option(GRADFUSE_FUZZ "Build the libFuzzer targets, which needs Clang" OFF)
 set(GRADFUSE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -73,12 +74,27 @@ foreach(layer ir passes codegen jit capi)
   target_sources(gradfuse PRIVATE $<TARGET_OBJECTS:${layer}>)
 endforeach()
 add_library(gradfuse::gradfuse ALIAS gradfuse)
-set_target_properties(gradfuse PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
-                                          LINK_DEPENDS ${exports})
+set_target_properties(gradfuse PROPERTIES SOVERSION 0 LINK_DEPENDS ${exports})
 target_link_libraries(gradfuse PRIVATE jit)
 # The evaluator opens oneDNN itself, so linking must leave only that library's folder in the rpath.
 target_link_options(gradfuse PRIVATE LINKER:--version-script=${exports} LINKER:--as-needed)
 target_include_directories(gradfuse PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/capi/include>)
+
+# A shared LLVM's symbols meet those of any other in the process, so the library hides its own.
+# The test programs, which link to `layers`, take the shared one, which is far quicker to link.
+if(llvm_static)
+  target_link_libraries(gradfuse PRIVATE llvm_archives)
+  target_link_options(gradfuse PRIVATE LINKER:--gc-sections)
+else()
+  target_link_libraries(gradfuse PRIVATE ${llvm_shared})
+endif()
+if(llvm_shared)
+  set(llvm_for_tests ${llvm_shared})
+else()
+  set(llvm_for_tests llvm_archives)
+endif()
+add_library(layers INTERFACE)
+target_link_libraries(layers INTERFACE capi jit passes codegen ir ${llvm_for_tests})
 
 # The command sees its own headers and the public one, and no others.
 set(view ${PROJECT_BINARY_DIR}/layers/cli)

@@ -26,19 +26,29 @@ endmacro()
 
 function(ask_llvm_config program result)
   execute_process(COMMAND ${program} ${ARGN} OUTPUT_VARIABLE answer ERROR_QUIET
-                  OUTPUT_STRIP_TRAILING_WHITESPACE)
+                  RESULT_VARIABLE failed OUTPUT_STRIP_TRAILING_WHITESPACE)
+  if(failed)
+    set(answer "")
+  endif()
   set(${result} "${answer}" PARENT_SCOPE)
 endfunction()
 
 # Makes the target `llvm` if `program` belongs to an LLVM of a supported version, headers and all.
+# The lists `llvm_static` and `llvm_shared` are its libraries of each kind, and one may be empty.
 function(try_llvm program)
   ask_llvm_config(${program} version --version)
   ask_llvm_config(${program} includes --includedir)
-  ask_llvm_config(${program} library --link-shared --libfiles)
-  if(version MATCHES "^(19|20|21|22)\\." AND EXISTS "${includes}/llvm-c/LLJIT.h" AND library)
+  ask_llvm_config(${program} shared --link-shared --libfiles)
+  if(NOT GRADFUSE_SHARED_LLVM)
+    ask_llvm_config(${program} static --link-static --libfiles orcjit x86codegen aarch64codegen)
+    string(REPLACE " /" ";/" static "${static}")
+  endif()
+  if(version MATCHES "^(19|20|21|22)\\." AND EXISTS "${includes}/llvm-c/LLJIT.h"
+     AND (shared OR static))
     add_library(llvm INTERFACE IMPORTED)
     target_include_directories(llvm INTERFACE ${includes})
-    target_link_libraries(llvm INTERFACE ${library})
+    set(llvm_static "${static}" PARENT_SCOPE)
+    set(llvm_shared "${shared}" PARENT_SCOPE)
     ask_llvm_config(${program} tools --bindir)
     set(LLVM_TOOLS ${tools} PARENT_SCOPE)
     message(STATUS "Found LLVM ${version}: ${program}")
@@ -50,7 +60,7 @@ if(LLVM_CONFIG)
   try_llvm(${LLVM_CONFIG})
   if(NOT TARGET llvm)
     message(FATAL_ERROR "LLVM_CONFIG is ${LLVM_CONFIG}, which is not LLVM 19 to 22 with its headers "
-                        "and shared library (on Debian, llvm-19-dev).")
+                        "and libraries (on Debian, llvm-19-dev).")
   endif()
 endif()
 foreach(suffix -19 -20 -21 -22 "")
@@ -62,6 +72,19 @@ foreach(suffix -19 -20 -21 -22 "")
 endforeach()
 if(NOT TARGET llvm)
   note_missing("LLVM 19 to 22" llvm-19-dev)
+endif()
+
+# What LLVM's static libraries call. llvm-config would add Z3 and libxml2, which these do not. The
+# names are those of the libraries for run time, which any system with that LLVM has.
+if(llvm_static)
+  set(GRADFUSE_LLVM_NEEDS "libstdc++.so.6;libz.so.1;libzstd.so.1"
+      CACHE STRING "The files that a static LLVM is linked with")
+  list(TRANSFORM GRADFUSE_LLVM_NEEDS PREPEND -l: OUTPUT_VARIABLE needs)
+  list(GET llvm_static 0 first)
+  get_filename_component(folder ${first} DIRECTORY)
+  add_library(llvm_archives INTERFACE IMPORTED)
+  target_link_directories(llvm_archives INTERFACE ${folder})
+  target_link_libraries(llvm_archives INTERFACE ${llvm_static} ${needs})
 endif()
 
 find_package(Threads REQUIRED)

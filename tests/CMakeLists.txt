@@ -1,7 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS support/*.c)
 add_library(support STATIC ${sources})
 target_include_directories(support PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(support PUBLIC capi cmocka)
+target_link_libraries(support PUBLIC layers cmocka)
 
 # Each test_NAME.c is a cmocka program, labelled with its folder. One that defines __wrap_F is
 # linked so that the library's calls to F reach it.
@@ -31,9 +31,14 @@ if(sources)
 endif()
 
 # tests/harness.py reads this.
+set(static_llvm no)
+if(llvm_static)
+  set(static_llvm yes)
+endif()
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/tests.ini CONTENT [=[
 [build]
 compiler = @CMAKE_C_COMPILER@
 sanitizers = @GRADFUSE_SANITIZE@
 llvm_tools = @LLVM_TOOLS@
+static_llvm = @static_llvm@
 ]=])

@@ -21,6 +21,7 @@ _settings = configparser.ConfigParser(interpolation=None)
 _settings.read(BUILD / "tests.ini")
 COMPILER = _settings.get("build", "compiler", fallback="cc")
 SANITIZERS = _settings.get("build", "sanitizers", fallback="")
+STATIC_LLVM = _settings.getboolean("build", "static_llvm", fallback=True)
 LLVM_TOOLS = Path(_settings.get("build", "llvm_tools", fallback=""))
 
 

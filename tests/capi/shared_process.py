@@ -1,9 +1,13 @@
 """A host that loads gradfuse beside other libraries: each argument names a step to take."""
 
 import ctypes
+import importlib.util
 import os
+import re
 import signal
 import sys
+import tempfile
+from pathlib import Path
 
 import numpy as np
 
@@ -17,16 +21,40 @@ def operands():
     return x, np.einsum("ij,jk->ik", x, x)
 
 
-def use_gradfuse():
+def use_gradfuse(engines="jit,eval"):
     import gradfuse
 
     x, expected = operands()
-    for engine in ("jit", "eval"):
+    for engine in engines.split(","):
         program = gradfuse.Graph.parse(SQUARE).compile(engine=engine, cache=gradfuse.Cache())
         assert np.array_equal(program(x, threads=2), expected)
 
 
-def use_llvmlite():
+def load_from_package(package, pattern, scope):
+    """With the scope "global", everything that is loaded later sees the library's symbols."""
+    (folder,) = importlib.util.find_spec(package).submodule_search_locations
+    (path,) = Path(folder).glob(pattern)
+    ctypes.CDLL(path, ctypes.RTLD_GLOBAL if scope == "global" else ctypes.RTLD_LOCAL)
+
+
+def use_triton(scope):
+    """Compiles a kernel for a GPU, which takes none."""
+    load_from_package("triton", "_C/libtriton*.so", scope)
+    import triton
+    import triton.language as tl
+    from triton.backends.compiler import GPUTarget
+
+    @triton.jit
+    def increment(pointer):
+        tl.store(pointer, tl.load(pointer) + 1)
+
+    source = triton.compiler.ASTSource(increment, {"pointer": "*fp32"})
+    with tempfile.TemporaryDirectory() as os.environ["TRITON_CACHE_DIR"]:
+        assert "add.f32" in triton.compile(source, GPUTarget("cuda", 80, 32)).asm["ptx"]
+
+
+def use_llvmlite(scope):
+    load_from_package("llvmlite", "binding/libllvmlite*.so", scope)
     from llvmlite import binding
 
     binding.initialize_native_target()
@@ -66,6 +94,26 @@ def use_openmp(path):
     )
     runtime.GOMP_parallel(work, None, 2, 0)
     assert members == {0, 1}
+
+
+def use_torch():
+    import torch
+
+    torch.set_num_threads(2)
+    assert torch.ones(1 << 20).exp().sum() > 1 << 21
+
+
+def use_one_pool():
+    """The process has only PyTorch's OpenMP runtime, and the library follows its settings."""
+    import torch
+
+    import gradfuse
+
+    mapped = {line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines()}
+    runtimes = {path for path in mapped if re.search(r"/lib(g|i|)omp\d*\b[^/]*$", path)}
+    assert len(runtimes) == 1 and "gradfuse/native" not in min(runtimes), runtimes
+    torch.set_num_threads(1)
+    assert gradfuse.host_info().threads == 1
 
 
 def use_one_cpu():

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from harness import STATIC_LLVM
 
 PREFIX = os.getenv("GRADFUSE_ONEDNN_PREFIX")
 
@@ -18,10 +19,12 @@ def newest(*patterns):
     return found[-1]
 
 
-def other_llvmlite():
-    if not importlib.util.find_spec("llvmlite"):
-        pytest.skip("llvmlite is not installed")
-    return "llvmlite"
+def other_llvm(package, scope):
+    if not importlib.util.find_spec(package):
+        pytest.skip(f"{package} is not installed")
+    if scope == "global" and not STATIC_LLVM:
+        pytest.skip("a shared LLVM binds to the global symbols of another")
+    return f"{package}={scope}"
 
 
 def other_onednn():
@@ -31,7 +34,10 @@ def other_onednn():
 
 
 OTHERS = {
-    "llvmlite": other_llvmlite,
+    "local llvmlite": lambda: other_llvm("llvmlite", "local"),
+    "global llvmlite": lambda: other_llvm("llvmlite", "global"),
+    "local Triton": lambda: other_llvm("triton", "local"),
+    "global Triton": lambda: other_llvm("triton", "global"),
     "libLLVM": lambda: f"llvm={newest('lib/llvm-*/lib/libLLVM.so')}",
     "system oneDNN": lambda: f"onednn={newest('lib*/libdnnl.so', 'lib/*/libdnnl.so')}",
     "other oneDNN": other_onednn,

@@ -3,7 +3,7 @@
 add_custom_target(fuzzers)
 add_library(fuzz_support STATIC exercise.c ../support/cache_entry.c ../../capi/cli/npy.c)
 target_include_directories(fuzz_support PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(fuzz_support PUBLIC capi)
+target_link_libraries(fuzz_support PUBLIC layers)
 
 file(GLOB sources CONFIGURE_DEPENDS fuzz_*.c)
 foreach(source IN LISTS sources)
