@@ -1,4 +1,7 @@
 # The installed files find each other by relative paths, so the tree can be moved.
+if(SKBUILD)
+  set(CMAKE_INSTALL_LIBDIR lib) # where the Python package looks
+endif()
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
@@ -7,7 +10,16 @@ file(RELATIVE_PATH library_to_headers ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTA
 set_target_properties(command PROPERTIES INSTALL_RPATH $ORIGIN/${command_to_library})
 
 install(TARGETS command)
-install(TARGETS gradfuse EXPORT gradfuse INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+if(SKBUILD)
+  # A wheel would hold a link as another copy, so a linker script gives -lgradfuse its meaning.
+  set(links NAMELINK_SKIP)
+  file(GENERATE OUTPUT script/libgradfuse.so CONTENT "INPUT($<TARGET_SONAME_FILE_NAME:gradfuse>)\n")
+  install(FILES ${PROJECT_BINARY_DIR}/script/libgradfuse.so TYPE LIB)
+else()
+  set_target_properties(gradfuse PROPERTIES VERSION ${PROJECT_VERSION})
+endif()
+install(TARGETS gradfuse EXPORT gradfuse LIBRARY ${links}
+        INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY capi/include/gradfuse TYPE INCLUDE)
 
 set(package ${CMAKE_INSTALL_LIBDIR}/cmake/gradfuse)

@@ -10,9 +10,10 @@ import pytest
 ROOT = Path(__file__).parents[2]
 GRAPH = "gradfuse 1\ninput x: f32[3]\noutput y = x * 2\n"
 PROGRAM = f"""
-import importlib.metadata, gradfuse, numpy
+import importlib.metadata, os, gradfuse, numpy
 assert gradfuse.Graph.parse({GRAPH!r}).compile()(numpy.ones(3, "f")).tolist() == [2, 2, 2]
 assert gradfuse.version() == importlib.metadata.version("gradfuse")
+assert os.path.exists(gradfuse.get_include() + "/gradfuse/jit.h")
 assert importlib.metadata.entry_points(group="torch_dynamo_backends", name="gradfuse")
 """
 

@@ -22,6 +22,7 @@ from .errors import (
 from .evaluator import Evaluator
 from .graph import Graph, Value
 from .host import HostInfo, host_info
+from .paths import get_cmake_dir, get_include, get_library_dir
 from .program import Call, Difference, KernelProfile, Port, Program, ProgramInfo
 from .rules import Rules
 from .tensor import Tensor, as_tensor
@@ -55,6 +56,9 @@ __all__ = [
     "Value",
     "as_tensor",
     "explain",
+    "get_cmake_dir",
+    "get_include",
+    "get_library_dir",
     "host_info",
     "version",
 ]

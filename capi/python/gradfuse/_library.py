@@ -1,7 +1,6 @@
 """Loads libgradfuse and declares its functions. ctypes releases the GIL around every call."""
 
 import ctypes
-import ctypes.util
 import functools
 import os
 from collections.abc import Callable, Iterable
@@ -9,7 +8,7 @@ from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
 
-from . import errors
+from . import _openmp, errors
 
 # Where a wheel keeps the library, the command and the header.
 PREFIX = Path(__file__).parent / "native"
@@ -89,11 +88,20 @@ SIGNATURES = {
 }
 
 
+def _find() -> str | Path | None:
+    if chosen := os.environ.get("GRADFUSE_LIBRARY"):
+        return chosen
+    if (bundled := PREFIX / "lib" / "libgradfuse.so.0").exists():
+        _openmp.load_runtime()
+        return bundled
+    from ctypes.util import find_library  # noqa: PLC0415 - it is slow to import
+
+    return find_library("gradfuse")
+
+
 @functools.cache
 def _load() -> ctypes.CDLL:
-    chosen = os.environ.get("GRADFUSE_LIBRARY")
-    bundled = next(PREFIX.glob("lib*/libgradfuse.so*"), None)
-    path = chosen or bundled or ctypes.util.find_library("gradfuse")
+    path = _find()
     if not path:
         raise errors.FileError(
             "libgradfuse.so was not found: install gradfuse with pip, "
