@@ -157,6 +157,7 @@ struct tile_kernel {
     int argument_count;
     const struct dim *shared_bytes, *local_bytes;
     bool flushes_denormals; // the runner sets that mode around the kernel's tasks
+    bool approximates_exp;  // by a few ulps, which only a kernel that flushes may
 
     // The dims in the phases' bodies that are not constant, but for the extents of variables and
     // the hints of an mma. The runner passes their values.

@@ -303,6 +303,8 @@ const char *tile_text(struct context *context, const struct tile_kernel *kernel)
 
     if (kernel->flushes_denormals)
         LINE(&printer, "%s", "flushes denormals");
+    if (kernel->approximates_exp)
+        LINE(&printer, "%s", "approximates exp");
     for (int i = 0; i < kernel->scalars.count; i++)
         print_scalar(&printer, i);
     const char *thread = declare(&printer, kernel->thread);

@@ -31,6 +31,7 @@ struct member {
     struct node *node;
     enum member_role role;
     bool stored;
+    bool decides; // a decision depends on this product
     // The sum, consumer or side whose result this value is computed from, or else NULL. The axes
     // of such a value are given as axes of that result, and not of the space.
     const struct node *follows;
@@ -47,6 +48,7 @@ struct kernel {
     const struct dim *shape[MAX_RANK];
     axis_set inner;   // what rows are reduced over; a chain's keys
     axis_set queries; // a chain's rows: no operand on the side of the keys varies along them
+    bool exp_decides; // a decision depends on an exponential that a chain computes
     LIST(struct member) members; // operands first
 };
 

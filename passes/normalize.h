@@ -24,16 +24,14 @@ int fold_operands(struct graph *graph);
 // Takes a sum into the sum or contraction that it is the only user of. Reassociates.
 int fold_sums(struct graph *graph);
 
-// The same through a rounding to bf16 or f16 between the two, which is dropped. Approximates.
-int fold_rounded_sums(struct graph *graph);
-
 // Looks up once for each diagonal what is indexed by a function of j - i, and sums a scatter by
 // such an index along the diagonals first. Reassociates.
 int tabulate_diagonals(struct graph *graph);
 
 // Gives the scores of each attention their own part of a sum or scatter that several share, as the
-// gradient of a shared bias is. Approximates, as it drops roundings to bf16 or f16 on the way.
+// gradient of a shared bias is. Reassociates: partial totals of bf16 or f16 terms stay in f32.
 int distribute_sums(struct graph *graph);
 
-// Makes a tree of a concat of very many parts, since each element tests every part. Exact.
+// Makes a tree of a concat of very many parts, or of a long run of appends, since each element
+// tests every part. Exact.
 int nest_concats(struct graph *graph);

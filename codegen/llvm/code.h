@@ -35,7 +35,7 @@ struct code {
     struct context *context;
     const struct target *target;
     int lanes;
-    bool flushes_denormals;
+    bool flushes_denormals, approximates_exp;
 
     LLVMContextRef llvm;
     LLVMModuleRef module;

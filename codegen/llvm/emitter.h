@@ -95,8 +95,6 @@ ssa evaluate_expr(struct emitter *emitter, const struct expr *expr);
 ssa evaluate_load(struct emitter *emitter, const struct expr *load);
 // As it would be in memory.
 ssa evaluate_bits(struct emitter *emitter, const struct expr *expr);
-// Whether adding `expr` to something is an FMA.
-bool is_fusable_product(const struct expr *expr);
 // Gives that form of `expr` for `part`, from `compute` unless it is known already.
 ssa remembered(struct emitter *emitter, const struct expr *expr, enum form form, int part,
                ssa (*compute)(struct emitter *, const struct expr *));

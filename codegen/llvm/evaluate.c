@@ -126,37 +126,18 @@ ssa evaluate_load(struct emitter *emitter, const struct expr *load) {
     return remembered(emitter, load, FORM_BITS, sharing_part(emitter, load), compute_load);
 }
 
-bool is_fusable_product(const struct expr *expr) {
-    return expr->kind == EXPR_APPLY && expr->op == OP_MUL &&
-           (expr->dtype == DTYPE_F32 || expr->dtype == DTYPE_F64);
-}
-
 // An application before rounding or wrapping, on the operands that `operand` gives.
 //
-// A product is fused into a sum whatever else uses it, so that every map rounds an expression
-// alike. It is never fused into a difference: x * s - max(x * s) must reach 0.
+// No product is fused into a sum here: a kernel that loaded the product could not do likewise.
 static ssa apply(struct emitter *emitter, const struct expr *expr,
                  ssa (*operand)(struct emitter *, const struct expr *)) {
     struct code *code = emitter->code;
-    const struct expr *const *operands = expr->operands, *fused[3];
-    int count = expr->operand_count;
-    enum op op = expr->op;
-    if (op == OP_ADD && (is_fusable_product(operands[0]) || is_fusable_product(operands[1]))) {
-        int side = !is_fusable_product(operands[0]);
-        fused[0] = operands[side]->operands[0];
-        fused[1] = operands[side]->operands[1];
-        fused[2] = operands[!side];
-        operands = fused;
-        op = OP_FMA;
-        count = 3;
-    }
-
-    ssa values[3] = {0};
-    for (int i = 0; i < count; i++)
-        values[i] = operand(emitter, operands[i]);
+    ssa values[OP_MAX_ELEMENTWISE_OPERANDS] = {0};
+    for (int i = 0; i < expr->operand_count; i++)
+        values[i] = operand(emitter, expr->operands[i]);
     enum dtype dtype = expr->operands[expr->operand_count - 1]->dtype;
-    return op == OP_CAST ? convert_element(code, dtype, expr->dtype, values[0])
-                         : operation_unfitted(code, op, dtype, values);
+    return expr->op == OP_CAST ? convert_element(code, dtype, expr->dtype, values[0])
+                               : operation_unfitted(code, expr->op, dtype, values);
 }
 
 static bool fits(const struct expr *expr) {

@@ -119,7 +119,7 @@ static ssa exp_by_scaling(struct code *code, ssa x) {
         CURRENT_ROUNDING = 4
     };
     x = ssa_max(code, ssa_real(x, -128), x);
-    struct reduced r = reduce_by_ln2(code, x, 0, !code->flushes_denormals);
+    struct reduced r = reduce_by_ln2(code, x, 0, !code->approximates_exp);
     ssa series = POLYNOMIAL(code, r.rest, exp_series);
     return ssa_call(
         code, ssa_intrinsic(code, "llvm.x86.avx512.mask.scalef.ps.512", NULL, 0),
@@ -139,7 +139,7 @@ static ssa exp_flushing(struct code *code, ssa x) {
 static ssa inline_exp(struct code *code, ssa x) {
     if (code_is_avx512(code) && ssa_is_vector(x))
         return exp_by_scaling(code, x);
-    if (code->flushes_denormals)
+    if (code->approximates_exp)
         return exp_flushing(code, x);
     // Two factors of about 2^(n / 2) reach the denormals. Shifting drops the rounder's bits.
     x = ssa_clamp(code, x, ssa_real(x, -110), ssa_real(x, 89));

@@ -2,6 +2,12 @@
 #include "codegen/llvm/emitter.h"
 #include "codegen/llvm/operation.h"
 
+// Whether adding `expr` to a total is an FMA.
+static bool is_fusable_product(const struct expr *expr) {
+    return expr->kind == EXPR_APPLY && expr->op == OP_MUL &&
+           (expr->dtype == DTYPE_F32 || expr->dtype == DTYPE_F64);
+}
+
 struct payload payload_of(struct emitter *emitter, const struct store *store) {
     struct payload payload = {.guard = store->guard ? evaluate_expr(emitter, store->guard) : NULL};
     if (!store->combines) {

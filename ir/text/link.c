@@ -72,7 +72,9 @@ void link_callee(struct linker *linker, struct expression *call) {
     }
     if (callee->kind == CALLEE_PRIMITIVE && callee->op == OP_REDUCE)
         link_reducer(ordered[0]);
-    linker->sees_users |= callee->kind == CALLEE_FUNCTION && strcmp(callee->name, "users") == 0;
+    linker->sees_users |=
+        callee->kind == CALLEE_FUNCTION &&
+        (strcmp(callee->name, "users") == 0 || strcmp(callee->name, "feeds_decision") == 0);
     call->callee = callee;
     call->items = (expression_list){ordered, callee->parameter_count, callee->parameter_count};
 }

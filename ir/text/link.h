@@ -8,7 +8,7 @@ struct linker {
     const struct library *library;
     struct table names; // that are bound so far
     bool open;          // any name will do, as it is looked up when it is evaluated
-    bool sees_users;    // is set by a call of users()
+    bool sees_users;    // is set by a call of users() or feeds_decision()
 };
 
 // context_guard(), after which the context's place is what it was.

@@ -1,4 +1,5 @@
 // Compile-time functions of tensors, types and numbers.
+#include "ir/decisions.h"
 #include "ir/text/functions.h"
 #include "ir/text/link.h"
 
@@ -125,14 +126,28 @@ static struct value get_uses(struct machine *machine, argument_list arguments) {
     return integer(machine, usage->count(usage, as_tensor(machine, arguments[0])));
 }
 
-static struct value get_users(struct machine *machine, argument_list arguments) {
+static const struct usage *users_known(struct machine *machine, const char *function) {
     const struct usage *usage = usage_of(machine);
     if (!usage->users)
-        machine_reject(machine,
-                       "users() must be called by the rule itself, and not by a definition");
+        machine_reject(machine, "%s() must be called by the rule itself, and not by a definition",
+                       function);
+    return usage;
+}
+
+static struct value get_users(struct machine *machine, argument_list arguments) {
+    const struct usage *usage = users_known(machine, "users");
     node_list users = usage->users(usage, as_tensor(machine, arguments[0]));
     machine_spend(machine, users.count);
     return value_tensors(machine->context, users.items, users.count);
+}
+
+static node_list users_in(const void *usage, const struct node *node) {
+    return ((const struct usage *)usage)->users(usage, node);
+}
+
+static struct value get_feeds_decision(struct machine *machine, argument_list arguments) {
+    return value_bool(feeds_decision(machine->context, as_tensor(machine, arguments[0]), users_in,
+                                     users_known(machine, "feeds_decision")));
 }
 
 static struct value to_integer(struct machine *machine, argument_list arguments) {
@@ -168,5 +183,6 @@ const struct callee tensor_functions[] = {
     FUNCTION("attribute", get_attribute, {"x"}, {"name"}),
     FUNCTION("uses", get_uses, {"x"}),
     FUNCTION("users", get_users, {"x"}),
+    FUNCTION("feeds_decision", get_feeds_decision, {"x"}),
     {0},
 };

@@ -1,10 +1,13 @@
 // What a forward pass saves for its backward pass. Contractions and reductions are saved, since
 // they are dear to repeat, and elementwise work is not. Attention's scores are the exception: they
 // are far larger than what they are computed from, and the fused backward kernel makes them again.
+#include "ir/decisions.h"
 #include "passes/autodiff/steps.h"
 
 enum {
-    CHEAP_DEPTH = 512
+    CHEAP_DEPTH = 512,
+    SHORT_SIDE = 4,
+    FEW_ELEMENTS = 64 * 64,
 };
 
 // What a value reaches through elementwise work, views and reductions.
@@ -91,17 +94,47 @@ static bool is_scores(struct context *context, const struct node *node, unsigned
     return feeds_attention && is_cheap_for_its_size(context, node);
 }
 
-// The gradient of a maximum finds its place by equality. Scores that another kernel makes again may
-// differ in their last bit, so the maximum that they are compared with must be taken again too.
-static void keep_extremes_with_scores(node_list backward, const bool *of_scores, bool *saved) {
-    for (int i = 0; i < backward.count; i++) {
+// Kernels of every kind sum a product in the order of its depth, unless it has a short side or few
+// elements. Such a product is also cheap to save.
+static bool has_own_order(struct context *context, const struct node *contract) {
+    struct contraction contraction = contraction_of(contract);
+    for (int side = 0; side < 2; side++) {
+        const struct dim *own = dim_constant(context, 1);
+        for (int label = 0; label < contract->rank; label++)
+            if (!has_axis(contraction.in_operand[1 - side], label))
+                own = dim_mul(context, own, contraction.extents[label]);
+        if (dim_is_constant(own) && own->constant <= SHORT_SIDE)
+            return true;
+    }
+    const struct dim *elements = node_elements(context, contract);
+    return dim_is_constant(elements) && elements->constant <= FEW_ELEMENTS;
+}
+
+// Where the backward pass decides on scores, they must be the forward pass's to the last bit. An
+// extreme is taken again with them, since its gradient finds its place by equality.
+static void keep_decisions_alike(const struct graph *graph, node_list backward,
+                                 const bool *of_scores, bool *saved) {
+    enum {
+        DECIDES = 1,
+        IS_COMPARED = 2, // and not by way of an exponential, as a softmax's maximum is
+    };
+    unsigned *marks = NEW(graph->context, unsigned, graph->node_count);
+    for (int i = backward.count - 1; i >= 0; i--) {
         const struct node *node = backward.items[i];
-        for (int side = 0; node->op == OP_EQ && side < 2; side++) {
-            const struct node *scores = node->operands[side], *spread = node->operands[1 - side];
-            const struct node *extreme = spread->op == OP_BROADCAST ? spread->operands[0] : spread;
-            if (of_scores[scores->id] && extreme->op == OP_REDUCE && extreme->operands[0] == scores)
-                saved[extreme->id] = false;
-        }
+        unsigned mark = marks[node->id];
+        bool is_extreme = node->op == OP_REDUCE && is_decision(node);
+        if ((mark & IS_COMPARED) && is_extreme && of_scores[node->operands[0]->id])
+            saved[node->id] = false;
+        if (mark && node->op == OP_CONTRACT && of_scores[node->id])
+            saved[node->id] = has_own_order(graph->context, node);
+        if (accumulates(node))
+            mark = is_extreme ? mark : 0;
+        else if (is_decision(node))
+            mark = DECIDES | IS_COMPARED;
+        else if (node->op == OP_EXP)
+            mark &= DECIDES;
+        for (int j = 0; j < node->operand_count; j++)
+            marks[node->operands[j]->id] |= mark;
     }
 }
 
@@ -119,7 +152,7 @@ static bool *find_dear_values(const struct graph *graph, node_list forward, node
             saved[node->id] = !scores;
         }
     }
-    keep_extremes_with_scores(backward, of_scores, saved);
+    keep_decisions_alike(graph, backward, of_scores, saved);
     return saved;
 }
 

@@ -1,3 +1,4 @@
+#include "ir/decisions.h"
 #include "passes/group/grouping.h"
 
 const char *const fusion_names[FUSION_COUNT] = {
@@ -92,6 +93,26 @@ static void place_all(struct grouping *grouping) {
     }
 }
 
+static node_list users_in(const void *grouping, const struct node *node) {
+    return ((const struct grouping *)grouping)->users[node->id];
+}
+
+// Tells schedules where they may not trade a value's last bits for speed.
+static void mark_decisions(const struct grouping *grouping, struct kernel *kernel) {
+    struct context *context = grouping->context;
+    for (int i = 0; i < kernel->members.count; i++) {
+        struct member *member = &kernel->members.items[i];
+        member->decides = member->role == MEMBER_PRODUCT &&
+                          feeds_decision(context, member->node, users_in, grouping);
+    }
+    if (kernel->kind != KERNEL_CHAIN)
+        return;
+    node_list computed = kernel_footprint(context, grouping->plan, kernel).computed;
+    for (int i = 0; i < computed.count; i++)
+        kernel->exp_decides |= computed.items[i]->op == OP_EXP &&
+                               feeds_decision(context, computed.items[i], users_in, grouping);
+}
+
 struct plan *group_kernels(struct graph *graph, struct fusions *fusions) {
     struct context *context = graph->context;
     struct plan *plan = NEW(context, struct plan, 1);
@@ -124,5 +145,7 @@ struct plan *group_kernels(struct graph *graph, struct fusions *fusions) {
     place_all(&grouping);
     choose_stores(&grouping);
     sequence_kernels(&grouping);
+    for (int i = 0; i < plan->kernels.count; i++)
+        mark_decisions(&grouping, plan->kernels.items[i]);
     return failed(context) ? NULL : grouping.plan;
 }

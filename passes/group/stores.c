@@ -31,7 +31,9 @@ static void demand(struct grouping *grouping, const struct group *group, struct 
     if (value->home && value->home->level < group->level && node->op != OP_INPUT) {
         want(grouping, node, must_store);
     } else if (first_visit(grouping, node)) {
-        bool direct = node->op == OP_CONTRACT || (node->op == OP_CONCAT && node->operand_count > FEW_PARTS) || (must_store && node_class(node) == CLASS_VIEW);
+        bool direct = node->op == OP_CONTRACT ||
+                      (node->op == OP_CONCAT && node->operand_count > FEW_PARTS) ||
+                      (must_store && node_class(node) == CLASS_VIEW);
         for (int i = 0; i < source_count(node); i++)
             demand(grouping, group, node->operands[i], direct);
     }

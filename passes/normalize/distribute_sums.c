@@ -39,8 +39,22 @@ static bool keeps_elements(const struct node *node) {
     return node_class(node) == CLASS_ELEMENTWISE || node->op == OP_PERMUTE;
 }
 
+// Whether `total` adds up widened values of that type, as a sum in that type is spelled.
+static bool adds_up(const struct node *total, enum dtype dtype) {
+    bool adds = total->op == OP_ADD || is_sum(total);
+    for (int i = 0; adds && i < total->operand_count; i++)
+        adds = total->operands[i]->op == OP_CAST && total->operands[i]->operands[0]->dtype == dtype;
+    return adds;
+}
+
+// Any other rounding is one of a term, which is kept.
+static bool widens_or_totals(const struct node *cast) {
+    return is_half_cast(cast) &&
+           (cast->dtype == DTYPE_F32 || adds_up(cast->operands[0], cast->dtype));
+}
+
 static bool only_combines(const struct node *node) {
-    return is_half_cast(node) || node->op == OP_ADD || node->op == OP_PERMUTE || is_sum(node);
+    return widens_or_totals(node) || node->op == OP_ADD || node->op == OP_PERMUTE || is_sum(node);
 }
 
 static bool holds_scores(const struct facts *facts) {

@@ -12,7 +12,6 @@ enum {
 
 struct folder {
     struct graph *graph;
-    bool drops_rounding;
     int *uses;           // of each original node
     struct table shared; // the rebuilt nodes that have several users
     int changes;
@@ -92,17 +91,12 @@ static struct node *fold(struct folder *folder, struct node *node, axis_set axes
     case OP_CONTRACT:
         return into_contract(folder->graph, node, axes);
     case OP_REDUCE:
-        // Dropping a rounding is worth it only to save a contraction's result.
-        return folder->drops_rounding ? NULL : into_sum(folder->graph, node, axes);
+        return into_sum(folder->graph, node, axes);
     case OP_PERMUTE:
         return through_permute(folder, node, axes, distance);
     case OP_MUL:
     case OP_DIV:
         return through_scale(folder, node, axes, distance);
-    case OP_CAST:
-        if (folder->drops_rounding && is_half_cast(node))
-            return fold(folder, node->operands[0], axes, distance);
-        return NULL;
     default:
         return NULL;
     }
@@ -123,16 +117,8 @@ static struct node *visit(struct graph *graph, const struct node *original, stru
     return result;
 }
 
-static int fold_all(struct graph *graph, bool drops_rounding) {
-    struct folder folder = {graph, drops_rounding, .uses = count_uses(graph)};
+int fold_sums(struct graph *graph) {
+    struct folder folder = {graph, .uses = count_uses(graph)};
     graph_transform(graph, visit, &folder);
     return folder.changes;
-}
-
-int fold_sums(struct graph *graph) {
-    return fold_all(graph, false);
-}
-
-int fold_rounded_sums(struct graph *graph) {
-    return fold_all(graph, true);
 }

@@ -1,6 +1,6 @@
-// A kernel finds an element of a concat by testing each part. In a balanced tree of concats, grouping
-// stores the larger branches, so both that work and a kernel's code stay bounded. A run of appends
-// is as deep as a tree can be, so it is first made one concat.
+// A kernel finds an element of a concat by testing each part. In a balanced tree of concats,
+// grouping stores the larger branches, so both that work and a kernel's code stay bounded. A run of
+// appends is as deep as a tree can be, so it is first made one concat.
 #include "ir/build.h"
 #include "passes/normalize.h"
 #include "passes/query.h"
@@ -68,7 +68,8 @@ static struct node *build_tree(struct graph *graph, node_list parts, int axis) {
 static struct node *visit(struct graph *graph, const struct node *original, struct node *rebuilt,
                           void *data) {
     struct nesting *nesting = data;
-    bool flattens = !nesting->inner[original->id] && nesting->depths[original->id] > DEEPEST_APPENDS;
+    bool flattens =
+        !nesting->inner[original->id] && nesting->depths[original->id] > DEEPEST_APPENDS;
     if (original->op == OP_CONCAT && (flattens || original->operand_count > MOST_PARTS)) {
         rebuilt = build_tree(graph, parts_of(graph->context, nesting, original, flattens),
                              (int)node_integer(original, 0));

@@ -9,7 +9,6 @@ const struct normalizer normalizers[] = {
     {"sink_broadcasts", sink_broadcasts},
     {"fold_operands", fold_operands},
     {"fold_sums", fold_sums},
-    {"fold_rounded_sums", fold_rounded_sums},
     {"tabulate_diagonals", tabulate_diagonals},
     {"distribute_sums", distribute_sums},
     {"nest_concats", nest_concats},

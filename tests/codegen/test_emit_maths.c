@@ -68,7 +68,7 @@ static void check_function(struct rig *rig, int variant) {
     static const float edges[] = {0,           -0.0F,    INFINITY, -INFINITY, 1,       88.7228317F,
                                   88.7228394F, -103.97F, -87.33F,  0x1p-149F, 0x1p24F, 3.14159274F};
     const struct function *function = &functions[variant];
-    rig->kernel.flushes_denormals = function->flushes;
+    rig->kernel.flushes_denormals = rig->kernel.approximates_exp = function->flushes;
     build(rig, function->op);
     float x[BATCH], y[BATCH], where = 0;
     double worst = 0;

@@ -141,3 +141,35 @@ def test_statistics_keep_their_range(settings):
         np.testing.assert_allclose(compute(f"{name}(x)", settings, x=x), expected, atol=1e-6)
     variance = compute("variance(x, 1)", settings, x=(unit * 1e19).astype(np.float32))
     np.testing.assert_allclose(variance, unit.var(1) * 1e38, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(1, 512), (1, 4096), (100, 512), (20, 3000)])
+@pytest.mark.parametrize("mask", ["{}", "causal({}, 400)"])
+def test_attention_keeps_the_range_of_its_values(queries, keys, mask, settings):
+    q, k = np.zeros((2, queries, 8), np.float32), np.zeros((2, keys, 8), np.float32)
+    v = np.tile(np.float32([1e36, -3e38, 1, 1e-30]), (2, keys, 1))
+    scores = mask.format("matmul(q, k, transpose_b=true)")
+    y = compute(f"matmul(softmax({scores}), v)", settings, q=q, k=k, v=v)
+    np.testing.assert_allclose(y, v[:, :queries], rtol=1e-4)
+    # With no maximum taken off, the weights themselves may be far from 1.
+    for shift in (-80, 70):
+        weights = f"exp({scores} + {shift})"
+        y = compute(f"matmul({weights} / sum({weights}, -1, true), v)", settings, q=q, k=k, v=v)
+        np.testing.assert_allclose(y, v[:, :queries], rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "matmul(ones, f32(bf16(f32(q) * 1.001)))",
+        "matmul(ones, f32(bf16(dequantize(q, 1.001))))",
+        "matmul(bf16(ones), bf16(dequantize(q, 1.001)), dtype=f32)",
+        "matmul(bf16(dequantize(u8(ones), 1.0)), bf16(dequantize(q, 1.001)), dtype=f32)",
+        "sum(f32(bf16(matmul(broadcast(f32(1.001), [64, M, 1]), unsqueeze(f32(q), 1)))), 0)",
+    ],
+)
+@pytest.mark.parametrize("rows", [1, 20])
+def test_a_written_rounding_is_kept(expression, rows, settings):
+    text = expression.replace("M", str(rows))
+    ones, q = np.ones((rows, 64), np.float32), np.ones((64, 16), np.int8)
+    assert_array_equal(compute(text, settings, ones=ones, q=q), 64)

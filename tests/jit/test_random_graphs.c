@@ -36,10 +36,16 @@ static void mixed(void **state) {
     assert_true(property_holds("mixed", random_mixed_graph, 20));
 }
 
+static void symbolic(void **state) {
+    (void)state;
+    assert_true(property_holds("symbolic", random_symbolic_graph, 30));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(elementwise),  cmocka_unit_test(views),   cmocka_unit_test(reductions),
         cmocka_unit_test(contractions), cmocka_unit_test(matmuls), cmocka_unit_test(mixed),
+        cmocka_unit_test(symbolic),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

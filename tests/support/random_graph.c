@@ -16,6 +16,7 @@ struct recipe {
     grow_step opening; // comes once, after a few other steps
     int mean_steps;
     bool matrices; // starts from a matrix or a batch of them, with large extents
+    bool all_symbolic;
 };
 
 // Tiny and prime sizes, those around a vector or a tile, and some beyond a cache block.
@@ -31,14 +32,15 @@ static int64_t choose_matrix_size(struct choices *choices) {
     return CHOOSE_FROM(choices, sizes);
 }
 
-static void choose_extents(struct grower *grower, struct trial *trial, bool matrices) {
-    bool symbolic = one_in(grower->choices, 3);
+static void choose_extents(struct grower *grower, struct trial *trial,
+                           const struct recipe *recipe) {
+    bool symbolic = one_in(grower->choices, 3) || recipe->all_symbolic, matrices = recipe->matrices;
     for (int i = 0; i < 4; i++) {
         int64_t size = !matrices ? choose_size(grower->choices)
                        : i == 0  ? 2 + choose(grower->choices, 3)
                                  : choose_matrix_size(grower->choices);
         const struct dim *extent = dim_constant(grower->context, size);
-        if (one_in(grower->choices, 2) && symbolic) {
+        if ((one_in(grower->choices, 2) && symbolic) || recipe->all_symbolic) {
             const char *name = formatted(grower->context, "%c", "BMKN"[i]);
             extent = graph_symbol(grower->graph, name);
             grower->symbols[dim_as_symbol(extent)] = size;
@@ -138,7 +140,7 @@ static void grow_graph(struct trial *trial, struct choices *choices, const struc
     struct grower grower = {.context = trial->context, .choices = choices};
     grower.graph = graph_create(trial->context, NULL);
     grower.max_elements = one_in(choices, 6) || recipe->matrices ? 200000 : 20000;
-    choose_extents(&grower, trial, recipe->matrices);
+    choose_extents(&grower, trial, recipe);
     add_first_input(&grower, recipe->matrices);
     take_steps(&grower, recipe, 1);
     take_step(&grower, recipe->opening);
@@ -169,4 +171,10 @@ void random_matmul_graph(struct trial *trial, struct choices *choices) {
 
 void random_mixed_graph(struct trial *trial, struct choices *choices) {
     grow_graph(trial, choices, &(struct recipe){{6, 2, 5, 3, 3, 2}, grow_indexing, 10});
+}
+
+void random_symbolic_graph(struct trial *trial, struct choices *choices) {
+    bool matrices = one_in(choices, 2);
+    grow_graph(trial, choices,
+               &(struct recipe){{5, 1, 4, 3, 4, 1}, grow_contraction, 5, matrices, true});
 }

@@ -10,6 +10,8 @@ void random_reduction_graph(struct trial *trial, struct choices *choices);
 void random_contraction_graph(struct trial *trial, struct choices *choices);
 void random_matmul_graph(struct trial *trial, struct choices *choices);
 void random_mixed_graph(struct trial *trial, struct choices *choices);
+// Every extent is a symbol, or made of them.
+void random_symbolic_graph(struct trial *trial, struct choices *choices);
 
 // Attention in one of its spellings, which must fuse.
 void random_attention_forward(struct trial *trial, struct choices *choices);

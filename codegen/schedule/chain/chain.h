@@ -16,6 +16,8 @@ enum contraction_kind {
 struct row_factor {
     const struct expr *value; // NULL for nothing
     bool is_masked;           // some terms are 0 whatever the factor is
+    // For each query, what the terms are multiplied by in its place: 1, or after all the factor.
+    const struct buffer *early;
 };
 
 struct chain_contraction {
@@ -83,6 +85,7 @@ struct chain {
     struct closure closure;
     int checked_sweeps; // that run before the closure's rows can be checked
     const struct buffer *open_blocks;
+    const struct buffer *repeats; // a flag: the block of queries takes its factors early
 };
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `each` is declared here
@@ -112,6 +115,9 @@ void lower_chain(struct chain *chain);
 // What `consumer` is to contract in place of `value`.
 const struct expr *defer_row_factor(struct chain *chain, struct chain_contraction *consumer,
                                     const struct expr *value);
+// These go before and after a block's sweeps, which they repeat if sums were left out of range.
+void enter_attempts(struct chain *chain);
+void check_deferred_sums(struct chain *chain);
 const struct expr *apply_row_factor(struct chain *chain, struct row_factor factor,
                                     const struct expr *sum);
 

@@ -1,12 +1,25 @@
-// A softmax's division by its sum can wait until after P V, which spares a whole sweep.
+// A softmax's division by its sum can wait until after P V, which spares a whole sweep. The
+// undivided sums may leave their type's range where the quotients would not. A block in which they
+// may have is done again, dividing first by the sums that it now knows.
 #include "codegen/schedule/chain/chain.h"
+
+#include <math.h>
+
+enum {
+    LARGE_FACTOR = 1 << 10
+};
 
 static bool scales_freely(enum dtype dtype) {
     return dtype == DTYPE_F64 || dtype == DTYPE_F32 || dtype == DTYPE_BF16;
 }
 
-// `value` without the factor that the whole row shares and that is known last. That is multiplied
-// into `factor`.
+static const struct expr *early_factor(struct chain *chain, struct row_factor factor) {
+    return expr_load(chain->builder->pool, factor.value->dtype, factor.early,
+                     span_offset(chain->builder, chain->query), NULL);
+}
+
+// `value` with the early factor in place of the one that the whole row shares and that is known
+// last. That is multiplied into `factor`.
 static const struct expr *split_row_factor(struct chain *chain, const struct expr *value,
                                            struct row_factor *factor) {
     struct expr_pool *pool = chain->builder->pool;
@@ -31,7 +44,8 @@ static const struct expr *split_row_factor(struct chain *chain, const struct exp
         if (!expr_uses(pool->context, x[side], chain->key.variable)) {
             factor->value = expr_binary(pool, value->op, factor->value,
                                         expr_cast(pool, x[side], factor->value->dtype));
-            return x[1 - side];
+            return expr_binary(pool, OP_MUL, x[1 - side],
+                               expr_cast(pool, early_factor(chain, *factor), value->dtype));
         }
         if (value->op == OP_MUL) {
             operands[side] = split_row_factor(chain, x[side], factor);
@@ -52,13 +66,75 @@ const struct expr *defer_row_factor(struct chain *chain, struct chain_contractio
         return value;
     if (has_key_sums(chain))
         return value; // that sweep is needed anyway
-    struct row_factor factor = {expr_real(pool, consumer->member->node->dtype, 1)};
+    if (chain->splits_keys || chain->sums.count > 0)
+        return value; // their sweeps cannot be repeated
+    enum dtype dtype = consumer->member->node->dtype;
+    struct row_factor factor = {expr_real(pool, dtype, 1)};
+    factor.early =
+        add_scratch(builder, SPACE_LOCAL, "early", dtype, span_capacity(builder, chain->query));
     const struct expr *rest = split_row_factor(chain, value, &factor);
     if (earliest_sweep(pool->context, &chain->program, rest) ==
         earliest_sweep(pool->context, &chain->program, value))
         return value;
     consumer->row_factor = factor;
+    if (!chain->repeats)
+        chain->repeats =
+            add_scratch(builder, SPACE_LOCAL, "repeats", DTYPE_BOOL, fixed(builder, 1));
     return rest;
+}
+
+static const struct expr *is_repeated(struct chain *chain) {
+    struct expr_pool *pool = chain->builder->pool;
+    return expr_load(pool, DTYPE_BOOL, chain->repeats, index_constant(pool, 0), NULL);
+}
+
+void enter_attempts(struct chain *chain) {
+    struct builder *builder = chain->builder;
+    struct expr_pool *pool = builder->pool;
+    if (!chain->repeats)
+        return;
+    const struct expr *zero = index_constant(pool, 0);
+    add_store(builder, single_span(builder), single_span(builder),
+              (struct store){chain->repeats, zero, expr_bool(pool, false)});
+    const struct expr *attempt = counter(builder, "attempt", fixed(builder, 2));
+    enter_loop(builder, attempt);
+    enter_if(builder,
+             expr_binary(pool, OP_OR, expr_binary(pool, OP_LE, attempt, zero), is_repeated(chain)));
+    store_list stores = {0};
+    EACH_CONTRACTION(each, chain) {
+        struct row_factor factor = each->row_factor;
+        if (factor.value)
+            PUSH(builder->context, stores,
+                 (struct store){factor.early, span_offset(builder, chain->query),
+                                expr_select(pool, is_repeated(chain), factor.value,
+                                            expr_real(pool, factor.value->dtype, 1))});
+    }
+    add_map(builder, single_span(builder), chain->query, stores);
+}
+
+// A sum has overflowed if it is not finite. Its terms may have underflowed if its factor is large,
+// which that of a softmax that subtracts its maximum never is.
+void check_deferred_sums(struct chain *chain) {
+    struct builder *builder = chain->builder;
+    struct expr_pool *pool = builder->pool;
+    EACH_CONTRACTION(each, chain) {
+        if (!each->row_factor.value)
+            continue;
+        enum dtype dtype = each->member->node->dtype;
+        const struct expr *infinity = expr_real(pool, dtype, INFINITY);
+        struct span width = whole_span(builder, each->free);
+        const struct expr *sum = load_matrix(builder, dtype, each->sums, chain->query, width);
+        const struct expr *size = expr_unary(pool, OP_ABS, each->row_factor.value);
+        struct store flag = {chain->repeats, index_constant(pool, 0), .combines = true,
+                             .combine = OP_MAX};
+        flag.value = expr_unary(pool, OP_NOT,
+                                expr_binary(pool, OP_LT, expr_unary(pool, OP_ABS, sum), infinity));
+        add_store(builder, chain->query, width, flag);
+        flag.value = expr_binary(
+            pool, OP_AND, expr_binary(pool, OP_LT, expr_real(pool, dtype, LARGE_FACTOR), size),
+            expr_binary(pool, OP_LT, size, infinity));
+        add_store(builder, single_span(builder), chain->query, flag);
+    }
 }
 
 const struct expr *apply_row_factor(struct chain *chain, struct row_factor factor,
@@ -71,5 +147,6 @@ const struct expr *apply_row_factor(struct chain *chain, struct row_factor facto
         factor.is_masked ? expr_binary(pool, OP_EQ, sum, expr_real(pool, sum->dtype, 0))
                          : expr_binary(pool, OP_LE, index_dim(pool, chain->keys.extent),
                                        index_constant(pool, 0));
-    return expr_select(pool, is_empty, sum, expr_binary(pool, OP_MUL, sum, factor.value));
+    return expr_select(pool, expr_binary(pool, OP_OR, is_empty, is_repeated(chain)), sum,
+                       expr_binary(pool, OP_MUL, sum, factor.value));
 }

@@ -100,8 +100,12 @@ static void schedule_heads(struct chain *chain) {
     pack_keys(chain);
     enter_query_blocks(chain);
     stage_queries(chain, 0, chain->program.sweep_count);
+    statement_list *block = builder->body;
+    enter_attempts(chain);
     clear_query_sums(chain, 0, chain->program.sweep_count);
     sweep_open_tiles(chain);
+    check_deferred_sums(chain);
+    builder->body = block;
     finish_queries(chain);
 
     builder->body = head;
@@ -114,6 +118,7 @@ void schedule_chain(struct lowering *lowering) {
     struct chain chain = {lowering, lowering->builder, lowering->kernel};
     // Scores far below a row's maximum give denormal weights, which some CPUs take very long over.
     lowering->builder->kernel->flushes_denormals = true;
+    lowering->builder->kernel->approximates_exp = !lowering->kernel->exp_decides;
     plan_chain(&chain);
     wish_to_know(lowering, chain.queries.extent);
     if (chain.splits_keys)

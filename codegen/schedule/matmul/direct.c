@@ -35,6 +35,9 @@ void find_direct_result(struct matmul *matmul) {
     struct store store = stores.items[0];
     struct matrix matrix;
     store.value = addend_of(builder, store.value, product);
+    // Sums that start from an addend round otherwise than a kernel that adds it afterwards does.
+    if (matmul->product->decides && store.value != expr_real(builder->pool, node->dtype, 0))
+        return;
     if (store.value &&
         as_matrix(builder, store.buffer, store.index, whole_span(builder, matmul->row),
                   whole_span(builder, matmul->column), &matrix) &&

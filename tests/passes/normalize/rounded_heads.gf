@@ -1,4 +1,4 @@
-# Dropping the rounding of each head is a pass of its own, since it only approximates.
+# Dropping the rounding of each head is a rule of its own, since it only approximates.
 # RUN: gradfuse opt %s | FileCheck %s
 # RUN: gradfuse opt %s --disable fold_rounded_sums | FileCheck %s --check-prefix=KEPT
 gradfuse 1

@@ -33,7 +33,9 @@ output unrounded = matmul(x, dequantize(w, half, block=[32, 1]))
 
 # CHECK: [[W:[a-z0-9]+]]: bf16[64, 24] = cast(
 # CHECK: f32[9, 24] = contract({{.*}}, rows, [[W]])
-output kept = matmul(rows, bf16(dequantize(w, 0.7)))
+output kept = matmul(rows, dequantize(w, bf16(0.7)))
 
-# CHECK: s32[24, 24] = contract(
+# A cast is never dropped.
+# CHECK-NOT: s32[24, 24]
+# CHECK: f32[24, 24] = contract(
 output through_casts = matmul(bf16(dequantize(w, 0.3)), bf16(dequantize(w, 0.7)), transpose_a=true)

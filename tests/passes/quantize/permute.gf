@@ -1,6 +1,6 @@
 gradfuse 1
 # A permute reaches the codes, the scales, the zero points and the block together.
-# RUN: gradfuse opt %s --passes layout | FileCheck %s
+# RUN: gradfuse opt %s --passes layout --disable drop_dequantize_rounding | FileCheck %s
 
 input q: s4[6, 20, 9]
 input s: f32[3, 5, 1] strides [1, 3, 15]
