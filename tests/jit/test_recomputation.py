@@ -12,6 +12,8 @@ STEPS = [
     "{} * 0.3 + {p}",
     "{p} * {p} + {}",
     "square({0}) + {p}",
+    "square({})",
+    "{} + {p}",
     "{} / 3",
     "{} / sqrt(abs({p}) + 1)",
     "exp({} * 0.1)",
@@ -70,6 +72,16 @@ def test_both_passes_take_the_same_side_of_a_threshold(seed):
     results = run_pair(graph, values, "jit", ["t"])
     assert_array_equal(results["y"], 0)
     assert_array_equal(results["d_t"], 0)
+
+
+@pytest.mark.parametrize("product", ["square(matmul(x, w))", "matmul(x, w) * c"])
+def test_a_product_that_one_pass_stores_and_the_other_computes(product):
+    graph = parse(f"""
+        input x: f32[33, 20]; input w: f32[20, 47]; input c: f32[47]
+        output p = {product}; output y = amax(p + c, 1)""")
+    values = fill(graph.differentiate().compile(engine="reference"), {})
+    actual, expected = (run_pair(graph, values, engine) for engine in ("jit", "reference"))
+    assert_allclose(actual["d_w"], expected["d_w"], atol=1e-3)
 
 
 def test_a_product_rounds_before_it_is_added():
