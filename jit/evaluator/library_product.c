@@ -5,10 +5,10 @@
 
 #include <stdlib.h>
 
-// oneDNN may take the sums of s8 by s8 through f32, which holds those of this many terms exactly.
-enum {
-    EXACT_S8_DEPTH = (1 << 24) / (128 * 128)
-};
+// oneDNN may take sums of bytes through f32, which holds those of this many terms exactly.
+static int64_t exact_depth(const struct onednn_matmul *matmul) {
+    return (1 << 24) / (128 * (matmul->a.dtype == DTYPE_U8 ? 256 : 128));
+}
 
 static struct tensor matrix(enum dtype dtype, const void *data, int64_t rows, int64_t columns,
                             int64_t row_stride, int64_t column_stride) {
@@ -54,7 +54,8 @@ static void multiply_plainly(const struct onednn_matmul *matmul) {
 
 static struct onednn_matmul piece_of_depth(struct onednn_matmul matmul, int64_t begin) {
     int64_t left = matmul.a.shape[2] - begin;
-    matmul.a.shape[2] = matmul.b.shape[1] = left < EXACT_S8_DEPTH ? left : EXACT_S8_DEPTH;
+    matmul.a.shape[2] = matmul.b.shape[1] =
+        left < exact_depth(&matmul) ? left : exact_depth(&matmul);
     matmul.a.offset = begin * matmul.a.strides[2];
     matmul.b.offset = begin * matmul.b.strides[1];
     return matmul;
@@ -74,7 +75,8 @@ static bool multiply_in_pieces(struct context *context, const struct onednn_matm
     struct onednn_matmul piece = piece_of_depth(*matmul, 0);
     uint32_t *sums = malloc((size_t)(rows * columns) * sizeof *sums);
     bool done = sums && onednn_multiply(context, &piece, 1);
-    for (int64_t k = EXACT_S8_DEPTH; done && k < matmul->a.shape[2]; k += EXACT_S8_DEPTH) {
+    for (int64_t k = exact_depth(matmul); done && k < matmul->a.shape[2];
+         k += exact_depth(matmul)) {
         piece = piece_of_depth(*matmul, k);
         piece.result = matrix(DTYPE_S32, sums, rows, columns, columns, 1);
         done = onednn_multiply(context, &piece, 1);
@@ -86,7 +88,7 @@ static bool multiply_in_pieces(struct context *context, const struct onednn_matm
 }
 
 static bool multiply_exactly(struct context *context, const struct onednn_matmul *matmul) {
-    if (matmul->a.dtype == DTYPE_S8 && matmul->a.shape[2] > EXACT_S8_DEPTH)
+    if (matmul->result.dtype == DTYPE_S32 && matmul->a.shape[2] > exact_depth(matmul))
         return multiply_in_pieces(context, matmul);
     return onednn_multiply(context, matmul, 1);
 }
