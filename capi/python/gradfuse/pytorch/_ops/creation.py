@@ -1,14 +1,31 @@
 """Ops that make a tensor from numbers."""
 
+import platform
 from typing import Any
 
 from .._dropout import MASK_NAME
-from .._text import FLOATS, Value, call, cast, convert
+from .._text import FLOATS, Value, call, cast, convert, working_type
 from .table import Result, translates
+
+# The width that a float is converted to, before it wraps into each type.
+_CONVERTED_BITS = {"s64": 64, "s32": 32, "s8": 32, "u8": 64}
+
+
+def converted(item: Any, dtype: str) -> str:
+    """As `cast`, but a float becomes an integer as in eager, which uses the CPU's instruction."""
+    if not (isinstance(item, Value) and item.dtype in FLOATS and dtype in _CONVERTED_BITS):
+        return cast(item, dtype)
+    bits = _CONVERTED_BITS[dtype]
+    wide, limit = f"s{bits}", 2 ** (bits - 1)
+    text = cast(item, wide)
+    if platform.machine() == "x86_64":  # too large a value and NaN give the lowest integer
+        fits = f"{cast(item, working_type(item.dtype))} < {float(limit)}"
+        text = call("select", fits, text, cast(-limit, wide))
+    return convert(text, wide, dtype)
 
 
 def filled(out: Result, value: Any) -> str:
-    return call("broadcast", cast(value, out.dtype), out.shape)
+    return call("broadcast", converted(value, out.dtype), out.shape)
 
 
 @translates("zeros zeros_like new_zeros zero")

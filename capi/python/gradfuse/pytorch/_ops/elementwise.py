@@ -9,6 +9,7 @@ import torch
 from .._text import (
     DTYPES,
     FLOATS,
+    TORCH_DTYPES,
     UntranslatableError,
     Value,
     call,
@@ -16,9 +17,13 @@ from .._text import (
     convert,
     working_type,
 )
+from .creation import converted
+from .scalars import holds
 from .table import Result, Translation, translates
 
 _TRUNCATE = "select({0} < 0, ceil({0}), floor({0}))"
+# `%` gives a zero the divisor's sign, and eager the dividend's.
+_FLOAT_REMAINDER = "select(fmod({0}, {1}) == 0, fmod({0}, {1}), {0} % {1})"
 _SIGMOID = "sigmoid({1})"
 
 # {0}, {1}, ... are the op's arguments in the type that it computes in.
@@ -37,8 +42,8 @@ _FORMULAS = {
     "exp": "exp({0})",
     "exp2": "pow(2, {0})",
     "log": "log({0})",
-    "log2": f"log({{0}}) / {math.log(2)}",
-    "log10": f"log({{0}}) / {math.log(10)}",
+    "log2": "log2({0})",
+    "log10": "log10({0})",
     "sin": "sin({0})",
     "cos": "cos({0})",
     "tanh": "tanh({0})",
@@ -47,8 +52,9 @@ _FORMULAS = {
     "sigmoid": "sigmoid({0})",
     "silu": "silu({0})",
     "log1p": "log1p({0})",
-    # The first form keeps its precision near 0.
-    "expm1": "select(abs({0}) < 1, 2 * tanh({0} / 2) / (1 - tanh({0} / 2)), exp({0}) - 1)",
+    # The first two forms keep their precision near 0, where halving a subnormal would round.
+    "expm1": "select(abs({0}) < 1e-20, {0}, "
+    "select(abs({0}) < 1, 2 * tanh({0} / 2) / (1 - tanh({0} / 2)), exp({0}) - 1))",
     "tanh_backward": "{0} * (1 - {1} * {1})",
     "sigmoid_backward": "{0} * ((1 - {1}) * {1})",
     "silu_backward": f"{{0}} * ({_SIGMOID} * (1 + {{1}} * (1 - {_SIGMOID})))",
@@ -107,9 +113,7 @@ for _name, _formula in _LOGIC.items():
 
 @translates("_to_copy prims::convert_element_type clone lift_fresh_copy")
 def to_copy(out: Result, x: Value, *_: Any, **__: Any) -> str:
-    if x.dtype in FLOATS and out.dtype in ("s8", "u8"):  # PyTorch wraps where `cast` saturates
-        return call(out.dtype, cast(x, "s64"))
-    return cast(x, out.dtype)
+    return converted(x, out.dtype)
 
 
 @translates("add.Tensor add.Scalar")
@@ -127,30 +131,34 @@ def subtract_from(out: Result, a: Any, b: Any, alpha: Any = 1) -> str:
     return subtract(out, b, a, alpha)
 
 
-def _integer_division(out: Result, formula: str, a: Any, b: Any) -> str:
-    if out.dtype in FLOATS:
-        raise UntranslatableError("gradfuse has no exact remainder of floats")
-    if isinstance(b, Value) or not sympy.sympify(b).is_nonzero:
-        raise UntranslatableError("an integer division by 0 must raise")
-    return compute(out, formula, a, b)
+def _division(out: Result, formula: str, a: Any, b: Any) -> str:
+    if out.dtype not in FLOATS:
+        if isinstance(b, Value) or not sympy.sympify(b).is_nonzero:
+            raise UntranslatableError("an integer division by 0 must raise")
+        if out.dtype != "s64" and not holds(TORCH_DTYPES[out.dtype], b):
+            raise UntranslatableError(f"{out.dtype} may not hold its divisor")
+    # A remainder shows any rounding of its operands, which eager does first.
+    return compute(out, formula, *(Value(cast(x, out.dtype), out.dtype, [], None) for x in (a, b)))
 
 
 @translates("div.Tensor_mode div.Scalar_mode floor_divide")
 def divide(out: Result, a: Any, b: Any, *, rounding_mode: str | None = "floor") -> str:
     if rounding_mode is None:
         return compute(out, "{0} / {1}", a, b)
-    truncated = "select(({0} < 0) != ({1} < 0), -(abs({0}) // abs({1})), {0} // {1})"
-    return _integer_division(out, "{0} // {1}" if rounding_mode == "floor" else truncated, a, b)
+    if out.dtype in FLOATS:
+        raise UntranslatableError("it rounds a quotient of floats")
+    dividend = "{0}" if rounding_mode == "floor" else "({0} - fmod({0}, {1}))"
+    return _division(out, dividend + " // {1}", a, b)
 
 
 @translates("remainder.Scalar remainder.Tensor")
 def remainder(out: Result, a: Any, b: Any) -> str:
-    return _integer_division(out, "{0} % {1}", a, b)
+    return _division(out, _FLOAT_REMAINDER if out.dtype in FLOATS else "{0} % {1}", a, b)
 
 
 @translates("fmod.Scalar fmod.Tensor")
 def truncated_remainder(out: Result, a: Any, b: Any) -> str:
-    return _integer_division(out, "select({0} < 0, -(-{0} % abs({1})), {0} % abs({1}))", a, b)
+    return _division(out, "fmod({0}, {1})", a, b)
 
 
 @translates("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar")
@@ -167,7 +175,7 @@ def power(out: Result, base: Any, exponent: Any) -> str:
 def clamp(out: Result, x: Value, min: Any = None, max: Any = None) -> str:
     formula = "{0}" if min is None else "max({0}, {1})"
     formula = formula if max is None else f"min({formula}, {{2}})"
-    return compute(out, formula, x, min or 0, max or 0)
+    return compute(out, formula, x, *(0 if bound is None else bound for bound in (min, max)))
 
 
 @translates("where.self")

@@ -6,6 +6,8 @@ from typing import Any
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from .._text import FLOATS, UntranslatableError, Value, accumulator_type, call, cast, convert
+from .creation import converted
+from .scalars import switches_off
 from .table import Result, Translation, translates
 
 # A running sum is spelled as a masked sum, whose work grows with the square of its length.
@@ -33,7 +35,7 @@ def _finish(out: Result, text: str, dtype: str) -> str:
 def _reduction(op: str) -> Translation:
     def translate(out: Result, x: Value, dim: Any = None, keepdim: bool = False, **_: Any) -> str:
         dtype = accumulator_type(out.dtype)
-        operand = convert(cast(x, out.dtype), out.dtype, dtype)
+        operand = convert(converted(x, out.dtype), out.dtype, dtype)
         return _finish(out, _reduce(op, operand, x, dim), dtype)
 
     return translate
@@ -88,29 +90,36 @@ def mean(out: Result, x: Value, dim: Any = None, keepdim: bool = False, **_: Any
     return _finish(out, _mean(x, dim, dtype), dtype)
 
 
-@translates("var_mean.correction", cheap=False)
-def variance_and_mean(
-    out: Result, x: Value, dim: Any = None, *, correction: Any = None, keepdim: bool = False
-) -> list[str]:
-    dtype, axes = accumulator_type(out.dtype), _axes(x, dim)
-    kept = [1 if axis in axes else extent for axis, extent in enumerate(x.shape)]
-    centred = f"{cast(x, dtype)} - {call('reshape', _mean(x, dim, dtype), kept)}"
-    correction = 1 if correction is None else correction
-    freedom = f"max({cast(_count(x, dim), dtype)} - {cast(correction, dtype)}, 0)"
-    squares = _reduce("add", call("square", centred), x, dim)
-    return [_finish(out, text, dtype) for text in (f"{squares} / {freedom}", _mean(x, dim, dtype))]
+def _spread(formula: str) -> Translation:
+    """`formula` of the variance, and then the mean if the op gives it.
+
+    In f64, a constant row has itself as its mean, and the square of any f32 is in range.
+    """
+
+    def translate(
+        out: Result, x: Value, dim: Any = None, *, correction: Any = None, keepdim: bool = False
+    ) -> list[str]:
+        axes, centre = _axes(x, dim), _mean(x, dim, "f64")
+        kept = [1 if axis in axes else extent for axis, extent in enumerate(x.shape)]
+        centred = f"{cast(x, 'f64')} - {call('reshape', centre, kept)}"
+        correction = 1 if correction is None else correction
+        freedom = f"max({cast(_count(x, dim), 'f64')} - {cast(correction, 'f64')}, 0)"
+        variance = f"{_reduce('add', call('square', centred), x, dim)} / {freedom}"
+        results = [formula.format(variance), centre][: len(out.values)]
+        return [_finish(out, text, "f64") for text in results]
+
+    return translate
 
 
-@translates("var.correction", cheap=False)
-def variance(out: Result, *arguments: Any, **options: Any) -> str:
-    return variance_and_mean(out, *arguments, **options)[0]
+translates("var.correction var_mean.correction", cheap=False)(_spread("{}"))
+translates("std.correction std_mean.correction", cheap=False)(_spread("sqrt({})"))
 
 
 @translates("cumsum", cheap=False)
 def running_sum(out: Result, x: Value, dim: int, **_: Any) -> str:
     if x.rank == 0:
-        return cast(x, out.dtype)
-    axis, dtype = dim % x.rank, accumulator_type(out.dtype)
+        return converted(x, out.dtype)
+    axis, dtype = dim % x.rank, "f64" if out.dtype == "f32" else accumulator_type(out.dtype)
     length = x.fake.shape[axis]
     if out.dtype in FLOATS:
         is_short = statically_known_true(length <= _LONGEST_FLOAT_SCAN)
@@ -122,7 +131,8 @@ def running_sum(out: Result, x: Value, dim: int, **_: Any) -> str:
         raise UntranslatableError("PyTorch is faster at a running sum that may be long")
     square = [*x.shape[: axis + 1], *x.shape[axis:]]
     earlier = f"{call('positions', square, axis + 1)} <= {call('positions', square, axis)}"
-    terms = call("select", earlier, call("unsqueeze", cast(x, dtype), axis), 0)
+    operand = convert(converted(x, out.dtype), out.dtype, dtype)
+    terms = call("select", earlier, call("unsqueeze", operand, axis), 0)
     return convert(call("reduce", "add", terms, [axis + 1]), dtype, out.dtype)
 
 
@@ -141,8 +151,10 @@ def matmul(out: Result, a: Value, b: Value) -> str:
 def matmul_add(
     out: Result, bias: Value, a: Value, b: Value, *, beta: Any = 1, alpha: Any = 1
 ) -> str:
+    if switches_off(alpha, beta):
+        raise UntranslatableError("a factor of 0 may switch a term off")
     dtype = accumulator_type(a.dtype)
-    text = _product(a, b) + ("" if alpha == 1 else f" * {cast(alpha, dtype)}")
+    text = _product(a, b) + ("" if alpha == 1 or a.shape[-1] == 0 else f" * {cast(alpha, dtype)}")
     if beta != 0:  # or else even a NaN in the bias is ignored
         text += f" + {cast(bias, dtype)}" + ("" if beta == 1 else f" * {cast(beta, dtype)}")
     return convert(text, dtype, out.dtype)

@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 
 import torch
 
-from .._text import Dim, Shape, Value, call, spell
+from .._text import TORCH_DTYPES, Dim, Shape, UntranslatableError, Value, call, spell
+from .scalars import misfit, named_arguments
 
 Translation = Callable[..., str | list[str]]
 _Function = TypeVar("_Function", bound=Translation)
@@ -49,12 +50,22 @@ def _overload(name: str) -> Any:
     return getattr(packet, overload or "default")
 
 
+def _refusing_misfits(op: Any, function: Translation) -> Translation:
+    def translate(out: Result, *arguments: Any, **options: Any) -> str | list[str]:
+        given = named_arguments(op, arguments, options)
+        if out.values and (name := misfit(op, given, TORCH_DTYPES[out.dtype])):
+            raise UntranslatableError(f"{out.dtype} may not hold its argument `{name}`")
+        return function(out, *arguments, **options)
+
+    return translate
+
+
 def translates(names: str, *, cheap: bool = True) -> Callable[[_Function], _Function]:
     """Registers a translation of the overloads in `names`, such as "add.Tensor prims::iota"."""
 
     def register(function: _Function) -> _Function:
         for overload in map(_overload, names.split()):
-            TRANSLATIONS[overload] = function
+            TRANSLATIONS[overload] = _refusing_misfits(overload, function)
             if cheap:
                 CHEAP.add(overload)
         return function

@@ -1,31 +1,11 @@
-"""Opens up composite ops while PyTorch traces, so that their parts can be saved or recomputed."""
+"""Softmax and attention, in parts that the backward pass can compute again."""
 
-import functools
 import math
 from typing import Any
 
 import torch
-from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 
-from ._dropout import native_dropout
-from ._ops import TRANSLATIONS
-
-aten = torch.ops.aten
-
-# Beyond the core set, which keeps these whole.
-_ALSO_OPENED = """
-    native_layer_norm native_group_norm _native_batch_norm_legit_functional
-    _native_batch_norm_legit_no_training _native_batch_norm_legit elu leaky_relu hardtanh addmv
-"""
-# PyTorch's own kernels for these beat their parts, or the parts would fall back too.
-_KEPT_WHOLE = """
-    bernoulli col2im im2col index_copy index_fill isin unfold_backward upsample_linear1d
-    upsample_bilinear2d upsample_trilinear3d max_unpool2d max_unpool3d
-"""
-
-
-def _widen(x: Any) -> Any:
-    return x.to(torch.promote_types(x.dtype, torch.float32))
+from .common import aten, widen
 
 
 def _is_degenerate(x: Any) -> bool:
@@ -47,25 +27,25 @@ def _normalise(x: Any, dim: int, *, safe: bool) -> tuple[Any, Any, Any]:
 def _softmax(x: Any, dim: int, half_to_float: bool) -> Any:
     if _is_degenerate(x) or half_to_float:
         return NotImplemented
-    return _normalise(_widen(x), dim, safe=False)[0].to(x.dtype).contiguous()
+    return _normalise(widen(x), dim, safe=False)[0].to(x.dtype).contiguous()
 
 
 def _safe_softmax(x: Any, dim: int, dtype: Any = None) -> Any:
     if _is_degenerate(x):
         return NotImplemented
     x = x.to(dtype or x.dtype)
-    return _normalise(_widen(x), dim, safe=True)[0].to(x.dtype).contiguous()
+    return _normalise(widen(x), dim, safe=True)[0].to(x.dtype).contiguous()
 
 
 def _softmax_backward(gradient: Any, y: Any, dim: int, dtype: Any) -> Any:
-    gradient, y = _widen(gradient), _widen(y)
+    gradient, y = widen(gradient), widen(y)
     return (y * (gradient - (gradient * y).sum(dim, keepdim=True))).to(dtype).contiguous()
 
 
 def _log_softmax(x: Any, dim: int, half_to_float: bool) -> Any:
     if _is_degenerate(x) or half_to_float:
         return NotImplemented
-    shifted = _widen(x) - _widen(x).amax(dim, keepdim=True)
+    shifted = widen(x) - widen(x).amax(dim, keepdim=True)
     return (shifted - shifted.exp().sum(dim, keepdim=True).log()).to(x.dtype).contiguous()
 
 
@@ -77,13 +57,13 @@ def _laid_out(x: Any, order: list[int]) -> Any:
 def _share_heads(x: Any, heads: Any) -> Any:
     batch, groups, length, depth = x.shape
     if groups == heads:
-        return _widen(x)
-    shared = _widen(x).unsqueeze(2).expand(batch, groups, heads // groups, length, depth)
+        return widen(x)
+    shared = widen(x).unsqueeze(2).expand(batch, groups, heads // groups, length, depth)
     return shared.reshape(batch, heads, length, depth)
 
 
 def _weights(query: Any, key: Any, causal: bool, mask: Any, scale: Any) -> tuple[Any, Any, Any]:
-    scores = _widen(query) @ _share_heads(key, query.shape[1]).transpose(2, 3) * scale
+    scores = widen(query) @ _share_heads(key, query.shape[1]).transpose(2, 3) * scale
     if mask is not None:
         scores = scores + mask
     if causal:
@@ -127,7 +107,7 @@ def _attention_backward(
 ) -> Any:
     # The rounded log-sum-exp is not used. The row statistics are spelled as in the forward pass,
     # and the partitioner then finds them there.
-    heads, scale, gradient = query.shape[1], _default_scale(query, scale), _widen(gradient)
+    heads, scale, gradient = query.shape[1], _default_scale(query, scale), widen(gradient)
     weights = _weights(query, key, is_causal, attn_mask, scale)[0]
     d_weights = gradient @ _share_heads(value, heads).transpose(2, 3)
     d_scores = weights * (d_weights - (gradient * output).sum(3, keepdim=True)) * scale
@@ -139,26 +119,16 @@ def _attention_backward(
 
     return (
         finish(d_scores @ _share_heads(key, heads), query),
-        finish(d_scores.transpose(2, 3) @ _widen(query), key),
+        finish(d_scores.transpose(2, 3) @ widen(query), key),
         finish(weights.transpose(2, 3) @ gradient, value),
     )
 
 
-@functools.cache
-def decompositions() -> dict[Any, Any]:
-    stock = _core_aten_decompositions_post_autograd()
-    stock |= get_decompositions([getattr(aten, name) for name in _ALSO_OPENED.split()])
-    whole = {getattr(aten, name) for name in _KEPT_WHOLE.split()}
-    return {
-        op: function
-        for op, function in stock.items()
-        if op not in TRANSLATIONS and op.overloadpacket not in whole
-    } | {
-        aten._softmax.default: _softmax,
-        aten._safe_softmax.default: _safe_softmax,
-        aten._softmax_backward_data.default: _softmax_backward,
-        aten._log_softmax.default: _log_softmax,
-        aten.native_dropout.default: native_dropout,
-        aten._scaled_dot_product_flash_attention_for_cpu.default: _attention,
-        aten._scaled_dot_product_flash_attention_for_cpu_backward.default: _attention_backward,
-    }
+DECOMPOSITIONS = {
+    aten._softmax.default: _softmax,
+    aten._safe_softmax.default: _safe_softmax,
+    aten._softmax_backward_data.default: _softmax_backward,
+    aten._log_softmax.default: _log_softmax,
+    aten._scaled_dot_product_flash_attention_for_cpu.default: _attention,
+    aten._scaled_dot_product_flash_attention_for_cpu_backward.default: _attention_backward,
+}
