@@ -42,3 +42,12 @@ def saved_shapes(run):
     with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
         run()
     return shapes
+
+
+def results(function, *inputs):
+    """What `function` returns for copies of `inputs`, and the gradients of a fixed loss."""
+    torch.manual_seed(0)
+    inputs = [x.detach().clone().requires_grad_(x.is_floating_point()) for x in inputs]
+    outputs = torch.utils._pytree.tree_leaves(function(*inputs))
+    sum(y.float().sin().sum() for y in outputs if y.requires_grad).backward()
+    return outputs, [x.grad for x in inputs]

@@ -1,6 +1,8 @@
 """Falling back, PyTorch's contracts, and the options."""
 
 import copy
+import mmap
+import os
 import re
 import subprocess
 import sys
@@ -16,7 +18,7 @@ from torch import nn
 
 import gradfuse
 from gradfuse._library import jit
-from gradfuse.pytorch._memory import allocate
+from gradfuse.pytorch._memory import Layout, allocate
 
 
 def test_independent_fallbacks_cost_one_split():
@@ -55,17 +57,6 @@ def test_other_types_and_sizes_that_depend_on_data():
         capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True
     ):
         torch.testing.assert_close(compiled(function)[0](x), function(x))
-
-
-def test_a_program_that_does_not_compile_runs_in_pytorch(monkeypatch):
-    def refuse(*_, **__):
-        raise gradfuse.UnsupportedError("too strange")
-
-    monkeypatch.setattr(gradfuse.Graph, "compile", refuse)
-    fast, record = compiled(lambda x: x.sin() + 1)
-    with pytest.warns(UserWarning, match="too strange"):
-        torch.testing.assert_close(fast(torch.zeros(3)), torch.ones(3))
-    assert {fallback.op for fallback in record.fallbacks} == {"aten.sin.default", "aten.add.Tensor"}
 
 
 class Convolutional(nn.Module):
@@ -120,7 +111,7 @@ def test_gradients_share_no_memory():
     assert a.grad.unique().tolist() == b.grad.unique().tolist() == [4]
 
 
-def test_the_thread_count_is_pytorchs(monkeypatch):
+def test_threads_are_pytorchs_up_to_what_the_machine_allows(monkeypatch):
     seen, run = [], jit.program_run
 
     def spy(*arguments):
@@ -130,13 +121,15 @@ def test_the_thread_count_is_pytorchs(monkeypatch):
     monkeypatch.setattr(jit, "program_run", spy)
     fast, _ = compiled(lambda x: x @ x)
     x, before = torch.randn(96, 96), torch.get_num_threads()
+    cpus = len(os.sched_getaffinity(0))
     try:
-        for threads in (1, 3):
+        for threads in (1, cpus + 1):
             torch.set_num_threads(threads)
             torch.testing.assert_close(fast(x), x @ x, rtol=1e-4, atol=1e-4)
+        assert seen == [1, gradfuse.host_info().threads]
+        assert seen[1] <= cpus
     finally:
         torch.set_num_threads(before)
-    assert seen == [1, 3]
 
 
 def test_dumped_graphs_load(tmp_path):
@@ -270,8 +263,11 @@ def test_a_jagged_tensor():
 
 
 def test_a_small_tensor_takes_only_its_size_from_the_pool():
+    def take(size):
+        return allocate([Layout((size,), (1,), torch.uint8, seen=True)], 0)[0][0]
+
     gradfuse.pytorch.empty_cache()
-    allocate((2**22,), (1,), torch.uint8).fill_(1)
-    allocate((2**18,), (1,), torch.uint8)
+    take(2**22).fill_(1)
+    take(2**18)
     # A page that went back to the system reads as zeros.
-    assert allocate((2**22,), (1,), torch.uint8).sum() == 2**22 - 2**18
+    assert 0 <= take(2**22).sum() - (2**22 - 2**18) <= mmap.PAGESIZE

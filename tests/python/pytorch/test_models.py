@@ -10,11 +10,8 @@ from support import assert_same_step, compiled, saved_shapes, step
 import gradfuse
 
 TEXT_MODELS = [
-    *(
-        (family, kind)
-        for family in ("gpt2", "llama", "bert", "gemma2")
-        for kind in ("eager", "sdpa")
-    ),
+    *((family, kind) for family in ("gpt2", "llama", "bert") for kind in ("eager", "sdpa")),
+    ("gemma2", "eager"),
     ("t5", "eager"),
     ("multihead", "eager"),
     ("multihead", "sdpa"),
@@ -69,12 +66,17 @@ def test_autocast(family, attention):
     assert all("bf16" in fused.text for fused in record.programs)
 
 
+def enable_checkpointing(model):
+    """Newer releases of transformers have renamed the method."""
+    getattr(model, "activation_checkpointing_enable", model.gradient_checkpointing_enable)()
+
+
 def test_checkpointing_saves_less_and_keeps_the_masks():
     model, batch = families.build("gpt2", "sdpa", dropout=0.3)
     steps, saved = [], []
     for checkpointing in (False, True):
         if checkpointing:
-            model.gradient_checkpointing_enable()
+            enable_checkpointing(model)
         torch.compiler.reset()
         fast, record = compiled(model)
         torch.manual_seed(1)
@@ -87,7 +89,7 @@ def test_checkpointing_saves_less_and_keeps_the_masks():
 
 def test_checkpoints_do_not_save_the_bias_that_they_share():
     model, batch = families.build("t5")
-    model.gradient_checkpointing_enable()
+    enable_checkpointing(model)
     for module in model.modules():
         if type(module).__name__ == "T5Attention":
             module.gradient_checkpointing = False

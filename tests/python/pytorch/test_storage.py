@@ -1,5 +1,7 @@
 """Ops that find elements by their place in memory see what they see in eager."""
 
+import re
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -62,9 +64,8 @@ ADDRESSING = {
 @pytest.mark.parametrize("case", ADDRESSING)
 def test_a_graph_that_addresses_storage_runs_in_pytorch(case):
     fast, record = compiled(ADDRESSING[case])
-    with pytest.warns(UserWarning, match=r"addresses storage \(.*test_storage.py:\d+\)"):
-        assert_as_in_eager(fast, ADDRESSING[case])
-    assert record.fallbacks
+    assert_as_in_eager(fast, ADDRESSING[case])
+    assert re.search(r"addresses storage.*\(.*test_storage.py:\d+\)", str(record))
 
 
 @pytest.mark.parametrize("producer", [*SCATTERS.values(), written, lambda x: x])
@@ -82,7 +83,6 @@ def test_a_returned_scatter_keeps_its_operands_storage(case, dynamic):
     assert_as_in_eager(lambda x: window(fast(x)), lambda x: window(SCATTERS[case](x)))
 
 
-@pytest.mark.filterwarnings("ignore:gradfuse leaves a graph")
 @pytest.mark.parametrize(
     "function",
     [

@@ -2,25 +2,26 @@
 
 While PyTorch traces, _decompositions opens composite ops. _partition then parts the forward pass
 from the backward. For each pass, _translate spells every op that _ops knows as graph text,
-_segments groups them around the ops left to PyTorch, and _lowering compiles each group and joins
-the calls. Fusion is the library's work.
+_segments groups them around the ops left to PyTorch, _programs compiles each group, and _lowering
+joins the calls. Fusion is the library's work. What fails at any of these stages runs in PyTorch.
 """
 
 import functools
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
+from torch._higher_order_ops.passes.inline_invoke_subgraph import inline_invoke_subgraph
 
-from ._decompositions import decompositions
-from ._lowering import Lowering
+from ..errors import Error
+from ._layouts import decompositions_with_layouts
+from ._lowering import lower
 from ._memory import empty_cache
 from ._nodes import place_of
-from ._options import Options
+from ._options import OptionError, Options
 from ._partition import partition
-from ._report import Explanation, Fallback, Fused, GraphReport
+from ._report import Explanation, Fallback, Fused, GraphReport, describe
 from ._storage import addressing_calls
 from ._unused import backward_variants, can_skip_gradients, skip_gradients
 
@@ -31,22 +32,45 @@ def _lower(options: Options, kind: str, graph: Any) -> Any:
     report = GraphReport(kind)
     if options.record is not None:
         options.record.graphs.append(report)
-    return Lowering(graph, options, report).function()
+    try:
+        return lower(graph, options, report)
+    except OptionError as error:
+        raise error.__cause__ or error from None
 
 
-def _leave_to_pytorch(options: Options, module: Any, calls: list[Any]) -> Any:
-    reason = "it addresses storage, so its whole graph keeps eager's layouts"
-    fallbacks = [
-        Fallback(getattr(call.target, "__name__", call.target), reason, place_of(call))
-        for call in calls
-    ]
+def _record(options: Options, fallbacks: list[Fallback]) -> None:
     if options.record is not None:
         kind = "forward" if torch.is_grad_enabled() else "inference"
         options.record.graphs.append(GraphReport(kind, fallbacks=fallbacks))
-    first = fallbacks[0]
-    message = f"gradfuse leaves a graph to PyTorch: {first.op} addresses storage ({first.place})"
-    warnings.warn(message, stacklevel=1)
-    return module.forward
+
+
+def _fallback(call: Any, reason: str) -> Fallback:
+    return Fallback(getattr(call.target, "__name__", call.target), reason, place_of(call))
+
+
+def _compile(options: Options, module: Any, inputs: Any) -> Any:
+    def lower_forward(graph: Any, _: Any) -> Any:
+        # No saved tensor is ever overwritten, so any step may retain its graph.
+        context = torch._guards.TracingContext.try_get()
+        if context is not None and context.fw_metadata is not None:
+            context.fw_metadata.bw_donated_idxs = []
+        return _lower(options, "forward", graph)
+
+    def explain_partition(error: Exception) -> None:
+        reason = f"gradfuse could not choose what to save: {describe(error)}"
+        _record(options, [Fallback("the partition", reason, "")])
+
+    inline_invoke_subgraph(module)  # so that a nested region fuses with what is around it
+    lower_backward = functools.partial(_lower, options, "backward")
+    skips = can_skip_gradients(module)
+    function = aot_autograd(
+        fw_compiler=lower_forward,
+        bw_compiler=lambda graph, _: backward_variants(graph, lower_backward),
+        inference_compiler=lambda graph, _: _lower(options, "inference", graph),
+        partition_fn=functools.partial(partition, check=options.check, explain=explain_partition),
+        decompositions=decompositions_with_layouts(),
+    )(module, inputs)
+    return skip_gradients(function) if skips else function
 
 
 def backend(
@@ -55,25 +79,17 @@ def backend(
     """What `torch.compile(model, backend="gradfuse")` calls. Every `mode` compiles alike."""
     settings = Options.read(options or {})
     if calls := addressing_calls(module):
-        return _leave_to_pytorch(settings, module, calls)
-    lower = functools.partial(_lower, settings)
-
-    def lower_forward(graph: Any, _: Any) -> Any:
-        # No saved tensor is ever overwritten, so any step may retain its graph.
-        context = torch._guards.TracingContext.try_get()
-        if context is not None and context.fw_metadata is not None:
-            context.fw_metadata.bw_donated_idxs = []
-        return lower("forward", graph)
-
-    skips = can_skip_gradients(module)
-    function = aot_autograd(
-        fw_compiler=lower_forward,
-        bw_compiler=lambda graph, _: backward_variants(graph, functools.partial(lower, "backward")),
-        inference_compiler=lambda graph, _: lower("inference", graph),
-        partition_fn=partition,
-        decompositions=decompositions(),
-    )(module, inputs)
-    return skip_gradients(function) if skips else function
+        reason = "it addresses storage, so its whole graph keeps eager's layouts"
+    else:
+        try:
+            return _compile(settings, module, inputs)
+        except (Error, OSError, torch._dynamo.exc.RestartAnalysis):
+            raise  # a fault in the options, or Dynamo's request to trace again
+        except Exception as error:
+            reason = f"its graph could not be traced: {describe(error)}"
+            calls = [node for node in module.graph.nodes if node.op.startswith("call_")]
+    _record(settings, [_fallback(call, reason) for call in calls])
+    return module.forward
 
 
 def _explain(

@@ -1,11 +1,14 @@
-"""The option `check`, which holds each run of a program against PyTorch."""
+"""The option `check`, which holds each run of a program, and each whole step, against PyTorch."""
 
+import operator
 from typing import Any
 
 import torch
+from torch.fx import Graph, GraphModule, Node
 
 from ..errors import MismatchError
 from ._eager import Eager
+from ._nodes import is_item, is_random, traced
 from ._runner import Step
 
 _TOLERANCE = 1e-4
@@ -38,6 +41,8 @@ def checked(step: Step, eager: Eager, name: str) -> Step:
         results, references = step(symbols, inputs), eager(symbols, inputs)
         exact: list[Any] = []
         for index, (actual, expected) in enumerate(zip(results, references, strict=True)):
+            if eager.segment.outputs[index].meta.get("saved_decision"):
+                continue  # near its threshold, it may rightly go either way
             error, allowed = _distance(actual, expected), tolerance * _scale(expected)
             if error > allowed:
                 exact = exact or eager(symbols, inputs, wide=True)
@@ -50,3 +55,52 @@ def checked(step: Step, eager: Eager, name: str) -> Step:
         return results
 
     return run
+
+
+def _whole_step(joint: GraphModule, given: list[Node], gradients: list[Node]) -> GraphModule:
+    """The gradients as a function of `given`, with nothing computed twice."""
+    graph = Graph()
+    copies = {node: graph.placeholder(node.name) for node in given}
+    replaced = {node.args[0] for node in given if is_item(node)}
+    for node in joint.graph.nodes:
+        if node not in copies and node not in replaced and node.op != "output":
+            copies[node] = graph.node_copy(node, copies.__getitem__)
+    graph.output([copies[node] for node in gradients])
+    return GraphModule(joint, graph)
+
+
+def check_gradients(joint: GraphModule, forward: list[Node], count: int) -> list[Node]:
+    """Ends the backward pass with a check of the whole step, and returns what that needs saved.
+
+    Each pass may be right for its own inputs, and yet the second be at odds with the first. Only
+    finiteness is compared, since rounding may put two right steps on either side of a kink.
+    """
+    graph, output = joint.graph, joint.graph.output_node()
+    results = list(output.args[0])
+    places = [i for i in range(count, len(results)) if isinstance(results[i], Node)]
+    gradients = [results[place] for place in places]
+    drawn = [n for n in forward if is_random(n.args[0] if is_item(n) else n)]
+    given = graph.find_nodes(op="placeholder")
+    given += [node for node in drawn if not isinstance(traced(node), tuple | list)]
+    reference = _whole_step(joint, given, gradients)
+
+    def check_step(actual: list[Any], inputs: list[Any]) -> list[Any]:
+        if all(
+            gradient.layout != torch.strided or gradient.isfinite().all() for gradient in actual
+        ):
+            return actual
+        with torch.random.fork_rng(devices=[]):
+            expected = reference(*inputs)
+        for node, ours, theirs in zip(gradients, actual, expected, strict=True):
+            if ours.layout == torch.strided and theirs.isfinite().all() > ours.isfinite().all():
+                raise MismatchError(f"the gradient {node.name} is not finite, and PyTorch's is")
+        return actual
+
+    with graph.inserting_before(output):
+        call = graph.call_function(check_step, (gradients, given))
+        call.meta |= {"val": list(map(traced, gradients)), "is_check": True}
+        for index, place in enumerate(places):
+            results[place] = graph.call_function(operator.getitem, (call, index))
+            results[place].meta["val"] = traced(gradients[index])
+    output.args = (results,)
+    return [node for node in given if not torch._functorch.partitioners._is_tangent(node)]

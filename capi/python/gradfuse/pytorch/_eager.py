@@ -1,4 +1,4 @@
-"""Runs a segment in PyTorch: in place of a program that did not compile, or to check one."""
+"""Runs a segment in PyTorch: in place of a program that cannot run, or to check one."""
 
 from __future__ import annotations
 
@@ -8,9 +8,23 @@ import torch
 from torch.fx import Node
 from torch.fx.node import map_aggregate
 
+from ._nodes import aten
 from ._segments import Segment
 from ._text import symbol_name
 from ._translate import Translator
+
+
+def _view(tensor: Any, shape: list[int]) -> Any:
+    return tensor.reshape(shape)
+
+
+def _unsafe_view(tensor: Any, shape: list[int]) -> Any:
+    return aten._unsafe_view.default(tensor.reshape(shape), shape)
+
+
+def for_any_strides(op: Any) -> Any:
+    """PyTorch's kernels may give other strides than were traced, which a view might not suit."""
+    return {aten.view.default: _view, aten._unsafe_view.default: _unsafe_view}.get(op, op)
 
 
 class Eager:
@@ -35,7 +49,7 @@ class Eager:
 
         for node in self.segment.nodes:
             arguments, options = map_aggregate((node.args, node.kwargs), argument)
-            values[node] = node.target(*arguments, **options)
+            values[node] = for_any_strides(node.target)(*arguments, **options)
         return [values[node] for node in self.segment.outputs]
 
     def _constant(self, node: Node, bound: dict[str, int]) -> Any:

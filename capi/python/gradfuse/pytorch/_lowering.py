@@ -4,95 +4,136 @@ from __future__ import annotations
 
 import itertools
 import operator
-import re
-import warnings
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any
 
 import torch
+from torch._functorch._aot_autograd.descriptors import SavedForBackwardsAOTOutput
 from torch.fx import GraphModule, Node, Proxy
 from torch.fx.node import map_arg
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
-from ..errors import Error, InvalidError
-from ..graph import Graph
+from ..errors import InternalError, LimitError
 from ._check import checked
 from ._dropout import draws_seed
-from ._eager import Eager
-from ._listing import Listing
-from ._nodes import is_item, is_view, place_of, traced
-from ._options import Options
-from ._report import Fallback, Fused, GraphReport
-from ._runner import Runner, Step
-from ._segments import Segment, split
-from ._text import symbol_name
-from ._translate import Translator, read_symbol
+from ._eager import Eager, for_any_strides
+from ._nodes import base, is_item, is_view, place_of, traced
+from ._options import OptionError, Options
+from ._programs import Compiled, Compiler
+from ._report import Fallback, Fused, GraphReport, describe
+from ._runner import IndexOutOfRangeError, Runner, Step
+from ._text import negative_part, symbol_name
+from ._translate import Formula, Translator, read_symbol
 
 _numbers = itertools.count()
 
 
-class _Parsed(NamedTuple):
-    segment: Segment
-    listing: Listing
-    graph: Graph | Error
+def lower(module: GraphModule, options: Options, report: GraphReport) -> Any:
+    """A function that empties its list of inputs, so that each is freed after its last use."""
+    try:
+        function = _Lowering(module, options, report).module().forward
+    except OptionError:
+        raise
+    except Exception as error:
+        reason = f"gradfuse could not compile its graph: {describe(error)}"
+        report.programs, report.fallbacks = [], _fallbacks(module.graph.nodes, reason)
+        function = torch.fx.Interpreter(module).boxed_run
+
+    def run(inputs: list[Any]) -> Any:
+        return function(inputs)
+
+    run._boxed_call = True  # type: ignore[attr-defined]
+    return run
 
 
-class Lowering:
+def _fallbacks(nodes: Iterable[Node], reason: str) -> list[Fallback]:
+    return [
+        Fallback(str(node.target), reason, place_of(node))
+        for node in nodes
+        if node.op == "call_function" and not is_item(node) and not is_view(node)
+    ]
+
+
+def _or_else(step: Step, eager: Eager, report: GraphReport) -> Step:
+    """Has PyTorch make each run that `step` cannot, as for an operand that is not as traced."""
+    reasons: set[str] = set()
+    hopeless: set[Any] = set()  # so that a variant that does not compile is tried only once
+
+    def run(symbols: tuple[int, ...], inputs: list[Any]) -> list[Any]:
+        if hopeless and _signature(symbols, inputs) in hopeless:
+            return eager(symbols, inputs)
+        try:
+            return step(symbols, inputs)
+        except IndexOutOfRangeError as error:
+            raise IndexError(*error.args) from None
+        except Exception as error:
+            reason = f"its program could not run: {describe(error)}"
+            if isinstance(error, InternalError | LimitError):
+                hopeless.add(_signature(symbols, inputs))
+        results = eager(symbols, inputs)  # which raises if the fault is the model's
+        if reason not in reasons:
+            reasons.add(reason)
+            report.fallbacks += _fallbacks(eager.segment.nodes, reason)
+        return results
+
+    return run
+
+
+def _signature(symbols: tuple[int, ...], inputs: list[Any]) -> Any:
+    return symbols, *(item.stride() for item in inputs if isinstance(item, torch.Tensor))
+
+
+def _seen_by_user(output: Node) -> set[Node]:
+    roles = itertools.chain(output.meta.get("desc", ()), itertools.repeat(None))
+    return {
+        base(node)
+        for node, role in zip(output.args[0], roles, strict=False)
+        if isinstance(node, Node) and not isinstance(role, SavedForBackwardsAOTOutput)
+    }
+
+
+class _Lowering:
     """Builds the host graph, in which each segment is one call and each other op is itself."""
 
     def __init__(self, module: GraphModule, options: Options, report: GraphReport) -> None:
         self._translator = Translator(module)
         self._options = options
         self._report = report
+        self._seen = _seen_by_user(module.graph.output_node())
         self._host = torch.fx.Graph()
         self._values: dict[Any, Any] = {}  # what a node or a dim is in the host graph
 
-    def function(self) -> Any:
-        """Takes a list of inputs and empties it, so that each is freed after its last use."""
+    def module(self) -> GraphModule:
         module = self._translator.module
         for node in module.graph.find_nodes(op="placeholder"):
             self._values[node] = self._host.placeholder(node.name)
-        for step in self._accepted_steps():
-            if isinstance(step, _Parsed):
-                self._add_segment(step)
+        for step in Compiler(self._translator, self._options).steps():
+            if isinstance(step, Compiled):
+                self._add_program(step)
             else:
                 self._add_fallback(step)
-        self._host.output(map_arg(module.graph.output_node().args[0], self._value))
+        self._host.output(map_arg(module.graph.output_node().args[0], self._result))
         self._host.set_codegen(torch.fx.graph._BoxedCodeGen())
-        host = GraphModule(module, self._host)
-
-        def run(inputs: list[Any]) -> Any:
-            return host.forward(inputs)
-
-        run._boxed_call = True  # type: ignore[attr-defined]
-        return run
-
-    def _accepted_steps(self) -> list[_Parsed | Node]:
-        """Splits the graph again for as long as the library refuses one op's text."""
-        while True:
-            refused = len(self._translator.reasons)
-            steps = split(self._translator)
-            parsed = [self._parse(step) if isinstance(step, Segment) else step for step in steps]
-            if len(self._translator.reasons) == refused:
-                return parsed
-
-    def _parse(self, segment: Segment) -> _Parsed:
-        listing = Listing(segment, self._translator)
-        try:
-            return _Parsed(segment, listing, Graph.parse(listing.text, self._options.rules, "aten"))
-        except Error as error:
-            place = re.match(r"aten:(\d+):(?:\d+:)? *(.*)", str(error))
-            if place and (node := listing.origins[int(place[1]) - 1]):
-                self._translator.refuse(node, f"gradfuse refused it: {place[2]}")
-            return _Parsed(segment, listing, error)
+        return GraphModule(module, self._host)
 
     def _value(self, node: Node) -> Any:
         """Views, sizes and constants are made in the host graph where they are first needed."""
         if node not in self._values:
             dim = self._translator.dim_of(node)
-            copied = self._host.node_copy(node, self._value) if dim is None else self._dim(dim)
-            self._values[node] = copied
+            self._values[node] = self._copy(node) if dim is None else self._dim(dim)
         return self._values[node]
+
+    def _copy(self, node: Node) -> Node:
+        copy = self._host.node_copy(node, self._value)
+        copy.target = for_any_strides(node.target)
+        return copy
+
+    def _result(self, node: Node) -> Any:
+        """Autograd forbids editing a view that a pass made, though eager's result may be none."""
+        if is_view(node) and base(node).op != "placeholder" and self._report.kind == "forward":
+            return self._host.call_method("detach", (self._value(node),))
+        return self._value(node)
 
     def _dim(self, dim: Any) -> Any:
         if isinstance(dim, int):
@@ -106,60 +147,62 @@ class Lowering:
     def _symbol(self, name: str) -> Any:
         if name not in self._values:
             source = self._translator.symbols[name]
-            arguments = (self._values[source.node], source.method, source.axis, source.sign)
-            self._values[name] = self._host.call_function(read_symbol, arguments)
+            found: tuple[Any, str | None, int]
+            if isinstance(source, Formula):
+                found = (self._formula(source.expression), None, 0)
+            else:
+                found = (self._values[source.node], source.method, source.axis)
+            self._values[name] = self._host.call_function(read_symbol, (*found, source.sign))
         return self._values[name]
+
+    def _formula(self, expression: Any) -> Node:
+        symbols = list(expression.free_symbols)
+
+        def formula(*values: int) -> int:
+            bound = dict(zip(symbols, values, strict=True))
+            return int(sympy_interp(PythonReferenceAnalysis, bound, expression))
+
+        values = tuple(self._dim(symbol - negative_part(symbol)) for symbol in symbols)
+        return self._host.call_function(formula, values)
 
     def _add_fallback(self, node: Node) -> None:
         self._value(node)
         results = torch.utils._pytree.tree_leaves(traced(node))
         gives_tensor = any(isinstance(result, torch.Tensor) for result in results)
-        if gives_tensor and not is_item(node) and not draws_seed(node):
+        is_ours = draws_seed(node) or node.meta.get("is_check")
+        if gives_tensor and not is_item(node) and not is_ours:
             reason = self._translator.reasons[node]
             self._report.fallbacks.append(Fallback(str(node.target), reason, place_of(node)))
 
-    def _add_segment(self, parsed: _Parsed) -> None:
-        segment, name = parsed.segment, f"{next(_numbers)}_{self._report.kind}"
-        if self._options.dump is not None:
-            self._options.dump.mkdir(parents=True, exist_ok=True)
-            (self._options.dump / f"{name}.gf").write_text(parsed.listing.text, encoding="utf-8")
-        eager = Eager(segment, self._translator, parsed.listing.symbols)
-        try:
-            step = self._compile(parsed)
-            step = checked(step, eager, name) if self._options.check else step
-        except Error as error:
-            self._give_up(segment, name, error)
-            step = eager
+    def _add_program(self, compiled: Compiled) -> None:
+        step = self._step(compiled)
 
         def program(symbols: tuple[int, ...], inputs: list[Any]) -> list[Any]:
             return step(symbols, inputs)  # FX calls only what has a name
 
-        symbols = tuple(map(self._symbol, parsed.listing.symbols))
-        inputs = list(map(self._value, segment.inputs))
+        symbols = tuple(map(self._symbol, compiled.listing.symbols))
+        inputs = list(map(self._value, compiled.segment.inputs))
         results = self._host.call_function(program, (symbols, inputs))
-        for index, node in enumerate(segment.outputs):
+        for index, node in enumerate(compiled.segment.outputs):
             self._values[node] = self._host.call_function(operator.getitem, (results, index))
 
-    def _compile(self, parsed: _Parsed) -> Step:
-        segment, listing, graph = parsed
-        if isinstance(graph, Error):
-            raise graph
-        options = self._options.for_compile()
-        program = graph.compile(**options)
+    def _step(self, compiled: Compiled) -> Step:
+        segment, listing, program = compiled.segment, compiled.listing, compiled.program
+        name = f"{next(_numbers)}_{self._report.kind}"
+        self._dump(name, listing.text)
         ops = [str(node.target) for node in segment.nodes if not is_item(node)]
-        self._report.programs.append(Fused(ops, listing.text, program, options))
+        self._report.programs.append(Fused(ops, listing.text, program, self._options.for_compile()))
         errors = [f"{place_of(n)}: index out of range in {n.target}" for n in listing.guarded]
-        return Runner(program, listing.symbols, errors)
+        seen = [node in self._seen for node in segment.outputs]
+        eager = Eager(segment, self._translator, listing.symbols)
+        step = _or_else(Runner(program, listing.symbols, seen, errors), eager, self._report)
+        return checked(step, eager, name) if self._options.check else step
 
-    def _give_up(self, segment: Segment, name: str, error: Error) -> None:
-        # With the user's own rules or names, the fault may be theirs to mend.
-        if isinstance(error, InvalidError) and (self._options.rules or self._options.disable):
-            raise error
-        if self._options.check:
-            raise error
-        warnings.warn(f"gradfuse leaves graph {name} to PyTorch: {error}", stacklevel=1)
-        self._report.fallbacks += [
-            Fallback(str(node.target), f"its program did not compile: {error}", place_of(node))
-            for node in segment.nodes
-            if not is_item(node) and not is_view(node)
-        ]
+    def _dump(self, name: str, text: str) -> None:
+        if self._options.dump is None:
+            return
+        try:
+            self._options.dump.mkdir(parents=True, exist_ok=True)
+            (self._options.dump / f"{name}.gf").write_text(text, encoding="utf-8")
+        except OSError as error:
+            raise OptionError from error

@@ -2,77 +2,111 @@
 
 The C allocator hands large blocks back to the system, and faulting them in again can take a fifth
 of a step. The pool keeps them, but never holds more than was once in use at one time.
+
+A block is one of PyTorch's own storages, so that a tensor on it is like any other. It is free again
+when only the pool refers to it.
 """
 
+import ctypes
 import mmap
 import os
+import sys
 import threading
-import weakref
-from collections import deque
 from typing import Any
 
 import torch
 
 _SMALLEST_POOLED = 128 * 1024
 _SIZES_PER_DOUBLING = 8
+_MOST_LEASES = 8192  # each run looks at them all, and a caller may keep every result
+
+_madvise = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(
+    ("madvise", ctypes.CDLL(None))
+)
 
 
-class _Block(mmap.mmap):
-    resident = 0  # the bytes at its start that may have pages
+class _Block:
+    def __init__(self, size: int) -> None:
+        self.storage = torch.UntypedStorage(size, device="cpu")
+        self.size = size
+        self.address = self.storage.data_ptr()
+        self.resident = 0  # the bytes at its start that may have pages
+        self._own_references = sys.getrefcount(self.storage)
+
+    def is_free(self) -> bool:
+        return (
+            sys.getrefcount(self.storage) == self._own_references
+            and torch._C._storage_Use_Count(self.storage._cdata) == 1
+        )
+
+    def is_unchanged(self) -> bool:
+        """Its user may have resized it, moved it to shared memory, or pinned it for NumPy."""
+        storage = self.storage
+        same_memory = (storage.nbytes(), storage.data_ptr()) == (self.size, self.address)
+        return same_memory and storage.resizable()
+
+    def release(self, size: int) -> None:
+        """Gives back the whole pages among the last `size` resident bytes."""
+        end = self.address + self.resident
+        start = end - size + (size - end) % mmap.PAGESIZE
+        _madvise(start, max(end - end % mmap.PAGESIZE - start, 0), mmap.MADV_DONTNEED)
+        self.resident -= size
 
 
 class _Pool:
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self._returned: deque[_Block] = deque()  # finalizers run anywhere, so they take no lock
+        self._leased: list[_Block] = []
         self._idle: list[_Block] = []  # the longest idle first
         self._held = self._used = self._most_used = 0
 
-    def lease(self, size: int, *, any_larger: bool) -> Any:
-        """A storage whose memory comes back to the pool when the last tensor on it has gone."""
+    def lease(self, size: int, largest: float) -> Any:
+        """A storage of `size` bytes, or an idle one of up to `largest`."""
         with self.lock:
-            block = self._take(size, any_larger)
-        view = memoryview(block)
-        weakref.finalize(view, self._returned.append, block).atexit = False
-        return torch.frombuffer(view, dtype=torch.uint8, count=size).untyped_storage()
+            fitting = [block for block in self._idle if size <= block.size <= largest]
+            if fitting:
+                block = min(reversed(fitting), key=lambda block: block.size)
+                self._idle.remove(block)
+            else:
+                block = _Block(size)
+            growth = max(size - block.resident, 0)
+            block.resident += growth
+            self._held += growth
+            self._used += block.resident
+            self._most_used = max(self._most_used, self._used)
+            self._leased.append(block)
+            self._trim()
+            return block.storage
+
+    def collect(self) -> None:
+        with self.lock:
+            leased, self._leased = self._leased, []
+            for index, block in enumerate(leased):
+                is_free = block.is_free()
+                if not is_free and len(leased) - index <= _MOST_LEASES:
+                    self._leased.append(block)
+                    continue
+                self._used -= block.resident
+                if is_free and block.is_unchanged():
+                    self._idle.append(block)
+                else:
+                    self._held -= block.resident
 
     def clear(self) -> None:
+        self.collect()
         with self.lock:
-            self._collect()
+            for block in self._idle:
+                block.release(block.resident)  # the C allocator might keep it
             self._idle.clear()
             self._held = self._most_used = self._used
-
-    def _collect(self) -> None:
-        while self._returned:
-            self._idle.append(self._returned.popleft())
-            self._used -= self._idle[-1].resident
-
-    def _take(self, size: int, any_larger: bool) -> _Block:
-        self._collect()
-        step = max((1 << size.bit_length() - 1) // _SIZES_PER_DOUBLING, mmap.PAGESIZE)
-        size += -size % step
-        fitting = [b for b in self._idle if len(b) == size or (any_larger and len(b) > size)]
-        if fitting:
-            block = min(reversed(fitting), key=len)
-            self._idle.remove(block)
-        else:
-            block = _Block(-1, size, flags=mmap.MAP_PRIVATE)
-        growth = max(size - block.resident, 0)
-        block.resident += growth
-        self._held += growth
-        self._used += block.resident
-        self._most_used = max(self._most_used, self._used)
-        self._trim()
-        return block
 
     def _trim(self) -> None:
         """Gives back only the excess, so that a small tensor does not cost a large block."""
         while self._held > self._most_used:
             block = self._idle[0]
             excess = min(self._held - self._most_used, block.resident)
-            block.resident -= excess
+            block.release(excess)
             self._held -= excess
-            block.madvise(mmap.MADV_DONTNEED, block.resident, excess)
             if not block.resident:
                 del self._idle[0]
 
@@ -88,17 +122,37 @@ def empty_cache() -> None:
     _pool.clear()
 
 
-def allocate(shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any) -> Any:
-    last = sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
-    size = (last + 1) * dtype.itemsize
-    if size < _SMALLEST_POOLED or 0 in shape:
-        return torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
-    storage = _pool.lease(size, any_larger=False)
-    return torch.empty(0, dtype=dtype, device="cpu").set_(storage, 0, shape, strides)
+def _rounded(size: int) -> int:
+    """One of a few sizes, so that a block serves inputs of about the same length."""
+    return size + -size % ((1 << size.bit_length() - 1) // _SIZES_PER_DOUBLING)
 
 
-def workspace(size: int) -> Any:
-    """A storage for one run. Any idle block that is large enough will do for so short a time."""
-    if size < _SMALLEST_POOLED:
-        return torch.UntypedStorage(size, device="cpu")
-    return _pool.lease(size, any_larger=True)
+class Layout:
+    """An output that is `seen` by the user gets no spare bytes, which a pickle would hold too."""
+
+    def __init__(
+        self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any, *, seen: bool
+    ) -> None:
+        self._shape, self._strides, self._dtype = shape, strides, dtype
+        last = sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
+        size = 0 if 0 in shape else (last + 1) * dtype.itemsize
+        self.is_pooled = size >= _SMALLEST_POOLED
+        self._size = _rounded(size) if self.is_pooled and not seen else size
+
+    def allocate(self) -> Any:
+        if not self.is_pooled:
+            return torch.empty_strided(self._shape, self._strides, dtype=self._dtype, device="cpu")
+        storage = _pool.lease(self._size, self._size)
+        tensor = torch.empty(0, dtype=self._dtype, device="cpu")
+        return tensor.set_(storage, 0, self._shape, self._strides)
+
+
+def allocate(layouts: list[Layout], scratch_bytes: int) -> tuple[list[Any], Any]:
+    """The outputs of one run, and a storage for its workspace."""
+    pools_scratch = scratch_bytes >= _SMALLEST_POOLED
+    if pools_scratch or any(layout.is_pooled for layout in layouts):
+        _pool.collect()
+    outputs = [layout.allocate() for layout in layouts]
+    if pools_scratch:  # any idle block that is large enough will do for so short a time
+        return outputs, _pool.lease(_rounded(scratch_bytes), float("inf"))
+    return outputs, torch.UntypedStorage(scratch_bytes, device="cpu")

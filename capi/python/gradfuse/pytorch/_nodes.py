@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch.fx import Node
+from torch.fx.node import map_arg
 
 aten = torch.ops.aten
 
@@ -22,6 +23,11 @@ def place_of(node: Node) -> str:
     """The file and line of the model that `node` comes from, if that is known."""
     frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
     return ":".join(frames[-1]) if frames else ""
+
+
+def op_name(node: Node) -> str:
+    """Such as "add" for any overload of aten.add, and "" for what is not an op."""
+    return getattr(getattr(node.target, "overloadpacket", None), "__name__", "")
 
 
 def is_item(node: Node) -> bool:
@@ -44,6 +50,9 @@ def base(node: Node) -> Node:
 
 
 def is_random(node: Node) -> bool:
+    """Whether `node`, or a graph that it calls, may draw from PyTorch's generator."""
+    if isinstance(node.target, torch._ops.HigherOrderOperator):
+        return True
     return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
 
 
@@ -67,6 +76,15 @@ def is_backward(node: Node) -> bool:
 def _add(graph: Any, value: Any, target: Any, *arguments: Any, **options: Any) -> Node:
     node = graph.call_function(target, arguments, options)
     node.meta["val"] = value
+    return node
+
+
+def add_op(graph: Any, target: Any, *arguments: Any, **options: Any) -> Node:
+    """Traces an op of the backward pass, at the graph's insertion point."""
+    with traced(arguments[0]).fake_mode, torch._dispatch.python.enable_python_dispatcher():
+        value = target(*map_arg(arguments, traced), **options)
+    node = _add(graph, value, target, *arguments, **options)
+    node.meta["partitioner_tag"] = "is_backward"
     return node
 
 

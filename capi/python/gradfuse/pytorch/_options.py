@@ -17,6 +17,10 @@ from ..rules import Rules
 from ._report import Explanation
 
 
+class OptionError(Exception):
+    """Carries its cause, which is the user's to mend, past the handlers of our own failures."""
+
+
 @functools.cache
 def _disk_cache(directory: str | None) -> Cache:
     return Cache(directory, disk=True)

@@ -2,17 +2,23 @@
 
 It is the cut of the joint graph with the fewest bytes. Elementwise work is free to repeat, and so
 are the products that give attention's scores, whose operands the backward pass needs in any case.
-So no cut ever passes through a score, a probability or a mask.
+So no cut ever passes through a score, a probability or a mask. _decisions then adds what must not
+be computed twice, and _editable copies what the user could change.
 """
 
+from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import networkx as nx
 import torch
 from torch._functorch import partitioners
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 from torch.utils.checkpoint import CheckpointPolicy
 
+from ._check import check_gradients
+from ._decisions import decisions_to_save, find_maxima_again
+from ._editable import Editable
 from ._nodes import (
     SYMBOLIC,
     aten,
@@ -41,38 +47,102 @@ _MOST_SOURCES = 2
 _LAST_RESORT = 1000  # multiplies the cost of what should not be saved
 
 
-def partition(joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **options: Any) -> Any:
+def partition(
+    joint: GraphModule,
+    inputs: Any,
+    *,
+    check: bool,
+    explain: Callable[[Exception], None],
+    **options: Any,
+) -> tuple[GraphModule, GraphModule]:
+    """The forward and backward passes. `explain` hears why PyTorch had to part them, if it did."""
     joint.graph.eliminate_dead_code()
-    if not all(map(_is_plain, joint.graph.nodes)):
-        return partitioners.min_cut_rematerialization_partition(
-            joint, inputs, num_fwd_outputs=num_fwd_outputs, **options
-        )
+    count = options["num_fwd_outputs"]
     _forget_unread_operands(joint)
+    editable = Editable(joint.graph, count)
+    passes = None
+    if all(map(_is_plain, joint.graph.nodes)):
+        try:
+            parameters = options.get("static_lifetime_input_indices") or []
+            passes = _cut(joint, editable, parameters, count, check)
+        except Exception as error:
+            explain(error)
+    forward, backward = passes or _cut_as_in_eager(joint, inputs, options)
+    editable.save_copies(forward, backward)
+    return forward, backward
+
+
+def _cut(
+    joint: GraphModule, editable: Editable, parameter_indices: list[int], count: int, check: bool
+) -> tuple[GraphModule, GraphModule]:
+    graph = joint.graph
     take_row_terms_from_outputs(joint)
     _merge_repeats(joint)
     if partitioners.has_recomputable_ops(joint):
         partitioners.cleanup_recompute_tags(joint, is_default_partition=False)
-    parameters = options.get("static_lifetime_input_indices") or []
-    saved = _cheapest_cut(joint, parameters, num_fwd_outputs)
-    forward, backward = partitioners._extract_fwd_bwd_modules(
+    forward, placeholders = _forward_nodes(graph), graph.find_nodes(op="placeholder")
+    parameters = {placeholders[index] for index in parameter_indices}
+    products, scores = _scores(forward, parameters)
+    editable.exempt(_large_inputs(forward, parameters, scores))
+    find_maxima_again(graph, scores)
+
+    gradients = _gradients(graph, count)
+    rates = _surcharges(forward, graph.output_node(), editable)
+    saved = _cheapest_cut(forward, _repeatable(forward, products), rates, set(gradients))
+    saved += decisions_to_save(graph, saved, gradients, set(filter(_is_cheap, graph.nodes)))
+    if check:
+        saved += check_gradients(joint, forward, count)
+    saved = list(dict.fromkeys(saved))
+    passes = partitioners._extract_fwd_bwd_modules(
         joint,
         [node for node in saved if not isinstance(traced(node), SYMBOLIC)],
         [node for node in saved if isinstance(traced(node), SYMBOLIC)],
-        num_fwd_outputs=num_fwd_outputs,
+        num_fwd_outputs=count,
     )
     # Recomputing as late as possible is what makes checkpointing save memory.
-    return forward, partitioners.reordering_to_mimic_autograd_engine(backward)
+    return passes[0], partitioners.reordering_to_mimic_autograd_engine(passes[1])
+
+
+def _cut_as_in_eager(joint: GraphModule, inputs: Any, options: dict[str, Any]) -> Any:
+    """PyTorch's partition, which computes again only what is in a checkpoint."""
+    graph, forward = joint.graph, set(_forward_nodes(joint.graph))
+    saved = [node for node in forward if not partitioners.must_recompute(node)]
+    kept = set(
+        decisions_to_save(graph, saved, _gradients(graph, options["num_fwd_outputs"]), set())
+    )
+    for node in reversed(graph.nodes):
+        if node in kept and node in forward and not is_view(node):
+            node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+        elif node in kept:
+            kept.update(node.all_input_nodes)
+    return partitioners.default_partition(joint, inputs, **options)
+
+
+def _gradients(graph: Graph, count: int) -> list[Node]:
+    return [node for node in graph.output_node().args[0][count:] if isinstance(node, Node)]
 
 
 def _is_plain(node: Node) -> bool:
     """Whether `node` has no effect or state, which only PyTorch's partitioner can place."""
     if node.op == "output":
         return True
-    if mutates(node) or isinstance(node.target, torch._ops.HigherOrderOperator):
+    if mutates(node) or node.target is torch.ops.higher_order.with_effects:
         return False
     if getattr(node.target, "namespace", None) == "_c10d_functional":
         return False
+    if node.op == "get_attr":
+        constant = attrgetter(node.target)(node.graph.owning_module)
+        return isinstance(constant, torch.Tensor | GraphModule)
     return node.op == "call_function" or isinstance(traced(node), (torch.Tensor, *SYMBOLIC))
+
+
+def _forward_nodes(graph: Graph) -> list[Node]:
+    backward = {graph.output_node()}
+    for node in graph.nodes:
+        follows = not backward.isdisjoint(node.all_input_nodes)
+        if partitioners._is_tangent(node) or follows or is_backward(node):
+            backward.add(node)
+    return [node for node in graph.nodes if node not in backward]
 
 
 def _forget_unread_operands(joint: GraphModule) -> None:
@@ -114,13 +184,22 @@ def _feeding(forward: list[Node], goals: set[Node]) -> set[Node]:
     return found
 
 
-def _score_products(forward: list[Node], parameters: set[Node]) -> set[Node]:
-    """The products of two activations whose result goes on to another such product."""
+def _weights(forward: list[Node], parameters: set[Node]) -> set[Node]:
+    """The parameters, and what cheap ops make of them alone."""
     weights = set(parameters)
     for node in forward:
         operands = [operand for operand in node.all_input_nodes if element_count(operand)]
         if _is_cheap(node) and operands and weights.issuperset(operands):
             weights.add(node)
+    return weights
+
+
+def _scores(forward: list[Node], parameters: set[Node]) -> tuple[set[Node], set[Node]]:
+    """The products of two activations whose result goes on to another such product.
+
+    With them comes all that cheap ops make of them at the same size.
+    """
+    weights = _weights(forward, parameters)
     products = {n for n in forward if n.target in _PRODUCTS and weights.isdisjoint(n.args[-2:])}
     batched = {node for node in products if node.target in _BATCHED_PRODUCTS}
     # Weights may come as plain inputs, so with no batch only a softmax tells attention from an MLP.
@@ -137,7 +216,32 @@ def _score_products(forward: list[Node], parameters: set[Node]) -> set[Node]:
             derived.add(node)
         elif _is_cheap(node) and element_count(node) in map(element_count, operands):
             derived.add(node)
-    return scores
+    return scores, derived
+
+
+def _large_inputs(forward: list[Node], parameters: set[Node], scores: set[Node]) -> set[Node]:
+    """The inputs that are too large to copy: the weights of products, and masks of scores."""
+    found = {x for node in forward if node.target in _PRODUCTS for x in node.args[-2:]}
+    found &= _weights(forward, parameters)
+    for node in scores:
+        operands = node.args[:-2] if node.target in _PRODUCTS else node.all_input_nodes
+        found.update(operand for operand in operands if operand not in scores)
+    for node in reversed(forward):
+        if node in found and _is_cheap(node) and not _is_users_copy(node):
+            found.update(x for x in node.all_input_nodes if _is_matrix(x))
+    return {node for node in found if node.op == "placeholder" and _is_matrix(node)}
+
+
+def _is_matrix(node: Node) -> bool:
+    return (
+        element_count(node) > 0
+        and sum(not isinstance(size, int) or size > 1 for size in traced(node).shape[-2:]) == 2
+    )
+
+
+def _is_users_copy(node: Node) -> bool:
+    """PyTorch's own copies, as in `reshape`, name a memory format."""
+    return node.target is aten.clone.default and not node.kwargs
 
 
 def _generated(forward: list[Node]) -> set[Node]:
@@ -150,8 +254,7 @@ def _generated(forward: list[Node]) -> set[Node]:
     return found
 
 
-def _repeatable(forward: list[Node], parameters: set[Node]) -> set[Node]:
-    scores = _score_products(forward, parameters)
+def _repeatable(forward: list[Node], scores: set[Node]) -> set[Node]:
     repeatable: set[Node] = set()
     sources: dict[Node, set[Node]] = {}
     for node in forward:
@@ -176,19 +279,19 @@ def _repeatable(forward: list[Node], parameters: set[Node]) -> set[Node]:
     return repeatable - ({base(node) for node in kept if element_count(node)} - _generated(forward))
 
 
-def _surcharges(forward: list[Node], output: Node) -> dict[Node, float]:
+def _surcharges(forward: list[Node], output: Node, editable: Editable) -> dict[Node, float]:
     """What saving costs for each byte, where that is not 1."""
     # PyTorch copies the operands of a batched product, which we can read in any layout.
     operands = _feeding(forward, {node for node in forward if node.target in _BATCHED_PRODUCTS})
     rates = {node: 2.0 for node in operands if node.target is aten.clone.default}
     rates |= dict.fromkeys(filter(partitioners.must_recompute, forward), _LAST_RESORT)
-    # What the user receives is written in any case: logits, say, but not log-probabilities.
-    rates |= dict.fromkeys(map(base, output.all_input_nodes), 0.5)
-    descriptions = output.meta.get("desc", [])
-    mutated = [item.mutated_input for item in descriptions if hasattr(item, "mutated_input")]
     for node in forward:
-        if node.op == "placeholder":
-            rates[node] = _LAST_RESORT if node.meta.get("desc") in mutated else 0
+        if node.op == "placeholder" and not editable.needs_copy(node):
+            rates[node] = 0
+    # What the user receives is at hand in any case: logits, say, but not log-probabilities.
+    for node in map(base, output.all_input_nodes):
+        if node.op != "placeholder":
+            rates[node] = 0.9 if editable.needs_copy(node) else 0.5
     return rates
 
 
@@ -203,20 +306,8 @@ def _saving_cost(node: Node, rate: float) -> int | None:
 
 
 def _cheapest_cut(
-    joint: GraphModule, parameter_indices: list[int], result_count: int
+    forward: list[Node], repeatable: set[Node], rates: dict[Node, float], gradients: set[Node]
 ) -> list[Node]:
-    output = joint.graph.output_node()
-    backward: set[Node] = set()
-    for node in joint.graph.nodes:
-        follows = not backward.isdisjoint(node.all_input_nodes)
-        if partitioners._is_tangent(node) or follows or is_backward(node):
-            backward.add(node)
-    forward = [node for node in joint.graph.nodes if node not in backward and node is not output]
-    placeholders = joint.graph.find_nodes(op="placeholder")
-    repeatable = _repeatable(forward, {placeholders[index] for index in parameter_indices})
-    rates = _surcharges(forward, output)
-    gradients = set(torch.utils._pytree.tree_leaves(output.args)[result_count:])
-
     # Each value is an edge from 2i to 2i + 1. An edge with no capacity cannot be cut.
     source, sink = -1, -2
     number = {node: 2 * index for index, node in enumerate(forward)}
@@ -228,7 +319,7 @@ def _cheapest_cut(
         if node not in repeatable:
             network.add_edge(source, start)
         for user in node.users:
-            if user is not output or node in gradients:
+            if user.op != "output" or node in gradients:
                 network.add_edge(start + 1, number.get(user, sink))
     _, (before, after) = nx.minimum_cut(network, source, sink)
     return [node for node, start in number.items() if start in before and start + 1 in after]

@@ -6,7 +6,14 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..errors import Error
 from ..program import Program
+
+
+def describe(error: Exception) -> str:
+    """One line for a reason."""
+    message = str(error).strip().partition("\n")[0]
+    return message if isinstance(error, Error) else f"{type(error).__name__}: {message}"
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,9 @@ sees O and dP in one graph, so this is done before the two passes are parted.
 import math
 from typing import Any
 
-import torch
 from torch.fx import GraphModule, Node
-from torch.fx.node import map_arg
 
-from ._nodes import aten, is_backward, sizes_of, traced
+from ._nodes import add_op, aten, is_backward, sizes_of, traced
 
 _RESHAPES = (aten.view.default, aten._unsafe_view.default)
 _SAME_ELEMENTS = (
@@ -68,14 +66,6 @@ def _find_products(total: Node) -> tuple[Node, Node] | None:
     return None
 
 
-def _add(graph: Any, target: Any, *arguments: Any, **options: Any) -> Node:
-    node = graph.call_function(target, arguments, options)
-    with traced(arguments[0]).fake_mode, torch._dispatch.python.enable_python_dispatcher():
-        node.meta["val"] = target(*map_arg(arguments, traced), **options)
-    node.meta["partitioner_tag"] = "is_backward"
-    return node
-
-
 def _forward_user(node: Node | None, targets: tuple[Any, ...]) -> Node | None:
     users = node.users if node else ()
     return next((user for user in users if user.target in targets and not is_backward(user)), None)
@@ -89,8 +79,8 @@ def _as_saved(output: Node, d_output: Node) -> tuple[Node, Node]:
     if not (heads and swapped and copied) or _shape(heads)[-2:] != _shape(output)[-2:]:
         return output, d_output
     return (
-        _add(output.graph, aten.transpose.int, copied, *swapped.args[1:]),
-        _add(output.graph, aten.view.default, d_output, heads.args[1]),
+        add_op(output.graph, aten.transpose.int, copied, *swapped.args[1:]),
+        add_op(output.graph, aten.view.default, d_output, heads.args[1]),
     )
 
 
@@ -102,9 +92,11 @@ def take_row_terms_from_outputs(joint: GraphModule) -> None:
             continue
         with graph.inserting_before(total):
             pair = _as_saved(found[0], found[1].args[0])
-            wide = (_add(graph, aten._to_copy.default, x, dtype=traced(total).dtype) for x in pair)
-            terms = _add(graph, aten.mul.Tensor, *wide)
-            rows = _add(graph, aten.sum.dim_IntList, terms, [-1], True)
+            wide = (
+                add_op(graph, aten._to_copy.default, x, dtype=traced(total).dtype) for x in pair
+            )
+            terms = add_op(graph, aten.mul.Tensor, *wide)
+            rows = add_op(graph, aten.sum.dim_IntList, terms, [-1], True)
             shape = sizes_of(total.args[0].args[1])
-            total.replace_all_uses_with(_add(graph, aten.view.default, rows, [*shape[:-1], 1]))
+            total.replace_all_uses_with(add_op(graph, aten.view.default, rows, [*shape[:-1], 1]))
     graph.eliminate_dead_code()

@@ -13,9 +13,11 @@ import torch
 
 from .. import _structs
 from .._library import jit
+from ..errors import UnsupportedError
+from ..host import host_info
 from ..program import Program
 from ..tensor import DTYPES
-from ._memory import allocate, workspace
+from ._memory import Layout, allocate
 from ._text import TORCH_DTYPES
 
 # Takes the values of a segment's symbols and its inputs, and returns its outputs.
@@ -25,13 +27,21 @@ _TENSOR = struct.Struct("PiiPP")  # a jit_tensor
 _CODES = {dtype: DTYPES.index(name) for name, dtype in TORCH_DTYPES.items()}
 
 
+class IndexOutOfRangeError(IndexError):
+    """The model's fault, where any other failure of a run is gradfuse's."""
+
+
 def _in_memory(item: Any, dtype: Any) -> Any:
-    """A tensor whose memory holds its values. PyTorch keeps some zeros and negations as flags."""
+    """A tensor whose values lie aligned in memory. Some zeros and negations are only flags."""
     if not isinstance(item, torch.Tensor):
         return torch.tensor(item, dtype=dtype, device="cpu")
     if item._is_zerotensor():
         return torch.zeros(item.shape, dtype=dtype, device="cpu")
-    return item.resolve_neg() if item.is_neg() else item
+    if item._python_dispatch or not torch._C._has_storage(item):
+        raise UnsupportedError("an operand is batched, sparse or of a subclass")
+    if item.is_neg() or item.const_data_ptr() % item.element_size():
+        return item.clone()
+    return item
 
 
 def _describe(tensors: list[Any]) -> tuple[bytes, array[int]]:
@@ -45,7 +55,8 @@ def _describe(tensors: list[Any]) -> tuple[bytes, array[int]]:
     for tensor in tensors:
         rank = tensor.ndim
         strides = shape + rank * numbers.itemsize
-        table.append(_TENSOR.pack(tensor.data_ptr(), _CODES[tensor.dtype], rank, shape, strides))
+        data = tensor.const_data_ptr()
+        table.append(_TENSOR.pack(data, _CODES[tensor.dtype], rank, shape, strides))
         shape = strides + rank * numbers.itemsize
     return b"".join(table), numbers
 
@@ -54,11 +65,15 @@ class Runner:
     """A Step for a program, which uses some of the symbols that `symbols` names.
 
     The program's last outputs are not returned: each tells whether to raise one of `index_errors`.
+    For each of the others, `seen` tells whether the user may come to hold it.
     """
 
-    def __init__(self, program: Program, symbols: list[str], index_errors: list[str]) -> None:
+    def __init__(
+        self, program: Program, symbols: list[str], seen: list[bool], index_errors: list[str]
+    ) -> None:
         self._program = program
         self._symbols = symbols
+        self._seen = seen + [False] * len(index_errors)
         self._index_errors = index_errors
         self._input_types = [TORCH_DTYPES[port.dtype] for port in program.inputs]
         self._prepare = functools.lru_cache(maxsize=64)(self._bind)
@@ -67,16 +82,20 @@ class Runner:
         """The symbols as the C API takes them, the outputs' layouts, and the workspace's size."""
         dims = {name: symbols[self._symbols.index(name)] for name in self._program.symbols}
         ports = self._program.ports(dims)[1]
-        outputs = [(port.shape, port.strides, TORCH_DTYPES[port.dtype]) for port in ports]
+        outputs = [
+            Layout(port.shape, port.strides, TORCH_DTYPES[port.dtype], seen=seen)
+            for port, seen in zip(ports, self._seen, strict=True)
+        ]
         values = (ctypes.c_int64 * len(dims))(*dims.values())
         return values, outputs, self._program.workspace_bytes(dims, threads)
 
     def __call__(self, symbols: tuple[int, ...], arguments: list[Any]) -> list[Any]:
-        threads = torch.get_num_threads()
+        if torch.autograd.forward_ad._current_level >= 0:
+            raise UnsupportedError("its operands may carry forward-mode gradients")
+        threads = min(torch.get_num_threads(), host_info().threads)
         values, layouts, scratch_bytes = self._prepare(symbols, threads)
         inputs = list(map(_in_memory, arguments, self._input_types))
-        outputs = [allocate(*layout) for layout in layouts]
-        scratch = workspace(scratch_bytes)
+        outputs, scratch = allocate(layouts, scratch_bytes)
         options = _structs.RunOptions(
             threads=threads,
             symbols=values,
@@ -95,5 +114,5 @@ class Runner:
         count = len(outputs) - len(self._index_errors)
         for failed, message in zip(outputs[count:], self._index_errors, strict=True):
             if failed:
-                raise IndexError(message)
+                raise IndexOutOfRangeError(message)
         return outputs[:count]

@@ -10,9 +10,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+import torch
 from torch.fx import Node
 
-from ._nodes import is_item, is_random, is_view, mutates
+from ._nodes import is_item, is_random, is_view, mutates, traced
 from ._translate import Translator
 
 
@@ -84,6 +85,16 @@ def _with_views(nodes: Iterable[Node], translator: Translator) -> Iterator[Node]
                 operand = operand.args[0]
             yield from reversed(views)
         yield node
+
+
+def first_part(segment: Segment, count: int, translator: Translator) -> Segment:
+    """The first `count` nodes of `segment`, as a program that stores what the rest would need."""
+    nodes, rest = segment.nodes[:count], segment.nodes[count:]
+    needed = {need for node in rest for need in _needs(node, translator)} | {*segment.outputs}
+    needed |= {nodes[-1]}
+    outputs = [node for node in nodes if node in needed and isinstance(traced(node), torch.Tensor)]
+    used = {need for node in nodes for need in _needs(node, translator)}
+    return Segment([node for node in segment.inputs if node in used], nodes, outputs)
 
 
 def split(translator: Translator) -> list[Segment | Node]:

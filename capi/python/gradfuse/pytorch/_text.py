@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 import re
 from dataclasses import dataclass
@@ -31,6 +32,9 @@ FLOATS = ("f64", "f32", "bf16", "f16")
 _SYMBOL = re.compile(r"\bdim_\w+")
 _INFIX = {"Add": " + ", "Mul": "*", "FloorDiv": " // ", "CleanDiv": " // "}
 _INFIX |= {"Mod": " % ", "PythonMod": " % "}
+
+# The sizes that graph text cannot spell, such as int(n * 0.75), by the symbols that stand for them.
+FORMULAS: dict[Any, Any] = {}
 
 
 class UntranslatableError(Exception):
@@ -83,10 +87,28 @@ def to_dim(size: Any) -> Dim:
     expression, ranges = size.node.expr, size.node.shape_env.var_to_range
     if not all(symbol in ranges for symbol in expression.free_symbols):
         raise UntranslatableError("a size is jagged")
+    expression = _name_formulas(expression)
     # An int argument may be below 0, as none of the library's symbols may: it becomes two.
-    signed = (symbol for symbol in expression.free_symbols if ranges[symbol].lower < 0)
+    bounds = size.node.shape_env.bound_sympy
+    signed = (s for s in expression.free_symbols if bounds(FORMULAS.get(s, s)).lower < 0)
     expression = expression.xreplace({symbol: symbol - negative_part(symbol) for symbol in signed})
     return int(expression) if expression.is_number else expression
+
+
+def _name_formulas(size: Any) -> Any:
+    """`size` with a symbol for each part that only Python can work out."""
+    if size.is_Integer or size.is_Symbol:
+        return size
+    kind = type(size).__name__
+    is_power = kind in ("Pow", "PowByNatural") and size.args[1].is_Integer and size.args[1] > 0
+    is_known = is_power or kind in (*_INFIX, "Min", "Max")
+    if is_known and all(part.is_integer for part in size.args):
+        parts = tuple(map(_name_formulas, size.args))
+        return size if parts == size.args else size.func(*parts)
+    digest = hashlib.sha256(sympy.srepr(size).encode()).hexdigest()[:12]
+    symbol = sympy.Symbol(f"f{digest}", integer=True, nonnegative=size.is_nonnegative)
+    FORMULAS[symbol] = size
+    return symbol
 
 
 def negative_part(symbol: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,11 +10,22 @@ import sympy
 import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
+from torch.utils._pytree import tree_leaves
 
 from ._nodes import is_item, is_random, traced
 from ._ops import TRANSLATIONS, Result
+from ._report import describe
 from ._storage import needing_whole_storage
-from ._text import UntranslatableError, Value, cast, negative_part, symbol_name, symbols_in, to_dim
+from ._text import (
+    FORMULAS,
+    UntranslatableError,
+    Value,
+    cast,
+    negative_part,
+    symbol_name,
+    symbols_in,
+    to_dim,
+)
 
 
 @dataclass
@@ -35,6 +47,14 @@ class Source:
     sign: int
 
 
+@dataclass
+class Formula:
+    """A symbol that a run works out from others."""
+
+    expression: Any
+    sign: int
+
+
 def read_symbol(given: Any, method: str | None, axis: int, sign: int) -> int:
     number: int = getattr(given, method)(axis) if method else given
     return max(sign * number, 0)
@@ -47,11 +67,13 @@ class Translator:
         self.module = module
         self.statements: dict[Node, Statements] = {}
         self.reasons: dict[Node, str] = {}
-        self.symbols: dict[str, Source] = {}
+        self.symbols: dict[str, Source | Formula] = {}
         for node in module.graph.nodes:
             if node.op == "placeholder":
                 self._find_symbols(node)
-            elif node.op == "call_function" and self.dim_of(node) is None:
+        for node in module.graph.nodes:
+            self._find_formulas(node)
+            if node.op == "call_function" and self.dim_of(node) is None:
                 self._add(node)
         for node in needing_whole_storage(module.graph) & self.statements.keys():
             self.refuse(node, "memory beside its operand's may be seen")
@@ -66,6 +88,21 @@ class Translator:
             if isinstance(number, torch.SymInt) and isinstance(number.node.expr, sympy.Symbol):
                 for symbol, sign in ((number.node.expr, 1), (negative_part(number.node.expr), -1)):
                     self.symbols.setdefault(symbol_name(symbol), Source(node, method, axis, sign))
+
+    def _find_formulas(self, node: Node) -> None:
+        for value in tree_leaves(traced(node)):
+            is_strided = isinstance(value, torch.Tensor) and value.layout == torch.strided
+            for number in (*value.shape, *value.stride()) if is_strided else (value,):
+                if isinstance(number, torch.SymInt) and not number.node.expr.is_Symbol:
+                    with contextlib.suppress(UntranslatableError):
+                        self._add_formulas(getattr(to_dim(number), "free_symbols", set()))
+
+    def _add_formulas(self, symbols: set[Any]) -> None:
+        for symbol in symbols & FORMULAS.keys():
+            expression = FORMULAS[symbol]
+            if all(symbol_name(part) in self.symbols for part in expression.free_symbols):
+                self.symbols[symbol_name(symbol)] = Formula(expression, 1)
+                self.symbols[symbol_name(negative_part(symbol))] = Formula(expression, -1)
 
     def dim_of(self, node: Node) -> Any:
         """The integer that `node` gives, if the graph's symbols fix it."""
@@ -98,12 +135,14 @@ class Translator:
             self.statements[node] = self._translate(node)
         except UntranslatableError as error:
             self.reasons[node] = str(error)
-        except (TypeError, ValueError, IndexError, AttributeError, KeyError) as error:
-            self.reasons[node] = f"its arguments have a form that gradfuse does not know ({error})"
+        except Exception as error:
+            self.reasons[node] = f"its translation failed: {describe(error)}"
 
     def _translate(self, node: Node) -> Statements:
         if node.target not in TRANSLATIONS:
             random = "it draws from PyTorch's generator"
+            if isinstance(node.target, torch._ops.HigherOrderOperator):
+                raise UntranslatableError("it calls other code")
             raise UntranslatableError(random if is_random(node) else "it has no translation")
         fake = traced(node)
         if isinstance(fake, tuple | list):
