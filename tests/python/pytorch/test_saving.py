@@ -32,6 +32,7 @@ EDITED = {
     "a view of what eager saves": beside(lambda x, w: x @ w, torch.sin),
     "a norm": beside(lambda x, w: F.group_norm(x + w[0], 3), lambda y: y * 2),
     "a fallback's result": beside(lambda x, w: (x @ w).cummax(1)[0], lambda y: (y + 1).sin()),
+    "a cast weight": lambda x, w: ((x.double() @ w.double()).sin().sum(),),
     "a sum of inputs": lambda x, w: ((x + w[0]).sin().sum(),),
     "a copy of an input": lambda x, w: ((x.clone() @ w.clone()).sin().sum(),),
     "a slice of an input": lambda x, w: ((x[:, ::2].clone() * w.t().clone()[:2]).sum(),),
@@ -61,7 +62,7 @@ def test_an_edit_before_the_backward_pass(case, dynamic):
                 gradients_after_edit(EDITED[case], place)
 
 
-def test_weights_and_masks_are_not_copied():
+def test_frozen_weights_and_masks_are_not_copied():
     def function(x, w, mask):
         q = x @ w.to(x.dtype)
         return ((q @ q.mT + mask).softmax(-1) @ x).sum()

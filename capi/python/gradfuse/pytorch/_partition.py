@@ -83,7 +83,7 @@ def _cut(
     forward, placeholders = _forward_nodes(graph), graph.find_nodes(op="placeholder")
     parameters = {placeholders[index] for index in parameter_indices}
     products, scores = _scores(forward, parameters)
-    editable.exempt(_large_inputs(forward, parameters, scores))
+    editable.exempt(_large_inputs(forward, _frozen(graph, parameters), scores))
     find_maxima_again(graph, scores)
 
     gradients = _gradients(graph, count)
@@ -219,10 +219,16 @@ def _scores(forward: list[Node], parameters: set[Node]) -> tuple[set[Node], set[
     return scores, derived
 
 
-def _large_inputs(forward: list[Node], parameters: set[Node], scores: set[Node]) -> set[Node]:
-    """The inputs that are too large to copy: the weights of products, and masks of scores."""
+def _frozen(graph: Graph, parameters: set[Node]) -> set[Node]:
+    roles = graph.output_node().meta["desc"]
+    trained = [role.grad_of for role in roles if hasattr(role, "grad_of")]
+    return {node for node in parameters if node.meta.get("desc") not in trained}
+
+
+def _large_inputs(forward: list[Node], frozen: set[Node], scores: set[Node]) -> set[Node]:
+    """The inputs that are too large to copy: frozen weights of products, and masks of scores."""
     found = {x for node in forward if node.target in _PRODUCTS for x in node.args[-2:]}
-    found &= _weights(forward, parameters)
+    found &= _weights(forward, frozen)
     for node in scores:
         operands = node.args[:-2] if node.target in _PRODUCTS else node.all_input_nodes
         found.update(operand for operand in operands if operand not in scores)
