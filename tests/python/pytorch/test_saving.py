@@ -62,6 +62,37 @@ def test_an_edit_before_the_backward_pass(case, dynamic):
                 gradients_after_edit(EDITED[case], place)
 
 
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda y: None,
+        lambda y: y.div_(0.5),
+        lambda y: y.numpy().fill(0),
+        lambda y: y.resize_(2 * y.numel()).zero_(),
+        lambda y: y.share_memory_().zero_(),
+    ],
+)
+def test_a_large_output_is_copied_only_when_it_is_written(edit):
+    function, addresses = beside(torch.mm, lambda y: (y + 1).sin()), []
+    inputs = torch.randn(200, 2, requires_grad=True), torch.randn(2, 200)
+    fast, _ = compiled(function)
+    expected = torch.autograd.grad(function(*inputs)[0], inputs[0])
+
+    def pack(tensor):
+        addresses.append(tensor.const_data_ptr())
+        return tensor
+
+    for _ in range(2):
+        with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
+            loss, y = fast(*inputs)
+        assert y.const_data_ptr() in addresses
+        edit(y.detach())
+        del y
+        fast(inputs[0] * 2, inputs[1])  # which must not be given that memory
+        actual = torch.autograd.grad(loss, inputs[0])
+        torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
+
+
 def test_frozen_weights_and_masks_are_not_copied():
     def function(x, w, mask):
         q = x @ w.to(x.dtype)

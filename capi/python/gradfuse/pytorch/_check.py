@@ -98,7 +98,7 @@ def check_gradients(joint: GraphModule, forward: list[Node], count: int) -> list
 
     with graph.inserting_before(output):
         call = graph.call_function(check_step, (gradients, given))
-        call.meta |= {"val": list(map(traced, gradients)), "is_check": True}
+        call.meta |= {"val": list(map(traced, gradients)), "is_bookkeeping": True}
         for index, place in enumerate(places):
             results[place] = graph.call_function(operator.getitem, (call, index))
             results[place].meta["val"] = traced(gradients[index])

@@ -8,6 +8,7 @@ from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput, P
 from torch._functorch.partitioners import must_recompute
 from torch.fx import Graph, GraphModule, Node
 
+from ._memory import snapshot
 from ._nodes import SYMBOLIC, add_op, aten, base, element_count, is_backward, is_view, traced
 
 
@@ -59,6 +60,9 @@ class Editable:
                 with forward.graph.inserting_before(output):
                     copy = results[index] = add_op(forward.graph, aten.clone.default, node)
                 copy.meta = node.meta | {"val": traced(copy)}
+                # The user may hold the address of an input, which a lazy copy would move.
+                if node.op != "placeholder" and not is_view(node):
+                    copy.target, copy.meta["is_bookkeeping"] = snapshot, True
                 readers[node.name].meta = readers[node.name].meta | {"val": traced(copy)}
         output.args = (tuple(results),)
         forward.recompile()

@@ -98,7 +98,8 @@ def _is_worth_asking(op: Any) -> bool:
     """Views have no layout of their own, and attention is laid out where it is opened."""
     is_view = any(result.alias_info for result in op._schema.returns)
     is_random = torch.Tag.nondeterministic_seeded in op.tags
-    return not is_view and not is_random and "_scaled_dot_product" not in op.name()
+    is_attention = "_scaled_dot_product" in op.name() or "softmax" in op.name()
+    return not is_view and not is_random and not is_attention
 
 
 def _opener(op: Any, function: Callable[..., Any]) -> Callable[..., Any]:

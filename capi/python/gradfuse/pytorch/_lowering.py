@@ -169,7 +169,7 @@ class _Lowering:
         self._value(node)
         results = torch.utils._pytree.tree_leaves(traced(node))
         gives_tensor = any(isinstance(result, torch.Tensor) for result in results)
-        is_ours = draws_seed(node) or node.meta.get("is_check")
+        is_ours = draws_seed(node) or node.meta.get("is_bookkeeping")
         if gives_tensor and not is_item(node) and not is_ours:
             reason = self._translator.reasons[node]
             self._report.fallbacks.append(Fallback(str(node.target), reason, place_of(node)))

@@ -15,6 +15,7 @@ import threading
 from typing import Any
 
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 
 _SMALLEST_POOLED = 128 * 1024
 _SIZES_PER_DOUBLING = 8
@@ -31,12 +32,14 @@ class _Block:
         self.size = size
         self.address = self.storage.data_ptr()
         self.resident = 0  # the bytes at its start that may have pages
+        self.snapshots: list[StorageWeakRef] = []  # storages that may share its memory
         self._own_references = sys.getrefcount(self.storage)
 
     def is_free(self) -> bool:
         return (
             sys.getrefcount(self.storage) == self._own_references
             and torch._C._storage_Use_Count(self.storage._cdata) == 1
+            and all(snapshot.expired() for snapshot in self.snapshots)
         )
 
     def is_unchanged(self) -> bool:
@@ -78,6 +81,10 @@ class _Pool:
             self._trim()
             return block.storage
 
+    def block_of(self, storage: Any) -> _Block | None:
+        with self.lock:
+            return next((b for b in reversed(self._leased) if b.storage is storage), None)
+
     def collect(self) -> None:
         with self.lock:
             leased, self._leased = self._leased, []
@@ -88,6 +95,7 @@ class _Pool:
                     continue
                 self._used -= block.resident
                 if is_free and block.is_unchanged():
+                    block.snapshots.clear()
                     self._idle.append(block)
                 else:
                     self._held -= block.resident
@@ -120,6 +128,16 @@ os.register_at_fork(
 def empty_cache() -> None:
     """Gives the system back the memory that is kept for later steps."""
     _pool.clear()
+
+
+def snapshot(tensor: Any) -> Any:
+    """A copy of a result. One from the pool shares its memory until either is written."""
+    block = _pool.block_of(tensor.untyped_storage()) if tensor.layout == torch.strided else None
+    if block is None:
+        return tensor.clone()
+    copy = torch._lazy_clone(tensor)
+    block.snapshots.append(StorageWeakRef(copy.untyped_storage()))
+    return copy
 
 
 def _rounded(size: int) -> int:

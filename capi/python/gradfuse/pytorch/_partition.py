@@ -291,13 +291,11 @@ def _surcharges(forward: list[Node], output: Node, editable: Editable) -> dict[N
     operands = _feeding(forward, {node for node in forward if node.target in _BATCHED_PRODUCTS})
     rates = {node: 2.0 for node in operands if node.target is aten.clone.default}
     rates |= dict.fromkeys(filter(partitioners.must_recompute, forward), _LAST_RESORT)
+    # What the user receives is written in any case: logits, say, but not log-probabilities.
+    rates |= dict.fromkeys(map(base, output.all_input_nodes), 0.5)
     for node in forward:
-        if node.op == "placeholder" and not editable.needs_copy(node):
-            rates[node] = 0
-    # What the user receives is at hand in any case: logits, say, but not log-probabilities.
-    for node in map(base, output.all_input_nodes):
-        if node.op != "placeholder":
-            rates[node] = 0.9 if editable.needs_copy(node) else 0.5
+        if node.op == "placeholder":
+            rates[node] = 1 if editable.needs_copy(node) else 0
     return rates
 
 
