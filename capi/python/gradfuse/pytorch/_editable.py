@@ -34,6 +34,9 @@ class Editable:
         inputs = [node for node in joint.find_nodes(op="placeholder") if element_count(node)]
         self._written = {node.name for node in inputs if node.meta.get("desc") in written}
         self._names = {node.name for node in inputs if node not in saved} | self._written
+        # Only these are copied lazily. No one has their address yet, and autograd resizes none.
+        self._differentiable: set[str] = set()
+        tangents = [getattr(node.meta.get("desc"), "output", None) for node in inputs]
         for node, role in results:
             if not isinstance(node, Node) or isinstance(role, InputMutationAOTOutput):
                 continue
@@ -41,6 +44,7 @@ class Editable:
             is_watched = node in saved and isinstance(role, PlainAOTOutput)
             if element_count(node) and base(node).op != "placeholder" and not is_watched:
                 self._names.add(base(node).name)
+                self._differentiable |= {base(node).name} if role in tangents else set()
         # A jagged gradient must have the very offsets of its tensor.
         self.exempt({node for node in output.args[0][output_count:] if isinstance(node, Node)})
 
@@ -60,8 +64,7 @@ class Editable:
                 with forward.graph.inserting_before(output):
                     copy = results[index] = add_op(forward.graph, aten.clone.default, node)
                 copy.meta = node.meta | {"val": traced(copy)}
-                # The user may hold the address of an input, which a lazy copy would move.
-                if node.op != "placeholder" and not is_view(node):
+                if node.name in self._differentiable:
                     copy.target, copy.meta["is_bookkeeping"] = snapshot, True
                 readers[node.name].meta = readers[node.name].meta | {"val": traced(copy)}
         output.args = (tuple(results),)

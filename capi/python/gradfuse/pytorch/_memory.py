@@ -12,6 +12,8 @@ import mmap
 import os
 import sys
 import threading
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -26,27 +28,45 @@ _madvise = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctyp
 )
 
 
-class _Block:
+class _Watched:
+    """A new storage, and whether anything has come to refer to it since."""
+
+    def __init__(self, make: Callable[[], Any]) -> None:
+        self.storage = make()  # an argument would count as a reference
+        self._at_first = self._references()
+
+    def _references(self) -> tuple[int, int]:
+        return sys.getrefcount(self.storage), torch._C._storage_Use_Count(self.storage._cdata)
+
+    def has_no_new_user(self) -> bool:
+        return self._references() == self._at_first
+
+
+class _Block(_Watched):
     def __init__(self, size: int) -> None:
-        self.storage = torch.UntypedStorage(size, device="cpu")
+        super().__init__(lambda: torch.UntypedStorage(size, device="cpu"))
         self.size = size
         self.address = self.storage.data_ptr()
         self.resident = 0  # the bytes at its start that may have pages
         self.snapshots: list[StorageWeakRef] = []  # storages that may share its memory
-        self._own_references = sys.getrefcount(self.storage)
 
     def is_free(self) -> bool:
-        return (
-            sys.getrefcount(self.storage) == self._own_references
-            and torch._C._storage_Use_Count(self.storage._cdata) == 1
-            and all(snapshot.expired() for snapshot in self.snapshots)
-        )
+        return self.has_no_new_user() and all(snapshot.expired() for snapshot in self.snapshots)
 
     def is_unchanged(self) -> bool:
         """Its user may have resized it, moved it to shared memory, or pinned it for NumPy."""
         storage = self.storage
-        same_memory = (storage.nbytes(), storage.data_ptr()) == (self.size, self.address)
-        return same_memory and storage.resizable()
+        same_memory = storage.nbytes() == self.size and storage.data_ptr() == self.address
+        return bool(same_memory and storage.resizable())
+
+    def stop_sharing(self, snapshot: _Watched) -> None:
+        """Ends copy-on-write as the first tensor on `snapshot` goes, if it is the only user.
+
+        PyTorch 2.14 cannot write to a storage that was resized in that state.
+        """
+        if snapshot.has_no_new_user():
+            snapshot.storage.resize_(0)
+            self.is_unchanged()  # asking for the address takes the memory back
 
     def release(self, size: int) -> None:
         """Gives back the whole pages among the last `size` resident bytes."""
@@ -137,6 +157,7 @@ def snapshot(tensor: Any) -> Any:
         return tensor.clone()
     copy = torch._lazy_clone(tensor)
     block.snapshots.append(StorageWeakRef(copy.untyped_storage()))
+    weakref.finalize(copy, block.stop_sharing, _Watched(copy.untyped_storage)).atexit = False
     return copy
 
 
