@@ -77,6 +77,23 @@ def test_a_float_becomes_an_integer_as_in_eager():
     assert_exact(function, torch.tensor([-1.5, 300, 200.7, 3e9, -1e30, 1e30, INF, -INF, NAN]))
 
 
+def test_a_scaled_term_does_not_overflow_alone():
+    def function(x, y):
+        return x.add(y, alpha=-2), x.sub(y, alpha=2), x.addcmul(y, y / y * -2), x.lerp(y * 0, 1.5)
+
+    x = torch.full((3,), 2.0**127)
+    expected = [y.float() for y in function(x.double(), x.double())]
+    torch.testing.assert_close(list(fused(function, x, x.clone())), expected, **EXACTLY)
+
+
+def test_a_step_and_a_number_of_channels_may_be_symbolic():
+    def function(x, w, step):
+        return x.slice_scatter(x[:, :4] * 2, 1, step=step) + 1, F.group_norm(x, 2, w, w)
+
+    inputs = torch.randn(3, 8, 5), torch.randn(8), 2
+    torch.testing.assert_close(fused(function, *inputs, dynamic=True), function(*inputs))
+
+
 def test_a_running_sum_keeps_what_cancels():
     assert_exact(lambda x: x.cumsum(0), torch.tensor([1e8, 1, -1e8]))
 
@@ -220,6 +237,16 @@ def test_a_value_out_of_range_raises(case):
         for run in (function, fast):
             with pytest.raises((RuntimeError, IndexError)):
                 run(x, v)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x.index_add(0, torch.arange(3), x[0]), lambda x: torch.mv(x > 0, x[0] > 0)],
+)
+def test_operands_that_only_a_decomposition_would_take_are_refused(function):
+    for run in (function, compiled(function)[0]):
+        with pytest.raises(RuntimeError):
+            run(torch.ones(3, 3))
 
 
 def test_a_nan_reaches_the_gradient_of_a_smooth_l1_loss():

@@ -27,13 +27,27 @@ _CHECKS = {
     aten.binary_cross_entropy.default: _check_probabilities,
     aten.index_add.default: _check_not_negative,
 }
+_EVENLY_SPACED = (aten.linspace, aten.logspace, aten.affine_grid_generator)
+
+
+def _agree_beside(a: Any, b: Any, dim: int) -> bool:
+    """Whether two shapes are the same on every axis but `dim`."""
+    return bool(a.ndim == b.ndim) and all(
+        a.shape[axis] == b.shape[axis] for axis in range(a.ndim) if axis != dim % a.ndim
+    )
 
 
 def _is_in_doubt(op: Any, given: dict[str, Any]) -> bool:
     dtypes = (item.dtype for item in given.values() if isinstance(item, torch.Tensor))
     dtype = given.get("dtype") or next(dtypes, torch.get_default_dtype())
-    if op.overloadpacket in (aten.linspace, aten.logspace) and not dtype.is_floating_point:
+    if op.overloadpacket in _EVENLY_SPACED and not dtype.is_floating_point:
         return True  # truncation would show how each step was rounded
+    if op.overloadpacket in (aten.addmv, aten.mv, aten.dot, aten.vdot) and dtype == torch.bool:
+        return True  # eager has no kernel
+    if op is aten.index_add.default and not _agree_beside(
+        given["self"], given["source"], given["dim"]
+    ):
+        return True  # index_put would broadcast
     is_product = op.overloadpacket in (aten.addmv, aten.baddbmm)
     if is_product and switches_off(given.get("alpha", 1), given.get("beta", 1)):
         return True
@@ -41,7 +55,7 @@ def _is_in_doubt(op: Any, given: dict[str, Any]) -> bool:
 
 
 def guarded(op: Any, decomposition: Callable[..., Any]) -> Callable[..., Any]:
-    """`decomposition` with eager's checks of tensors. Numbers in doubt keep the op whole."""
+    """`decomposition` with eager's checks of tensors. Arguments in doubt keep the op whole."""
 
     def decompose(*arguments: Any, **options: Any) -> Any:
         given = named_arguments(op, arguments, options)

@@ -40,6 +40,10 @@ def _by_channel(vector: Any, x: Any) -> Any:
     return None if vector is None else vector.reshape(-1, *[1] * (x.ndim - 2))
 
 
+def _by_group(vector: Any, groups: int) -> Any:
+    return None if vector is None else vector.reshape(groups, -1, 1)
+
+
 def _is_empty(x: Any) -> bool:
     return bool(torch.fx.experimental.symbolic_shapes.statically_known_true(x.numel() == 0))
 
@@ -58,7 +62,7 @@ def _group_norm(
     if _is_empty(x):
         return NotImplemented
     y, mean, scale, _ = _standardise(x.reshape(batch, groups, -1, area), [2, 3], eps)
-    y = _affine(y.reshape(x.shape), _by_channel(weight, x), _by_channel(bias, x))
+    y = _affine(y, _by_group(weight, groups), _by_group(bias, groups)).reshape(x.shape)
     kept = _statistics_type(weight, bias, x)
     return (
         y.to(x.dtype).contiguous(memory_format=suggest_memory_format(x)),
@@ -66,10 +70,11 @@ def _group_norm(
     )
 
 
-def _parameter_gradients(gradient: Any, y: Any, dtype: Any, wanted: list[bool]) -> list[Any]:
-    axes = [0, *range(2, y.ndim)]
+def _parameter_gradients(
+    gradient: Any, y: Any, axes: list[int], dtype: Any, wanted: list[bool]
+) -> list[Any]:
     return [
-        terms.sum(axes).to(dtype) if is_wanted else None
+        terms.sum(axes).flatten().to(dtype) if is_wanted else None
         for terms, is_wanted in zip((gradient * y, gradient), wanted, strict=True)
     ]
 
@@ -88,14 +93,14 @@ def _group_norm_backward(
 ) -> Any:
     if _is_empty(x):
         return NotImplemented
-    gradient, kept = widen(gradient), mean.dtype
+    gradient, kept = widen(gradient).reshape(batch, groups, -1, area), mean.dtype
     mean, scale = (widen(part).reshape(batch, groups, 1, 1) for part in (mean, scale))
     y = (widen(x).reshape(batch, groups, -1, area) - mean) * scale
-    d_y = _affine(gradient, _by_channel(weight, x), None).reshape(y.shape)
+    d_y = _affine(gradient, _by_group(weight, groups), None)
     d_x = _standardise_backward(d_y, y, scale, [2, 3]).reshape(x.shape).to(x.dtype)
     return (
         d_x.contiguous(memory_format=suggest_memory_format(x)) if wanted[0] else None,
-        *_parameter_gradients(gradient, y.reshape(x.shape), kept, wanted[1:]),
+        *_parameter_gradients(gradient, y, [0, 3], kept, wanted[1:]),
     )
 
 
@@ -149,7 +154,7 @@ def _batch_norm_backward(
     y, gain = (widen(x) - mean) * scale, _affine(scale, _by_channel(weight, x), None)
     axes = [0, *range(2, x.ndim)]
     d_x = _standardise_backward(gradient, y, gain, axes) if training else gradient * gain
-    return d_x.to(x.dtype), *_parameter_gradients(gradient, y, kept, wanted[1:])
+    return d_x.to(x.dtype), *_parameter_gradients(gradient, y, axes, kept, wanted[1:])
 
 
 def _vector_norm(

@@ -36,6 +36,9 @@ _FORMULAS = {
     "minimum clamp_max clamp_max.Tensor": "min({0}, {1})",
     "maximum clamp_min clamp_min.Tensor": "max({0}, {1})",
     "prims::fma": "fma({0}, {1}, {2})",
+    # From the nearer end, so that both ends are exact.
+    "lerp.Scalar lerp.Tensor": "select(abs({2}) < 0.5, fma({2}, {1} - {0}, {0}), "
+    "fma({2} - 1, {1} - {0}, {1}))",
     "reciprocal": "1 / {0}",
     "sqrt": "sqrt({0})",
     "rsqrt": "rsqrt({0})",
@@ -116,14 +119,26 @@ def to_copy(out: Result, x: Value, *_: Any, **__: Any) -> str:
     return converted(x, out.dtype)
 
 
+def _multiply_add(out: Result, a: str, b: str, c: str) -> str:
+    """Eager rounds once, so the product alone never overflows."""
+    return f"fma({a}, {b}, {c})" if out.dtype in FLOATS else f"{a} * {b} + {c}"
+
+
 @translates("add.Tensor add.Scalar")
 def add(out: Result, a: Any, b: Any, alpha: Any = 1) -> str:
-    return compute(out, "{0} + {1}" if alpha == 1 else "{0} + {2} * {1}", a, b, alpha)
+    formula = "{0} + {1}" if alpha == 1 else _multiply_add(out, "{2}", "{1}", "{0}")
+    return compute(out, formula, a, b, alpha)
 
 
 @translates("sub.Tensor sub.Scalar")
 def subtract(out: Result, a: Any, b: Any, alpha: Any = 1) -> str:
-    return compute(out, "{0} - {1}" if alpha == 1 else "{0} - {2} * {1}", a, b, alpha)
+    formula = "{0} - {1}" if alpha == 1 else _multiply_add(out, "-{2}", "{1}", "{0}")
+    return compute(out, formula, a, b, alpha)
+
+
+@translates("addcmul")
+def add_product(out: Result, x: Value, a: Value, b: Value, *, value: Any = 1) -> str:
+    return compute(out, _multiply_add(out, "{3} * {1}", "{2}", "{0}"), x, a, b, value)
 
 
 @translates("rsub.Tensor rsub.Scalar")

@@ -55,6 +55,8 @@ def slice_axis(
 ) -> str:
     if out.shape[dim] == 0:  # it may start past the end
         return filled(out, 0)
+    if not isinstance(step, int):
+        raise UntranslatableError("its step is symbolic")
     return call("slice", x, dim, _from_start(start or 0, x.shape[dim]), out.shape[dim], step)
 
 
@@ -135,11 +137,11 @@ def _overwrite(
         pieces = ((before, start), (part, size), (after, extent - start - size))
         return call("concat", [text for text, length in pieces if length != 0], dim)
     offset = f"({call('positions', out.shape, dim)} - {spell(start)})"
-    inside = f"({offset} >= 0) & ({offset} < {spell(size * step)}) & ({offset} % {step} == 0)"
-    spread = call(
-        "take", part, f"({call('iota', extent)} - {spell(start)}) // {step}", dim, "fill=0"
+    inside = (
+        f"({offset} >= 0) & ({offset} < {spell(size * step)}) & ({offset} % {spell(step)} == 0)"
     )
-    return call("select", inside, spread, base)
+    places = f"({call('iota', extent)} - {spell(start)}) // {spell(step)}"
+    return call("select", inside, call("take", part, places, dim, "fill=0"), base)
 
 
 @translates("slice_scatter")
