@@ -1,8 +1,12 @@
 """The benchmark harness itself, on its smallest row and with no peers. Nothing asserts a speed."""
 
 import json
+import os
+import re
 import subprocess
 import sys
+from dataclasses import replace
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -41,6 +45,32 @@ def test_an_unknown_row_is_named(root):
     assert "no row matches 'matmull'" in done.stderr
 
 
+def test_two_builds_take_turns(root):
+    build = Path(os.environ["GRADFUSE_LIBRARY"]).parent
+    done = bench(root, ROW, "--against", build, "--turns", "2", "--seconds", "0.002")
+    assert done.returncode == 0, done.stderr
+    assert re.search(rf"\| {ROW} \| .*s \| .*s \| [0-9.]+x", done.stdout)
+    done = bench(root, ROW, "--against", root / "docs")
+    assert done.returncode == 2
+    assert "--against expects a build folder" in done.stderr
+
+
+@pytest.mark.usefixtures("harness")
+@pytest.mark.parametrize("kind", ["f32", "bf16", "u8s8", "s8s8", "w4", "w8"])
+def test_a_chain_is_what_numpy_computes_and_stays_in_range(kind):
+    from measure import largest_error
+    from products import Chain
+    from runners.ours import Programs
+
+    work = Chain(kind, 3, 128, 192, 1)
+    work = replace(work, least_bytes=3 * work.layer_bytes)
+    assert len(work.shapes) == 4
+    outputs = Programs(work, work.inputs(), 1).outputs()
+    last = outputs.pop("y")
+    assert largest_error(outputs, work.expected(outputs)) <= work.layer_tolerance
+    assert 0.5 < last.std() / outputs["first"].std() < 2
+
+
 @pytest.mark.usefixtures("harness")
 def test_wrong_values_are_noticed():
     from measure import largest_error
@@ -60,7 +90,7 @@ def test_the_page_keeps_its_text_and_shows_losses(tmp_path):
     page.write_text(f"before\n{report.BEGIN}\nstale\n{report.END}\nafter\n")
     row = {"title": "a < b", "group": "main", "bar": 1, "measure": "run", "failures": []}
     row |= {"runners": {"gradfuse": {"ms": 4}, "xla": {"ms": 3}}, "fastest": "xla", "ratio": 0.75}
-    peaks = {"flops": 1, "read_bytes": 1, "mixed_bytes": 1}
+    peaks = {"flops": 1, "read_bytes": 1, "small_page_bytes": 1, "mixed_bytes": 1}
     saved = {"machine": {"cpu": "CPU", "threads": 1}, "peaks": peaks, "rows": {"row": row}}
     report.write_docs(saved, ["row"], tmp_path)
     text = page.read_text()

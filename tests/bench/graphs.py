@@ -1,5 +1,6 @@
 """Each workload as a gradfuse graph, spelled as a user would spell it."""
 
+from products import GROUP, Chain, Linear, integer_step
 from workloads import SEED, Attention, Decode, GraphFile, Layer, Matmul, Mlp, Stream
 
 import gradfuse
@@ -25,6 +26,43 @@ def matmul(work, inputs):
     y = f"sum(unsqueeze({a}, 2) * unsqueeze({b}, 0), 1)" if work.spelled else f"matmul({a}, {b})"
     y = f"f32({y})" if work.is_integer else y
     return parse(declare(inputs, **work.dtypes), f"output y = {y}"), None
+
+
+def chain_layer(work, x, number):
+    w = f"w{number}"
+    if work.is_grouped:
+        w = f"dequantize({w}, scales{number}, zeros{number}, block=[1, {GROUP}])"
+    if work.quantized_activations:
+        x = f"fake_quantize({x}, group={GROUP})"
+    y = f"matmul({x}, {w}, transpose_b=true)"
+    if work.is_integer:
+        return f"quantize(f32({y}), {integer_step(work.shapes[number][1])}, dtype={work.dtype})"
+    return y
+
+
+def chain(work, inputs):
+    dtypes = {"float32": "f32", "uint8": "u8", "int8": "s8"}
+    declarations = {
+        name: f"{dtypes.get(str(value.dtype), value.dtype)}{list(value.shape)}"
+        + ("" if name == "x" else " constant")
+        for name, value in inputs.items()
+    }
+    lines = [
+        f"x{i} = {chain_layer(work, f'x{i - 1}' if i else 'x', i)}" for i in range(len(work.shapes))
+    ]
+    lines += [f"output {name} = x{layer}" for name, layer in work.outputs.items()]
+    return parse(declarations, *lines), None
+
+
+def linear(work, inputs):
+    declarations = declare(inputs)
+    declarations["w"] += " constant"
+    y = {
+        "": "linear(x, w)",
+        "gelu": "gelu(linear(x, w, bias))",
+        "residual": "linear(x, w, bias) + residual",
+    }
+    return parse(declarations, f"output y = {y[work.epilogue]}"), None
 
 
 def mlp(_, inputs):
@@ -98,6 +136,8 @@ def graph_file(work, _):
 
 BUILDERS = {
     Matmul: matmul,
+    Chain: chain,
+    Linear: linear,
     Mlp: mlp,
     Attention: attention,
     Layer: layer,

@@ -1,5 +1,6 @@
 """What the benchmark runs on, and the C programs that it builds for that."""
 
+import functools
 import json
 import os
 import platform
@@ -31,7 +32,27 @@ def json_from(command, threads):
 
 def measure_peaks(threads):
     """In billions a second, under the names by which workloads count their work."""
-    return json_from([built("peaks.c", "-march=native", "-ffp-contract=fast")], threads)
+    program = built("peaks.c", "-march=native", "-ffp-contract=fast")
+    return json_from([program, str(beyond_caches() >> 20)], threads)
+
+
+@functools.cache
+def beyond_caches():
+    """Four times the largest caches that our cores have between them, and at least 128 MiB."""
+    caches = {}
+    for core in os.sched_getaffinity(0):
+        for size in Path(f"/sys/devices/system/cpu/cpu{core}/cache").glob("index*/size"):
+            kib, sharers = size.read_text(), size.with_name("shared_cpu_list").read_text()
+            caches[sharers] = max(caches.get(sharers, 0), int(kib.strip().rstrip("K")) << 10)
+    largest = max(caches.values(), default=0)
+    return max(4 * sum(size for size in caches.values() if size == largest), 128 << 20)
+
+
+def checkout_of(build):
+    """The sources of a build folder, or None."""
+    cache = build / "CMakeCache.txt"
+    found = cache.exists() and re.search("^CMAKE_HOME_DIRECTORY:.*?=(.*)", cache.read_text(), re.M)
+    return Path(found[1]) if found else None
 
 
 def cpu_has(feature):

@@ -31,8 +31,18 @@ def largest_error(ours, theirs):
 
 
 def tolerance(work):
+    if hasattr(work, "tolerance"):
+        return work.tolerance
     text = getattr(work, "dtype", "") + os.path.basename(getattr(work, "path", ""))
     return 4e-2 if any(narrow in text for narrow in ("f16", "fp8", "int8-bs")) else 2e-4
+
+
+def shares_of_peaks(work, peaks, ms):
+    """A CPU with no instructions for a workload's type is held to its f32 peak."""
+    amounts = {kind: getattr(work, kind, 0) for kind in ("flops", "read_bytes", "mixed_bytes")}
+    if getattr(work, "peak", None) in peaks:
+        amounts[work.peak] = amounts.pop("flops")
+    return {kind: amount / ms / 1e6 / peaks[kind] for kind, amount in amounts.items() if amount}
 
 
 class Bench:
@@ -45,7 +55,8 @@ class Bench:
         worker = self.workers.get((runner, copy))
         if runner not in self.missing and (not worker or worker.process.poll() is not None):
             try:
-                worker = self.workers[runner, copy] = Worker(runner, self.options.threads)
+                worker = Worker(runner, self.options.threads, self.options.against)
+                self.workers[runner, copy] = worker
                 self.versions[runner] = worker.version
             except (RunnerError, OSError) as error:
                 self.missing[runner] = str(error)
@@ -83,28 +94,37 @@ class Bench:
             except RefusedError as error:
                 result["notes"].append(f"{entry.name} refuses it: {error}")
             except RunnerError as error:
-                result["failures"].append(f"{entry.name}: {error}")
+                # An older build may lack an op.
+                kind = "notes" if entry.runner == "other" else "failures"
+                result[kind].append(f"{entry.name}: {error}")
         return entered
 
     def check(self, row, entered, result):
         *peers, (_, ours) = entered.items()
         compared = [(entry, worker) for entry, worker in peers if entry.compared]
-        outputs = ours.call("outputs") if compared else None
+        has_expected = hasattr(row.workload, "expected")
+        outputs = ours.call("outputs") if compared or has_expected else None
+        if has_expected:
+            expected = ours.call("expected", outputs)
+            error = largest_error({name: outputs[name] for name in expected}, expected)
+            result["checked"].append("NumPy")
+            if error > row.workload.layer_tolerance:
+                result["failures"].append(f"our values differ from NumPy's by {error:.2g}")
         for entry, worker in compared:
             error = largest_error(outputs, worker.call("outputs"))
             result["checked"].append(entry.name)
             if error > tolerance(row.workload):
                 result["failures"].append(f"our values differ from {entry.name}'s by {error:.2g}")
-        if not compared and not self.options.quick:
+        if not result["checked"] and not self.options.quick:
             ours.call("check")
             result["checked"].append("the reference interpreter")
 
+    def request(self, row):
+        return ["compile_ms"] if row.measure == "compile" else ["median_ms", self.options.seconds]
+
     def take_turns(self, row, entered, result):
-        request = (
-            ["compile_ms"] if row.measure == "compile" else ["median_ms", self.options.seconds]
-        )
         timed = [(entry.name, worker) for entry, worker in entered.items() if entry.timed]
-        peaks = {}
+        peaks, factors = {}, {entry.name: entry.factor for entry in entered}
         for turn in range(self.options.turns):
             if row.measure == "bandwidth":  # what memory gives changes by the minute
                 with self.quiet():
@@ -121,16 +141,19 @@ class Bench:
                 if turn >= 2 and name != "gradfuse" and facts["ms"] > max(2 * best, 200):
                     continue
                 with self.quiet(but=worker):
-                    facts["ms"] = min(facts.get("ms", math.inf), worker.call(*request))
+                    ms = worker.call(*self.request(row)) * factors[name]
+                facts["ms"] = min(facts.get("ms", math.inf), ms)
 
     def score(self, row, result):
         ours = result["runners"]["gradfuse"]
         if row.measure == "scratch":
             result["ratio"] = row.allowed_bytes / max(ours["scratch_bytes"], 1)
             return
-        for kind, peak in result.get("peaks", self.peaks).items():
-            if row.measure != "compile" and (work := getattr(row.workload, kind, 0)):
-                result |= {"share": work / ours["ms"] / 1e6 / peak, "share_of": kind}
+        shares = shares_of_peaks(row.workload, result.get("peaks", self.peaks), ours["ms"])
+        if row.measure == "bandwidth":
+            shares = {kind: share for kind, share in shares.items() if kind.endswith("bytes")}
+        if shares and row.measure != "compile":  # the peak that it is nearest is what limits it
+            result |= {"share": max(shares.values()), "share_of": max(shares, key=shares.get)}
         times = {name: facts["ms"] for name, facts in result["runners"].items() if "ms" in facts}
         del times["gradfuse"]
         if row.measure == "bandwidth":

@@ -9,12 +9,15 @@ GROUPS = {
     "models": "Whole models under `torch.compile`",
     "own": "Against the machine and ourselves",
     "engine": "The engine",
+    "products": "Products on packed weights that come from memory",
     "narrow": "Plain matmuls in bf16 and int8",
     "onednn": "oneDNN's graph files",
     "sweep": "Shapes that nobody tuned for",
 }
 NAMES = {"eager": "PyTorch eager", "inductor": "Inductor", "xla": "XLA", "onednn": "oneDNN"}
+NAMES |= {"onnxruntime": "ONNX Runtime"}
 PEAKS = {"flops": "FMA", "read_bytes": "memory", "mixed_bytes": "memory"}
+PEAKS |= {"bf16_ops": "bf16", "int8_ops": "int8"}
 BEGIN, END = "<!-- results -->", "<!-- end of results -->"
 
 
@@ -63,6 +66,10 @@ def bar_text(result):
     return f"{result['bar']:.3g}"
 
 
+def share_text(result):
+    return f"{result['share']:.0%} {PEAKS[result['share_of']]}" if "share" in result else ""
+
+
 def cells(result):
     ours, fastest = result["runners"].get("gradfuse", {}), result.get("fastest")
     others = [name for name in result["runners"] if name not in ("gradfuse", fastest)]
@@ -74,9 +81,7 @@ def cells(result):
         "Best peer": f"{amount(result, fastest)}, {named(fastest)}" if fastest else "",
         "Result": verdict(result),
         "Bar": bar_text(result),
-        "Of peak": f"{result['share']:.0%} {PEAKS[result['share_of']]}"
-        if "share" in result
-        else "",
+        "Of peak": share_text(result),
         "Compile": f"{number(ours['compile_ms'])} ms" if is_run and "compile_ms" in ours else "",
         "MiB, ours / peer's": " / ".join(
             f"{max(mib, 0):.0f}" for mib in (ours.get("peak_mib"), peer_mib) if is_run and mib
@@ -90,7 +95,8 @@ def cells(result):
 def progress(result):
     shown = [f"{name} {amount(result, name)}" for name in result["runners"] if amount(result, name)]
     shown += [result["title"]] if "figure" in result else []
-    lines = [", ".join([*shown, verdict(result).replace("*", "")]).strip(", ")]
+    shown += [verdict(result).replace("*", ""), share_text(result)]
+    lines = [", ".join(filter(None, shown))]
     lines += result["notes"] + result["failures"]
     for kernel in result.get("profile", []):
         rate = kernel["flops"] / max(kernel["milliseconds"], 1e-9) / 1e6
@@ -116,9 +122,12 @@ def in_order(saved, names):
 
 def setting(saved):
     peaks, versions = saved["peaks"], saved.get("versions", {})
+    narrow = [kind for kind in ("bf16_ops", "int8_ops") if kind in peaks]
+    narrow = "".join(f"{peaks[kind]:.0f} GOP/s of {PEAKS[kind]}, " for kind in narrow)
     return (
         f"{saved['machine']['cpu']}, {saved['machine']['threads']} threads. Measured peaks: "
-        f"{peaks['flops']:.0f} GFLOP/s of f32 FMA, {peaks['read_bytes']:.1f} GB/s of reads, and "
+        f"{peaks['flops']:.0f} GFLOP/s of f32 FMA, {narrow}{peaks['read_bytes']:.1f} GB/s of reads "
+        f"({peaks['small_page_bytes']:.1f} without huge pages), and "
         f"{peaks['mixed_bytes']:.1f} GB/s of two reads with a write. "
         + ", ".join(f"{named(runner)} {version}" for runner, version in sorted(versions.items()))
         + "."

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import machine
+from products import Chain, Linear
 from workloads import Attention, AttentionBackward, Decode, GraphFile, Layer, Matmul, Mlp, Stream
 
 
@@ -19,6 +20,7 @@ class Entry:
     timed: bool = True
     compared: bool = True  # whether it must give the values that we do
     given_mask: bool = False  # takes our dropout mask in place of drawing its own
+    factor: float = 1  # on its time, if it does less work than the row
 
     @property
     def name(self):
@@ -89,6 +91,64 @@ def narrow_rows():
                 name, title, "narrow", Matmul(m, n, k, form, dtype=dtype), 0.8, ["onednn"]
             )
             yield replace(row, needs_peer=True)
+
+
+CHAIN_SHAPES = {"large": (4096, 4096), "small": (576, 1536)}
+CHAIN_KINDS = [  # name, weights, whether activations are quantised, title, peer, bar
+    ("bf16", "bf16", False, "bf16", "onednn", 1),
+    ("u8s8", "u8s8", False, "u8 by s8", "onednn", 1),
+    ("s8s8", "s8s8", False, "s8 by s8", "onednn", 1),
+    ("w4", "w4", False, "int4 groups, exact", "onnxruntime", 1.1),
+    ("w4a8", "w4", True, "int4 groups, int8 activations", "onnxruntime", 1.1),
+    ("w8", "w8", False, "int8 groups, exact", "onnxruntime", 1.1),
+    ("w8a8", "w8", True, "int8 groups, int8 activations", "onnxruntime", 1.1),
+]
+
+
+def chain_rows():
+    """Rows that share their weights are neighbours, since each runner keeps the latest."""
+    for name, kind, quantized, words, peer, bar in CHAIN_KINDS:
+        for size, (width, hidden) in CHAIN_SHAPES.items():
+            work = Chain(kind, 1, width, hidden, machine.beyond_caches(), quantized)
+            prefix, title = (
+                f"product-{name}-{size}",
+                f"{len(work.shapes)} of {width}x{hidden}, {words}",
+            )
+            for rows in (1, 4, 8, 32, 128, 512):
+                counted = f"{title}, {rows} row{'s' * (rows > 1)}"
+                yield against(
+                    f"{prefix}-{rows}", counted, "products", replace(work, rows=rows), bar, [peer]
+                )
+            if quantized:
+                yield from integer_chain_rows(prefix, title, work)
+
+
+def integer_chain_rows(prefix, title, work):
+    yield Row(
+        f"{prefix}-memory",
+        f"{title}, 1 row against memory",
+        "products",
+        work,
+        0.85,
+        (),
+        "bandwidth",
+    )
+    work = replace(work, rows=512)
+    wide = replace(work, kind="f32", quantized_activations=False)
+    peer = Entry("gradfuse", wide, "as many in f32", compared=False, factor=work.flops / wide.flops)
+    bar = 2.5 if any(map(machine.cpu_has, ["avx512_vnni", "avx_vnni", "asimddp"])) else 1.5
+    yield Row(f"{prefix}-f32", f"{title}, 512 rows against f32", "products", work, bar, (peer,))
+
+
+def epilogue_rows():
+    for m, n in [(512, 1024), (2048, 2048)]:
+        plain = Entry("gradfuse", Linear(m, n, 256), "plain product", compared=False)
+        for epilogue, words in [("gelu", "GELU"), ("residual", "a residual")]:
+            name, title = (
+                f"product-{epilogue}-{m}x{n}",
+                f"Linear {m}x{n}x256 with a bias and {words}",
+            )
+            yield Row(name, title, "products", Linear(m, n, 256, epilogue), 1 / 1.1, (plain,))
 
 
 def attention_rows():
@@ -167,7 +227,9 @@ def sweep_rows():
         size = f"{work.m}x{work.n}x{work.k}-{work.form}" + (f"-{work.pitch}" if work.pitch else "")
         title = f"Matmul {work.m}x{work.n}x{work.k}, {work.form.upper()}"
         title += f", rows {work.pitch} apart" if work.pitch else ""
-        yield against(f"sweep-matmul-{size}", title, "sweep", work, 0.9, ("eager", "xla", "onednn"))
+        yield against(
+            f"sweep-matmul-{size}", title, "sweep", work, 0.95, ("eager", "xla", "onednn")
+        )
 
     sizes = [(8, 16, 1, 64), (8, 16, 17, 64), (4, 8, 127, 64), (1, 4, 1023, 64), (1, 1, 8192, 64)]
     sizes += [(1, 8, 333, depth) for depth in (32, 80, 96, 128, 256)]
@@ -176,16 +238,16 @@ def sweep_rows():
         for kind, runners in [("forward", ("eager", "onednn")), ("step", ("eager",))]:
             work = Attention(*size, step=kind == "step")
             title = f"Attention {kind} {text}"
-            yield against(f"sweep-{kind}-{text}", title, "sweep", work, 0.9, runners)
+            yield against(f"sweep-{kind}-{text}", title, "sweep", work, 0.95, runners)
 
     for heads, queries, keys, depth in [(32, 1, 4096, 128), (1, 17, 8192, 64), (16, 4096, 77, 80)]:
         work = Attention(1, heads, keys, depth, step=False, queries=queries)
         title = f"Attention forward 1x{heads}x{queries}x{depth} over {keys} keys"
         name = f"sweep-forward-{queries}-over-{keys}"
-        yield against(name, title, "sweep", work, 0.9, ("eager", "onednn"))
+        yield against(name, title, "sweep", work, 0.95, ("eager", "onednn"))
 
 
 def all_rows():
     makers = [matmul_rows, attention_rows, quantised_rows, resource_rows, narrow_rows]
-    makers += [corpus_rows, sweep_rows]
+    makers += [chain_rows, epilogue_rows, corpus_rows, sweep_rows]
     return [row for make in makers for row in make()]

@@ -1,4 +1,4 @@
-"""Times gradfuse beside PyTorch, Inductor, XLA and oneDNN Graph, and checks the values.
+"""Times gradfuse beside PyTorch, Inductor, XLA, oneDNN and ONNX Runtime, and checks values.
 
 Results are merged into one JSON file, so rows may be run a few at a time.
 """
@@ -10,13 +10,14 @@ import os
 import sys
 from pathlib import Path
 
+import against
 import machine
 import report
 import suites
 from measure import Bench
 from rows import all_rows
 
-PEERS = ["eager", "inductor", "xla", "onednn"]
+PEERS = ["eager", "inductor", "xla", "onednn", "onnxruntime"]
 
 
 def parse_options():
@@ -25,6 +26,7 @@ def parse_options():
     add("rows", nargs="*", help="names, prefixes, patterns or groups (default: all)")
     add("--list", action="store_true", help="show the chosen rows and stop")
     add("--peers", default=",".join(PEERS), help="some of %(default)s, or none")
+    add("--against", type=Path, metavar="BUILD", help="time only us, beside another build folder")
     add("--threads", type=int, default=len(os.sched_getaffinity(0)))
     add("--turns", type=int, help="medians for each runner (default: 5)")
     add("--seconds", type=float, help="for each median (default: 0.15)")
@@ -40,6 +42,16 @@ def parse_options():
         parser.error(f"no peer is called {', '.join(sorted(unknown))}")
     if not 1 <= options.threads <= len(os.sched_getaffinity(0)):
         parser.error("--threads must be from 1 to the number of cores")
+    if options.against:
+        if not (options.against / "libgradfuse.so").exists() or not machine.checkout_of(
+            options.against
+        ):
+            parser.error(
+                f"--against expects a build folder with libgradfuse.so, not {options.against}"
+            )
+        options.peers = [against.OTHER]
+        options.turns = options.turns or (8 if options.quick else 20)
+        options.seconds = options.seconds or 0.02
     options.turns = options.turns or (2 if options.quick else 5)
     options.seconds = options.seconds or (0.05 if options.quick else 0.15)
     return parser, options
@@ -69,8 +81,6 @@ def save(path, saved):
 
 def run(rows, options, saved):
     """Measures the rows, and gives their results."""
-    # XLA has no setting for its threads, so every runner is held to the same cores.
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.threads])
     here = {"cpu": machine.cpu_name(), "threads": options.threads}
     if saved.get("machine", here) != here:
         sys.exit(f"{options.results} is for another CPU or thread count; choose another --results")
@@ -97,6 +107,10 @@ def run(rows, options, saved):
     return fresh
 
 
+def status_of(results):
+    return int(any(result["failures"] for result in results.values()))
+
+
 def main():
     parser, options = parse_options()
     everything = all_rows() + suites.SUITES
@@ -107,6 +121,13 @@ def main():
     if not os.environ.get("GRADFUSE_GRAPH_CORPUS") and not options.rows:
         note("GRADFUSE_GRAPH_CORPUS is not set, so oneDNN's graph files are left out")
 
+    # XLA has no setting for its threads, so every runner is held to the same cores.
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.threads])
+    if options.against:
+        results = against.run(rows, options, note)
+        print(against.markdown(results))
+        return status_of(results)
+
     saved = json.loads(options.results.read_text()) if options.results.exists() else {}
     if options.report and not saved:
         sys.exit(f"{options.results} has no results yet")
@@ -116,7 +137,7 @@ def main():
         print(report.markdown(saved | {"rows": results}, names))
     if options.write_docs:
         report.write_docs(saved, names, machine.ROOT / "docs")
-    return int(any(result["failures"] for result in results.values()))
+    return status_of(results)
 
 
 if __name__ == "__main__":

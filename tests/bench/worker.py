@@ -13,15 +13,21 @@ import sys
 import tempfile
 from pathlib import Path
 
+import machine
+from products import Chain
 from runners import RefusedError
 
 MODULES = {
     "gradfuse": "ours",
+    "other": "ours",
     "eager": "pytorch",
     "inductor": "pytorch",
     "xla": "xla",
     "onednn": "onednn",
+    "onnxruntime": "onnx_runtime",
 }
+# The variables that name the environments of the peers that have their own.
+ENVIRONMENTS = {"xla": "GRADFUSE_PEERS_JAX", "onnxruntime": "GRADFUSE_PEERS_ONNX"}
 
 
 class RunnerError(Exception):
@@ -31,11 +37,14 @@ class RunnerError(Exception):
 class Worker:
     """Calls the methods of a Session in another process."""
 
-    def __init__(self, runner, threads):
+    def __init__(self, runner, threads, build=None):
         environment = os.environ | {"OMP_NUM_THREADS": str(threads), "JAX_PLATFORMS": "cpu"}
         python, sleef = sys.executable, Path(sys.prefix, "lib/libsleef.so.3")
-        if runner == "xla" and (prefix := os.environ.get("GRADFUSE_PEERS_JAX")):
+        if runner in ENVIRONMENTS and (prefix := os.environ.get(ENVIRONMENTS[runner])):
             python = f"{prefix}/bin/python"
+        if runner == "other":
+            environment["GRADFUSE_LIBRARY"] = str(build.resolve() / "libgradfuse.so")
+            environment["PYTHONPATH"] = str(machine.checkout_of(build) / "capi/python")
         # Without it, conda-forge's Inductor silently generates scalar code.
         if runner == "inductor" and sleef.exists():
             environment["LD_PRELOAD"] = str(sleef)
@@ -89,12 +98,15 @@ class Session:
 
     def prepare(self, entry, threads):
         self.finish()
+        self.workload = entry.workload
         self.idle_mib = resident_mib("VmRSS")
         self.job = self.module.prepare(entry, entry.workload.inputs(), entry.threads or threads)
 
     def warm(self):
         """Gives the facts, with the memory that a run holds at its peak, tensors included."""
         self.job.run()
+        if isinstance(self.workload, Chain):  # whose weights are kept from row to row
+            return self.job.facts()
         return_free_memory()
         try:
             Path("/proc/self/clear_refs").write_text("5")
@@ -102,6 +114,9 @@ class Session:
             return self.job.facts()
         self.job.run()
         return {"peak_mib": resident_mib("VmHWM") - self.idle_mib} | self.job.facts()
+
+    def expected(self, outputs):
+        return self.workload.expected(outputs)
 
     def finish(self):
         self.job = None

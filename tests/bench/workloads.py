@@ -38,6 +38,10 @@ class Matmul:
         return 2 * self.m * self.n * self.k
 
     @property
+    def peak(self):
+        return {"f32": "flops", "bf16": "bf16_ops"}.get(self.dtype, "int8_ops")
+
+    @property
     def dtypes(self):
         return {"a": "u8", "b": "s8"} if self.dtype == "int8" else dict.fromkeys("ab", self.dtype)
 

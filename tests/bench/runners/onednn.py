@@ -1,4 +1,4 @@
-"""oneDNN Graph, version 3."""
+"""oneDNN Graph, version 3. Chains of layers go to its matmul primitive."""
 
 import ctypes
 import json
@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from products import Chain
 from workloads import Attention, GraphFile, Matmul
 
 import gradfuse
@@ -15,6 +16,8 @@ from . import Job, RefusedError
 
 sys.path.append(str(Path(__file__).resolve().parents[2]))
 import onednn_peer
+
+from .onednn_matmul import Layers
 
 
 def version():
@@ -132,6 +135,6 @@ class Partitions(Job):
 
 def prepare(entry, inputs, _):
     try:
-        return Partitions(entry.workload, inputs)
+        return (Layers if isinstance(entry.workload, Chain) else Partitions)(entry.workload, inputs)
     except onednn_peer.RefusedError as error:
         raise RefusedError(str(error)) from None

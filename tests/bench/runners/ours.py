@@ -2,6 +2,7 @@
 
 import numpy as np
 from graphs import graphs_of
+from products import Raw
 from workloads import SEED
 
 import gradfuse
@@ -19,6 +20,8 @@ def compile_cold(graphs):
 
 
 def as_declared(port, value):
+    if isinstance(value, Raw):
+        return gradfuse.Tensor(value.memory.ctypes.data, value.dtype, value.shape, owner=value)
     if not isinstance(value, np.ndarray):
         return value
     tensor = gradfuse.as_tensor(value)
