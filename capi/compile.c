@@ -39,6 +39,7 @@ static jit_status read_request(const jit_graph *graph, const jit_compile_options
         .settings = {.engine = (enum engine)options.engine,
                      .target = options.target,
                      .disable = options.disable,
+                     .plan = options.plan,
                      .background = options.background,
                      .pack_constants = options.pack_constants,
                      .perf_map = options.perf_map,

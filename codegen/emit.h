@@ -27,12 +27,5 @@ struct runtime_symbol {
 
 const struct runtime_symbol *emit_runtime_symbols(int *count);
 
-// The one function beyond those, which the loader brings itself: an mma that is `by_library`.
-#define LIBRARY_PRODUCT_SYMBOL "gradfuse_library_product"
-typedef void library_product(const void *a, const void *b, void *c, int64_t rows, int64_t columns,
-                             int64_t depth, int64_t a_row_stride, int64_t a_column_stride,
-                             int64_t b_row_stride, int64_t b_column_stride, int64_t c_row_stride,
-                             int64_t kind);
-
 // Such as "19.1.7".
 const char *emit_llvm_version(struct context *context);

@@ -29,7 +29,8 @@ struct step {
     struct tile_kernel *kernel;
     LIST(int) arguments;             // a storage for each of the kernel's arguments
     const struct dim *flops, *bytes; // arithmetic, and the size of what it loads and stores
-    bool calls_library;              // oneDNN does its products
+    int position;                    // of its kernel in the plan
+    const char *plan;                // of a product, as a line that can be forced
     bool prepares;                   // reads only constant inputs, so need not run again
 };
 
@@ -51,6 +52,11 @@ struct schedule {
     LIST(struct wish) wishes;
 };
 
-// With `pack_constants`, inputs marked constant are packed by preparing steps. NULL on an error.
+struct schedule_options {
+    bool pack_constants; // inputs marked constant are packed by preparing steps
+    const char *plan;    // NULL, or what to force on the products
+};
+
+// NULL on an error.
 struct schedule *schedule_plan(const struct plan *plan, const struct target *target,
-                               bool pack_constants);
+                               struct schedule_options options);

@@ -1,6 +1,7 @@
 // A CPU, as data. Schedules and the emitter learn about the machine from here alone.
 #pragma once
 
+#include "codegen/target/tuning.h"
 #include "ir/context.h"
 
 enum architecture {
@@ -17,23 +18,13 @@ enum target_trait {
     TARGET_MASKED_WORDS = 32,  // masked loads and stores of 4 and 8 bytes
     TARGET_ROUNDING = 64,      // floor and round are instructions
     TARGET_BIT_FIELDS = 128,   // one instruction picks a byte at any bit offset for each lane
-    TARGET_MATRIX_UNIT = 256,  // far faster dot products, which we reach only through oneDNN
-    TARGET_S16_DOT = 512,      // sums pairs of s16 products into s32
-    // The hardware fetches ahead only within a page, so memory is fastest read in several at once.
-    TARGET_PAGED_PREFETCH = 1024,
-    TARGET_UNROLLED_MMA = 2048, // LLVM keeps the sums of an unrolled mma in registers
+    TARGET_S16_DOT = 256,      // sums pairs of s16 products into s32
     TARGET_DOTS = TARGET_BF16_DOT | TARGET_INT8_DOT | TARGET_S16_DOT,
 };
 
 enum {
     CACHE_LINE = 64,
     PAGE_BYTES = 4096,
-};
-
-// What the emitter has room for. Vectors have 16, 32 or 64 bytes.
-enum {
-    MAX_TILE_ROWS = 8,
-    MAX_TILE_VECTORS = 4,
 };
 
 struct target {
@@ -43,13 +34,18 @@ struct target {
     unsigned traits;
     int vector_bytes;
     int vector_registers;
-    int tile_rows, tile_vectors; // the accumulators of an mma
-    int l2_bytes;                // of one core
+    const struct tuning *tuning;
+    int l2_bytes; // of one core
 };
 
 // How many 32-bit elements a vector holds. Maps step by this many, whatever their types.
 static inline int target_lanes(const struct target *target) {
     return target->vector_bytes / 4;
+}
+
+// 0, 1 or 2, for vectors of 16, 32 or 64 bytes.
+static inline int target_width_class(const struct target *target) {
+    return target->vector_bytes / 32;
 }
 
 static inline bool target_has(const struct target *target, enum target_trait trait) {

@@ -46,8 +46,16 @@ expr_list statement_exprs(struct context *context, const struct statement *state
     case STATEMENT_MMA: {
         const struct mma *mma = &statement->mma;
         const struct expr *items[] = {
-            mma->a.index, mma->b.index, mma->c.index, mma->upcoming.matrix.index,
-            mma->rows,    mma->columns, mma->depth,   mma->accumulate};
+            mma->a.index,     mma->b.matrix.index, mma->c.index, mma->upcoming.matrix.index,
+            mma->ahead.index, mma->rows,           mma->columns, mma->depth,
+            mma->accumulate};
+        add_all(context, &exprs, items, COUNT_OF(items));
+        break;
+    }
+    case STATEMENT_UNPACK: {
+        const struct unpack *unpack = &statement->unpack;
+        const struct expr *items[] = {unpack->from.matrix.index, unpack->to.matrix.index,
+                                      unpack->columns, unpack->depth};
         add_all(context, &exprs, items, COUNT_OF(items));
         break;
     }
@@ -87,23 +95,40 @@ static void collect_dim(struct tile_kernel *kernel, const struct dim *dim) {
     }
 }
 
+static void collect_buffer(struct tile_kernel *kernel, const struct buffer *buffer) {
+    for (; buffer; buffer = buffer->shared) {
+        collect_dim(kernel, buffer->offset);
+        collect_dim(kernel, buffer->is_shared);
+    }
+}
+
 static void collect_matrix(struct tile_kernel *kernel, struct matrix matrix) {
-    collect_dim(kernel, matrix.buffer->offset);
+    collect_buffer(kernel, matrix.buffer);
     collect_dim(kernel, matrix.row_stride);
     collect_dim(kernel, matrix.column_stride);
+}
+
+static void collect_panels(struct tile_kernel *kernel, const struct panels *panels) {
+    collect_matrix(kernel, panels->matrix);
+    collect_dim(kernel, panels->panel_stride);
+    collect_buffer(kernel, panels->table);
 }
 
 static void collect_statement(struct tile_kernel *kernel, const struct statement *statement) {
     if (statement->kind == STATEMENT_MAP) {
         for (int i = 0; i < statement->map.stores.count; i++)
-            collect_dim(kernel, statement->map.stores.items[i].buffer->offset);
+            collect_buffer(kernel, statement->map.stores.items[i].buffer);
     } else if (statement->kind == STATEMENT_MMA) {
         collect_matrix(kernel, statement->mma.a);
-        collect_matrix(kernel, statement->mma.b);
+        collect_panels(kernel, &statement->mma.b);
         collect_matrix(kernel, statement->mma.c);
-        collect_dim(kernel, statement->mma.panel_stride);
+        collect_buffer(kernel, statement->mma.ahead.buffer);
+        collect_dim(kernel, statement->mma.ahead.panel_stride);
         if (statement->mma.upcoming.element_bytes)
             collect_matrix(kernel, statement->mma.upcoming.matrix);
+    } else if (statement->kind == STATEMENT_UNPACK) {
+        collect_panels(kernel, &statement->unpack.from);
+        collect_panels(kernel, &statement->unpack.to);
     } else if (statement->kind == STATEMENT_TRANSPOSE) {
         collect_matrix(kernel, statement->transpose.from);
         collect_matrix(kernel, statement->transpose.to);
@@ -122,8 +147,9 @@ void tile_collect_scalars(struct tile_kernel *kernel) {
     expr_list exprs = exprs_below(context, roots.items, roots.count);
     for (int i = 0; i < exprs.count; i++) {
         const struct expr *expr = exprs.items[i];
+        collect_buffer(kernel, expr->buffer);
         if (expr->kind != EXPR_VARIABLE)
-            collect_dim(kernel, expr->buffer ? expr->buffer->offset : expr->dim);
+            collect_dim(kernel, expr->dim);
         for (int j = 0; expr->coefficients && j < expr->operand_count; j++)
             collect_dim(kernel, expr->coefficients[j]);
     }

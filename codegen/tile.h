@@ -1,12 +1,12 @@
 // The tile IR: what schedules build and the emitter reads.
 //
 // A kernel is a list of phases with a barrier after each. A phase is a number of independent tasks
-// that threads take in any order. A task is a tree of loops and conditions over three statements
-// that work on whole tiles: map, mma and transpose.
+// that threads take in any order. A task is a tree of loops and conditions over four statements
+// that work on whole tiles: map, mma, unpack and transpose.
 #pragma once
 
 #include "codegen/expr.h"
-#include "codegen/target.h"
+#include "codegen/format.h"
 
 // `variable` takes each value from `begin` up to but excluding `begin + count`. The count may be 0.
 struct span {
@@ -50,50 +50,41 @@ struct matrix {
     const struct dim *row_stride, *column_stride;
 };
 
-enum mma_kind {
-    MMA_F32,
-    MMA_F64,
-    MMA_S32,
-    MMA_S64,
-    MMA_BF16_PAIRS, // A and B are 32-bit words of two bf16 along the depth, and C is f32
-    MMA_INT8_FOURS, // A is words of four u8, B of four s8, and C is s32
-    MMA_S8_FOURS,   // the same, with s8 in A too
-    MMA_S16_PAIRS,  // words of two 16-bit integers, which 8 bits or fewer are widened to
-};
-
-// The instruction that a kind needs, or 0 if any target can do it.
-static inline enum target_trait mma_needs(enum mma_kind kind) {
-    if (kind == MMA_INT8_FOURS || kind == MMA_S8_FOURS)
-        return TARGET_INT8_DOT;
-    return kind == MMA_BF16_PAIRS ? TARGET_BF16_DOT : kind == MMA_S16_PAIRS ? TARGET_S16_DOT : 0;
-}
-
-// The instruction for bytes takes A unsigned, so a signed A is moved up by 128. One more row of
-// sums, of that 128 alone, is what each of the others is then too large by.
-static inline int offset_rows(enum mma_kind kind) {
-    return kind == MMA_S8_FOURS;
-}
-
-static inline int mma_tile_rows(const struct target *target, enum mma_kind kind) {
-    return target->tile_rows - offset_rows(kind);
-}
-
 // A block of a tensor that is about to be used. Its columns have unit stride.
 struct upcoming {
     struct matrix matrix;
     int element_bytes; // 0 if there is none
 };
 
-// C = A B, or C += A B where `accumulate` is true, in register tiles of mma_tile_rows() rows by
-// target->tile_vectors vectors. The depth may be 0.
-//
-// A has any strides. The columns of B and C have unit stride, and are accessed in whole vectors, so
-// both have room for `columns` rounded up to one. B's columns come in panels as wide as a register
-// tile, `panel_stride` elements apart.
-struct mma {
-    enum mma_kind kind;
-    struct matrix a, b, c;
+// A right operand in panels as wide as a register tile, `panel_stride` elements apart. The columns
+// have unit stride. Groups begin at the matrix's first element, and their rows follow one another.
+struct panels {
+    struct matrix matrix;
     const struct dim *panel_stride;
+    struct format format;
+    const struct buffer *table; // of f32, if the format has one
+};
+
+// Panels that will soon be read from memory. They are fetched while a product runs, at an even
+// pace: `row_bytes` of each for every step of the product's depth.
+struct stream {
+    const struct buffer *buffer; // NULL for none
+    const struct expr *index;    // in 32-bit words, as is the stride
+    const struct dim *panel_stride;
+    int row_bytes;
+};
+
+// C = A B, or C += A B where `accumulate` is true, in register tiles. The depth counts B's rows,
+// and may be 0 if they are plain.
+//
+// A has any strides, and elements as the instruction takes them. The columns of C have unit stride.
+// B and C are accessed in whole vectors, and in whole panels unless B is plain, so both have room
+// for `columns` rounded up to that.
+struct mma {
+    struct register_tile tile;
+    struct matrix a;
+    struct panels b;
+    struct matrix c;
     const struct expr *rows, *columns, *depth;
     const struct expr *accumulate;
     // A hint: the whole extents that those are blocks of. Every block but the last is a whole
@@ -103,13 +94,17 @@ struct mma {
     bool prefetches_b;
     // A hint: a block of C's shape, to fetch a register tile at a time while the sums are formed.
     struct upcoming upcoming;
+    struct stream ahead; // a hint
     // Masks keep every access within `columns`, so B and C need no room beyond them. Only for sums
-    // of 32 bits.
+    // of 32 bits, and a plain B.
     bool is_ragged;
-    // For pairs of bf16 and fours of bytes: a library_product computes C = A B. Then A and B have
-    // any strides, count in their own elements and have no panels, and nothing beyond `columns` is
-    // accessed.
-    bool by_library;
+};
+
+// Decodes `depth` rows of the panels that hold `columns` into plain panels.
+struct unpack {
+    struct register_tile tile;
+    struct panels from, to;
+    const struct expr *columns, *depth;
 };
 
 // to[c, r] = from[r, c] for r < rows and c < columns, on elements of 4 or 8 bytes. Both matrices
@@ -128,6 +123,7 @@ enum statement_kind {
     STATEMENT_IF,
     STATEMENT_MAP,
     STATEMENT_MMA,
+    STATEMENT_UNPACK,
     STATEMENT_TRANSPOSE,
 };
 
@@ -140,6 +136,7 @@ struct statement {
         const struct expr *condition;
         struct map map;
         struct mma mma;
+        struct unpack unpack;
         struct transpose transpose;
     };
 };
@@ -148,11 +145,15 @@ struct phase {
     const struct dim *task_count;
     const struct expr *task; // a variable
     statement_list body;
+    // It has no body or variable of its own, and runs those of the next phase, whose code is then
+    // not compiled twice.
+    bool runs_next;
 };
 
 struct tile_kernel {
     struct expr_pool pool;
     const struct expr *thread; // a variable: which of the run's threads this is
+    const struct expr *phase;  // a variable: the number of the running phase
     LIST(struct phase *) phases;
     int argument_count;
     const struct dim *shared_bytes, *local_bytes;

@@ -54,9 +54,13 @@ static const char *spell_hint(struct printer *printer, const struct dim *dim) {
 static const char *spell_buffer(struct printer *printer, const struct buffer *buffer) {
     if (buffer->space == SPACE_ARGUMENT)
         return formatted(printer->context, "arg%d", buffer->argument);
-    return formatted(printer->context, "%s.%s@%s",
-                     buffer->space == SPACE_SHARED ? "shared" : "local", buffer->name,
-                     spell_dim(printer, buffer->offset));
+    const char *own =
+        formatted(printer->context, "%s.%s@%s", buffer->space == SPACE_SHARED ? "shared" : "local",
+                  buffer->name, spell_dim(printer, buffer->offset));
+    if (!buffer->shared)
+        return own;
+    return formatted(printer->context, "(%s if %s else %s)", spell_buffer(printer, buffer->shared),
+                     spell_dim(printer, buffer->is_shared), own);
 }
 
 static const char *spell_literal(struct context *context, const struct expr *expr) {
@@ -210,31 +214,52 @@ static void print_matrix(struct printer *printer, const char *role, const struct
     printer->depth--;
 }
 
+static void print_panels(struct printer *printer, const char *role, const struct panels *panels) {
+    struct context *context = printer->context;
+    const char *table =
+        panels->table ? formatted(context, " %s", spell_buffer(printer, panels->table)) : "";
+    print_matrix(printer,
+                 formatted(context, "%s %s%s, panels %s,", role,
+                           format_text(context, &panels->format), table,
+                           spell_dim(printer, panels->panel_stride)),
+                 &panels->matrix);
+}
+
+static const char *spell_tile(struct printer *printer, struct register_tile tile) {
+    return formatted(printer->context, "%s %dx%d", tile.instruction->name, tile.rows, tile.vectors);
+}
+
 static void print_mma(struct printer *printer, const struct mma *mma) {
-    static const char *const kinds[] = {
-        [MMA_F32] = "f32",       [MMA_F64] = "f64",           [MMA_S32] = "s32",
-        [MMA_S64] = "s64",       [MMA_BF16_PAIRS] = "bf16x2", [MMA_INT8_FOURS] = "int8x4",
-        [MMA_S8_FOURS] = "s8x4", [MMA_S16_PAIRS] = "s16x2",
-    };
     const char *rows = spell(printer, mma->rows);
     const char *columns = spell(printer, mma->columns);
     const char *depth = spell(printer, mma->depth);
     const char *accumulate = spell(printer, mma->accumulate);
-    LINE(printer,
-         "mma %s rows %s of %s, columns %s of %s, depth %s of %s, panels %s, accumulate %s",
-         formatted(printer->context, "%s%s%s%s", mma->by_library ? "library " : "",
-                   mma->is_ragged ? "ragged " : "", mma->prefetches_b ? "prefetching " : "",
-                   kinds[mma->kind]),
-         rows, spell_hint(printer, mma->all_rows), columns, spell_hint(printer, mma->all_columns),
-         depth, spell_hint(printer, mma->all_depth), spell_dim(printer, mma->panel_stride),
+    const char *ahead = mma->ahead.buffer ? spell(printer, mma->ahead.index) : NULL;
+    LINE(printer, "mma %s%s%s rows %s of %s, columns %s of %s, depth %s of %s, accumulate %s",
+         mma->is_ragged ? "ragged " : "", mma->prefetches_b ? "prefetching " : "",
+         spell_tile(printer, mma->tile), rows, spell_hint(printer, mma->all_rows), columns,
+         spell_hint(printer, mma->all_columns), depth, spell_hint(printer, mma->all_depth),
          accumulate);
     print_matrix(printer, "a", &mma->a);
-    print_matrix(printer, "b", &mma->b);
+    print_panels(printer, "b", &mma->b);
     print_matrix(printer, "c", &mma->c);
     if (mma->upcoming.element_bytes)
         print_matrix(printer,
                      formatted(printer->context, "upcoming bytes %d,", mma->upcoming.element_bytes),
                      &mma->upcoming.matrix);
+    if (ahead)
+        LINE(printer, "%*sahead bytes %d, panels %s, %s[%s]", INDENT, "", mma->ahead.row_bytes,
+             spell_dim(printer, mma->ahead.panel_stride), spell_buffer(printer, mma->ahead.buffer),
+             ahead);
+}
+
+static void print_unpack(struct printer *printer, const struct unpack *unpack) {
+    const char *columns = spell(printer, unpack->columns);
+    const char *depth = spell(printer, unpack->depth);
+    LINE(printer, "unpack %s columns %s, depth %s", spell_tile(printer, unpack->tile), columns,
+         depth);
+    print_panels(printer, "from", &unpack->from);
+    print_panels(printer, "to", &unpack->to);
 }
 
 static void print_transpose(struct printer *printer, const struct transpose *transpose) {
@@ -270,6 +295,9 @@ static void print_statement(struct printer *printer, const struct statement *sta
         break;
     case STATEMENT_MMA:
         print_mma(printer, &statement->mma);
+        break;
+    case STATEMENT_UNPACK:
+        print_unpack(printer, &statement->unpack);
         break;
     case STATEMENT_TRANSPOSE:
         print_transpose(printer, &statement->transpose);
@@ -310,6 +338,11 @@ const char *tile_text(struct context *context, const struct tile_kernel *kernel)
     const char *thread = declare(&printer, kernel->thread);
     for (int i = 0; i < kernel->phases.count; i++) {
         const struct phase *phase = kernel->phases.items[i];
+        if (phase->runs_next) {
+            LINE(&printer, "phase %d: as the next, with its number in %s", i,
+                 declare(&printer, kernel->phase));
+            continue;
+        }
         const char *task = declare(&printer, phase->task);
         LINE(&printer, "phase %d: %s on %s", i, task, thread);
         print_body(&printer, &phase->body);

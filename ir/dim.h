@@ -65,6 +65,9 @@ const struct dim *dim_ceil_div(struct context *context, const struct dim *a, con
 const struct dim *dim_round_up(struct context *context, const struct dim *a, int64_t multiple);
 const struct dim *dim_min(struct context *context, const struct dim *a, const struct dim *b);
 const struct dim *dim_max(struct context *context, const struct dim *a, const struct dim *b);
+// `a` where `condition` is positive, and `b` elsewhere.
+const struct dim *dim_select(struct context *context, const struct dim *condition,
+                             const struct dim *a, const struct dim *b);
 const struct dim *dim_product(struct context *context, const struct dim *const *dims, int count);
 
 // a / b if that is known to leave no remainder, else NULL.

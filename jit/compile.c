@@ -227,8 +227,8 @@ static void compile_afresh(struct compilation *compilation, const struct key *ke
     if (!planning_rewrite(context, job->snapshot->graph, job->settings, &planning))
         return;
     lap(&compilation->clock, &job->outcome->rewrite_ms);
-    if (!planning_group(&planning) || !kernel_set_create(planning.plan, &compilation->target,
-                                                         job->settings->pack_constants, kernel_set))
+    if (!planning_group(&planning) ||
+        !kernel_set_create(planning.plan, &compilation->target, job->settings, kernel_set))
         return;
     lap(&compilation->clock, &job->outcome->schedule_ms);
     if (!obtain_objects(compilation))

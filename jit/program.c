@@ -120,6 +120,8 @@ static void prepare(void *data) {
     struct settings *settings = &program->settings;
     if (settings->target)
         settings->target = formatted(&program->context, "%s", settings->target);
+    if (settings->plan)
+        settings->plan = formatted(&program->context, "%s", settings->plan);
     if (settings->disable)
         settings->disable = formatted(&program->context, "%s", settings->disable);
     if (settings->pack_constants)

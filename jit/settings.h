@@ -18,7 +18,7 @@ enum origin {
 
 struct settings {
     enum engine engine;
-    const char *target, *disable; // either may be NULL
+    const char *target, *disable, *plan; // any may be NULL
     bool background, pack_constants, perf_map;
     struct logger logger;
 };

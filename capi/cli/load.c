@@ -84,6 +84,7 @@ jit_compile_options compile_options(const struct options *options) {
                                  .engine = (jit_engine)options->engine,
                                  .target = options->target,
                                  .disable = options->disable,
+                                 .plan = options->plan,
                                  .pack_constants = options->pack_constants,
                                  .perf_map = options->perf_map,
                                  .log_level = (jit_log_level)options->log_level,

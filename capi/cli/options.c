@@ -86,6 +86,8 @@ static const struct flag flags[] = {
      "leaves out these rules or passes"},
     {"--target", "NAME", FLAG_TEXT, FIELD(target), COMPILING,
      "the instruction set, such as avx2 (default: this machine's)"},
+    {"--plan", "FIELDS", FLAG_TEXT, FIELD(plan), COMPILING,
+     "forces these on the products' plans, as `dump` prints them"},
     {"--pack-constants", NULL, FLAG_SWITCH, FIELD(pack_constants), COMPILING,
      "packs inputs marked constant once, during the warm-up"},
     {"--cache-dir", "DIR", FLAG_TEXT, FIELD(cache_directory), RUNNING | COMMAND_CACHE,

@@ -24,7 +24,7 @@ struct options {
     struct words rules, plugins, inputs, dims;
     const char *disable, *without, *passes, *only, *wrt, *of; // names, with commas between
     const char *output, *output_directory, *forward, *backward, *cache_directory;
-    const char *target, *explain;
+    const char *target, *plan, *explain;
     int engine, stage, log_level; // the library's enums
     int threads, repeat, trials;  // 0 when not given
     uint64_t seed;

@@ -139,6 +139,7 @@ void emit_interleaved(struct emitter *emitter, const struct store *stores,
 
 void emit_map(struct emitter *emitter, const struct map *map);
 void emit_mma(struct emitter *emitter, const struct mma *mma);
+void emit_unpack(struct emitter *emitter, const struct unpack *unpack);
 void emit_transpose(struct emitter *emitter, const struct transpose *transpose);
 
 // statement.c

@@ -24,9 +24,13 @@ ssa evaluate_buffer(struct emitter *emitter, const struct buffer *buffer) {
         return ssa_read(
             code, code->pointer,
             ssa_advance(code, code->pointer, emitter->arguments, ssa_i64(code, buffer->argument)));
-    return ssa_advance(code, code->i8,
-                       buffer->space == SPACE_SHARED ? emitter->shared : emitter->local,
-                       evaluate_dim(emitter, buffer->offset));
+    ssa own = ssa_advance(code, code->i8,
+                          buffer->space == SPACE_SHARED ? emitter->shared : emitter->local,
+                          evaluate_dim(emitter, buffer->offset));
+    if (!buffer->shared)
+        return own;
+    ssa is_shared = ssa_less(code, ssa_i64(code, 0), evaluate_dim(emitter, buffer->is_shared));
+    return ssa_select(code, is_shared, evaluate_buffer(emitter, buffer->shared), own);
 }
 
 ssa remembered(struct emitter *emitter, const struct expr *expr, enum form form, int part,

@@ -1,9 +1,8 @@
 // Matrix products: cuts an mma into its whole panels and its edges, and calls a microkernel for
 // each.
-#include "codegen/emit.h"
 #include "codegen/index.h"
 #include "codegen/llvm/emitter.h"
-#include "codegen/llvm/microkernel.h"
+#include "codegen/llvm/microkernel/microkernel.h"
 
 #include <math.h>
 
@@ -42,8 +41,10 @@ static void call_microkernel(struct emitter *emitter, struct tile_shape shape, s
 static struct block skip(struct code *code, const struct mma *mma, struct block block,
                          enum parameter matrix, ssa count, ssa stride) {
     ssa *pointer = &block.arguments[matrix];
+    if (LLVMIsPoison(*pointer))
+        return block;
     LLVMTypeRef type = matrix == UPCOMING ? upcoming_type(code, mma->upcoming.element_bytes)
-                                          : sum_type(code, mma->kind);
+                                          : sum_type(code, mma->tile.instruction);
     *pointer = ssa_advance(code, type, *pointer, ssa_mul(code, count, stride));
     return block;
 }
@@ -69,9 +70,9 @@ static double repeats(const struct expr *count, const struct dim *whole) {
 }
 
 // A multiply that is apart from its add takes a register, and unrolled it takes several.
-static bool can_unroll(const struct target *target, enum mma_kind kind) {
-    return target_has(target, TARGET_UNROLLED_MMA) && kind != MMA_S32 && kind != MMA_S64 &&
-           kind != MMA_S16_PAIRS;
+static bool can_unroll(const struct target *target, const struct instruction *instruction) {
+    return target->tuning->unrolls &&
+           (instruction->form == FORM_DOT || dtype_is(instruction->sum, FAMILY_FLOAT));
 }
 
 // Unrolling costs compile time, and the wider the tile, the more it costs and the less it saves.
@@ -85,43 +86,69 @@ static struct unrolling choose_unrolling(struct emitter *emitter, const struct m
             repeats(mma->depth, mma->all_depth);
     struct unrolling unrolling = {.leaves_rest =
                                       depth.alignment % UNROLLED_STEPS != 0 || depth.low < 1};
-    unrolling.is_on = can_unroll(emitter->code->target, mma->kind) && work >= UNROLLED_WORK &&
-                      depth.high >= UNROLLED_STEPS * shape.rows * shape.vectors &&
+    // A row of codes is several steps already.
+    bool pays =
+        shape.format.kind != FORMAT_PLAIN ||
+        (can_unroll(emitter->code->target, shape.tile.instruction) && work >= UNROLLED_WORK &&
+         depth.high >= UNROLLED_STEPS * shape.tile.rows * shape.tile.vectors);
+    unrolling.is_on = pays &&
                       ssa_constant(block->arguments[A_COLUMN_STRIDE], &unrolling.a_stride) &&
                       ssa_constant(block->arguments[B_ROW_STRIDE], &unrolling.b_stride);
     return unrolling;
 }
 
+// Shares out what is to be fetched among the tiles of rows, of which there are likely `rows` in
+// all.
+static void pace_fetching(struct code *code, const struct mma *mma, double rows,
+                          struct tile_shape *shape, struct block *block) {
+    if (!mma->ahead.buffer)
+        return;
+    shape->ahead_lines =
+        (int)ceil(mma->ahead.row_bytes / ceil(rows / shape->tile.rows) / CACHE_LINE);
+    ssa last = ssa_immediate(code, LLVMSub, block->arguments[ROWS], 1);
+    ssa later_tiles =
+        ssa_immediate(code, LLVMSDiv, ssa_max(code, last, ssa_i64(code, 0)), shape->tile.rows);
+    block->arguments[AHEAD_STEP] =
+        ssa_binary(code, LLVMUDiv, ssa_immediate(code, LLVMAdd, later_tiles, mma->ahead.row_bytes),
+                   ssa_immediate(code, LLVMAdd, later_tiles, 1));
+}
+
 static void multiply_rows(struct emitter *emitter, const struct mma *mma, struct block block,
                           int vectors, bool is_expected) {
     struct code *code = emitter->code;
-    struct tile_shape shape = {mma->kind,         mma_tile_rows(code->target, mma->kind),
-                               vectors,           block.masked,
-                               mma->prefetches_b, mma->upcoming.element_bytes};
+    struct tile_shape shape = {mma->tile, mma->b.format, block.masked, mma->prefetches_b,
+                               mma->upcoming.element_bytes};
+    int *height = &shape.tile.rows;
+    shape.tile.vectors = vectors;
     int64_t rows = whole_extent(block.arguments[ROWS], mma->all_rows);
-    double most = fmin(facts_of(emitter, mma->rows)->bounds.high, or_large(rows));
+    double most = fmax(fmin(facts_of(emitter, mma->rows)->bounds.high, or_large(rows)), 1);
     if (!is_expected)
         most = 1;
-    else if (shape.rows * vectors < BUSY_SUMS)
-        shape.rows = MAX_TILE_ROWS;
-    shape.rows = (int)fmax(fmin(shape.rows, most), 1);
+    else if (vectors < mma->tile.vectors && *height * vectors < BUSY_SUMS)
+        *height = MAX_TILE_ROWS;
+    *height = (int)fmin(*height, most);
     if (is_expected)
         shape.unrolling = choose_unrolling(emitter, mma, &block, shape, rows);
+    // Rows that only a run knows may be as few as two tiles.
+    double likely = rows < 0 ? fmin(most, 2 * *height) : most;
 
-    int edge = rows > shape.rows ? (int)(rows % shape.rows) : 0;
-    if (edge == 0 || (int64_t)(shape.rows - edge) * WASTE_LIMIT < rows) {
+    int edge = rows > *height ? (int)(rows % *height) : 0;
+    if (edge == 0 || (int64_t)(*height - edge) * WASTE_LIMIT < rows) {
+        pace_fetching(code, mma, likely, &shape, &block);
         call_microkernel(emitter, shape, block);
         return;
     }
-    ssa left = ssa_immediate(code, LLVMSRem, block.arguments[ROWS], shape.rows);
+    ssa left = ssa_immediate(code, LLVMSRem, block.arguments[ROWS], *height);
     ssa done = ssa_sub(code, block.arguments[ROWS], left);
     block.arguments[ROWS] = done;
+    pace_fetching(code, mma, fmax(likely - edge, 1), &shape, &block);
     call_microkernel(emitter, shape, block);
     block = skip(code, mma, block, A, done, block.arguments[A_ROW_STRIDE]);
     block = skip(code, mma, block, C, done, block.arguments[C_ROW_STRIDE]);
     block = skip(code, mma, block, UPCOMING, done, block.arguments[UPCOMING_ROW_STRIDE]);
     block.arguments[ROWS] = left;
-    shape.rows = edge;
+    *height = edge;
+    shape.ahead_lines = 0;
     shape.unrolling = choose_unrolling(emitter, mma, &block, shape, edge);
     call_microkernel(emitter, shape, block);
 }
@@ -131,7 +158,7 @@ static void multiply_panels(struct emitter *emitter, const struct mma *mma, stru
     struct branch branch = {.condition =
                                 ssa_less(code, ssa_i64(code, 0), block.arguments[COLUMNS])};
     branch_open(code, &branch);
-    multiply_rows(emitter, mma, block, code->target->tile_vectors, true);
+    multiply_rows(emitter, mma, block, mma->tile.vectors, true);
     branch_close(code, &branch, NULL);
 }
 
@@ -142,16 +169,16 @@ static ssa whole_vectors(struct code *code, ssa columns, int lanes) {
 // The last panel, if it is not whole. A microkernel of one vector can do any such panel.
 static void multiply_edge(struct emitter *emitter, const struct mma *mma, struct block block) {
     struct code *code = emitter->code;
-    int lanes = sum_lanes(code, mma->kind);
+    int lanes = mma->tile.lanes;
     ssa columns = block.arguments[COLUMNS];
     block.arguments[PANEL_STRIDE] = ssa_i64(code, lanes);
     block.masked = mma->is_ragged;
-    int width = lanes * code->target->tile_vectors;
+    int width = lanes * mma->tile.vectors;
     int64_t all_columns = block.all_columns;
     int vectors = (int)((all_columns % width + lanes - 1) / lanes);
     block.all_columns = all_columns < 0 ? 0 : (int64_t)vectors * lanes;
     if (!mma->is_ragged)
-        vectors %= code->target->tile_vectors;
+        vectors %= mma->tile.vectors;
     if (all_columns < 0 || vectors <= 1) {
         multiply_rows(emitter, mma, block, 1, all_columns < 0 || vectors == 1);
         return;
@@ -172,23 +199,31 @@ static void multiply_edge(struct emitter *emitter, const struct mma *mma, struct
 
 static struct block whole_block(struct emitter *emitter, const struct mma *mma) {
     struct code *code = emitter->code;
-    LLVMTypeRef type = sum_type(code, mma->kind);
+    LLVMTypeRef type = sum_type(code, mma->tile.instruction);
     struct block block = {0};
     ssa *arguments = block.arguments;
     arguments[A] = matrix_address(emitter, &mma->a, type);
-    arguments[B] = matrix_address(emitter, &mma->b, type);
+    arguments[B] = matrix_address(emitter, &mma->b.matrix, type);
     arguments[C] = matrix_address(emitter, &mma->c, type);
     arguments[ROWS] = evaluate_expr(emitter, mma->rows);
     arguments[COLUMNS] = evaluate_expr(emitter, mma->columns);
     arguments[DEPTH] = evaluate_expr(emitter, mma->depth);
     arguments[A_ROW_STRIDE] = evaluate_dim(emitter, mma->a.row_stride);
     arguments[A_COLUMN_STRIDE] = evaluate_dim(emitter, mma->a.column_stride);
-    arguments[B_ROW_STRIDE] = evaluate_dim(emitter, mma->b.row_stride);
-    arguments[PANEL_STRIDE] = evaluate_dim(emitter, mma->panel_stride);
+    arguments[B_ROW_STRIDE] = evaluate_dim(emitter, mma->b.matrix.row_stride);
+    arguments[PANEL_STRIDE] = evaluate_dim(emitter, mma->b.panel_stride);
     arguments[C_ROW_STRIDE] = evaluate_dim(emitter, mma->c.row_stride);
     const struct upcoming *upcoming = &mma->upcoming;
-    arguments[UPCOMING] = LLVMConstNull(code->pointer);
-    arguments[UPCOMING_ROW_STRIDE] = ssa_i64(code, 0);
+    arguments[UPCOMING] = arguments[AHEAD] = arguments[TABLE] = LLVMGetPoison(code->pointer);
+    arguments[UPCOMING_ROW_STRIDE] = arguments[AHEAD_PANEL_STRIDE] = arguments[AHEAD_STEP] =
+        LLVMGetPoison(code->i64);
+    if (mma->b.table)
+        arguments[TABLE] = evaluate_buffer(emitter, mma->b.table);
+    if (mma->ahead.buffer) {
+        arguments[AHEAD] = matrix_address(
+            emitter, &(struct matrix){mma->ahead.buffer, mma->ahead.index}, code->i32);
+        arguments[AHEAD_PANEL_STRIDE] = evaluate_dim(emitter, mma->ahead.panel_stride);
+    }
     if (upcoming->element_bytes) {
         arguments[UPCOMING] = matrix_address(emitter, &upcoming->matrix,
                                              upcoming_type(code, upcoming->element_bytes));
@@ -196,7 +231,7 @@ static struct block whole_block(struct emitter *emitter, const struct mma *mma) 
     }
     arguments[ACCUMULATE] =
         ssa_resize(code, evaluate_expr(emitter, mma->accumulate), code->i64, false);
-    if (facts_of(emitter, mma->depth)->bounds.low >= 1)
+    if (facts_of(emitter, mma->depth)->bounds.low >= 1 || mma->b.format.kind != FORMAT_PLAIN)
         return block;
 
     ssa has_depth = ssa_less(code, ssa_i64(code, 0), arguments[DEPTH]);
@@ -210,38 +245,13 @@ static struct block whole_block(struct emitter *emitter, const struct mma *mma) 
     return block;
 }
 
-static void call_library(struct emitter *emitter, const struct mma *mma) {
-    struct code *code = emitter->code;
-    LLVMTypeRef element = mma->kind == MMA_BF16_PAIRS ? code->i16 : code->i8;
-    ssa arguments[] = {
-        matrix_address(emitter, &mma->a, element),   matrix_address(emitter, &mma->b, element),
-        matrix_address(emitter, &mma->c, code->i32), evaluate_expr(emitter, mma->rows),
-        evaluate_expr(emitter, mma->columns),        evaluate_expr(emitter, mma->depth),
-        evaluate_dim(emitter, mma->a.row_stride),    evaluate_dim(emitter, mma->a.column_stride),
-        evaluate_dim(emitter, mma->b.row_stride),    evaluate_dim(emitter, mma->b.column_stride),
-        evaluate_dim(emitter, mma->c.row_stride),    ssa_i64(code, mma->kind)};
-    ssa function = LLVMGetNamedFunction(code->module, LIBRARY_PRODUCT_SYMBOL);
-    if (!function) {
-        LLVMTypeRef types[COUNT_OF(arguments)];
-        for (int i = 0; i < COUNT_OF(arguments); i++)
-            types[i] = LLVMTypeOf(arguments[i]);
-        function = LLVMAddFunction(code->module, LIBRARY_PRODUCT_SYMBOL,
-                                   LLVMFunctionType(code->nothing, types, COUNT_OF(types), false));
-    }
-    function_call(code, function, arguments);
-}
-
 void emit_mma(struct emitter *emitter, const struct mma *mma) {
-    if (mma->by_library) {
-        call_library(emitter, mma);
-        return;
-    }
     struct code *code = emitter->code;
     struct bounds bounds = facts_of(emitter, mma->columns)->bounds;
-    int lanes = sum_lanes(code, mma->kind), width = lanes * code->target->tile_vectors;
+    int lanes = mma->tile.lanes, width = lanes * mma->tile.vectors;
     struct block block = whole_block(emitter, mma);
     block.all_columns = whole_extent(block.arguments[COLUMNS], mma->all_columns);
-    if (bounds.alignment % width == 0) {
+    if (bounds.alignment % width == 0 || mma->b.format.kind != FORMAT_PLAIN) {
         multiply_panels(emitter, mma, block);
         return;
     }
@@ -255,6 +265,7 @@ void emit_mma(struct emitter *emitter, const struct mma *mma) {
         block.arguments[COLUMNS] = done;
         multiply_panels(emitter, mma, block);
         block = skip(code, mma, block, B, panels, block.arguments[PANEL_STRIDE]);
+        block = skip(code, mma, block, AHEAD, panels, block.arguments[AHEAD_PANEL_STRIDE]);
         block = skip(code, mma, block, C, done, ssa_i64(code, 1));
         block = skip(code, mma, block, UPCOMING, done, ssa_i64(code, 1));
     }

@@ -1,6 +1,6 @@
 #include "codegen/llvm/pure.h"
 
-static ssa create(LLVMBuilderRef builder, struct instruction *instruction) {
+static ssa create(LLVMBuilderRef builder, struct pure_op *instruction) {
     ssa *x = instruction->operands;
     switch (instruction->opcode) {
     case LLVMICmp:
@@ -33,7 +33,7 @@ static ssa create(LLVMBuilderRef builder, struct instruction *instruction) {
 
 // Just in front of the outermost loop that the instruction can leave. It leaves a branch only for
 // the sake of a loop, or the slow side's work would fall on the fast side.
-static struct scope *best_scope(struct code *code, const struct instruction *instruction) {
+static struct scope *best_scope(struct code *code, const struct pure_op *instruction) {
     struct scope *limit = code->function.root, *best = code->function.scope;
     bool on_vectors = false;
     for (int i = 0; i < MAX_OPERANDS && instruction->operands[i]; i++) {
@@ -52,7 +52,7 @@ static struct scope *best_scope(struct code *code, const struct instruction *ins
     return best;
 }
 
-ssa build_pure(struct code *code, struct instruction instruction) {
+ssa build_pure(struct code *code, struct pure_op instruction) {
     ssa *known =
         (ssa *)table_slot(code->context, &code->instructions, &instruction, sizeof instruction);
     if (!*known || !scope_sees(code, *known)) {

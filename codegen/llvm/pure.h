@@ -8,7 +8,7 @@ enum {
 };
 
 // It has no effect but its result. It is also a key, so it has no padding.
-struct instruction {
+struct pure_op {
     LLVMOpcode opcode;
     int predicate;
     LLVMTypeRef type; // of a cast, a load or an address's elements
@@ -17,4 +17,4 @@ struct instruction {
 
 // Gives an equal instruction that the current scope sees, or else builds this one in front of every
 // loop in which it does not change.
-ssa build_pure(struct code *code, struct instruction instruction);
+ssa build_pure(struct code *code, struct pure_op instruction);

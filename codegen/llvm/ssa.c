@@ -78,8 +78,8 @@ ssa ssa_sequence(struct code *code, LLVMTypeRef type, int64_t first, int64_t ste
 ssa ssa_shuffle(struct code *code, ssa a, ssa b, const int64_t *lanes, int count) {
     ssa second = b ? b : LLVMGetPoison(LLVMTypeOf(a));
     return build_pure(
-        code, (struct instruction){LLVMShuffleVector,
-                                   .operands = {a, second, ssa_integers(code->i32, lanes, count)}});
+        code, (struct pure_op){LLVMShuffleVector,
+                               .operands = {a, second, ssa_integers(code->i32, lanes, count)}});
 }
 
 ssa ssa_slice(struct code *code, ssa a, ssa b, int first, int step, int count) {
@@ -101,7 +101,7 @@ ssa ssa_interleave(struct code *code, ssa a, ssa b, int segment, int half) {
 static ssa broadcast(struct code *code, ssa x, int length) {
     ssa empty = LLVMGetPoison(LLVMVectorType(LLVMTypeOf(x), (unsigned)length));
     ssa first = build_pure(
-        code, (struct instruction){LLVMInsertElement, .operands = {empty, x, ssa_i32(code, 0)}});
+        code, (struct pure_op){LLVMInsertElement, .operands = {empty, x, ssa_i32(code, 0)}});
     return ssa_slice(code, first, NULL, 0, 0, length);
 }
 
@@ -111,11 +111,11 @@ ssa ssa_splat(struct code *code, ssa x, int length) {
     if (LLVMTypeOf(x) != code->i1 || LLVMIsConstant(x))
         return broadcast(code, x, length);
     // LLVM does better with a comparison of words.
-    ssa word = build_pure(code, (struct instruction){LLVMSExt, .type = code->i32, .operands = {x}});
+    ssa word = build_pure(code, (struct pure_op){LLVMSExt, .type = code->i32, .operands = {x}});
     ssa words = broadcast(code, word, length);
     return build_pure(code,
-                      (struct instruction){LLVMICmp, LLVMIntSLT,
-                                           .operands = {words, LLVMConstNull(LLVMTypeOf(words))}});
+                      (struct pure_op){LLVMICmp, LLVMIntSLT,
+                                       .operands = {words, LLVMConstNull(LLVMTypeOf(words))}});
 }
 
 ssa ssa_widen(struct code *code, ssa x) {
@@ -125,8 +125,8 @@ ssa ssa_widen(struct code *code, ssa x) {
 ssa ssa_lane(struct code *code, ssa x, int lane) {
     if (!ssa_is_vector(x))
         return x;
-    return build_pure(
-        code, (struct instruction){LLVMExtractElement, .operands = {x, ssa_i32(code, lane)}});
+    return build_pure(code,
+                      (struct pure_op){LLVMExtractElement, .operands = {x, ssa_i32(code, lane)}});
 }
 
 static void match_lengths(struct code *code, ssa *operands, int count) {
@@ -138,7 +138,7 @@ static void match_lengths(struct code *code, ssa *operands, int count) {
         operands[i] = ssa_splat(code, operands[i], length);
 }
 
-static ssa build_matched(struct code *code, struct instruction instruction, int count) {
+static ssa build_matched(struct code *code, struct pure_op instruction, int count) {
     match_lengths(code, instruction.operands, count);
     return build_pure(code, instruction);
 }
@@ -151,7 +151,7 @@ ssa ssa_binary(struct code *code, LLVMOpcode opcode, ssa a, ssa b) {
     }
     if (opcode == LLVMSub && is_integer(b, 0))
         return a;
-    return build_matched(code, (struct instruction){opcode, .operands = {a, b}}, 2);
+    return build_matched(code, (struct pure_op){opcode, .operands = {a, b}}, 2);
 }
 
 ssa ssa_immediate(struct code *code, LLVMOpcode opcode, ssa a, int64_t b) {
@@ -173,7 +173,7 @@ ssa ssa_mul(struct code *code, ssa a, ssa b) {
 ssa ssa_negate(struct code *code, ssa x) {
     if (!ssa_is_real(x))
         return ssa_sub(code, ssa_integer(x, 0), x);
-    return build_pure(code, (struct instruction){LLVMFNeg, .operands = {x}});
+    return build_pure(code, (struct pure_op){LLVMFNeg, .operands = {x}});
 }
 
 ssa ssa_fma(struct code *code, ssa a, ssa b, ssa c) {
@@ -183,13 +183,11 @@ ssa ssa_fma(struct code *code, ssa a, ssa b, ssa c) {
 }
 
 ssa ssa_compare(struct code *code, LLVMIntPredicate predicate, ssa a, ssa b) {
-    return build_matched(code, (struct instruction){LLVMICmp, (int)predicate, .operands = {a, b}},
-                         2);
+    return build_matched(code, (struct pure_op){LLVMICmp, (int)predicate, .operands = {a, b}}, 2);
 }
 
 ssa ssa_compare_reals(struct code *code, LLVMRealPredicate predicate, ssa a, ssa b) {
-    return build_matched(code, (struct instruction){LLVMFCmp, (int)predicate, .operands = {a, b}},
-                         2);
+    return build_matched(code, (struct pure_op){LLVMFCmp, (int)predicate, .operands = {a, b}}, 2);
 }
 
 ssa ssa_less(struct code *code, ssa a, ssa b) {
@@ -220,7 +218,7 @@ ssa ssa_select(struct code *code, ssa condition, ssa a, ssa b) {
         match_lengths(code, sides, 2);
         return sides[known != 0];
     }
-    return build_matched(code, (struct instruction){LLVMSelect, .operands = {condition, a, b}}, 3);
+    return build_matched(code, (struct pure_op){LLVMSelect, .operands = {condition, a, b}}, 3);
 }
 
 ssa ssa_both(struct code *code, ssa a, ssa b) {
@@ -259,7 +257,7 @@ ssa ssa_convert(struct code *code, LLVMOpcode opcode, ssa x, LLVMTypeRef type) {
         return x;
     if (ssa_is_vector(x))
         type = LLVMVectorType(type, (unsigned)ssa_length(x));
-    return build_pure(code, (struct instruction){opcode, .type = type, .operands = {x}});
+    return build_pure(code, (struct pure_op){opcode, .type = type, .operands = {x}});
 }
 
 ssa ssa_resize(struct code *code, ssa x, LLVMTypeRef type, bool is_signed) {
@@ -281,11 +279,11 @@ ssa ssa_from_bits(struct code *code, ssa bits) {
 ssa ssa_view(struct code *code, ssa x, LLVMTypeRef type) {
     if (LLVMTypeOf(x) == type)
         return x;
-    return build_pure(code, (struct instruction){LLVMBitCast, .type = type, .operands = {x}});
+    return build_pure(code, (struct pure_op){LLVMBitCast, .type = type, .operands = {x}});
 }
 
 ssa ssa_call(struct code *code, ssa function, const ssa *arguments) {
-    struct instruction call = {LLVMCall, .operands = {function}};
+    struct pure_op call = {LLVMCall, .operands = {function}};
     for (unsigned i = 0; i < LLVMCountParams(function); i++)
         call.operands[i + 1] = ssa_view(code, arguments[i], LLVMTypeOf(LLVMGetParam(function, i)));
     return build_pure(code, call);
@@ -319,11 +317,11 @@ ssa ssa_advance(struct code *code, LLVMTypeRef type, ssa pointer, ssa count) {
     if (is_integer(count, 0))
         return pointer;
     return build_pure(
-        code, (struct instruction){LLVMGetElementPtr, .type = type, .operands = {pointer, count}});
+        code, (struct pure_op){LLVMGetElementPtr, .type = type, .operands = {pointer, count}});
 }
 
 ssa ssa_read(struct code *code, LLVMTypeRef type, ssa pointer) {
-    return build_pure(code, (struct instruction){LLVMLoad, .type = type, .operands = {pointer}});
+    return build_pure(code, (struct pure_op){LLVMLoad, .type = type, .operands = {pointer}});
 }
 
 ssa ssa_load(struct code *code, LLVMTypeRef type, ssa pointer) {

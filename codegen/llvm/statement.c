@@ -54,6 +54,9 @@ static void emit_statement(struct emitter *emitter, const struct statement *stat
     case STATEMENT_MMA:
         emit_mma(emitter, &statement->mma);
         break;
+    case STATEMENT_UNPACK:
+        emit_unpack(emitter, &statement->unpack);
+        break;
     case STATEMENT_TRANSPOSE:
         emit_transpose(emitter, &statement->transpose);
         break;
@@ -88,11 +91,18 @@ void emit_entry(struct code *code, const struct tile_kernel *kernel, const char 
                               .variables = NEW(code->context, ssa, kernel->pool.count),
                               .facts = NEW(code->context, struct facts, kernel->pool.count)};
     emitter.variables[kernel->thread->id] = parameters[THREAD];
+    if (kernel->phase)
+        emitter.variables[kernel->phase->id] = parameters[PHASE];
     for (int i = 0; i < kernel->phases.count; i++) {
         const struct phase *phase = kernel->phases.items[i];
         struct branch branch = {0};
-        if (kernel->phases.count > 1)
-            branch.condition = ssa_compare(code, LLVMIntEQ, parameters[PHASE], ssa_i64(code, i));
+        if (phase->runs_next)
+            continue;
+        int more = i > 0 && kernel->phases.items[i - 1]->runs_next;
+        if (kernel->phases.count > 1 + more)
+            branch.condition =
+                ssa_compare(code, LLVMIntULE, ssa_sub(code, ssa_i64(code, i), parameters[PHASE]),
+                            ssa_i64(code, more));
         emitter.variables[phase->task->id] = parameters[TASK];
         branch_open(code, &branch);
         emit_body(&emitter, &phase->body);

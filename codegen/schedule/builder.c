@@ -171,6 +171,21 @@ void begin_grid(struct builder *builder, const struct dim *const *counts, int ra
     index_unflatten(builder->pool, unit, counts, rank, indices);
 }
 
+const struct expr *run_phase_twice(struct builder *builder, const struct dim *is_run) {
+    struct tile_kernel *kernel = builder->kernel;
+    if (is_at_most(is_run, 0))
+        return expr_bool(builder->pool, false);
+    struct phase *later = kernel->phases.items[0],
+                 *earlier = NEW(builder->context, struct phase, 1);
+    earlier->task_count =
+        dim_select(builder->context, is_run, later->task_count, fixed(builder, 0));
+    earlier->runs_next = true;
+    kernel->phases.items[0] = earlier;
+    PUSH(builder->context, kernel->phases, later);
+    kernel->phase = expr_variable(builder->pool, "phase", fixed(builder, 2));
+    return expr_binary(builder->pool, OP_LE, kernel->phase, index_constant(builder->pool, 0));
+}
+
 struct statement *add_statement(struct builder *builder, enum statement_kind kind) {
     struct statement *statement = NEW(builder->context, struct statement, 1);
     statement->kind = kind;
@@ -226,8 +241,8 @@ statement_list *enter_if(struct builder *builder, const struct expr *condition) 
     return &branch->otherwise;
 }
 
-const struct buffer *add_scratch(struct builder *builder, enum buffer_space space, const char *name,
-                                 enum dtype dtype, const struct dim *elements) {
+static struct buffer *reserve(struct builder *builder, enum buffer_space space, const char *name,
+                              enum dtype dtype, const struct dim *elements) {
     struct context *context = builder->context;
     const struct dim **used =
         space == SPACE_SHARED ? &builder->kernel->shared_bytes : &builder->kernel->local_bytes;
@@ -236,6 +251,37 @@ const struct buffer *add_scratch(struct builder *builder, enum buffer_space spac
     const struct dim *bytes = dim_scale(context, elements, (dtype_table[dtype].bits + 7) / 8);
     *used = dim_add(context, *used, dim_round_up(context, bytes, CACHE_LINE));
     return buffer;
+}
+
+const struct buffer *add_scratch(struct builder *builder, enum buffer_space space, const char *name,
+                                 enum dtype dtype, const struct dim *elements) {
+    return reserve(builder, space, name, dtype, elements);
+}
+
+const struct buffer *add_packed(struct builder *builder, const char *name, enum dtype dtype,
+                                const struct dim *elements) {
+    return add_shareable(builder, name, dtype, elements, fixed(builder, 0), NULL);
+}
+
+const struct buffer *add_shareable(struct builder *builder, const char *name, enum dtype dtype,
+                                   const struct dim *elements, const struct dim *is_shared,
+                                   const struct dim *copies) {
+    struct context *context = builder->context;
+    const struct dim *none = fixed(builder, 0);
+    struct buffer *shared = NULL;
+    if (!is_at_most(is_shared, 0)) {
+        shared = reserve(builder, SPACE_SHARED, name, dtype,
+                         dim_select(context, is_shared, times(builder, elements, copies), none));
+        shared->is_packed = true;
+        if (dim_is_constant(is_shared))
+            return shared;
+    }
+    struct buffer *own =
+        reserve(builder, SPACE_LOCAL, name, dtype, dim_select(context, is_shared, none, elements));
+    own->is_packed = true;
+    own->shared = shared;
+    own->is_shared = shared ? is_shared : NULL;
+    return own;
 }
 
 const struct dim *padded_row(const struct builder *builder, const struct dim *columns) {

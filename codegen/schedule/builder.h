@@ -81,6 +81,10 @@ const struct expr *begin_phase(struct builder *builder, const struct dim *units,
 void begin_grid(struct builder *builder, const struct dim *const *counts, int rank,
                 const struct dim *cost, const struct expr **indices);
 
+// Puts a phase in front of the kernel's only one, which runs the same tasks if `is_run` is
+// positive. Gives the condition that a task is in that earlier phase.
+const struct expr *run_phase_twice(struct builder *builder, const struct dim *is_run);
+
 // Each of these makes the new statement's body the place where statements go.
 void enter_span(struct builder *builder, struct span span);
 void enter_loop(struct builder *builder, const struct expr *counter);
@@ -98,6 +102,15 @@ struct statement *add_statement(struct builder *builder, enum statement_kind kin
 
 const struct buffer *add_scratch(struct builder *builder, enum buffer_space space, const char *name,
                                  enum dtype dtype, const struct dim *elements);
+
+// Local scratch for a copy of a product's operand.
+const struct buffer *add_packed(struct builder *builder, const char *name, enum dtype dtype,
+                                const struct dim *elements);
+// The same, but while `is_shared` is positive it is shared scratch for `copies` of them, end to
+// end.
+const struct buffer *add_shareable(struct builder *builder, const char *name, enum dtype dtype,
+                                   const struct dim *elements, const struct dim *is_shared,
+                                   const struct dim *copies);
 
 // A local row-major matrix whose rows are whole vectors and do not fall in one cache set.
 struct matrix add_tile(struct builder *builder, const char *name, enum dtype dtype,

@@ -10,74 +10,36 @@ enum {
     CACHE_WAYS = 8,
 };
 
-static const struct {
-    enum dtype element;
-    int grouping;
-} mma_table[] = {
-    [MMA_F32] = {DTYPE_F32, 1},        [MMA_F64] = {DTYPE_F64, 1},
-    [MMA_S32] = {DTYPE_S32, 1},        [MMA_S64] = {DTYPE_S64, 1},
-    [MMA_BF16_PAIRS] = {DTYPE_U32, 2}, [MMA_INT8_FOURS] = {DTYPE_U32, 4},
-    [MMA_S8_FOURS] = {DTYPE_U32, 4},   [MMA_S16_PAIRS] = {DTYPE_U32, 2},
-};
-
 const struct dim *product_cost(const struct builder *builder, const struct dim *multiply_adds) {
     return dim_floor_div(builder->context, multiply_adds, fixed(builder, 4));
 }
 
-bool is_small_integer(enum dtype dtype) {
-    return dtype_is(dtype, FAMILY_INTEGER) && dtype_table[dtype].bits <= 8;
+struct packing packing_of(struct register_tile tile) {
+    const struct instruction *instruction = tile.instruction;
+    return (struct packing){instruction->depth > 1 ? DTYPE_U32 : instruction->sum,
+                            instruction->depth, tile_width(tile), tile.lanes,
+                            instruction->form == FORM_PAIRS};
 }
 
-enum mma_kind choose_mma(const struct target *target, enum dtype left, enum dtype right) {
-    if (left == DTYPE_BF16 && right == DTYPE_BF16 && target_has(target, TARGET_BF16_DOT))
-        return MMA_BF16_PAIRS;
-    if (left == DTYPE_U8 && right == DTYPE_S8 && target_has(target, TARGET_INT8_DOT))
-        return MMA_INT8_FOURS;
-    if (left == DTYPE_S8 && right == DTYPE_S8 && target_has(target, TARGET_INT8_DOT))
-        return MMA_S8_FOURS;
-    if (is_small_integer(left) && is_small_integer(right) && target_has(target, TARGET_S16_DOT))
-        return MMA_S16_PAIRS;
-    enum dtype wide = dtype_table[left].accumulator;
-    if (dtype_is(wide, FAMILY_FLOAT))
-        return wide == DTYPE_F32 ? MMA_F32 : MMA_F64;
-    return dtype_table[wide].bits == 32 ? MMA_S32 : MMA_S64;
+static bool can_be_ragged(const struct target *target, struct packing packing) {
+    return target_has(target, TARGET_MASKED_WORDS) && dtype_table[packing.element].bits == 32;
 }
 
-int mma_grouping(enum mma_kind kind) {
-    return mma_table[kind].grouping;
-}
-
-enum dtype mma_element(enum mma_kind kind) {
-    return mma_table[kind].element;
-}
-
-int panel_width(const struct target *target, enum mma_kind kind) {
-    return target->tile_vectors * target->vector_bytes * 8 / dtype_table[mma_element(kind)].bits;
-}
-
-static bool can_be_ragged(const struct target *target, enum mma_kind kind) {
-    return target_has(target, TARGET_MASKED_WORDS) && dtype_table[mma_element(kind)].bits == 32;
-}
-
-static bool is_whole_vectors(const struct target *target, enum mma_kind kind, struct span columns) {
-    return index_is_multiple(columns.count, panel_width(target, kind) / target->tile_vectors);
-}
-
-bool fits_columns(const struct target *target, enum mma_kind kind, struct span columns) {
-    return can_be_ragged(target, kind) || is_whole_vectors(target, kind, columns);
+bool fits_columns(const struct target *target, struct packing packing, struct span columns) {
+    return can_be_ragged(target, packing) || index_is_multiple(columns.count, packing.lanes);
 }
 
 // Sees an operand in memory as a matrix of packed elements, [across, depth].
-static bool in_memory(struct builder *builder, enum mma_kind kind, struct factor factor,
+static bool in_memory(struct builder *builder, struct packing packing, struct factor factor,
                       struct matrix *matrix) {
     const struct expr *value = factor.value;
-    int grouping = mma_grouping(kind);
+    int grouping = packing.grouping;
     if (!is_plain_load(value) ||
         !as_matrix(builder, value->buffer, value->operands[0], factor.across, factor.depth, matrix))
         return false;
     if (grouping == 1)
-        return value->dtype == mma_element(kind);
-    if (kind == MMA_S16_PAIRS || !dim_equals(matrix->column_stride, 1) ||
+        return value->dtype == packing.element;
+    if (packing.widens || !dim_equals(matrix->column_stride, 1) ||
         !dim_is_multiple(matrix->row_stride, grouping) ||
         !index_is_multiple(matrix->index, grouping) ||
         !index_is_multiple(factor.depth.count, grouping))
@@ -96,9 +58,9 @@ bool shares_cache_sets(const struct dim *stride) {
     return !dim_is_constant(stride) || stride->constant % 256 == 0;
 }
 
-bool left_in_place(struct builder *builder, enum mma_kind kind, struct factor factor,
+bool left_in_place(struct builder *builder, struct packing packing, struct factor factor,
                    struct matrix *matrix) {
-    if (!in_memory(builder, kind, factor, matrix))
+    if (!in_memory(builder, packing, factor, matrix))
         return false;
     // With its steps far apart, a tile takes a line of L1 for each.
     int lines = shares_cache_sets(matrix->column_stride) ? CACHE_WAYS : SPREAD_LINES;
@@ -122,70 +84,84 @@ static struct matrix turned(struct matrix matrix) {
     return (struct matrix){matrix.buffer, matrix.index, matrix.column_stride, matrix.row_stride};
 }
 
-struct matrix stage_left(struct builder *builder, enum mma_kind kind, struct factor factor) {
-    struct matrix matrix;
-    if (left_in_place(builder, kind, factor, &matrix))
-        return matrix;
-    int grouping = mma_grouping(kind);
+// Any strides serve, so the copy lies as the operand does.
+struct matrix lay_out_left(struct builder *builder, struct packing packing, struct factor factor,
+                           const struct dim **elements) {
     const struct dim *rows = span_capacity(builder, factor.across);
-    const struct dim *depth = grouped_capacity(builder, factor.depth, grouping);
-    if (grouping == 1) {
-        // Any strides serve, so the copy lies as the operand does.
-        matrix = lies_across(builder, factor)
-                     ? turned(add_tile(builder, "left", mma_element(kind), depth, rows))
-                     : add_tile(builder, "left", mma_element(kind), rows, depth);
-        struct store store = {matrix.buffer,
-                              tile_index(builder, matrix, factor.across, factor.depth),
-                              expr_cast(builder->pool, factor.value, mma_element(kind))};
-        add_turned_map(builder, factor.across, factor.depth, (store_list){&store, 1});
-        return matrix;
-    }
-    if (!lies_across(builder, factor))
-        return stage_words(builder, kind, factor);
-    matrix = add_tile(builder, "left", DTYPE_U32, depth, rows);
-    struct span word = grouped_span(builder, factor.depth, grouping);
-    interleave(builder, kind, factor, word, matrix.buffer,
-               tile_index(builder, matrix, word, factor.across));
-    return turned(matrix);
+    const struct dim *depth = grouped_capacity(builder, factor.depth, packing.grouping);
+    bool is_transposed = lies_across(builder, factor);
+    struct matrix matrix = {NULL, index_constant(builder->pool, 0),
+                            padded_row(builder, is_transposed ? rows : depth), fixed(builder, 1)};
+    *elements = times(builder, matrix.row_stride, is_transposed ? depth : rows);
+    return is_transposed ? turned(matrix) : matrix;
 }
 
-struct panels lay_out_panels(struct builder *builder, enum mma_kind kind, const struct dim *columns,
-                             const struct dim *depth) {
+void pack_left(struct builder *builder, struct packing packing, struct factor factor,
+               struct matrix to) {
+    if (packing.grouping == 1) {
+        struct store store = {to.buffer, tile_index(builder, to, factor.across, factor.depth),
+                              expr_cast(builder->pool, factor.value, packing.element)};
+        add_turned_map(builder, factor.across, factor.depth, (store_list){&store, 1});
+    } else if (lies_across(builder, factor)) {
+        struct span word = grouped_span(builder, factor.depth, packing.grouping);
+        interleave(builder, packing, factor, word, to.buffer,
+                   tile_index(builder, to, factor.across, word));
+    } else {
+        store_words(builder, packing, factor, to);
+    }
+}
+
+struct matrix stage_left(struct builder *builder, struct packing packing, struct factor factor) {
+    struct matrix matrix;
+    if (left_in_place(builder, packing, factor, &matrix))
+        return matrix;
+    const struct dim *elements = NULL;
+    matrix = lay_out_left(builder, packing, factor, &elements);
+    matrix.buffer = add_packed(builder, "left", packing.element, elements);
+    pack_left(builder, packing, factor, matrix);
+    return matrix;
+}
+
+struct panels lay_out_panels(struct builder *builder, struct packing packing,
+                             const struct dim *columns, const struct dim *depth) {
     struct context *context = builder->context;
-    const struct dim *width = fixed(builder, panel_width(builder->target, kind));
+    const struct dim *width = fixed(builder, packing.width);
     if (is_at_most(columns, width->constant))
-        width = dim_round_up(context, columns, width->constant / builder->target->tile_vectors);
-    const struct dim *steps = blocks_of(builder, depth, fixed(builder, mma_grouping(kind)));
+        width = dim_round_up(context, columns, packing.lanes);
+    const struct dim *steps = blocks_of(builder, depth, fixed(builder, packing.grouping));
     return (struct panels){{NULL, index_constant(builder->pool, 0), width, fixed(builder, 1)},
                            times(builder, width, steps)};
 }
 
-const struct dim *panel_elements(struct builder *builder, enum mma_kind kind, struct panels panels,
-                                 const struct dim *columns) {
-    const struct dim *width = fixed(builder, panel_width(builder->target, kind));
+const struct dim *panel_elements(struct builder *builder, struct packing packing,
+                                 struct panels panels, const struct dim *columns) {
+    const struct dim *width = fixed(builder, packing.width);
     return times(builder, blocks_of(builder, columns, width), panels.panel_stride);
 }
 
 // Packs one panel at a time, by a transpose.
-static void pack_turned(struct builder *builder, enum mma_kind kind, struct factor factor,
+static void pack_turned(struct builder *builder, struct packing packing, struct factor factor,
                         struct panels to) {
     struct expr_pool *pool = builder->pool;
-    const struct dim *width = fixed(builder, panel_width(builder->target, kind));
+    const struct dim *width = fixed(builder, packing.width);
     statement_list *outside = builder->body;
     const struct expr *panel = NULL;
     factor.across = enter_blocks(builder, "panel", factor.across, width, &panel);
     to.matrix.index = index_step(pool, to.matrix.index, panel, to.panel_stride);
 
-    int grouping = mma_grouping(kind);
+    int grouping = packing.grouping;
     if (grouping == 1) {
         struct store store = {to.matrix.buffer,
                               tile_index(builder, to.matrix, factor.depth, factor.across),
-                              expr_cast(pool, factor.value, mma_element(kind))};
+                              expr_cast(pool, factor.value, packing.element)};
         add_turned_map(builder, factor.across, factor.depth, (store_list){&store, 1});
     } else {
         struct matrix words;
-        if (!in_memory(builder, kind, factor, &words))
-            words = stage_words(builder, kind, factor);
+        if (!in_memory(builder, packing, factor, &words)) {
+            words = add_tile(builder, "words", DTYPE_U32, span_capacity(builder, factor.across),
+                             grouped_capacity(builder, factor.depth, grouping));
+            store_words(builder, packing, factor, words);
+        }
         add_statement(builder, STATEMENT_TRANSPOSE)->transpose =
             (struct transpose){words, to.matrix, factor.across.count,
                                grouped_span(builder, factor.depth, grouping).count, 4};
@@ -193,12 +169,12 @@ static void pack_turned(struct builder *builder, enum mma_kind kind, struct fact
     builder->body = outside;
 }
 
-void pack_right(struct builder *builder, enum mma_kind kind, struct factor factor,
+void pack_right(struct builder *builder, struct packing packing, struct factor factor,
                 struct panels to) {
     struct expr_pool *pool = builder->pool;
-    int width = panel_width(builder->target, kind), grouping = mma_grouping(kind);
+    int width = packing.width, grouping = packing.grouping;
     if (runs_along_depth(builder, factor) || width % target_lanes(builder->target) != 0) {
-        pack_turned(builder, kind, factor, to);
+        pack_turned(builder, packing, factor, to);
         return;
     }
     // Whole rows are read in order, and dealt out to the panels.
@@ -208,44 +184,46 @@ void pack_right(struct builder *builder, enum mma_kind kind, struct factor facto
                             dim_offset(builder->context, to.panel_stride, -width));
     struct span step = grouping == 1 ? factor.depth : grouped_span(builder, factor.depth, grouping);
     const struct expr *index = matrix_index(builder, to.matrix, span_offset(builder, step), column);
-    struct store store = {to.matrix.buffer, index,
-                          expr_cast(pool, factor.value, mma_element(kind))};
+    struct store store = {to.matrix.buffer, index, expr_cast(pool, factor.value, packing.element)};
     if (grouping > 1)
-        interleave(builder, kind, factor, step, to.matrix.buffer, index);
+        interleave(builder, packing, factor, step, to.matrix.buffer, index);
     else
         add_block_map(builder, step, factor.across, (store_list){&store, 1});
 }
 
-bool right_in_place(struct builder *builder, enum mma_kind kind, struct factor factor,
+bool right_in_place(struct builder *builder, struct packing packing, struct factor factor,
                     struct panels *panels) {
-    int width = panel_width(builder->target, kind);
+    int width = packing.width;
     struct matrix source;
-    if (mma_grouping(kind) > 1 || !in_memory(builder, kind, factor, &source) ||
-        !dim_equals(source.row_stride, 1) || !fits_columns(builder->target, kind, factor.across))
+    if (packing.grouping > 1 || !in_memory(builder, packing, factor, &source) ||
+        !dim_equals(source.row_stride, 1) || !fits_columns(builder->target, packing, factor.across))
         return false;
     *panels = (struct panels){turned(source), fixed(builder, width)};
     return true;
 }
 
-struct panels stage_right(struct builder *builder, enum mma_kind kind, struct factor factor) {
-    struct panels panels;
-    if (right_in_place(builder, kind, factor, &panels) && is_near(panels.matrix.row_stride))
-        return panels;
+bool is_as_if_packed(struct builder *builder, struct packing packing, struct factor factor,
+                     struct panels *panels) {
+    return right_in_place(builder, packing, factor, panels) && is_near(panels->matrix.row_stride);
+}
 
+struct panels stage_right(struct builder *builder, struct packing packing, struct factor factor) {
+    struct panels panels;
+    if (is_as_if_packed(builder, packing, factor, &panels))
+        return panels;
     const struct dim *columns = span_capacity(builder, factor.across);
-    panels = lay_out_panels(builder, kind, columns, span_capacity(builder, factor.depth));
-    panels.matrix.buffer = add_scratch(builder, SPACE_LOCAL, "right", mma_element(kind),
-                                       panel_elements(builder, kind, panels, columns));
-    pack_right(builder, kind, factor, panels);
+    panels = lay_out_panels(builder, packing, columns, span_capacity(builder, factor.depth));
+    panels.matrix.buffer = add_packed(builder, "right", packing.element,
+                                      panel_elements(builder, packing, panels, columns));
+    pack_right(builder, packing, factor, panels);
     return panels;
 }
 
-struct panels panels_from(struct builder *builder, enum mma_kind kind, struct panels panels,
+struct panels panels_from(struct builder *builder, struct packing packing, struct panels panels,
                           const struct expr *column, const struct expr *depth) {
     struct expr_pool *pool = builder->pool;
-    const struct expr *panel =
-        index_quotient(pool, column, fixed(builder, panel_width(builder->target, kind)));
-    const struct expr *step = index_quotient(pool, depth, fixed(builder, mma_grouping(kind)));
+    const struct expr *panel = index_quotient(pool, column, fixed(builder, packing.width));
+    const struct expr *step = index_quotient(pool, depth, fixed(builder, packing.grouping));
     const struct expr *start = index_step(pool, panels.matrix.index, panel, panels.panel_stride);
     panels.matrix.index = index_step(pool, start, step, panels.matrix.row_stride);
     return panels;
@@ -253,25 +231,32 @@ struct panels panels_from(struct builder *builder, enum mma_kind kind, struct pa
 
 void add_mma(struct builder *builder, const struct block_product *product, struct matrix left,
              struct panels right) {
-    const struct target *target = builder->target;
-    bool reaches_tensors = right.matrix.buffer->space == SPACE_ARGUMENT ||
-                           product->result.buffer->space == SPACE_ARGUMENT;
+    struct packing packing = packing_of(product->tile);
+    bool is_plain = right.format.kind == FORMAT_PLAIN;
+    bool reaches_tensors =
+        (right.matrix.buffer->space == SPACE_ARGUMENT && !product->ahead.buffer) ||
+        product->result.buffer->space == SPACE_ARGUMENT;
+    int steps = is_plain ? packing.grouping : codes_per_word(&right.format);
     add_statement(builder, STATEMENT_MMA)->mma = (struct mma){
-        .kind = product->kind,
+        .tile = product->tile,
         .a = left,
-        .b = right.matrix,
+        .b = right,
         .c = product->result,
-        .panel_stride = right.panel_stride,
-        .rows = product->rows.count,
+        .rows = product->is_one_tile
+                    ? expr_binary(builder->pool, OP_MIN,
+                                  index_constant(builder->pool, product->tile.rows),
+                                  product->rows.count)
+                    : product->rows.count,
         .columns = product->columns.count,
-        .depth = count_blocks(builder, product->depth, fixed(builder, mma_grouping(product->kind))),
+        .depth = count_blocks(builder, product->depth, fixed(builder, steps)),
         .accumulate = product->accumulate,
         .all_rows = product->rows.variable->dim,
         .all_columns = product->columns.variable->dim,
         .all_depth = product->depth.variable->dim,
         .prefetches_b = product->prefetches_right,
         .upcoming = product->upcoming,
-        .is_ragged = reaches_tensors && can_be_ragged(target, product->kind) &&
-                     !is_whole_vectors(target, product->kind, product->columns),
+        .ahead = product->ahead,
+        .is_ragged = is_plain && reaches_tensors && can_be_ragged(builder->target, packing) &&
+                     !index_is_multiple(product->columns.count, packing.lanes),
     };
 }

@@ -11,11 +11,16 @@ struct factor {
     struct span across, depth;
 };
 
-// A right operand in panels as wide as a register tile.
-struct panels {
-    struct matrix matrix;
-    const struct dim *panel_stride;
+// How steps of the depth are gathered into the elements of a packed operand.
+struct packing {
+    enum dtype element;
+    int grouping;     // steps in each
+    int width, lanes; // of a panel, and of one of its vectors
+    bool widens;      // small integers to 16 bits
 };
+
+// As the tile's instruction takes its operands.
+struct packing packing_of(struct register_tile tile);
 
 // With at most this many rows, packing the right operand costs more than it saves.
 enum {
@@ -25,51 +30,55 @@ enum {
 // The scalar operations of a map that take as long as that many multiply-adds of a product.
 const struct dim *product_cost(const struct builder *builder, const struct dim *multiply_adds);
 
-bool is_small_integer(enum dtype dtype);
-enum mma_kind choose_mma(const struct target *target, enum dtype left, enum dtype right);
-// How many steps of the depth share one element of a packed operand.
-int mma_grouping(enum mma_kind kind);
-enum dtype mma_element(enum mma_kind kind);
-int panel_width(const struct target *target, enum mma_kind kind);
 // Whether an mma can use those columns of a tensor, which has no room beyond them.
-bool fits_columns(const struct target *target, enum mma_kind kind, struct span columns);
+bool fits_columns(const struct target *target, struct packing packing, struct span columns);
 
 // Whether vectors load an operand better along the depth than across it.
 bool runs_along_depth(struct builder *builder, struct factor factor);
 // Whether rows this many elements apart may all fall in a few sets of a cache.
 bool shares_cache_sets(const struct dim *stride);
 // Whether the mma can read a left operand where it is.
-bool left_in_place(struct builder *builder, enum mma_kind kind, struct factor factor,
+bool left_in_place(struct builder *builder, struct packing packing, struct factor factor,
                    struct matrix *matrix);
-struct matrix stage_left(struct builder *builder, enum mma_kind kind, struct factor factor);
-bool right_in_place(struct builder *builder, enum mma_kind kind, struct factor factor,
+// A matrix, as yet in no buffer, for a copy of the left operand, and the elements that it takes.
+struct matrix lay_out_left(struct builder *builder, struct packing packing, struct factor factor,
+                           const struct dim **elements);
+void pack_left(struct builder *builder, struct packing packing, struct factor factor,
+               struct matrix to);
+struct matrix stage_left(struct builder *builder, struct packing packing, struct factor factor);
+bool right_in_place(struct builder *builder, struct packing packing, struct factor factor,
                     struct panels *panels);
-struct panels stage_right(struct builder *builder, enum mma_kind kind, struct factor factor);
+// The same where its rows are so near together that packing would gain nothing.
+bool is_as_if_packed(struct builder *builder, struct packing packing, struct factor factor,
+                     struct panels *panels);
+struct panels stage_right(struct builder *builder, struct packing packing, struct factor factor);
 
 // Panels, as yet in no buffer, for a right operand of that size, and the elements that they take.
-struct panels lay_out_panels(struct builder *builder, enum mma_kind kind, const struct dim *columns,
-                             const struct dim *depth);
-const struct dim *panel_elements(struct builder *builder, enum mma_kind kind, struct panels panels,
-                                 const struct dim *columns);
-void pack_right(struct builder *builder, enum mma_kind kind, struct factor factor,
+struct panels lay_out_panels(struct builder *builder, struct packing packing,
+                             const struct dim *columns, const struct dim *depth);
+const struct dim *panel_elements(struct builder *builder, struct packing packing,
+                                 struct panels panels, const struct dim *columns);
+void pack_right(struct builder *builder, struct packing packing, struct factor factor,
                 struct panels to);
 // The part of `panels` from a column that starts a panel, and from a step of the depth, on.
-struct panels panels_from(struct builder *builder, enum mma_kind kind, struct panels panels,
+struct panels panels_from(struct builder *builder, struct packing packing, struct panels panels,
                           const struct expr *column, const struct expr *depth);
 
 struct block_product {
-    enum mma_kind kind;
+    struct register_tile tile;
     struct span rows, columns, depth;
     struct matrix result;
     const struct expr *accumulate;
     bool prefetches_right;
     struct upcoming upcoming;
+    struct stream ahead;
+    bool is_one_tile; // there are no more rows than the tile has
 };
 
 void add_mma(struct builder *builder, const struct block_product *product, struct matrix left,
              struct panels right);
 
 // result += left * right for a few rows, all of them, reading each element of `right` once and
-// storing none. This one is in stream.c.
+// storing none. This one is in gemv.c.
 void stream_product(struct builder *builder, struct factor left, struct factor right,
                     struct matrix result, enum dtype dtype);

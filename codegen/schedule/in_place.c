@@ -44,7 +44,7 @@ static void note_statement(struct context *context, struct use *uses,
         }
     } else if (statement->kind == STATEMENT_MMA) {
         note_read(use_of(uses, statement->mma.a.buffer), statement, NULL);
-        note_read(use_of(uses, statement->mma.b.buffer), statement, NULL);
+        note_read(use_of(uses, statement->mma.b.matrix.buffer), statement, NULL);
     } else if (statement->kind == STATEMENT_TRANSPOSE) {
         note_read(use_of(uses, statement->transpose.from.buffer), statement, NULL);
         note_write(use_of(uses, statement->transpose.to.buffer), statement,

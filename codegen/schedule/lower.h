@@ -22,7 +22,7 @@ struct memory {
     const struct target *target;
     struct schedule *schedule;
     const struct dim *threads;
-    bool pack_constants;
+    struct schedule_options options;
     layout_list *layouts;   // by node id: everywhere that it is stored
     struct layout **leaves; // by node id: where an input or a constant is read from
 };

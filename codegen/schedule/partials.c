@@ -29,6 +29,8 @@ struct matrix combine_partials(struct builder *builder, const struct partials *p
         partial_matrix(builder, partials, product, index_constant(builder->pool, 0), row);
     struct matrix later = partial_matrix(builder, partials, product,
                                          enter_later_parts(builder, partials->parts), row);
+    first.index = index_add(builder->pool, first.index, columns.begin);
+    later.index = index_add(builder->pool, later.index, columns.begin);
     add_store(builder, rows, columns,
               (struct store){first.buffer, tile_index(builder, first, rows, columns),
                              load_matrix(builder, partials->dtype, later, rows, columns),

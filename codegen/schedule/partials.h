@@ -23,8 +23,8 @@ struct matrix partial_matrix(struct builder *builder, const struct partials *par
                              const struct expr *product, const struct expr *part,
                              const struct expr *row);
 
-// Adds the later parts to the first, over the spans, which start at `row` and column 0. Gives the
-// first from there on.
+// Adds the later parts to the first, over the spans, whose rows start at `row`. Gives the first
+// from there on.
 struct matrix combine_partials(struct builder *builder, const struct partials *partials,
                                const struct expr *product, const struct expr *row, struct span rows,
                                struct span columns);

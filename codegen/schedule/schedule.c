@@ -1,4 +1,5 @@
 #include "codegen/schedule/in_place.h"
+#include "codegen/schedule/product/request.h"
 #include "codegen/schedule/schedules.h"
 
 #include <string.h>
@@ -10,7 +11,8 @@ struct lowering *begin_step(struct memory *memory, const struct kernel *kernel, 
     lowering->kernel = kernel;
     lowering->builder = builder_create(context, memory->target, memory->threads);
     const struct dim *zero = dim_constant(context, 0);
-    lowering->step = (struct step){name, lowering->builder->kernel, .flops = zero, .bytes = zero};
+    lowering->step = (struct step){name, lowering->builder->kernel, .flops = zero, .bytes = zero,
+                                   .position = kernel->position};
     for (int axis = 0; axis < MAX_RANK; axis++)
         lowering->order[axis] = axis;
     return lowering;
@@ -94,7 +96,7 @@ static void schedule_kernel(struct lowering *lowering) {
         schedule_rows(lowering);
         break;
     case KERNEL_MATMUL:
-        schedule_matmul(lowering);
+        schedule_product(lowering);
         break;
     case KERNEL_CHAIN:
         schedule_chain(lowering);
@@ -103,7 +105,7 @@ static void schedule_kernel(struct lowering *lowering) {
 }
 
 struct schedule *schedule_plan(const struct plan *plan, const struct target *target,
-                               bool pack_constants) {
+                               struct schedule_options options) {
     const struct graph *graph = plan->graph;
     struct context *context = graph->context;
     struct memory memory = {
@@ -111,10 +113,12 @@ struct schedule *schedule_plan(const struct plan *plan, const struct target *tar
         .target = target,
         .schedule = NEW(context, struct schedule, 1),
         .threads = dim_symbol(context, graph->symbols.count),
-        .pack_constants = pack_constants,
+        .options = options,
         .layouts = NEW(context, layout_list, graph->node_count),
         .leaves = NEW(context, struct layout *, graph->node_count),
     };
+    if (!check_plan_requests(plan, options.plan))
+        return NULL;
     context->derives_sizes = true;
     place_outputs(&memory);
     for (int i = 0; i < plan->kernels.count && !failed(context); i++) {

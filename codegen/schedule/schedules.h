@@ -4,5 +4,5 @@
 #include "codegen/schedule/lower.h"
 
 void schedule_rows(struct lowering *lowering);
-void schedule_matmul(struct lowering *lowering);
+void schedule_product(struct lowering *lowering);
 void schedule_chain(struct lowering *lowering);

@@ -2,6 +2,8 @@
 
 #include "codegen/substitute.h"
 
+#include <math.h>
+
 struct span grouped_span(struct builder *builder, struct span depth, int grouping) {
     struct expr_pool *pool = builder->pool;
     const struct dim *size = fixed(builder, grouping);
@@ -14,16 +16,15 @@ const struct dim *grouped_capacity(struct builder *builder, struct span depth, i
     return blocks_of(builder, span_capacity(builder, depth), fixed(builder, grouping));
 }
 
-// No dtype has 16-bit integers, so their words are made by arithmetic. `high` may be NULL for 0.
-static const struct expr *s16_pair(struct expr_pool *pool, const struct expr *low,
-                                   const struct expr *high) {
-    const struct expr *word = expr_binary(pool, OP_AND, expr_cast(pool, low, DTYPE_S32),
-                                          expr_real(pool, DTYPE_S32, UINT16_MAX));
-    if (!high)
-        return word;
-    return expr_binary(pool, OP_OR, word,
-                       expr_binary(pool, OP_MUL, expr_cast(pool, high, DTYPE_S32),
-                                   expr_real(pool, DTYPE_S32, UINT16_MAX + 1)));
+const struct expr *with_field(struct expr_pool *pool, const struct expr *word,
+                              const struct expr *value, int position, int bits) {
+    const struct expr *field = expr_cast(pool, value, DTYPE_U32);
+    if ((position + 1) * bits < 32)
+        field = expr_binary(pool, OP_AND, field, expr_real(pool, DTYPE_U32, ldexp(1, bits) - 1));
+    if (position > 0)
+        field =
+            expr_binary(pool, OP_MUL, field, expr_real(pool, DTYPE_U32, ldexp(1, position * bits)));
+    return word ? expr_binary(pool, OP_OR, word, field) : field;
 }
 
 static const struct expr *value_at(struct builder *builder, struct factor factor,
@@ -42,26 +43,26 @@ static void stage_s16_pairs(struct builder *builder, struct factor factor, struc
     const struct expr *high =
         value_at(builder, factor, index_add(pool, step, index_constant(pool, 1)));
     add_store(builder, factor.across, whole,
-              (struct store){words.buffer, index, s16_pair(pool, low, high)});
+              (struct store){words.buffer, index,
+                             with_field(pool, with_field(pool, NULL, low, 0, 16), high, 1, 16)});
     if (index_is_multiple(factor.depth.count, 2))
         return;
     struct span rest = {all.variable, index_add(pool, all.begin, whole.count),
                         index_sub(pool, all.count, whole.count)};
     add_store(builder, factor.across, rest,
-              (struct store){words.buffer, index, s16_pair(pool, low, NULL)});
+              (struct store){words.buffer, index, with_field(pool, NULL, low, 0, 16)});
 }
 
-struct matrix stage_words(struct builder *builder, enum mma_kind kind, struct factor factor) {
+void store_words(struct builder *builder, struct packing packing, struct factor factor,
+                 struct matrix words) {
     struct expr_pool *pool = builder->pool;
-    int grouping = mma_grouping(kind);
-    struct matrix words =
-        add_tile(builder, "words", DTYPE_U32, span_capacity(builder, factor.across),
-                 grouped_capacity(builder, factor.depth, grouping));
-    if (kind == MMA_S16_PAIRS) {
+    int grouping = packing.grouping;
+    if (packing.widens) {
         stage_s16_pairs(builder, factor, words);
-        return words;
+        return;
     }
     struct matrix narrow = words;
+    narrow.index = index_scale(pool, words.index, fixed(builder, grouping));
     narrow.row_stride = dim_scale(builder->context, words.row_stride, grouping);
     if (!index_is_multiple(factor.depth.count, grouping)) {
         const struct expr *last =
@@ -78,13 +79,12 @@ struct matrix stage_words(struct builder *builder, enum mma_kind kind, struct fa
     add_store(builder, factor.across, factor.depth,
               (struct store){words.buffer, tile_index(builder, narrow, factor.across, factor.depth),
                              factor.value});
-    return words;
 }
 
-void interleave(struct builder *builder, enum mma_kind kind, struct factor factor, struct span word,
-                const struct buffer *buffer, const struct expr *index) {
+void interleave(struct builder *builder, struct packing packing, struct factor factor,
+                struct span word, const struct buffer *buffer, const struct expr *index) {
     struct expr_pool *pool = builder->pool;
-    int grouping = mma_grouping(kind);
+    int grouping = packing.grouping;
     const struct dim *size = fixed(builder, grouping);
     const struct expr *last = index_add(
         pool, factor.depth.begin, index_add(pool, factor.depth.count, index_constant(pool, -1)));
@@ -101,9 +101,11 @@ void interleave(struct builder *builder, enum mma_kind kind, struct factor facto
         stores.items[i] =
             (struct store){buffer, index_step(pool, index_constant(pool, i), index, size), value};
     }
-    if (kind == MMA_S16_PAIRS) {
-        stores.items[0] = (struct store){
-            buffer, index, s16_pair(pool, stores.items[0].value, stores.items[1].value)};
+    if (packing.widens || dtype_table[factor.value->dtype].bits < 8) {
+        const struct expr *packed = NULL;
+        for (int i = 0; i < grouping; i++)
+            packed = with_field(pool, packed, stores.items[i].value, i, 32 / grouping);
+        stores.items[0] = (struct store){buffer, index, packed};
         stores.count = 1;
     }
     add_block_map(builder, word, factor.across, stores);

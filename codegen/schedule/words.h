@@ -7,8 +7,15 @@
 struct span grouped_span(struct builder *builder, struct span depth, int grouping);
 const struct dim *grouped_capacity(struct builder *builder, struct span depth, int grouping);
 
-// Stages elements along the depth, where they form words as they lie: [across, depth].
-struct matrix stage_words(struct builder *builder, enum mma_kind kind, struct factor factor);
+// `word`, which may be NULL, with the low bits of an integer as its field number `position`. That
+// is how words are made of what no store can write: 16-bit integers, and single nibbles among their
+// lanes.
+const struct expr *with_field(struct expr_pool *pool, const struct expr *word,
+                              const struct expr *value, int position, int bits);
+
+// Stores elements along the depth, where they form words as they lie: [across, depth].
+void store_words(struct builder *builder, struct packing packing, struct factor factor,
+                 struct matrix words);
 // Stores the words of `word` by interleaving steps of the depth. `index` is that of the word.
-void interleave(struct builder *builder, enum mma_kind kind, struct factor factor, struct span word,
-                const struct buffer *buffer, const struct expr *index);
+void interleave(struct builder *builder, struct packing packing, struct factor factor,
+                struct span word, const struct buffer *buffer, const struct expr *index);

@@ -23,6 +23,21 @@ const struct dim *dim_max(struct context *context, const struct dim *a, const st
     return extreme(context, ATOM_MAX, a, b);
 }
 
+static const struct dim *is_positive(struct context *context, const struct dim *dim) {
+    return dim_max(context, dim_min(context, dim, dim_constant(context, 1)),
+                   dim_constant(context, 0));
+}
+
+// With a factor of 0 or 1 for each side, signs and multiples can still be read off the result.
+const struct dim *dim_select(struct context *context, const struct dim *condition,
+                             const struct dim *a, const struct dim *b) {
+    if (a == b)
+        return a;
+    const struct dim *otherwise = dim_sub(context, dim_constant(context, 1), condition);
+    return dim_add(context, dim_mul(context, is_positive(context, condition), a),
+                   dim_mul(context, is_positive(context, otherwise), b));
+}
+
 bool dim_is_nonnegative(const struct dim *dim) {
     for (int i = 0; i < dim->term_count; i++) {
         if (dim->terms[i].coefficient < 0)

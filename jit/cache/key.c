@@ -72,21 +72,21 @@ const char *request_lines(struct context *context, const struct graph *graph,
                           const struct settings *settings) {
     return formatted(context,
                      "rules: %016" PRIx64 "%016" PRIx64 "\ntarget: %s\ndisabled passes: %s\n"
-                     "constant packing: %d\n",
+                     "constant packing: %d\nforced plan: %s\n",
                      rules_digest(graph)[0], rules_digest(graph)[1],
                      one_line(context, settings->target), one_line(context, settings->disable),
-                     settings->pack_constants);
+                     settings->pack_constants, one_line(context, settings->plan));
 }
 
 const char *machine_lines(struct context *context, const struct target *target) {
     return formatted(context,
                      "gradfuse build: %016" PRIx64 "%016" PRIx64 "\nLLVM version: %s\n"
                      "CPU: %s %s\nCPU features: %s\n"
-                     "tiling: %x %d %d %d %d %d\n",
+                     "tiling: %x %d %d %s %d\n",
                      build_digest.high, build_digest.low, emit_llvm_version(context),
                      target->triple, target->cpu, target->features, target->traits,
-                     target->vector_bytes, target->vector_registers, target->tile_rows,
-                     target->tile_vectors, target->l2_bytes);
+                     target->vector_bytes, target->vector_registers, target->tuning->family,
+                     target->l2_bytes);
 }
 
 const char *differing_lines(struct context *context, const char *ours, const char *theirs) {

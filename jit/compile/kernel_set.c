@@ -1,6 +1,5 @@
 #include "jit/compile/kernel_set.h"
 
-#include "jit/evaluator/onednn_library.h"
 #include "jit/host/memory.h"
 #include "jit/host/process.h"
 
@@ -47,10 +46,11 @@ static void number_steps(void *data) {
     }
 }
 
-bool kernel_set_create(const struct plan *plan, const struct target *target, bool pack_constants,
-                       struct kernel_set *kernel_set) {
+bool kernel_set_create(const struct plan *plan, const struct target *target,
+                       const struct settings *settings, struct kernel_set *kernel_set) {
     struct context *context = plan->graph->context;
-    kernel_set->schedule = schedule_plan(plan, target, pack_constants);
+    kernel_set->schedule = schedule_plan(
+        plan, target, (struct schedule_options){settings->pack_constants, settings->plan});
     if (!kernel_set->schedule || failed(context))
         return false;
     kernel_set->step_kernels = NEW(context, int, kernel_set->schedule->steps.count);
@@ -69,11 +69,7 @@ struct search {
 
 static void find_target(void *data) {
     const struct search *search = data;
-    struct target *target = search->target;
-    // Without oneDNN, our own kernels take the matrix unit's products.
-    if (target_find(search->context, search->name, search->to_run, target) &&
-        target_has(target, TARGET_MATRIX_UNIT) && !onednn_is_present())
-        target->traits &= ~(unsigned)TARGET_MATRIX_UNIT;
+    target_find(search->context, search->name, search->to_run, search->target);
 }
 
 bool choose_target(struct context *context, const char *name, bool to_run, struct target *target) {

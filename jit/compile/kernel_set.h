@@ -3,6 +3,7 @@
 #pragma once
 
 #include "codegen/schedule.h"
+#include "jit/settings.h"
 
 struct kernel_set {
     struct schedule *schedule;
@@ -12,8 +13,8 @@ struct kernel_set {
 };
 
 // Fills in a zeroed `kernel_set`, in the context of the plan's graph. False on an error.
-bool kernel_set_create(const struct plan *plan, const struct target *target, bool pack_constants,
-                       struct kernel_set *kernel_set);
+bool kernel_set_create(const struct plan *plan, const struct target *target,
+                       const struct settings *settings, struct kernel_set *kernel_set);
 
 // target_find() as a user of LLVM, which it asks about the host.
 bool choose_target(struct context *context, const char *name, bool to_run, struct target *target);

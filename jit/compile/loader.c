@@ -1,7 +1,6 @@
 #include "jit/compile/loader.h"
 
 #include "codegen/emit.h"
-#include "jit/evaluator/library_product.h"
 #include "jit/host/hash_table.h"
 #include "jit/host/memory.h"
 #include "jit/host/process.h"
@@ -53,10 +52,8 @@ static void ignore_error(void *unused, LLVMErrorRef error) {
 static bool define_runtime(struct context *context, LLVMOrcLLJITRef jit) {
     int count = 0;
     const struct runtime_symbol *symbols = emit_runtime_symbols(&count);
-    const struct runtime_symbol product = {LIBRARY_PRODUCT_SYMBOL,
-                                           (void (*)(void))multiply_by_library};
-    for (int i = 0; i <= count; i++) {
-        const struct runtime_symbol *symbol = i < count ? &symbols[i] : &product;
+    for (int i = 0; i < count; i++) {
+        const struct runtime_symbol *symbol = &symbols[i];
         LLVMOrcCSymbolMapPair pair = {
             LLVMOrcLLJITMangleAndIntern(jit, symbol->name),
             {(uintptr_t)symbol->address,

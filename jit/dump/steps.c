@@ -67,8 +67,7 @@ const char *dump_steps(const struct plan *plan, const char *const *port_names, e
                        const struct settings *settings) {
     struct dump dump = {plan->graph->context, stage, port_names, plan->graph};
     return choose_target(dump.context, settings->target, false, &dump.target) &&
-                   kernel_set_create(plan, &dump.target, settings->pack_constants,
-                                     &dump.kernel_set) &&
+                   kernel_set_create(plan, &dump.target, settings, &dump.kernel_set) &&
                    process_use_library(dump.context, dump_each_step, &dump)
                ? text_string(&dump.text)
                : NULL;
@@ -80,12 +79,12 @@ const char *dump_plan(const struct plan *plan, const struct settings *settings) 
     append(context, &dump.text, "%s", plan_text(context, plan));
     if (!choose_target(context, settings->target, false, &dump.target))
         return NULL;
-    if (!target_has(&dump.target, TARGET_MATRIX_UNIT))
-        return text_string(&dump.text);
-    if (!kernel_set_create(plan, &dump.target, settings->pack_constants, &dump.kernel_set))
+    if (!kernel_set_create(plan, &dump.target, settings, &dump.kernel_set))
         return NULL;
-    for (int i = 0; i < dump.kernel_set.schedule->steps.count; i++)
-        if (dump.kernel_set.schedule->steps.items[i].calls_library)
-            append(context, &dump.text, "step %d: oneDNN multiplies its blocks\n", i);
+    for (int i = 0; i < dump.kernel_set.schedule->steps.count; i++) {
+        const struct step *step = &dump.kernel_set.schedule->steps.items[i];
+        if (step->plan)
+            append(context, &dump.text, "product %d: %s\n", step->position, step->plan);
+    }
     return text_string(&dump.text);
 }

@@ -15,7 +15,8 @@ static void test_named_targets(void **state) {
     for (int i = 0; target_name(i); i++) {
         assert_true(target_find(&context, target_name(i), false, &named));
         assert_true(target_find(&context, target_name(i), true, &runnable));
-        assert_true((named.tile_rows + 1) * named.tile_vectors < named.vector_registers);
+        assert_true((named.tuning->tile_rows + 1) * named.tuning->tile_vectors <
+                    named.vector_registers);
         assert_int_equal(runnable.vector_bytes, named.vector_bytes);
         assert_int_equal(runnable.architecture, host.architecture);
         assert_int_equal(runnable.traits & ~named.traits, 0);

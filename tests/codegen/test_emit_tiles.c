@@ -20,29 +20,20 @@ static struct matrix matrix_of(struct rig *rig, enum dtype dtype, int64_t row_st
 }
 
 // m x n with a depth of k. It accumulates unless the depth is 4.
-static struct mma *add_mma(struct rig *rig, enum mma_kind kind) {
-    static const enum dtype dtypes[][3] = {
-        [MMA_F32] = {DTYPE_F32, DTYPE_F32, DTYPE_F32},
-        [MMA_F64] = {DTYPE_F64, DTYPE_F64, DTYPE_F64},
-        [MMA_S32] = {DTYPE_S32, DTYPE_S32, DTYPE_S32},
-        [MMA_S64] = {DTYPE_S64, DTYPE_S64, DTYPE_S64},
-        [MMA_BF16_PAIRS] = {DTYPE_BF16, DTYPE_BF16, DTYPE_F32},
-        [MMA_INT8_FOURS] = {DTYPE_U8, DTYPE_S8, DTYPE_S32},
-        [MMA_S8_FOURS] = {DTYPE_S8, DTYPE_S8, DTYPE_S32},
-        [MMA_S16_PAIRS] = {DTYPE_S32, DTYPE_S32, DTYPE_S32},
-    };
-    int64_t width = (int64_t)rig->target.tile_vectors * target_lanes(&rig->target);
-    struct mma mma = {.kind = kind,
-                      .panel_stride = dim_constant(&rig->context, (width + 1) * MAX_DEPTH),
+static struct mma *add_mma(struct rig *rig, const struct instruction *instruction) {
+    struct register_tile tile = tile_for(&rig->target, instruction);
+    int64_t width = tile_width(tile);
+    struct mma mma = {.tile = tile,
+                      .b.panel_stride = dim_constant(&rig->context, (width + 1) * MAX_DEPTH),
                       .rows = rig->m,
                       .columns = rig->n,
                       .depth = rig->k,
                       .accumulate = expr_binary(rig->pool, OP_NE, rig->k, rig_integer(rig, 4)),
                       .all_rows = rig->m->dim,
                       .all_columns = rig->n->dim};
-    mma.a = matrix_of(rig, dtypes[kind][0], 2, 41);
-    mma.b = matrix_of(rig, dtypes[kind][1], width + 1, 1);
-    mma.c = matrix_of(rig, dtypes[kind][2], 151, 1);
+    mma.a = matrix_of(rig, instruction->left, 2, 41);
+    mma.b.matrix = matrix_of(rig, instruction->right, width + 1, 1);
+    mma.c = matrix_of(rig, instruction->sum, 151, 1);
     return &rig_statement(rig, (struct statement){.kind = STATEMENT_MMA, .mma = mma})->mma;
 }
 
@@ -52,18 +43,28 @@ static void check_sizes(struct rig *rig) {
     rig_check(rig, 13, 64, MAX_DEPTH);
 }
 
-static void check_kinds(struct rig *rig, int variant) {
-    add_mma(rig, (enum mma_kind)variant);
-    check_sizes(rig);
+static const struct instruction *plain(const struct rig *rig, enum dtype dtype) {
+    return best_instruction(&rig->target, dtype, dtype);
 }
 
-static void test_kinds(void **state) {
+static void test_instructions(void **state) {
     (void)state;
-    rig_for_targets(MMA_S64 + 1, check_kinds);
+    for (int i = 0; target_name(i); i++) {
+        for (int j = 0; instruction_at(j); j++) {
+            const struct instruction *instruction = instruction_at(j);
+            struct rig *rig = rig_open(target_name(i), true);
+            if (instruction_runs_on(instruction, &rig->target) &&
+                instruction->form != FORM_BYTE_PAIRS) {
+                add_mma(rig, instruction);
+                check_sizes(rig);
+            }
+            rig_close(rig);
+        }
+    }
 }
 
 static void check_ragged(struct rig *rig, int variant) {
-    add_mma(rig, variant ? MMA_S32 : MMA_F32)->is_ragged = true;
+    add_mma(rig, plain(rig, variant ? DTYPE_S32 : DTYPE_F32))->is_ragged = true;
     check_sizes(rig);
 }
 
@@ -72,23 +73,11 @@ static void test_ragged_columns(void **state) {
     rig_for_targets(2, check_ragged);
 }
 
-static void test_dot_kinds(void **state) {
-    (void)state;
-    for (int i = 0; target_name(i); i++) {
-        for (enum mma_kind kind = MMA_BF16_PAIRS; kind <= MMA_S16_PAIRS; kind++) {
-            struct rig *rig = rig_open(target_name(i), true);
-            if (target_has(&rig->target, mma_needs(kind)))
-                check_kinds(rig, kind);
-            rig_close(rig);
-        }
-    }
-}
-
 // Hints choose edge tiles, but any size must work. So must constant sizes.
 static void check_hints(struct rig *rig, int variant) {
     static const int extents[][2] = {{1, 16}, {8, 96}, {17, 44}, {12, 128}, {7, 125}};
     const int *extent = extents[variant / 4];
-    struct mma *mma = add_mma(rig, MMA_F32);
+    struct mma *mma = add_mma(rig, plain(rig, DTYPE_F32));
     mma->is_ragged = mma->prefetches_b = variant & 2;
     // Most of this one is outside its buffer, which a prefetch must not mind.
     if (variant % 3)
@@ -155,7 +144,7 @@ struct spelling {
 // The inner loop of the first microkernel is the block that holds the first FMA.
 static void check_inner_loop(struct spelling spelling, int depth) {
     struct rig *rig = rig_open(spelling.target, false);
-    struct mma *mma = add_mma(rig, MMA_F32);
+    struct mma *mma = add_mma(rig, plain(rig, DTYPE_F32));
     mma->a.column_stride = dim_constant(&rig->context, 1);
     mma->depth = rig_integer(rig, depth);
     const char *text = rig_emit(rig, EMIT_ASSEMBLY), *begin = strstr(text, spelling.fma);
@@ -163,8 +152,8 @@ static void check_inner_loop(struct spelling spelling, int depth) {
     while (strncmp(begin, "\n.LBB", strlen("\n.LBB")) != 0)
         begin--;
     const char *end = strstr(begin + 2, ".LBB");
-    int steps = depth > 100 && target_has(&rig->target, TARGET_UNROLLED_MMA) ? 4 : 1;
-    int sums = steps * rig->target.tile_rows * rig->target.tile_vectors;
+    int steps = depth > 100 && rig->target.tuning->unrolls ? 4 : 1;
+    int sums = steps * mma->tile.rows * mma->tile.vectors;
     assert_int_equal(count_between(begin, end, spelling.fma), sums);
     assert_true(count_between(begin, end, spelling.vector) >= 2 * sums);
     assert_int_equal(count_between(begin, end, spelling.stack), 0);
@@ -185,13 +174,9 @@ static void test_inner_loops(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_kinds),
-        cmocka_unit_test(test_dot_kinds),
-        cmocka_unit_test(test_hints),
-        cmocka_unit_test(test_transposes),
-        cmocka_unit_test(test_inner_loops),
-        cmocka_unit_test(test_ragged_columns),
-        cmocka_unit_test(test_short_transposes),
+        cmocka_unit_test(test_instructions),   cmocka_unit_test(test_hints),
+        cmocka_unit_test(test_transposes),     cmocka_unit_test(test_inner_loops),
+        cmocka_unit_test(test_ragged_columns), cmocka_unit_test(test_short_transposes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,6 +1,6 @@
 #include "jit/host/quota.h"
 
-#include "codegen/host.h"
+#include "codegen/target/host.h"
 #include "tests/support/engine.h"
 
 #include <limits.h>

@@ -123,55 +123,41 @@ static int64_t element_at(const struct walk *walk, const struct matrix *matrix, 
            (column * dim_value(walk, matrix->column_stride));
 }
 
-static const struct mma_types {
-    enum dtype a, b, c;
-    int group;
-} mma_types[] = {
-    [MMA_F32] = {DTYPE_F32, DTYPE_F32, DTYPE_F32, 1},
-    [MMA_F64] = {DTYPE_F64, DTYPE_F64, DTYPE_F64, 1},
-    [MMA_S32] = {DTYPE_S32, DTYPE_S32, DTYPE_S32, 1},
-    [MMA_S64] = {DTYPE_S64, DTYPE_S64, DTYPE_S64, 1},
-    [MMA_BF16_PAIRS] = {DTYPE_BF16, DTYPE_BF16, DTYPE_F32, 2},
-    [MMA_INT8_FOURS] = {DTYPE_U8, DTYPE_S8, DTYPE_S32, 4},
-    [MMA_S8_FOURS] = {DTYPE_S8, DTYPE_S8, DTYPE_S32, 4},
-    [MMA_S16_PAIRS] = {DTYPE_S32, DTYPE_S32, DTYPE_S32, 1}, // as whole words
-};
-
 static union scalar add_pair_products(const union scalar *terms) {
     int64_t a = terms[0].integer, b = terms[1].integer;
     int64_t sum = terms[2].integer + ((int64_t)(int16_t)a * (int16_t)b) + ((a >> 16) * (b >> 16));
     return (union scalar){.integer = (int32_t)sum};
 }
 
-static void walk_product(struct walk *walk, const struct mma *mma, int lanes, int64_t row,
-                         int64_t column) {
-    struct mma_types types = mma_types[mma->kind];
-    int width = lanes * walk->rig->target.tile_vectors;
+static void walk_product(struct walk *walk, const struct mma *mma, int64_t row, int64_t column) {
+    const struct instruction *instruction = mma->tile.instruction;
+    bool takes_words = instruction->form == FORM_PAIRS;
+    int width = tile_width(mma->tile), group = takes_words ? 1 : instruction->depth;
     int64_t c = element_at(walk, &mma->c, row, column);
     union scalar terms[3] = {{0}};
     if (integer(walk, mma->accumulate))
-        terms[2] = load(walk, mma->c.buffer, types.c, c);
+        terms[2] = load(walk, mma->c.buffer, instruction->sum, c);
     for (int64_t k = 0; k < integer(walk, mma->depth); k++) {
         int64_t a = element_at(walk, &mma->a, row, k);
-        int64_t b = element_at(walk, &mma->b, k, column % width) +
-                    (column / width * dim_value(walk, mma->panel_stride));
-        for (int i = 0; i < types.group; i++) {
-            terms[0] = load(walk, mma->a.buffer, types.a, (a * types.group) + i);
-            terms[1] = load(walk, mma->b.buffer, types.b, (b * types.group) + i);
-            terms[2] = mma->kind == MMA_S16_PAIRS ? add_pair_products(terms)
-                                                  : scalar_apply(OP_FMA, types.c, terms);
+        int64_t b = element_at(walk, &mma->b.matrix, k, column % width) +
+                    (column / width * dim_value(walk, mma->b.panel_stride));
+        for (int i = 0; i < group; i++) {
+            terms[0] = load(walk, mma->a.buffer, instruction->left, (a * group) + i);
+            terms[1] = load(walk, mma->b.matrix.buffer, instruction->right, (b * group) + i);
+            terms[2] = takes_words ? add_pair_products(terms)
+                                   : scalar_apply(OP_FMA, instruction->sum, terms);
         }
     }
-    store(walk, mma->c.buffer, types.c, c, terms[2]);
+    store(walk, mma->c.buffer, instruction->sum, c, terms[2]);
 }
 
 static void walk_mma(struct walk *walk, const struct mma *mma) {
-    int lanes = walk->rig->target.vector_bytes * 8 / dtype_table[mma_types[mma->kind].c].bits;
+    int lanes = mma->tile.lanes;
     int64_t columns = integer(walk, mma->columns);
     if (!mma->is_ragged)
         columns = (columns + lanes - 1) / lanes * lanes;
     for (int64_t i = 0; i < integer(walk, mma->rows) * columns; i++)
-        walk_product(walk, mma, lanes, i / columns, i % columns);
+        walk_product(walk, mma, i / columns, i % columns);
 }
 
 static void walk_transpose(struct walk *walk, const struct transpose *move) {

@@ -320,6 +320,7 @@ typedef struct jit_compile_options {
     // May be called on any thread until the program is released, since a run may compile.
     void (*log)(jit_log_level level, const char *message, void *data);
     void *log_data;
+    const char *plan; // fields to force on the products' plans, as JIT_STAGE_PLAN prints them
 } jit_compile_options;
 
 // One program serves all values of the graph's symbols. Later changes to the graph do not reach it.

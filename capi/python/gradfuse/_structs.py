@@ -129,6 +129,7 @@ class CompileOptions(Sized):
         ("log_level", c_int),
         ("log", LogFunction),
         ("log_data", c_void_p),
+        ("plan", c_char_p),
     )
 
 

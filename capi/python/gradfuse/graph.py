@@ -204,8 +204,8 @@ class Graph:
     def compile(self, **options: Any) -> Program:
         """Calls jit_compile_graph().
 
-        The options are `engine`, `cache`, `target`, `disable`, `background`, `pack_constants`,
-        `perf_map`, `log_level` and `log`, which receives a level and a message.
+        The options are `engine`, `cache`, `target`, `disable`, `plan`, `background`,
+        `pack_constants`, `perf_map`, `log_level` and `log`, which receives a level and a message.
         """
         return Program(self, compile_options(**options))
 

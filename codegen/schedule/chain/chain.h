@@ -23,7 +23,7 @@ struct row_factor {
 struct chain_contraction {
     const struct member *member;
     enum contraction_kind kind;
-    enum mma_kind mma;
+    struct register_tile registers;
     const struct expr *free; // the variable of its depth or width
     struct point labels;
     // The operands that are not tiles. One has the queries and one has the keys, if it has either.
@@ -97,6 +97,7 @@ struct chain {
 // plan.c
 
 void plan_chain(struct chain *chain);
+struct register_tile usual_tile(const struct chain *chain, enum dtype left, enum dtype right);
 // The position among the batch axes of `set`, and how many there are.
 const struct expr *batch_position(struct chain *chain, axis_set set);
 const struct dim *batch_count(const struct chain *chain, axis_set set);

@@ -59,6 +59,11 @@ static axis_set batch_axes(const struct chain *chain) {
     return all_axes(chain->kernel->rank) & ~chain->kernel->inner & ~chain->kernel->queries;
 }
 
+struct register_tile usual_tile(const struct chain *chain, enum dtype left, enum dtype right) {
+    const struct target *target = chain->builder->target;
+    return tile_for(target, best_instruction(target, left, right));
+}
+
 static void plan_product(struct chain *chain, struct chain_contraction *product) {
     const struct node *node = product->member->node;
     struct contraction contraction = contraction_of(node);
@@ -73,8 +78,8 @@ static void plan_product(struct chain *chain, struct chain_contraction *product)
     spread_axes(chain->builder, &depth, product->free, &product->labels);
     product->query_operand = lower_factor(chain->lowering, node, 1 - key_side, &product->labels);
     product->key_operand = lower_factor(chain->lowering, node, key_side, &product->labels);
-    product->mma = choose_mma(chain->builder->target, product->query_operand->dtype,
-                              product->key_operand->dtype);
+    product->registers =
+        usual_tile(chain, product->query_operand->dtype, product->key_operand->dtype);
 }
 
 static void plan_consumer(struct chain *chain, struct chain_contraction *consumer) {
@@ -97,7 +102,7 @@ static void plan_consumer(struct chain *chain, struct chain_contraction *consume
     const struct expr *other =
         lower_factor(chain->lowering, node, 1 - member->operand, &consumer->labels);
     *(consumer->kind == OVER_KEYS ? &consumer->key_operand : &consumer->query_operand) = other;
-    consumer->mma = choose_mma(chain->builder->target, scores->dtype, other->dtype);
+    consumer->registers = usual_tile(chain, scores->dtype, other->dtype);
     if (consumer->kind == OVER_QUERIES)
         chain->summed |= consumer->summed_batch;
 }
@@ -138,8 +143,8 @@ static void choose_blocks(struct chain *chain) {
     const struct target *target = builder->target;
     const struct dim *queries = chain->queries.extent;
     // Blocks are whole register tiles both ways, and an even number of steps of a depth.
-    int unit = 2 * target->tile_rows;
-    const struct dim *height = fixed(builder, (int64_t)QUERY_TILES * target->tile_rows);
+    int unit = 2 * target->tuning->tile_rows;
+    const struct dim *height = fixed(builder, (int64_t)QUERY_TILES * target->tuning->tile_rows);
     if (dim_is_constant(queries)) {
         const struct dim *batch = batch_count(chain, batch_axes(chain));
         const struct dim *count = blocks_of(builder, queries, height);
@@ -148,7 +153,7 @@ static void choose_blocks(struct chain *chain) {
             count = fixed(builder, 2);
         height = even_block(builder, queries, count, unit);
     }
-    int width = panel_width(target, MMA_F32);
+    int width = tile_width(usual_tile(chain, DTYPE_F32, DTYPE_F32));
     chain->block_queries = height;
     chain->block_keys = fixed(builder, (int64_t)(TILE_KEYS + width - 1) / width * width);
     chain->query_blocks = blocks_of(builder, queries, height);

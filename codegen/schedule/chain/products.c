@@ -29,18 +29,20 @@ void pack_keys(struct chain *chain) {
     struct span all = whole_span(chain->builder, chain->key.variable);
     EACH_CONTRACTION(each, chain) {
         if (each->key_operand && each->sweep >= 0 && stays_packed(chain, each))
-            each->packed = stage_right(chain->builder, each->mma, key_factor(chain, each, all));
+            each->packed = stage_right(chain->builder, packing_of(each->registers),
+                                       key_factor(chain, each, all));
     }
 }
 
 static struct panels key_panels(struct chain *chain, const struct chain_contraction *contraction) {
     struct builder *builder = chain->builder;
     if (!stays_packed(chain, contraction))
-        return stage_right(builder, contraction->mma, key_factor(chain, contraction, chain->key));
+        return stage_right(builder, packing_of(contraction->registers),
+                           key_factor(chain, contraction, chain->key));
     const struct expr *zero = index_constant(builder->pool, 0), *begin = chain->key.begin;
     bool across = contraction->kind == SCORES;
-    return panels_from(builder, contraction->mma, contraction->packed, across ? begin : zero,
-                       across ? zero : begin);
+    return panels_from(builder, packing_of(contraction->registers), contraction->packed,
+                       across ? begin : zero, across ? zero : begin);
 }
 
 void stage_queries(struct chain *chain, int first_sweep, int end_sweep) {
@@ -50,15 +52,15 @@ void stage_queries(struct chain *chain, int first_sweep, int end_sweep) {
             continue;
         struct span free = whole_span(builder, each->free);
         if (each->kind == OVER_QUERIES) {
-            each->packed = stage_right(builder, each->mma,
+            each->packed = stage_right(builder, packing_of(each->registers),
                                        (struct factor){each->query_operand, free, chain->query});
             continue;
         }
-        enum mma_kind kind =
-            chain->streamed ? choose_mma(builder->target, each->value->dtype, each->value->dtype)
-                            : each->mma;
+        enum dtype dtype = each->value->dtype;
+        struct packing packing =
+            packing_of(chain->streamed ? usual_tile(chain, dtype, dtype) : each->registers);
         each->staged_queries =
-            stage_left(builder, kind, (struct factor){each->query_operand, chain->query, free});
+            stage_left(builder, packing, (struct factor){each->query_operand, chain->query, free});
     }
 }
 
@@ -83,7 +85,7 @@ void add_scores(struct chain *chain, const struct chain_contraction *product,
                        key_factor(chain, product, chain->key), product->tile, dtype);
         return;
     }
-    struct block_product block = {product->mma,        chain->query,
+    struct block_product block = {product->registers,  chain->query,
                                   chain->key,          depth,
                                   product->tile,       expr_bool(builder->pool, false),
                                   .upcoming = upcoming};
@@ -95,8 +97,8 @@ void add_consumer(struct chain *chain, const struct chain_contraction *consumer)
     const struct expr *tile =
         load_matrix(builder, consumer->value->dtype, consumer->tile, chain->query, chain->key);
     struct block_product block = {
-        consumer->mma, chain->query,   whole_span(builder, consumer->free),
-        chain->key,    consumer->sums, expr_bool(builder->pool, true)};
+        consumer->registers, chain->query,   whole_span(builder, consumer->free),
+        chain->key,          consumer->sums, expr_bool(builder->pool, true)};
     if (consumer->kind == OVER_QUERIES) {
         block.rows = chain->key;
         block.depth = chain->query;
@@ -109,7 +111,7 @@ void add_consumer(struct chain *chain, const struct chain_contraction *consumer)
                        consumer->member->node->dtype);
         return;
     }
-    struct matrix staged = stage_left(builder, consumer->mma, left);
+    struct matrix staged = stage_left(builder, packing_of(consumer->registers), left);
     add_mma(builder, &block, staged,
             consumer->kind == OVER_KEYS ? key_panels(chain, consumer) : consumer->packed);
 }

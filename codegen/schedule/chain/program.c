@@ -43,7 +43,8 @@ static void lower_consumer(struct chain *chain, struct chain_contraction *consum
     const struct expr *value = lower_at(chain->lowering, member->node->operands[member->operand],
                                         member->axes, &chain->point);
     value = defer_row_factor(chain, consumer, value);
-    if (mma_grouping(consumer->mma) == 1 || (chain->streamed && consumer->kind == OVER_KEYS))
+    if (consumer->registers.instruction->depth == 1 ||
+        (chain->streamed && consumer->kind == OVER_KEYS))
         value = expr_cast(chain->builder->pool, value, member->node->dtype);
     add_work(chain->builder->context, &chain->program, (struct store){.value = value}, member);
 }

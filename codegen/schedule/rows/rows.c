@@ -84,7 +84,7 @@ void prefetch_ahead(const struct lowering *lowering, struct map *map, bool downw
             (int)blocks_of(builder, fixed(builder, PREFETCH_ELEMENTS), width)->constant;
     else if (downwards)
         map->prefetch_rows = 1;
-    else if (target_has(builder->target, TARGET_PAGED_PREFETCH) && is_light(builder->context, map))
+    else if (builder->target->tuning->prefetches_pages && is_light(builder->context, map))
         map->prefetches_pages = true;
     else
         map->prefetch_columns = PREFETCH_ELEMENTS;

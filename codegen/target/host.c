@@ -1,4 +1,4 @@
-#include "codegen/host.h"
+#include "codegen/target/host.h"
 
 #include <fcntl.h>
 #include <limits.h>

@@ -1,6 +1,7 @@
+// Which CPU has which instructions.
 #include "codegen/target.h"
 
-#include "codegen/host.h"
+#include "codegen/target/host.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -8,11 +9,9 @@
 
 enum {
     AVX_TRAITS = TARGET_ROUNDING | TARGET_MASKED_WORDS,
-    AVX2_TRAITS =
-        AVX_TRAITS | TARGET_FMA | TARGET_F16_CONVERT | TARGET_S16_DOT | TARGET_UNROLLED_MMA,
+    AVX2_TRAITS = AVX_TRAITS | TARGET_FMA | TARGET_F16_CONVERT | TARGET_S16_DOT,
     AVX512_TRAITS = AVX2_TRAITS | TARGET_MASKED_MEMORY,
     BF16_TRAITS = AVX512_TRAITS | TARGET_INT8_DOT | TARGET_BF16_DOT | TARGET_BIT_FIELDS,
-    INTEL_TRAITS = TARGET_PAGED_PREFETCH, // for the rows that are the best of Intel's CPUs alone
     NEON_TRAITS = TARGET_ROUNDING | TARGET_FMA | TARGET_F16_CONVERT,
     KIB = 1024,
 };
@@ -21,26 +20,26 @@ enum {
 #define AARCH64 ARCHITECTURE_AARCH64, "aarch64-unknown-linux-gnu"
 
 // The host is the last row that it can run. After the traits come the bytes of a vector, the
-// registers, the rows and vectors of a tile, and the L2 cache.
+// registers, the tuning, and the L2 cache.
 // clang-format off
 static const struct row {
     bool (*runs_here)(void);
     struct target target;
 } rows[] = {
-    {host_has_sse2, {"sse2", X86_64, "x86-64", "", TARGET_S16_DOT, 16, 16, 6, 2, 256 * KIB}},
-    {host_has_avx, {"avx", X86_64, "x86-64-v2", "+avx", AVX_TRAITS, 32, 16, 6, 2, 256 * KIB}},
-    {host_has_avx2, {"avx2", X86_64, "x86-64-v3", "", AVX2_TRAITS, 32, 16, 6, 2, 512 * KIB}},
+    {host_has_sse2, {"sse2", X86_64, "x86-64", "", TARGET_S16_DOT, 16, 16, &tuning_table[CPUS_SSE], 256 * KIB}},
+    {host_has_avx, {"avx", X86_64, "x86-64-v2", "+avx", AVX_TRAITS, 32, 16, &tuning_table[CPUS_SSE], 256 * KIB}},
+    {host_has_avx2, {"avx2", X86_64, "x86-64-v3", "", AVX2_TRAITS, 32, 16, &tuning_table[CPUS_ZEN3], 512 * KIB}},
     {host_has_avx_vnni, {"avx2-vnni", X86_64, "x86-64-v3", "+avxvnni",
-                          AVX2_TRAITS | TARGET_INT8_DOT | INTEL_TRAITS, 32, 16, 6, 2, 1024 * KIB}},
+                          AVX2_TRAITS | TARGET_INT8_DOT, 32, 16, &tuning_table[CPUS_ALDER_LAKE], 1024 * KIB}},
     {host_has_avx512, {"avx512", X86_64, "x86-64-v4", "",
-                        AVX512_TRAITS | INTEL_TRAITS, 64, 32, 6, 4, 1024 * KIB}},
+                        AVX512_TRAITS, 64, 32, &tuning_table[CPUS_SKYLAKE], 1024 * KIB}},
     {host_has_avx512_vnni, {"avx512-vnni", X86_64, "x86-64-v4", "+avx512vnni",
-                             AVX512_TRAITS | TARGET_INT8_DOT | INTEL_TRAITS, 64, 32, 6, 4, 1024 * KIB}},
+                             AVX512_TRAITS | TARGET_INT8_DOT, 64, 32, &tuning_table[CPUS_SKYLAKE], 1024 * KIB}},
     {host_has_avx512_bf16, {"avx512-bf16", X86_64, "x86-64-v4", "+avx512vnni,+avx512bf16,+avx512vbmi",
-                             BF16_TRAITS, 64, 32, 6, 4, 1024 * KIB}},
+                             BF16_TRAITS, 64, 32, &tuning_table[CPUS_ZEN4], 1024 * KIB}},
     {host_has_amx, {"amx", X86_64, "x86-64-v4", "+avx512vnni,+avx512bf16,+avx512vbmi",
-                     BF16_TRAITS | TARGET_MATRIX_UNIT | INTEL_TRAITS, 64, 32, 6, 4, 2048 * KIB}},
-    {host_has_neon, {"neon", AARCH64, "generic", "+neon", NEON_TRAITS, 16, 32, 6, 4, 1024 * KIB}},
+                     BF16_TRAITS, 64, 32, &tuning_table[CPUS_SAPPHIRE_RAPIDS], 2048 * KIB}},
+    {host_has_neon, {"neon", AARCH64, "generic", "+neon", NEON_TRAITS, 16, 32, &tuning_table[CPUS_NEOVERSE], 1024 * KIB}},
 };
 // clang-format on
 
@@ -72,8 +71,7 @@ static void take_host_instructions(struct target *target) {
     target->triple = own->triple;
     target->cpu = own->cpu;
     target->features = own->features;
-    // Any CPU can prefetch, and oneDNN needs no matrix unit.
-    target->traits &= own->traits | TARGET_PAGED_PREFETCH | TARGET_MATRIX_UNIT;
+    target->traits &= own->traits;
     // Dot products come in one width.
     if (target->vector_bytes != own->vector_bytes)
         target->traits &= ~(unsigned)TARGET_DOTS;

@@ -18,7 +18,7 @@ enum {
     LONGEST_RUN_LINE = 4096,
 };
 
-struct stream {
+struct gemv {
     struct builder *builder;
     int rows;
     struct matrix left, result;
@@ -48,30 +48,29 @@ static void move_scale(struct expr_pool *pool, const struct expr **a, const stru
 }
 
 // Adds `count` steps of the depth from `step` on to each row of the result, at `column`.
-static void add_terms(const struct stream *stream, const struct expr *column,
-                      const struct expr *step, int count, store_list *stores) {
-    struct builder *builder = stream->builder;
+static void add_terms(const struct gemv *gemv, const struct expr *column, const struct expr *step,
+                      int count, store_list *stores) {
+    struct builder *builder = gemv->builder;
     struct expr_pool *pool = builder->pool;
-    struct factor right = stream->right;
+    struct factor right = gemv->right;
     const struct expr *value = expr_substitute(pool, right.value, right.across.variable, column);
-    for (int row = 0; row < stream->rows; row++) {
+    for (int row = 0; row < gemv->rows; row++) {
         const struct expr *sum = NULL, *at = index_constant(pool, row);
         for (int i = 0; i < count; i++) {
             const struct expr *own = index_add(pool, step, index_constant(pool, i));
             const struct expr *b = expr_substitute(pool, value, right.depth.variable, own);
             const struct expr *index =
-                matrix_index(builder, stream->left, at, index_sub(pool, own, right.depth.begin));
-            const struct expr *a = expr_load(pool, b->dtype, stream->left.buffer, index, NULL);
-            if (stream->rows == 1) // several rows share the product with the scale instead
+                matrix_index(builder, gemv->left, at, index_sub(pool, own, right.depth.begin));
+            const struct expr *a = expr_load(pool, b->dtype, gemv->left.buffer, index, NULL);
+            if (gemv->rows == 1) // several rows share the product with the scale instead
                 move_scale(pool, &a, &b);
             sum = sum ? expr_apply(pool, OP_FMA, (const struct expr *[]){a, b, sum})
                       : expr_binary(pool, OP_MUL, a, b);
         }
         const struct expr *index =
-            matrix_index(builder, stream->result, at, index_sub(pool, column, right.across.begin));
-        PUSH(
-            builder->context, *stores,
-            (struct store){stream->result.buffer, index, sum, .combines = true, .combine = OP_ADD});
+            matrix_index(builder, gemv->result, at, index_sub(pool, column, right.across.begin));
+        PUSH(builder->context, *stores,
+             (struct store){gemv->result.buffer, index, sum, .combines = true, .combine = OP_ADD});
     }
 }
 
@@ -86,26 +85,25 @@ static int element_bits(struct context *context, const struct expr *value) {
 }
 
 // Each row of the map reads `lines` lines of the right operand, as long as `line`.
-static void prefetch_lines(const struct stream *stream, struct map *map, int lines,
-                           struct span line) {
-    struct builder *builder = stream->builder;
+static void prefetch_lines(const struct gemv *gemv, struct map *map, int lines, struct span line) {
+    struct builder *builder = gemv->builder;
     const struct dim *length = span_capacity(builder, line);
     int64_t elements = dim_is_constant(length) ? length->constant : USUAL_LINE;
-    int64_t bytes = elements * element_bits(builder->context, stream->right.value) / 8;
+    int64_t bytes = elements * element_bits(builder->context, gemv->right.value) / 8;
     if (bytes > 0 && bytes <= SHORT_LINE_BYTES)
         map->prefetch_rows = (int)((PREFETCH_BYTES + (lines * bytes) - 1) / (lines * bytes));
 }
 
 // Whether one row meets a plain operand that is one run of memory. Hardware that foresees a run
 // across pages does not foresee several short lines of it read side by side.
-static bool is_one_run(const struct stream *stream) {
-    struct factor right = stream->right;
+static bool is_one_run(const struct gemv *gemv) {
+    struct factor right = gemv->right;
     const struct expr *load = right.value;
     if (applies(load, OP_CAST))
         load = load->operands[0];
     struct matrix matrix;
-    if (stream->rows > 1 || !is_plain_load(load) ||
-        !as_matrix(stream->builder, load->buffer, load->operands[0], right.across, right.depth,
+    if (gemv->rows > 1 || !is_plain_load(load) ||
+        !as_matrix(gemv->builder, load->buffer, load->operands[0], right.across, right.depth,
                    &matrix) ||
         !dim_is_constant(matrix.row_stride) || matrix.row_stride != index_as_dim(right.depth.count))
         return false;
@@ -113,36 +111,35 @@ static bool is_one_run(const struct stream *stream) {
     return bytes >= SHORTEST_RUN_LINE && bytes <= LONGEST_RUN_LINE;
 }
 
-static void stream_along_depth(const struct stream *stream) {
-    struct builder *builder = stream->builder;
-    struct span across = stream->right.across, depth = stream->right.depth;
-    int lines = builder->target->vector_registers / 2 / stream->rows; // each sum takes one
+static void stream_along_depth(const struct gemv *gemv) {
+    struct builder *builder = gemv->builder;
+    struct span across = gemv->right.across, depth = gemv->right.depth;
+    int lines = builder->target->vector_registers / 2 / gemv->rows; // each sum takes one
     lines = lines < STREAMS ? lines : STREAMS;
-    bool is_run = !target_has(builder->target, TARGET_PAGED_PREFETCH) && is_one_run(stream);
+    bool is_run = !builder->target->tuning->prefetches_pages && is_one_run(gemv);
     if (is_run || is_at_most(span_capacity(builder, across), STREAMS - 1))
         lines = 1;
     struct groups columns = group_span(builder, across, lines);
     store_list stores = {0}, rest = {0};
     for (int i = 0; i < lines; i++)
-        add_terms(stream, index_add(builder->pool, columns.first, index_constant(builder->pool, i)),
+        add_terms(gemv, index_add(builder->pool, columns.first, index_constant(builder->pool, i)),
                   depth.variable, 1, &stores);
     struct map *map = add_map(builder, columns.whole, depth, stores);
     if (!is_run)
-        prefetch_lines(stream, map, lines, depth);
+        prefetch_lines(gemv, map, lines, depth);
     if (columns.has_rest) {
-        add_terms(stream, across.variable, depth.variable, 1, &rest);
+        add_terms(gemv, across.variable, depth.variable, 1, &rest);
         add_map(builder, columns.rest, depth, rest);
     }
 }
 
 // How many columns have room for their totals in registers, or 0 if passes that wide do not pay.
-static int64_t pass_width(const struct stream *stream) {
-    const struct target *target = stream->builder->target;
-    const struct dim *count = index_as_dim(stream->right.across.count);
+static int64_t pass_width(const struct gemv *gemv) {
+    const struct target *target = gemv->builder->target;
+    const struct dim *count = index_as_dim(gemv->right.across.count);
     if (!count || !is_at_most(count, NEAR_COLUMNS) || count->constant == 0)
         return 0;
-    int64_t lanes = target_lanes(target),
-            most = target->vector_registers / 2 / stream->rows * lanes;
+    int64_t lanes = target_lanes(target), most = target->vector_registers / 2 / gemv->rows * lanes;
     if (count->constant <= most)
         return count->constant;
     for (int64_t width = most; width > 0 && width * MOST_PASSES >= count->constant; width -= lanes)
@@ -151,31 +148,31 @@ static int64_t pass_width(const struct stream *stream) {
     return 0;
 }
 
-static void stream_in_passes(const struct stream *stream, int64_t width) {
-    struct builder *builder = stream->builder;
-    struct span across = stream->right.across, depth = stream->right.depth;
+static void stream_in_passes(const struct gemv *gemv, int64_t width) {
+    struct builder *builder = gemv->builder;
+    struct span across = gemv->right.across, depth = gemv->right.depth;
     const struct expr *pass =
         counter(builder, "pass", fixed(builder, across.count->dim->constant / width));
     struct span columns = {across.variable,
                            index_step(builder->pool, across.begin, pass, fixed(builder, width)),
                            index_constant(builder->pool, width)};
     store_list stores = {0};
-    add_terms(stream, across.variable, depth.variable, 1, &stores);
+    add_terms(gemv, across.variable, depth.variable, 1, &stores);
     statement_list *outside = builder->body;
     enter_loop(builder, pass);
-    prefetch_lines(stream, add_map(builder, depth, columns, stores), 1, across);
+    prefetch_lines(gemv, add_map(builder, depth, columns, stores), 1, across);
     builder->body = outside;
 }
 
-static void stream_across(const struct stream *stream) {
-    struct builder *builder = stream->builder;
-    struct span across = stream->right.across, depth = stream->right.depth;
+static void stream_across(const struct gemv *gemv) {
+    struct builder *builder = gemv->builder;
+    struct span across = gemv->right.across, depth = gemv->right.depth;
     struct groups steps = group_span(builder, depth, STREAMS);
     store_list stores = {0}, rest = {0};
-    add_terms(stream, across.variable, steps.first, STREAMS, &stores);
-    prefetch_lines(stream, add_map(builder, steps.whole, across, stores), STREAMS, across);
+    add_terms(gemv, across.variable, steps.first, STREAMS, &stores);
+    prefetch_lines(gemv, add_map(builder, steps.whole, across, stores), STREAMS, across);
     if (steps.has_rest) {
-        add_terms(stream, across.variable, depth.variable, 1, &rest);
+        add_terms(gemv, across.variable, depth.variable, 1, &rest);
         add_map(builder, steps.rest, across, rest);
     }
 }
@@ -202,12 +199,12 @@ void stream_product(struct builder *builder, struct factor left, struct factor r
         return;
     left.value = expr_cast(builder->pool, left.value, dtype);
     right.value = expr_cast(builder->pool, right.value, dtype);
-    struct stream stream = {builder, rows, stage_rows(builder, left, rows), result, right};
-    int64_t width = pass_width(&stream);
+    struct gemv gemv = {builder, rows, stage_rows(builder, left, rows), result, right};
+    int64_t width = pass_width(&gemv);
     if (runs_along_depth(builder, right))
-        stream_along_depth(&stream);
+        stream_along_depth(&gemv);
     else if (width > 0)
-        stream_in_passes(&stream, width);
+        stream_in_passes(&gemv, width);
     else
-        stream_across(&stream);
+        stream_across(&gemv);
 }

@@ -3,7 +3,7 @@
 // unrolled.
 #pragma once
 
-#include "codegen/llvm/ssa.h"
+#include "codegen/llvm/convert.h"
 #include "codegen/tile.h"
 
 enum {
@@ -19,11 +19,12 @@ struct unrolling {
 };
 
 struct tile_shape {
-    enum mma_kind kind;
-    int rows, vectors;
+    struct register_tile tile;
+    struct format format;
     bool masked; // the last vector stops at the last column
     bool prefetches;
     int upcoming_bytes;
+    int ahead_lines; // to fetch for each step of the depth
     struct unrolling unrolling;
 };
 
@@ -33,6 +34,8 @@ enum parameter {
     B,
     C,
     UPCOMING,
+    AHEAD,
+    TABLE,
     ROWS,
     COLUMNS,
     DEPTH,
@@ -42,20 +45,16 @@ enum parameter {
     PANEL_STRIDE,
     C_ROW_STRIDE,
     UPCOMING_ROW_STRIDE,
+    AHEAD_PANEL_STRIDE,
+    AHEAD_STEP, // in bytes: a tile of rows fetches this for each step, after what those before it
+                // do
     ACCUMULATE,
     PARAMETER_COUNT,
 };
 
-static inline LLVMTypeRef sum_type(struct code *code, enum mma_kind kind) {
-    if (kind == MMA_F32 || kind == MMA_BF16_PAIRS)
-        return code->f32;
-    if (kind == MMA_F64)
-        return code->f64;
-    return kind == MMA_S64 ? code->i64 : code->i32;
-}
-
-static inline int sum_lanes(const struct code *code, enum mma_kind kind) {
-    return kind == MMA_F64 || kind == MMA_S64 ? code->lanes / 2 : code->lanes;
+// Also that of the operands' words.
+static inline LLVMTypeRef sum_type(struct code *code, const struct instruction *instruction) {
+    return register_type(code, instruction->sum);
 }
 
 static inline LLVMTypeRef upcoming_type(struct code *code, int bytes) {

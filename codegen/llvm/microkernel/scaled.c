@@ -1,0 +1,119 @@
+// A register tile of two quantised operands. Each group is summed in integers, and then scaled into
+// the tile's floats.
+#include "codegen/llvm/microkernel/decode.h"
+#include "codegen/llvm/microkernel/tile.h"
+
+enum {
+    CHUNK_STEPS = SCALED_CHUNK / 4,
+    LOW_NIBBLES = 0x0f0f0f0f,
+};
+
+static ssa as_integers(const struct microkernel *kernel, ssa words) {
+    struct code *code = kernel->code;
+    return ssa_view(code, words, LLVMVectorType(code->i32, (unsigned)kernel->shape.tile.lanes));
+}
+
+static ssa nibbles(struct code *code, ssa words, int half) {
+    return ssa_immediate(code, LLVMAnd, ssa_immediate(code, LLVMLShr, words, 4L * half),
+                         LOW_NIBBLES);
+}
+
+static ssa left_at(struct microkernel *kernel, int row, int64_t offset) {
+    return left_word(kernel, row,
+                     ssa_immediate(kernel->code, LLVMAdd, *cursor(kernel, CURSOR_A), offset));
+}
+
+// Adds a chunk's products to `sums`. `half` is -1, or the nibble of each 8-bit code to take.
+static void add_chunk(struct microkernel *kernel, ssa *sums, int half) {
+    struct code *code = kernel->code;
+    struct register_tile tile = kernel->shape.tile;
+    int steps_per_row = is_nibble(kernel->shape.format.codes) ? 2 : 1;
+    ssa row = *cursor(kernel, CURSOR_B), words[MAX_TILE_VECTORS] = {0}, b[MAX_TILE_VECTORS];
+    for (int step = 0; step < CHUNK_STEPS; step++) {
+        if (step % steps_per_row == 0) {
+            for (int j = 0; j < tile.vectors; j++)
+                words[j] = as_integers(kernel, load_vector(kernel, row, j));
+            row = advance(kernel, row, ssa_i64(code, tile_width(tile)));
+            if (half < 1)
+                fetch_ahead(kernel);
+        }
+        int taken = steps_per_row == 2 ? step % 2 : half;
+        for (int j = 0; j < tile.vectors; j++)
+            b[j] = taken < 0 ? words[j] : nibbles(code, words[j], taken);
+        for (int i = 0; i < tile.rows; i++) {
+            ssa a = as_integers(kernel, left_at(kernel, i, step));
+            for (int j = 0; j < tile.vectors; j++) {
+                ssa *sum = &sums[(i * tile.vectors) + j];
+                *sum = multiply_add(code, tile.instruction, a, b[j], *sum);
+            }
+        }
+    }
+}
+
+// A chunk's 4-bit parts fit 16-bit sums, which are then widened in pairs.
+static void add_chunk_by_nibbles(struct microkernel *kernel, ssa *sums) {
+    struct code *code = kernel->code;
+    const struct instruction *pairs = best_instruction(code->target, DTYPE_U4, DTYPE_U4);
+    for (int half = 0; half < dtype_table[kernel->shape.format.codes].bits / 4; half++) {
+        ssa narrow[MAX_SUMS] = {0};
+        add_chunk(kernel, narrow, half);
+        ssa weights =
+            ssa_splat(code, ssa_i32(code, 0x10001 << (4 * half)), kernel->shape.tile.lanes);
+        for (int i = 0; i < sum_count(kernel); i++)
+            sums[i] = multiply_add(code, pairs, narrow[i], weights, sums[i]);
+    }
+}
+
+// Replaces the sums by the group's integer ones, and moves the cursors past its codes.
+static void sum_group(struct microkernel *kernel, const struct decoder *decoder) {
+    struct code *code = kernel->code;
+    struct register_tile tile = kernel->shape.tile;
+    const struct format *format = &kernel->shape.format;
+    for (int i = 0; i < tile.rows; i++) {
+        ssa start = as_integers(kernel, left_at(kernel, i, (format->group / 4) + 1));
+        for (int j = 0; j < tile.vectors; j++)
+            kernel->sums[(i * tile.vectors) + j] =
+                format->has_zeros ? ssa_mul(code, start, decoder->zeros[j]) : start;
+    }
+    struct loop chunks = {.begin = ssa_i64(code, 0),
+                          .end = ssa_i64(code, format->group),
+                          .step = SCALED_CHUNK,
+                          .carried = kernel->sums,
+                          .carried_count = carried_count(kernel)};
+    loop_open(code, &chunks);
+    if (tile.instruction->form == FORM_BYTE_PAIRS)
+        add_chunk_by_nibbles(kernel, kernel->sums);
+    else
+        add_chunk(kernel, kernel->sums, -1);
+    ssa *row = cursor(kernel, CURSOR_B), *offset = cursor(kernel, CURSOR_A);
+    int64_t words = (int64_t)SCALED_CHUNK / codes_per_word(format) * tile_width(tile);
+    *row = advance(kernel, *row, ssa_i64(code, words));
+    *offset = ssa_immediate(code, LLVMAdd, *offset, CHUNK_STEPS);
+    loop_close(code, &chunks);
+}
+
+void multiply_scaled(struct microkernel *kernel) {
+    struct code *code = kernel->code;
+    struct register_tile tile = kernel->shape.tile;
+    const struct format *format = &kernel->shape.format;
+    struct decoder decoder = decoder_for(code, tile, format, NULL);
+    struct loop groups = {.carried = kernel->sums, .carried_count = carried_count(kernel)};
+    open_groups(&decoder, &groups, kernel->parameters[DEPTH], cursor(kernel, CURSOR_B));
+    for (int j = 0; format->has_zeros && j < tile.vectors; j++)
+        decoder.zeros[j] = ssa_immediate(code, LLVMAdd, decoder.zeros[j], format->zero);
+
+    ssa totals[MAX_SUMS];
+    for (int i = 0; i < sum_count(kernel); i++)
+        totals[i] = kernel->sums[i];
+    sum_group(kernel, &decoder);
+    for (int i = 0; i < tile.rows; i++) {
+        ssa scale = left_at(kernel, i, 0);
+        for (int j = 0, at = i * tile.vectors; j < tile.vectors; j++, at++)
+            kernel->sums[at] =
+                ssa_fma(code, ssa_convert(code, LLVMSIToFP, kernel->sums[at], code->f32),
+                        ssa_mul(code, scale, decoder.scales[j]), totals[at]);
+    }
+    ssa *offset = cursor(kernel, CURSOR_A);
+    *offset = ssa_immediate(code, LLVMAdd, *offset, SCALED_TRAILER);
+    loop_close(code, &groups);
+}

@@ -1,0 +1,91 @@
+// A contraction as batches of rows by columns by depth.
+#include "codegen/schedule/product/product.h"
+
+static axis_set own_labels(const struct contraction *contraction, int side) {
+    return contraction->in_operand[side] & ~contraction->in_operand[1 - side];
+}
+
+const struct dim *own_extent(const struct product *product, int side) {
+    const struct contraction *contraction = &product->contraction;
+    return axes_of(product->builder, contraction->extents, own_labels(contraction, side)).extent;
+}
+
+// The summed labels in the order in which operand `side` has them.
+static struct axes depth_axes(const struct product *product, int side) {
+    const struct contraction *contraction = &product->contraction;
+    struct axes axes = axes_of(product->builder, contraction->extents, contraction->summed);
+    for (int axis = 0, count = 0; count < axes.count; axis++) {
+        int label = contraction->labels[side][axis];
+        if (has_axis(contraction->summed, label)) {
+            axes.numbers[count] = label;
+            axes.shape[count++] = contraction->extents[label];
+        }
+    }
+    return axes;
+}
+
+static void span_labels(struct product *product) {
+    struct builder *builder = product->builder;
+    product->batch_index = counter(builder, "batch", product->batch.extent);
+    product->row = expr_variable(builder->pool, "row", product->rows.extent);
+    product->column = expr_variable(builder->pool, "column", product->columns.extent);
+    product->step = expr_variable(builder->pool, "step", product->depth.extent);
+    spread_axes(builder, &product->batch, product->batch_index, &product->point);
+    spread_axes(builder, &product->rows, product->row, &product->point);
+    spread_axes(builder, &product->columns, product->column, &product->point);
+    spread_axes(builder, &product->depth, product->step, &product->point);
+}
+
+void arrange_right(struct product *product, int right, int depth_side) {
+    struct builder *builder = product->builder;
+    const struct contraction *contraction = &product->contraction;
+    const struct dim *const *extents = contraction->extents;
+    axis_set both = contraction->in_operand[0] & contraction->in_operand[1];
+    product->plan.right = right;
+    product->depth_side = depth_side;
+    product->batch = axes_of(builder, extents, both & ~contraction->summed);
+    product->rows = axes_of(builder, extents, own_labels(contraction, 1 - right));
+    product->columns = axes_of(builder, extents, own_labels(contraction, right));
+    product->depth = depth_axes(product, depth_side);
+    span_labels(product);
+    product->right_value =
+        lower_factor(product->lowering, product->member->node, right, &product->point);
+    product->right = recognise_quantized(product, product->right_value);
+}
+
+void arrange_product(struct product *product, int right, int depth_side) {
+    arrange_right(product, right, depth_side);
+    product->left_value =
+        lower_factor(product->lowering, product->member->node, 1 - right, &product->point);
+    product->left = recognise_quantized(product, product->left_value);
+}
+
+struct factor whole_left(const struct product *product) {
+    return (struct factor){product->left_value, whole_span(product->builder, product->row),
+                           whole_span(product->builder, product->step)};
+}
+
+struct factor whole_right(const struct product *product) {
+    return (struct factor){product->right_value, whole_span(product->builder, product->column),
+                           whole_span(product->builder, product->step)};
+}
+
+// The label along which an output has unit stride, or else the result's last.
+static int fastest_label(const struct product *product) {
+    const struct kernel *kernel = product->lowering->kernel;
+    for (int i = 0; i < kernel->members.count; i++) {
+        const struct member *member = &kernel->members.items[i];
+        layout_list layouts = product->lowering->memory->layouts[member->node->id];
+        if (!member->stored || !layouts.count || member->follows || member->role == MEMBER_SIDE)
+            continue;
+        for (int axis = 0; axis < member->node->rank; axis++)
+            if (dim_equals(layouts.items[0].strides[axis], 1))
+                return member->axes[axis];
+    }
+    return kernel->rank - 1;
+}
+
+bool has_fastest_axis(const struct product *product, int side) {
+    int label = fastest_label(product);
+    return label >= 0 && has_axis(own_labels(&product->contraction, side), label);
+}

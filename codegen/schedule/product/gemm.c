@@ -1,0 +1,288 @@
+// Builds a product's tile IR from its plan and its grid.
+//
+// A task owns a block of the result. For each block of the depth it brings the right operand into
+// L2, and runs strips of the left one past it. The epilogue follows each strip's last step.
+#include "codegen/schedule/product/task.h"
+#include "codegen/schedule/schedules.h"
+#include "codegen/schedule/wishes.h"
+
+enum {
+    COMBINED_COLUMNS = 256, // that one task adds up the parts of
+};
+
+// Sums an operand over the depth while its block is in cache. The tasks of a row or a column of
+// blocks all see that operand, and only the first of them counts it.
+static void add_side(struct product *product, const struct member *side, const struct task *task) {
+    struct builder *builder = product->builder;
+    struct expr_pool *pool = builder->pool;
+    bool is_right = side->operand == product->plan.right;
+    struct span own = is_right ? task->columns : task->rows,
+                other = is_right ? task->rows : task->columns;
+    statement_list *outside = builder->body;
+    enter_if(builder, expr_binary(pool, OP_LE, other.begin, index_constant(pool, 0)));
+    statement_list *counted = builder->body;
+
+    const struct node *node = side->node;
+    const struct buffer *sums =
+        add_scratch(builder, SPACE_LOCAL, "side", node->dtype, span_capacity(builder, own));
+    struct store store = {sums, span_offset(builder, own),
+                          identity_of(builder, reduce_op(node), node->dtype)};
+    enter_if(builder, task->is_first);
+    add_store(builder, single_span(builder), own, store);
+    builder->body = counted;
+
+    store.value = lower_at(product->lowering, node->operands[0], side->axes, &product->point);
+    store.combines = true;
+    store.combine = reduce_op(node);
+    add_turned_map(builder, task->depth, own, (store_list){&store, 1});
+
+    enter_if(builder, task->is_last);
+    struct point result = reduced_point(side, &product->point);
+    add_map(builder, single_span(builder), own,
+            result_stores(product->lowering, side, &result,
+                          expr_load(pool, node->dtype, sums, store.index, NULL)));
+    builder->body = outside;
+}
+
+static void add_epilogue(struct product *product, struct matrix sums, struct span rows,
+                         struct span columns) {
+    const struct node *node = product->member->node;
+    bind_anchor(product->lowering, node,
+                load_matrix(product->builder, node->dtype, sums, rows, columns));
+    add_turned_map(product->builder, rows, columns,
+                   space_stores(product->lowering, &product->point, false));
+}
+
+// `columns`, with the room that an mma needs beyond them.
+static const struct dim *with_room(const struct product *product, const struct dim *columns) {
+    const struct product_plan *plan = &product->plan;
+    return plan->format.kind == FORMAT_PLAIN
+               ? columns
+               : dim_round_up(product->builder->context, columns, tile_width(plan->tile));
+}
+
+// Positive where the parts are added up by a phase of their own. That is needless if there is one,
+// but only prepared weights, which seldom have several, are worth a second copy of the epilogue.
+static const struct dim *combines_parts(const struct product *product) {
+    const struct builder *builder = product->builder;
+    if (!product->partials.buffer || product->plan.b != ACCESS_PREPARED)
+        return fixed(builder, product->partials.buffer != NULL);
+    return dim_offset(builder->context, product->grid.parts, -1);
+}
+
+// Places the sums of a strip, and readies them if the product cannot. Gives the condition on which
+// the task runs their epilogue.
+static const struct expr *open_sums(struct product *product, const struct task *task,
+                                    struct block_product *block) {
+    struct builder *builder = product->builder;
+    struct expr_pool *pool = builder->pool;
+    enum dtype dtype = product->member->node->dtype;
+    bool revisits = task->depth_block->kind == EXPR_VARIABLE;
+    const struct expr *zero = expr_real(pool, dtype, 0), *start = zero;
+    // With one block of depth, an addend is better added afterwards, to sums that are in cache.
+    bool is_direct = !product->partials.buffer && product->plan.sums == SUMS_IN_RESULT &&
+                     (revisits || product->direct.value == zero);
+    if (product->partials.buffer) {
+        block->result = partial_matrix(builder, &product->partials, product->batch_index,
+                                       task->part, block->rows.begin);
+        block->result.index = index_add(pool, block->result.index, task->columns.begin);
+    } else if (is_direct) {
+        as_matrix(builder, product->direct.buffer, product->direct.index, block->rows,
+                  task->columns, &block->result);
+        start = product->direct.value;
+    } else {
+        struct span kept = revisits ? task->rows : block->rows;
+        block->result = add_tile(builder, "result", dtype, span_capacity(builder, kept),
+                                 with_room(product, span_capacity(builder, task->columns)));
+        block->result.index = index_scale(pool, index_sub(pool, block->rows.begin, kept.begin),
+                                          block->result.row_stride);
+    }
+
+    block->accumulate = expr_unary(pool, OP_NOT, task->is_first);
+    if (product->plan.algorithm == ALGORITHM_GEMV || start != zero) {
+        statement_list *outside = builder->body;
+        struct store store = {block->result.buffer,
+                              tile_index(builder, block->result, block->rows, task->columns),
+                              start};
+        enter_if(builder, task->is_first);
+        add_block_map(builder, block->rows, task->columns, (store_list){&store, 1});
+        builder->body = outside;
+        block->accumulate = expr_bool(pool, true);
+    }
+    const struct expr *is_whole =
+        expr_binary(pool, OP_LE, index_dim(pool, combines_parts(product)), index_constant(pool, 0));
+    return is_direct ? expr_bool(pool, false) : expr_binary(pool, OP_AND, is_whole, task->is_last);
+}
+
+static const struct expr *has_at_most(const struct product *product, int64_t rows) {
+    struct expr_pool *pool = product->builder->pool;
+    return expr_binary(pool, OP_LE, index_dim(pool, product->rows.extent),
+                       index_constant(pool, rows));
+}
+
+static const struct expr *unpacks(const struct product *product) {
+    enum format_kind kind = product->plan.format.kind;
+    struct expr_pool *pool = product->builder->pool;
+    if (kind != FORMAT_WORDS && kind != FORMAT_GROUPS)
+        return expr_bool(pool, false);
+    return expr_unary(pool, OP_NOT, has_at_most(product, product->plan.decoded_rows));
+}
+
+// One copy of the prepared weights serves every number of rows, so where only the run knows it,
+// there are tiles for one row and for half a tile's too.
+static void multiply_packed(struct product *product, const struct task *task,
+                            struct block_product block, struct matrix left, struct panels right) {
+    struct builder *builder = product->builder;
+    const int heights[] = {1, block.tile.rows / 2}, full = block.tile.rows;
+    bool is_open = product->plan.b == ACCESS_PREPARED && !dim_is_constant(product->rows.extent);
+    for (int i = 0; is_open && i < COUNT_OF(heights) && heights[i] > i; i++) {
+        statement_list *taller = enter_if(builder, has_at_most(product, heights[i]));
+        block.tile.rows = heights[i];
+        block.ahead = weights_ahead(product, task, &right, true);
+        block.is_one_tile = true;
+        add_mma(builder, &block, left, right);
+        builder->body = taller;
+    }
+    block.tile.rows = full;
+    block.is_one_tile = false;
+    block.ahead = weights_ahead(product, task, &right, is_at_most(product->rows.extent, full));
+    add_mma(builder, &block, left, right);
+}
+
+static void multiply_by_tiles(struct product *product, const struct task *task) {
+    struct builder *builder = product->builder;
+    struct expr_pool *pool = builder->pool;
+    const struct product_plan *plan = &product->plan;
+    const struct expr *multiplies = expr_unary(pool, OP_NOT, task->is_early), *strip = NULL;
+    struct panels right = right_block(product, task), plain = {0};
+    bool may_unpack = unpacks(product) != expr_bool(pool, false);
+    statement_list *outside = builder->body;
+    enter_if(builder, expr_binary(pool, OP_AND, multiplies, unpacks(product)));
+    if (may_unpack)
+        plain = unpack_block(product, task, right);
+    builder->body = outside;
+
+    struct block_product block = {plan->tile, .columns = task->columns, .depth = task->depth,
+                                  .prefetches_right = plan->b == ACCESS_IN_PLACE && plan->prefetch};
+    block.rows =
+        enter_blocks(builder, "strip", task->rows, fixed(builder, plan->strip_rows), &strip);
+    struct matrix left = left_block(product, task, block.rows, strip);
+    enter_if(builder, multiplies);
+    const struct expr *finishes = open_sums(product, task, &block);
+    statement_list *after = builder->body, *decodes = enter_if(builder, unpacks(product));
+    if (may_unpack) {
+        block.ahead = weights_ahead(product, task, &plain, false);
+        add_mma(builder, &block, left, plain);
+    }
+    builder->body = decodes;
+    multiply_packed(product, task, block, left, right);
+    builder->body = after;
+    enter_if(builder, finishes);
+    add_epilogue(product, block.result, block.rows, task->columns);
+}
+
+static void multiply_by_maps(struct product *product, const struct task *task) {
+    struct block_product block = {.rows = task->rows};
+    const struct expr *finishes = open_sums(product, task, &block);
+    stream_product(product->builder, (struct factor){product->left_value, task->rows, task->depth},
+                   (struct factor){product->right_value, task->columns, task->depth}, block.result,
+                   product->member->node->dtype);
+    enter_if(product->builder, finishes);
+    add_epilogue(product, block.result, task->rows, task->columns);
+}
+
+static struct task begin_task(struct product *product) {
+    struct builder *builder = product->builder;
+    struct expr_pool *pool = builder->pool;
+    const struct grid *grid = &product->grid;
+    const struct dim *counts[] = {product->batch.extent, grid->row_blocks, grid->column_blocks,
+                                  grid->parts};
+    const struct dim *work = block_work(product, grid->block_rows, grid->block_columns,
+                                        blocks_of(builder, product->depth.extent, grid->parts));
+    const struct expr *indices[4];
+    begin_grid(builder, counts, 4, product_cost(builder, work), indices);
+    enter_let(builder, product->batch_index, indices[0]);
+    const struct buffer *table = fill_table(product);
+
+    struct span blocks = share_of(builder, counter(builder, "depth_block", grid->depth_blocks),
+                                  indices[3], grid->parts);
+    enter_span(builder, blocks);
+    const struct expr *done = span_offset(builder, blocks);
+    return (struct task){
+        .rows = block_span(builder, product->row, indices[1], grid->block_rows),
+        .columns = block_span(builder, product->column, indices[2], grid->block_columns),
+        .depth = block_span(builder, product->step, blocks.variable, grid->block_depth),
+        .row_block = indices[1],
+        .column_block = indices[2],
+        .depth_block = blocks.variable,
+        .part = indices[3],
+        .is_first = expr_binary(pool, OP_LE, done, index_constant(pool, 0)),
+        .is_last =
+            expr_binary(pool, OP_LE, blocks.count, index_add(pool, done, index_constant(pool, 1))),
+        .is_early = run_phase_twice(
+            builder, dim_max(builder->context, grid->shares_left, grid->shares_right)),
+        .table = table,
+    };
+}
+
+static void combine_parts(struct product *product) {
+    struct builder *builder = product->builder;
+    const struct dim *width = fixed(builder, COMBINED_COLUMNS);
+    const struct dim *counts[] = {dim_select(builder->context, combines_parts(product),
+                                             product->batch.extent, fixed(builder, 0)),
+                                  blocks_of(builder, product->columns.extent, width)};
+    const struct dim *cost[] = {product->grid.parts, product->rows.extent,
+                                dim_min(builder->context, product->columns.extent, width)};
+    const struct expr *indices[2];
+    begin_grid(builder, counts, 2, dim_product(builder->context, cost, 3), indices);
+    enter_let(builder, product->batch_index, indices[0]);
+    struct span rows = whole_span(builder, product->row),
+                columns = block_span(builder, product->column, indices[1], width);
+    add_epilogue(product,
+                 combine_partials(builder, &product->partials, product->batch_index, rows.begin,
+                                  rows, columns),
+                 rows, columns);
+}
+
+static void build_product(struct product *product) {
+    struct builder *builder = product->builder;
+    const struct kernel *kernel = product->lowering->kernel;
+    const struct dim *parts = product->grid.parts;
+    struct task task = begin_task(product);
+    if (!dim_equals(parts, 1))
+        product->partials =
+            plan_partials(builder, product->member->node->dtype, parts,
+                          times(builder, parts, product->batch.extent), product->rows.extent,
+                          with_room(product, product->columns.extent));
+    statement_list *depth_block = builder->body;
+    if (product->plan.algorithm == ALGORITHM_GEMV)
+        multiply_by_maps(product, &task);
+    else
+        multiply_by_tiles(product, &task);
+    builder->body = depth_block;
+    if (has_role(kernel, MEMBER_SIDE))
+        enter_if(builder, expr_unary(builder->pool, OP_NOT, task.is_early));
+    for (int i = 0; i < kernel->members.count; i++)
+        if (kernel->members.items[i].role == MEMBER_SIDE)
+            add_side(product, &kernel->members.items[i], &task);
+    if (product->partials.buffer)
+        combine_parts(product);
+}
+
+void schedule_product(struct lowering *lowering) {
+    struct context *context = lowering->builder->context;
+    const struct member *member = &lowering->kernel->members.items[0];
+    struct product product = {lowering, lowering->builder, member, contraction_of(member->node)};
+    struct plan_request request =
+        plan_request_for(context, lowering->memory->options.plan, lowering->kernel->position);
+    choose_plan(&product, &request);
+    lowering->step.plan = product_plan_text(context, &product.plan);
+    if (product.plan.b == ACCESS_PREPARED) {
+        product.prepared = prepare_right(&product);
+    } else {
+        wish_to_know(lowering, product.rows.extent);
+        wish_to_know(lowering, product.columns.extent);
+    }
+    product.grid = cut_product(&product);
+    build_product(&product);
+}

@@ -1,0 +1,136 @@
+// Brings a task's blocks of the operands to where the mma reads them.
+//
+// A block that many tasks need is packed by one of them, in a phase of its own, into a shared
+// buffer with a place for every block. Otherwise each task packs its own. The same code does both,
+// since only the run knows how many threads it has.
+#include "codegen/schedule/product/task.h"
+
+// The blocks of one operand, and the tasks that each is needed by.
+struct sharing {
+    const struct dim *is_shared; // 0 or 1
+    const struct dim *counts[4];
+    const struct expr *indices[4];
+    const struct dim *sharers;
+    const struct expr *sharer;
+};
+
+// Gives `matrix` its buffer and its place in that, and enters the condition on which this task
+// packs.
+static void enter_packing(const struct product *product, const struct task *task,
+                          const struct sharing *sharing, const char *name,
+                          const struct dim *elements, struct matrix *matrix) {
+    struct builder *builder = product->builder;
+    struct expr_pool *pool = builder->pool;
+    enum dtype dtype = packing_of(product->plan.tile).element;
+    elements = dim_round_up(builder->context, elements, CACHE_LINE / 4);
+    matrix->buffer = add_shareable(builder, name, dtype, elements, sharing->is_shared,
+                                   dim_product(builder->context, sharing->counts, 4));
+    const struct expr *block = index_flatten(pool, sharing->indices, sharing->counts, 4);
+    matrix->index = index_scale(pool, block, times(builder, sharing->is_shared, elements));
+    const struct expr *is_own =
+        expr_binary(pool, OP_EQ, index_remainder(pool, block, sharing->sharers), sharing->sharer);
+    const struct expr *is_shared =
+        expr_binary(pool, OP_LT, index_constant(pool, 0), index_dim(pool, sharing->is_shared));
+    enter_if(builder,
+             expr_select(pool, is_shared, expr_binary(pool, OP_AND, task->is_early, is_own),
+                         expr_unary(pool, OP_NOT, task->is_early)));
+}
+
+struct matrix left_block(const struct product *product, const struct task *task, struct span strip,
+                         const struct expr *strip_index) {
+    struct builder *builder = product->builder;
+    const struct grid *grid = &product->grid;
+    struct factor factor = {product->left_value, strip, task->depth};
+    struct matrix matrix;
+    if (product->plan.a == ACCESS_IN_PLACE &&
+        left_in_place(builder, packing_of(product->plan.tile), factor, &matrix))
+        return matrix;
+    const struct dim *strips = blocks_of(builder, span_capacity(builder, task->rows),
+                                         fixed(builder, product->plan.strip_rows));
+    struct sharing sharing = {
+        grid->shares_left,
+        {product->batch.extent, grid->row_blocks, grid->depth_blocks, strips},
+        {product->batch_index, task->row_block, task->depth_block, strip_index},
+        grid->column_blocks,
+        task->column_block};
+    const struct dim *elements = NULL;
+    statement_list *outside = builder->body;
+    matrix = lay_out_left_block(product, factor, &elements);
+    enter_packing(product, task, &sharing, "left", elements, &matrix);
+    pack_left_block(product, factor, matrix);
+    builder->body = outside;
+    return matrix;
+}
+
+static struct panels pack_panels(const struct product *product, const struct task *task,
+                                 struct factor factor) {
+    struct builder *builder = product->builder;
+    const struct grid *grid = &product->grid;
+    struct sharing sharing = {
+        grid->shares_right,
+        {product->batch.extent, grid->column_blocks, grid->depth_blocks, fixed(builder, 1)},
+        {product->batch_index, task->column_block, task->depth_block,
+         index_constant(builder->pool, 0)},
+        grid->row_blocks,
+        task->row_block};
+    const struct dim *elements = NULL;
+    statement_list *outside = builder->body;
+    struct panels panels = lay_out_right(product, span_capacity(builder, task->columns),
+                                         span_capacity(builder, task->depth), &elements);
+    enter_packing(product, task, &sharing, "right", elements, &panels.matrix);
+    pack_right_block(product, factor, panels);
+    builder->body = outside;
+    return panels;
+}
+
+struct panels right_block(const struct product *product, const struct task *task) {
+    const struct product_plan *plan = &product->plan;
+    struct factor factor = {product->right_value, task->columns, task->depth};
+    struct panels panels;
+    if (plan->b == ACCESS_PREPARED)
+        panels = right_from(product, product->prepared, task->columns.begin, task->depth.begin);
+    else if (plan->b == ACCESS_PACKED ||
+             !right_in_place(product->builder, packing_of(plan->tile), factor, &panels))
+        panels = pack_panels(product, task, factor);
+    panels.table = task->table;
+    return panels;
+}
+
+struct panels unpack_block(const struct product *product, const struct task *task,
+                           struct panels packed) {
+    struct builder *builder = product->builder;
+    struct packing packing = packing_of(product->plan.tile);
+    const struct dim *columns =
+        dim_round_up(builder->context, span_capacity(builder, task->columns), packing.width);
+    struct panels plain =
+        lay_out_panels(builder, packing, columns, span_capacity(builder, task->depth));
+    plain.matrix.buffer = add_packed(builder, "unpacked", packing.element,
+                                     panel_elements(builder, packing, plain, columns));
+    add_statement(builder, STATEMENT_UNPACK)->unpack = (struct unpack){
+        product->plan.tile, packed, plain, task->columns.count,
+        count_blocks(builder, task->depth, fixed(builder, codes_per_word(&packed.format)))};
+    return plain;
+}
+
+struct stream weights_ahead(const struct product *product, const struct task *task,
+                            const struct panels *read, bool has_one_tile) {
+    struct expr_pool *pool = product->builder->pool;
+    const struct product_plan *plan = &product->plan;
+    const struct instruction *instruction = plan->tile.instruction;
+    if (plan->b != ACCESS_PREPARED || plan->prefetch == 0)
+        return (struct stream){0};
+    // The next block of the depth follows in each panel, and the next panel follows the last.
+    const struct expr *end = index_add(pool, task->depth.begin, task->depth.count);
+    struct panels next = right_from(product, product->prepared, task->columns.begin,
+                                    has_one_tile ? task->depth.begin : end);
+    const struct dim *words = fixed(product->builder, dtype_table[instruction->sum].bits / 32);
+    int steps = read->format.kind == plan->format.kind
+                    ? 1
+                    : codes_per_word(&plan->format) / instruction->depth;
+    return (struct stream){next.matrix.buffer,
+                           index_step(pool,
+                                      index_constant(pool, has_one_tile ? plan->prefetch / 4 : 0),
+                                      next.matrix.index, words),
+                           times(product->builder, next.panel_stride, words),
+                           (row_bytes(&plan->format, plan->tile) + steps - 1) / steps};
+}

@@ -1,0 +1,28 @@
+// What the user forces on the products' plans: lines or parts between semicolons, each of
+// `field=value` words. One that starts with `product N:`, or just `N:`, is for that kernel alone.
+#pragma once
+
+#include "codegen/schedule/product/plan.h"
+#include "ir/plan.h"
+
+// Zeroed, it forces nothing.
+struct plan_request {
+    struct context *context;
+    int position;                    // of the kernel
+    const char *values[FIELD_COUNT]; // NULL where the choice is free
+};
+
+// Whether `text`, which may be NULL, is well formed and names only kernels that are products.
+bool check_plan_requests(const struct plan *plan, const char *text);
+struct plan_request plan_request_for(struct context *context, const char *text, int position);
+
+// Each of these gives what is forced, or else `usual`. A value of the wrong form abandons the work.
+int requested_word(const struct plan_request *request, enum plan_field field, int usual);
+int64_t requested_number(const struct plan_request *request, enum plan_field field, int64_t usual);
+// Positive numbers with `x` between them, in place of the usual ones.
+void requested_sizes(const struct plan_request *request, enum plan_field field, int64_t *sizes,
+                     int count);
+
+// Abandons the work if the field is forced and `is_possible` is false.
+void require_possible(const struct plan_request *request, enum plan_field field, bool is_possible,
+                      const char *reason);

@@ -1,0 +1,268 @@
+"""The product engine against NumPy: each format, forced plans, and many threads."""
+
+import random
+import re
+
+import numpy as np
+import pytest
+from gradient_check import parse, run
+from numpy.testing import assert_allclose, assert_array_equal
+
+from gradfuse import InvalidError, as_tensor
+
+TARGETS = [None, "sse2", "avx2", "avx2-vnni", "avx512", "neon"]
+NF4 = np.float32(np.sinh(np.linspace(-1, 1.1, 16)))
+RANGES = {"s8": (-128, 128), "u8": (0, 256), "s4": (-8, 8), "u4": (0, 16)}
+
+
+def rounded(values, dtype):
+    return np.asarray(as_tensor(np.float32(values)).astype(dtype).astype("f32"), np.float64)
+
+
+def random_values(rng, dtype, shape):
+    if dtype in RANGES:
+        return rng.integers(*RANGES[dtype], shape)
+    return rounded(rng.normal(size=shape), dtype)
+
+
+def fake_quantize(x, group):
+    x = np.float32(x)
+    padded = np.pad(abs(x), [(0, 0), (0, -x.shape[1] % group)])
+    scale = padded.reshape(len(x), -1, group).max(-1, initial=0) / np.float32(127)
+    scale = scale.repeat(group, 1)[:, : x.shape[1]]
+    with np.errstate(invalid="ignore"):
+        return np.float64(np.nan_to_num(np.rint(x / scale)) * scale)
+
+
+class Layer:
+    """x · wᵀ, with the weights spelled in graph text and worked out by NumPy."""
+
+    def __init__(self, seed, m, n, k, left="f32", rows=None):
+        self.rng, self.shape, self.lines, self.values = np.random.default_rng(seed), (n, k), [], {}
+        self.values["x"] = self.x = random_values(self.rng, left, (m, k))
+        self.lines.append(f"input x: {left}[{rows or m}, {k}]")
+        self.left = "x"
+
+    def constant(self, name, dtype, shape, transposed=False, values=None):
+        strides = f" strides [1, {shape[0]}]" if transposed else ""
+        self.lines.append(f"input {name}: {dtype}{list(shape)}{strides} constant")
+        self.values[name] = random_values(self.rng, dtype, shape) if values is None else values
+        return self.values[name]
+
+    def plain(self, dtype, transposed=False):
+        self.right, self.w = "w", self.constant("w", dtype, self.shape, transposed)
+        return self
+
+    def grouped(self, codes, group, scale="f32", zero=None, transposed=False, table=False):
+        n, k = self.shape
+        groups = (n, -(-k // group))
+        q = self.constant("q", codes, self.shape, transposed)
+        s = self.constant("s", scale, groups, transposed).repeat(group, 1)[:, :k]
+        if table:
+            self.constant("t", "f32", (16,), values=NF4)
+            self.right, self.w = f"take(t, q) * repeat(f32(s), 1, {group}, {k})", NF4[q] * s
+            return self
+        z = self.constant("z", zero, groups).repeat(group, 1)[:, :k] if zero in RANGES else zero
+        self.right = (
+            f"dequantize(q, f32(s), {'z' if zero in RANGES else zero or 'none'}, [1, {group}])"
+        )
+        self.w = (q - (0 if z is None else z)) * s
+        return self
+
+    def quantizing(self, group=32):
+        self.left, self.x = f"fake_quantize(f32(x), {group})", fake_quantize(self.x, group)
+        return self
+
+    def check(self, swapped=False, epilogue=False, threads=0, **options):
+        """Gives the plan's line."""
+        a, b = (self.right, self.left) if swapped else (self.left, self.right)
+        y = f"matmul({a}, {b}, transpose_b=true, dtype=accumulator(x))"
+        expected, size = self.x @ self.w.T, abs(self.x) @ abs(self.w).T
+        if epilogue:
+            y, expected = f"max({y}, -3) + 1", np.maximum(expected, -3) + 1
+        graph = parse("\n".join([*self.lines, f"output y = {y}"]))
+        options.setdefault("pack_constants", True)
+        program = graph.compile(**options)
+        for _ in range(2):
+            actual = run(program, self.values, threads=threads)["y"]
+            actual = actual.T if swapped else actual
+            if actual.dtype.kind == "i":
+                assert_array_equal(actual, expected)
+            else:
+                assert (abs(actual - expected) <= 2e-6 * (size + 1)).all()
+        return re.search(r"product \d+: (.*)", graph.dump("plan", **options))[1]
+
+
+WEIGHTS = {
+    "f32": lambda layer, t: layer.plain("f32", t),
+    "bf16": lambda layer, t: layer.plain("bf16", t),
+    "f16": lambda layer, t: layer.plain("f16", t),
+    "fp8": lambda layer, t: layer.plain("f8_e4m3", t),
+    "fp8 groups": lambda layer, t: layer.grouped("f8_e5m2", 128, "bf16", None, t),
+    "s8 channels": lambda layer, t: layer.grouped("s8", layer.shape[1], "f32", None, t),
+    "s8 groups": lambda layer, t: layer.grouped("s8", 32, "f16", None, t),
+    "u8 zeros": lambda layer, t: layer.grouped("u8", 64, "f32", "u8", t),
+    "s4": lambda layer, t: layer.grouped("s4", 32, "f16", None, t),
+    "u4 less 8": lambda layer, t: layer.grouped("u4", 128, "bf16", 8, t),
+    "u4 zeros": lambda layer, t: layer.grouped("u4", 32, "f16", "u4", t),
+    "s4 zeros": lambda layer, t: layer.grouped("s4", 16, "f32", "s8", t),
+    "nf4": lambda layer, t: layer.grouped("u4", 64, "f32", None, t, table=True),
+}
+
+
+def random_layer(seed, weights, left=None):
+    rng = random.Random(f"{seed} {weights}")
+    m, n = rng.choice([1, 2, 5, 8, 13, 40, 150]), rng.choice([1, 7, 40, 64, 130, 258])
+    k = rng.choice([8, 33, 96, 160, 200, 544, 1152])
+    layer = Layer(
+        seed, m, n, k, left or rng.choice(["f32", "f32", "bf16"]), rng.choice([m, m, "M"])
+    )
+    options = {"target": rng.choice(TARGETS), "threads": rng.choice([1, 2, 3, 7])}
+    options |= {"swapped": rng.random() < 0.3, "epilogue": rng.random() < 0.5}
+    return WEIGHTS[weights](layer, rng.random() < 0.3), options
+
+
+@pytest.mark.parametrize("weights", WEIGHTS)
+@pytest.mark.parametrize("seed", range(4))
+def test_exact_activations(weights, seed):
+    layer, options = random_layer(seed, weights)
+    layer.check(**options)
+
+
+@pytest.mark.parametrize("weights", [name for name in WEIGHTS if name[1] in "48"])
+@pytest.mark.parametrize("seed", range(10, 15))
+def test_quantised_activations(weights, seed):
+    layer, options = random_layer(seed, weights)
+    layer.quantizing(64 if seed == 10 else 32).check(pack_constants=seed != 11, **options)
+
+
+@pytest.mark.parametrize("left", ["u8", "s8"])
+@pytest.mark.parametrize("right", ["u8", "s8", "s4"])
+@pytest.mark.parametrize("seed", range(3))
+def test_integers(left, right, seed):
+    layer, options = random_layer(seed * 100 + sum((left + 2 * right).encode()), "f32", left)
+    layer.lines.pop()
+    layer.plain(right, seed == 1).check(pack_constants=seed > 0, **options)
+
+
+@pytest.mark.parametrize("rows", [1, 8, 200, "M"])
+@pytest.mark.parametrize(
+    ("weights", "format"),
+    [
+        ("f16", "words.f16"),
+        ("u4 zeros", "groups.u4.32.f16.less_u8"),
+        ("s8 channels", "groups.s8.256.f32"),
+        ("nf4", "groups.u4.table.64.f32"),
+    ],
+)
+def test_constant_weights_stay_narrow(weights, format, rows):
+    layer = WEIGHTS[weights](Layer(0, 3 if rows == "M" else rows, 96, 512, rows=rows), False)
+    for swapped in (False, True):
+        plan = layer.check(swapped)
+        assert f"format={format} " in plan and "b=prepared" in plan
+
+
+@pytest.mark.parametrize("target", ["avx2", "avx512-vnni"])
+@pytest.mark.parametrize("weights", ["s8 groups", "s8 channels", "u4 zeros", "s4"])
+def test_quantised_activations_are_multiplied_in_integers(weights, target):
+    layer = WEIGHTS[weights](Layer(0, 5, 96, 256), False).quantizing()
+    assert "format=scaled" in layer.check(target=target)
+
+
+def test_the_ends_of_the_codes_do_not_saturate():
+    for target in TARGETS:
+        for code in (-128, 127):
+            layer = Layer(0, 4, 64, 128).grouped("s8", 128)
+            layer.values["x"][:] = -1
+            layer.values["q"][:] = code
+            layer.w = code * layer.values["s"].repeat(128, 1)
+            layer.quantizing(128).check(target=target)
+
+
+def test_joined_weights_are_packed_as_one():
+    layer = Layer(0, 3, 40, 64).grouped("u4", 32, "f16", "u4")
+    layer.right = f"concat([{layer.right}, dequantize(q, f32(s), 15 - z, [1, 32])], 0)"
+    q, s, z = (layer.values[name].repeat(64 // layer.values[name].shape[1], 1) for name in "qsz")
+    layer.w = np.concatenate([layer.w, (q - (15 - z)) * s])
+    assert "format=groups.u4" in layer.check()
+
+
+def test_a_written_rounding_of_the_weights_is_kept():
+    for rows in (2, 40):
+        layer = Layer(0, rows, 70, 96, "bf16").grouped("u4", 32, "f32", 8)
+        layer.right, layer.w = f"bf16({layer.right})", rounded(layer.w, "bf16")
+        assert ".to_bf16" in layer.check()
+
+
+def test_fake_quantize_and_its_gradient():
+    x = np.random.default_rng(0).normal(size=(3, 70)).astype(np.float32)
+    x[1, :32] = 0
+    graph = parse("input x: f32[R, C]\noutput y = fake_quantize(x)").differentiate()
+    for engine in ("jit", "reference"):
+        results = run(graph.compile(engine=engine), {"x": x, "d_y": x * 2})
+        assert_allclose(results["y"], fake_quantize(x, 32), rtol=1e-7)
+        assert_array_equal(results["d_x"], x * 2)
+
+
+def random_plan(rng, prepared):
+    fields = [
+        f"tile={rng.randint(1, 8)}x{rng.randint(1, 4)}",
+        f"block={rng.choice([5, 24, 99])}x{rng.choice([1, 64, 100])}x{rng.choice([1, 40, 128])}",
+        f"split={rng.choice(['rows', 'columns', 'depth'])}",
+        f"strip={rng.choice([1, 7, 48])}",
+        f"panel_rows={rng.choice([0, 1000])}",
+        f"decoded_rows={rng.choice([0, 1000])}",
+        f"prefetch={rng.choice([0, 64])}",
+        "a=packed",
+        "sums=scratch",
+    ]
+    return " ".join(rng.sample(fields, 5) + ([] if prepared else ["b=packed"]))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_any_forced_plan_gives_the_same_values(seed):
+    rng = random.Random(seed)
+    layer, options = random_layer(seed, rng.choice(list(WEIGHTS)))
+    if seed % 3 == 0:
+        layer.quantizing()
+    plan = random_plan(rng, seed % 2)
+    printed = layer.check(plan=plan, **options)
+    assert layer.check(plan=printed, **options) == printed
+
+
+@pytest.mark.parametrize("threads", [3, 7, 64, 128])
+@pytest.mark.parametrize("shape", [(700, 520, 96), (3, 200, 4096), (40, 40, 9000), (20, 2100, 320)])
+def test_many_threads(shape, threads):
+    Layer(0, *shape, "bf16").plain("f16").check(threads=threads, pack_constants=False)
+    Layer(0, *shape).plain("f32", True).check(True, threads=threads, pack_constants=False)
+    Layer(0, *shape).grouped("u4", 32, "f16", "u4").check(threads=threads)
+    Layer(0, *shape).grouped("s8", 32).quantizing().check(epilogue=True, threads=threads)
+
+
+@pytest.mark.parametrize(
+    ("plan", "message"),
+    [
+        ("tiles=6x4", "`tiles=6x4` is not FIELD=VALUE for one of algorithm, right"),
+        ("tile=9x4", "product 0 cannot have tile=9x4: a tile has at most 8 rows"),
+        ("block=64x64", "cannot have block=64x64: expected 3 numbers"),
+        ("strip=-1", "cannot have strip=-1: expected a number"),
+        ("split=batch", "expected rows or columns or depth"),
+        ("b=prepared", "not constant, or constants are not packed"),
+        ("algorithm=gemv", "at most 4"),
+        ("instruction=fma.f64", "its types can use: fma.f32"),
+        ("format=scaled", "do not allow that"),
+        ("product 3: tile=2x2", "the graph has no product 3"),
+    ],
+)
+def test_a_plan_that_cannot_be_followed_is_refused(plan, message):
+    with pytest.raises(InvalidError, match=re.escape(message)):
+        Layer(0, 20, 30, 40).plain("f32").check(plan=plan, pack_constants=False)
+
+
+def test_a_plan_for_one_product(gradfuse):
+    text = "gradfuse 1\ninput x: f32[40, 40]\noutput y = matmul(tanh(matmul(x, x)), x)"
+    plans = gradfuse("dump", "-", "--plan", "strip=12; 1: tile=2x1", stdin=text).stdout
+    first, second = re.findall(r"product \d+:.*", plans)
+    assert "strip=12" in first and "strip=12" in second
+    assert "tile=2x1" in second and "tile=2x1" not in first
+    gradfuse("run", "-", "--check", "--plan", f"{first}\n{second}", stdin=text)
