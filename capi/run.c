@@ -2,7 +2,7 @@
 
 #include "capi/bind.h"
 #include "capi/program.h"
-#include "jit/run/packed_constants.h"
+#include "jit/run/stamps.h"
 
 static struct run run_of(const jit_program *program, const jit_run_options *options) {
     return (struct run){.program = program_of(program),

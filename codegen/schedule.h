@@ -8,6 +8,12 @@
 #include "codegen/tile.h"
 #include "ir/plan.h"
 
+enum {
+    // A preparing kernel is scheduled for this many threads, so that its result is the same for
+    // every run. No more than these run a preparing step.
+    PREPARING_THREADS = 16
+};
+
 enum storage_kind {
     STORAGE_INPUT,
     STORAGE_OUTPUT,

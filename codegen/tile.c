@@ -27,6 +27,33 @@ expr_list store_exprs(struct context *context, store_list stores) {
     return exprs_below(context, roots.items, roots.count);
 }
 
+static void add_panels(struct context *context, buffer_list *buffers, const struct panels *panels) {
+    PUSH(context, *buffers, panels->matrix.buffer);
+    if (panels->table)
+        PUSH(context, *buffers, panels->table);
+}
+
+buffer_list tile_operands(struct context *context, const struct statement *statement) {
+    buffer_list buffers = {0};
+    switch (statement->kind) {
+    case STATEMENT_MMA:
+        PUSH(context, buffers, statement->mma.a.buffer);
+        add_panels(context, &buffers, &statement->mma.b);
+        break;
+    case STATEMENT_UNPACK:
+        add_panels(context, &buffers, &statement->unpack.from);
+        break;
+    case STATEMENT_TRANSPOSE:
+        PUSH(context, buffers, statement->transpose.from.buffer);
+        break;
+    case STATEMENT_LOOP:
+    case STATEMENT_IF:
+    case STATEMENT_MAP:
+        break;
+    }
+    return buffers;
+}
+
 expr_list statement_exprs(struct context *context, const struct statement *statement) {
     expr_list exprs = {0};
     switch (statement->kind) {

@@ -179,6 +179,11 @@ expr_list store_exprs(struct context *context, store_list stores);
 // The expressions that a statement itself holds, apart from those of its bodies.
 expr_list statement_exprs(struct context *context, const struct statement *statement);
 
+typedef LIST(const struct buffer *) buffer_list;
+
+// The buffers that it reads a tile at a time, with no load among those expressions.
+buffer_list tile_operands(struct context *context, const struct statement *statement);
+
 // Every statement of the kernel, each before its bodies.
 statement_list tile_statements(struct context *context, const struct tile_kernel *kernel);
 

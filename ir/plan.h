@@ -48,6 +48,7 @@ struct kernel {
     const struct dim *shape[MAX_RANK];
     axis_set inner;   // what rows are reduced over; a chain's keys
     axis_set queries; // a chain's rows: no operand on the side of the keys varies along them
+    bool prepares;    // it depends on constants alone, so it need not run again
     bool exp_decides; // a decision depends on an exponential that a chain computes
     LIST(struct member) members; // operands first
 };

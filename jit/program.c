@@ -166,7 +166,7 @@ void program_release(struct program *program) {
         program_wait(program);
     frames_destroy(program->frames);
     variants_destroy(program->variants);
-    packed_release(program->packed);
+    prepared_store_destroy(&program->prepared);
     compiled_release(program->compiled);
     cache_release(program->cache);
     context_release(&program->ending);

@@ -3,6 +3,8 @@
 
 #include "jit/cache.h"
 #include "jit/compile/planning.h"
+#include "jit/run/prepared.h"
+#include "jit/run/stamps.h"
 
 struct program {
     struct context context;
@@ -22,7 +24,7 @@ struct program {
     // Lists that only grow, so that runs read them without a lock.
     _Atomic(struct frame *) frames;
     _Atomic(struct variant *) variants;
-    struct packed_constants *packed; // the latest, under the process lock
+    struct prepared_store prepared;  // for its variants too
     struct whereabouts *whereabouts; // of each input, with `pack_constants`
 };
 

@@ -23,7 +23,7 @@ struct running {
 
 // A caller's workspace may start anywhere.
 static size_t workspace_size(const struct buffer_plan *plan) {
-    return plan->workspace_bytes ? (size_t)plan->workspace_bytes + HEAP_ALIGNMENT - 1 : 0;
+    return plan->running.bytes ? (size_t)plan->running.bytes + HEAP_ALIGNMENT - 1 : 0;
 }
 
 static bool find_workspace(struct running *running) {
@@ -31,7 +31,7 @@ static bool find_workspace(struct running *running) {
     const struct run *run = running->run;
     const struct buffer_plan *plan = &running->target_frame->plan;
     running->workspace = nothing;
-    if (plan->workspace_bytes == 0)
+    if (plan->running.bytes == 0)
         return true;
     if (run->workspace && run->workspace_bytes >= workspace_size(plan)) {
         running->workspace =
@@ -44,12 +44,12 @@ static bool find_workspace(struct running *running) {
                     "the workspace has %zu bytes, but this run needs %zu", run->workspace_bytes,
                     workspace_size(plan));
     struct scratch *scratch = &running->frame->workspace;
-    bool reserved = scratch_reserve(running->context, scratch, (size_t)plan->workspace_bytes);
+    bool reserved = scratch_reserve(running->context, scratch, (size_t)plan->running.bytes);
     running->workspace = scratch->bytes;
     return reserved;
 }
 
-static void *address_of(const struct running *running, int64_t index) {
+static void *address_of(const struct running *running, char *workspace, int64_t index) {
     const struct frame *frame = running->target_frame;
     const struct executable *executable = frame->plan.executable;
     const struct executable_storage *storage = &executable->storages.items[index];
@@ -63,25 +63,30 @@ static void *address_of(const struct running *running, int64_t index) {
         return &frame->extremes[storage->source];
     case STORAGE_CONSTANT:
         return (void *)executable_bytes(executable, storage->data).data;
-    case STORAGE_PREPARED:
-        return frame->packed ? frame->packed->memory.bytes + frame->plan.offsets[index] : NULL;
+    case STORAGE_PREPARED: {
+        char *piece = frame->prepared.pieces[frame->plan.pieces.of_storage[index]].address;
+        return piece + frame->plan.offsets[index];
+    }
     default:
-        return running->workspace + frame->plan.offsets[index];
+        return workspace + frame->plan.offsets[index];
     }
 }
 
-static void set_arguments(const struct running *running) {
-    const struct executable *executable = running->target_frame->plan.executable;
-    for (int64_t i = 0; i < executable->arguments.count; i++)
-        running->target_frame->arguments[i] = address_of(running, executable->arguments.items[i]);
-}
-
-static void execute_steps(const struct running *running, bool preparing) {
+// `preparing` is as in struct dispatch.
+static void execute_steps(const bool *preparing, char *workspace, void *data) {
+    const struct running *running = data;
     const struct frame *frame = running->target_frame;
-    set_arguments(running);
-    dispatch_steps(&(struct dispatch){
-        &frame->plan, running->target->compiled->entries, frame->arguments, running->workspace,
-        preparing, running->run->host, running->run->profile ? frame->milliseconds : NULL});
+    const struct executable *executable = frame->plan.executable;
+    for (int64_t s = 0; s < executable->steps.count; s++) {
+        const struct executable_step *step = &executable->steps.items[s];
+        int64_t first = step->arguments.first;
+        for (int64_t i = 0; is_dispatched(preparing, step, s) && i < step->arguments.count; i++)
+            frame->arguments[first + i] =
+                address_of(running, workspace, executable->arguments.items[first + i]);
+    }
+    dispatch_steps(&(struct dispatch){&frame->plan, running->target->compiled->entries,
+                                      frame->arguments, workspace, preparing, running->run->host,
+                                      running->run->profile ? frame->milliseconds : NULL});
 }
 
 static void note_constants(const struct run *run) {
@@ -91,22 +96,41 @@ static void note_constants(const struct run *run) {
             whereabouts_note(&run->program->whereabouts[i], run->inputs[i].data);
 }
 
-static bool pack_constants(const struct running *running) {
+// Of the inputs that the preparing steps read.
+static uint64_t stamp_sources(const struct running *running) {
+    const struct run *run = running->run;
+    const struct pieces *pieces = &running->target_frame->plan.pieces;
+    uint64_t stamp = 0;
+    for (int i = 0; i < pieces->sources.count; i++) {
+        int input = running->target->snapshot->form.inputs.own[pieces->sources.items[i]];
+        stamp = stamp_input(stamp, &run->inputs[input], &run->program->whereabouts[input]);
+    }
+    return stamp;
+}
+
+// Of all constant inputs, so that variants agree on it. When one changes, no piece is taken over,
+// for a single piece would keep its whole block in memory.
+static uint64_t stamp_constants(const struct run *run) {
+    const struct graph *graph = run->program->snapshot->graph;
+    uint64_t stamp = 0;
+    for (int i = 0; i < graph->inputs.count; i++)
+        if (graph->inputs.items[i].constant)
+            stamp = stamp_input(stamp, &run->inputs[i], &run->program->whereabouts[i]);
+    return stamp;
+}
+
+static bool prepare_constants(struct running *running) {
+    const struct run *run = running->run;
     struct frame *frame = running->target_frame;
-    set_arguments(running);
-    int64_t stamp =
-        stamp_sources(frame->plan.executable, running->target->snapshot->form.inputs.own,
-                      running->run->inputs, running->run->program->whereabouts);
-    recipe_write(&frame->plan, frame->arguments, stamp, frame->recipe);
-    packed_find(&frame->packed, &running->target->packed, &frame->plan, frame->recipe);
-    if (frame->packed)
+    if (prepared_is_current(&frame->prepared, &frame->plan, stamp_sources(running)))
         return true;
-    frame->packed = packed_create(running->context, &frame->plan, frame->recipe);
-    if (!frame->packed)
-        return false;
-    execute_steps(running, true);
-    packed_share(frame->packed, &running->target->packed);
-    return true;
+    const struct digest *digests =
+        piece_digests(running->context, &frame->plan, stamp_constants(run),
+                      running->target->snapshot->form.inputs.own);
+    struct preparation preparation = {&frame->plan, digests, !run->host.parallel_for, execute_steps,
+                                      running};
+    return prepared_renew(running->context, &frame->prepared, &run->program->prepared,
+                          &preparation);
 }
 
 // The caller has room for the program's own kernels. A variant's extra ones count with the last.
@@ -178,9 +202,10 @@ static void run_code(struct running *running) {
         !check_memory(context, &running->site, running->frame->ranges,
                       (struct in_place_policy){code_allows_in_place, running->target}) ||
         !frame_plan(context, running->target_frame, running->target, running->run->threads) ||
-        !find_workspace(running) || (running->target_frame->prepares && !pack_constants(running)))
+        !find_workspace(running) ||
+        (running->target_frame->plan.pieces.count > 0 && !prepare_constants(running)))
         return;
-    execute_steps(running, false);
+    execute_steps(NULL, running->workspace, running);
     report_index_checks(context, running->target_frame, &running->site);
     if (running->run->profile)
         write_profile(running);

@@ -7,6 +7,7 @@
 enum fusion {
     FUSION_ATTENTION,
     FUSION_MASK_GRADIENT,
+    FUSION_HOISTING, // gives work on constants kernels of its own
     FUSION_COUNT,
 };
 

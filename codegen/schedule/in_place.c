@@ -37,16 +37,15 @@ static void note_statement(struct context *context, struct use *uses,
     for (int i = 0; i < exprs.count; i++)
         if (exprs.items[i]->kind == EXPR_LOAD)
             note_read(use_of(uses, exprs.items[i]->buffer), statement, exprs.items[i]);
+    buffer_list operands = tile_operands(context, statement);
+    for (int i = 0; i < operands.count; i++)
+        note_read(use_of(uses, operands.items[i]), statement, NULL);
     if (statement->kind == STATEMENT_MAP) {
         for (int i = 0; i < statement->map.stores.count; i++) {
             const struct store *store = &statement->map.stores.items[i];
             note_write(use_of(uses, store->buffer), statement, store);
         }
-    } else if (statement->kind == STATEMENT_MMA) {
-        note_read(use_of(uses, statement->mma.a.buffer), statement, NULL);
-        note_read(use_of(uses, statement->mma.b.matrix.buffer), statement, NULL);
     } else if (statement->kind == STATEMENT_TRANSPOSE) {
-        note_read(use_of(uses, statement->transpose.from.buffer), statement, NULL);
         note_write(use_of(uses, statement->transpose.to.buffer), statement,
                    statement->transpose.completes);
     }

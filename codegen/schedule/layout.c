@@ -98,8 +98,8 @@ static struct layout temporary_layout(struct lowering *lowering, const struct me
     }
     const struct dim *bytes =
         dim_scale(context, node_elements(context, node), dtype_table[layout.dtype].bits / 8);
-    layout.storage =
-        add_storage(lowering->memory, (struct storage){.kind = STORAGE_TEMPORARY, .bytes = bytes});
+    enum storage_kind kind = lowering->kernel->prepares ? STORAGE_PREPARED : STORAGE_TEMPORARY;
+    layout.storage = add_storage(lowering->memory, (struct storage){.kind = kind, .bytes = bytes});
     return layout;
 }
 

@@ -1,4 +1,5 @@
 #include "codegen/schedule/in_place.h"
+#include "codegen/schedule/prepared.h"
 #include "codegen/schedule/product/request.h"
 #include "codegen/schedule/schedules.h"
 
@@ -9,12 +10,15 @@ struct lowering *begin_step(struct memory *memory, const struct kernel *kernel, 
     struct lowering *lowering = NEW(context, struct lowering, 1);
     lowering->memory = memory;
     lowering->kernel = kernel;
-    lowering->builder = builder_create(context, memory->target, memory->threads);
+    const struct dim *threads =
+        kernel->prepares ? dim_constant(context, PREPARING_THREADS) : memory->threads;
+    lowering->builder = builder_create(context, memory->target, threads);
     const struct dim *zero = dim_constant(context, 0);
     lowering->step = (struct step){name, lowering->builder->kernel, .flops = zero, .bytes = zero,
                                    .position = kernel->position};
     for (int axis = 0; axis < MAX_RANK; axis++)
         lowering->order[axis] = axis;
+    lowering->step.prepares = kernel->prepares;
     return lowering;
 }
 
@@ -129,6 +133,7 @@ struct schedule *schedule_plan(const struct plan *plan, const struct target *tar
         schedule_kernel(lowering);
         end_step(lowering);
     }
+    demote_unread_storages(&memory);
     find_in_place(memory.schedule, plan);
     context->derives_sizes = false;
     return failed(context) ? NULL : memory.schedule;

@@ -87,6 +87,7 @@ static void print_kernel(struct printer *printer, const struct plan *plan,
     struct footprint footprint = kernel_footprint(context, plan, kernel);
     append(context, &printer->text, "kernel %d: %s", kernel->position, kernel_name(kernel));
     print_space(printer, kernel);
+    append(context, &printer->text, "%s", kernel->prepares ? ", only in the first run" : "");
     for (int i = 0; i < footprint.loaded.count; i++)
         append(context, &printer->text, "%s%s", i ? ", " : "\n  loads    ",
                name_of(printer, footprint.loaded.items[i]));

@@ -103,6 +103,7 @@ static bool valid_steps(const struct executable *executable, const struct execut
            within(item->task_counts, executable->numbers.count) &&
            below(item->kernel, executable->kernels.count) &&
            below(item->shared, executable->storages.count) &&
+           executable->storages.items[item->shared].kind == STORAGE_TEMPORARY &&
            is_value(executable, item->local_bytes) && is_value(executable, item->flops) &&
            is_value(executable, item->bytes);
 }

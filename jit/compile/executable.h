@@ -109,6 +109,13 @@ static inline struct bytes executable_bytes(const struct executable *executable,
     return (struct bytes){executable->pool.items + section.first, (size_t)section.count};
 }
 
+// A step's storages: its arguments, and then its shared scratch.
+static inline int64_t step_storage(const struct executable *executable,
+                                   const struct executable_step *step, int64_t i) {
+    return i < step->arguments.count ? executable->arguments.items[step->arguments.first + i]
+                                     : step->shared;
+}
+
 // The block, aligned to HEAP_ALIGNMENT in `context`.
 struct bytes executable_write(struct context *context, const struct executable *executable);
 // Points `executable` into a block that is so aligned. False unless every index in it is in range.

@@ -24,6 +24,7 @@ bool planning_rewrite(struct context *context, const struct graph *source,
         !run_pipeline(planning->graph, &(struct pipeline_options){.disable = settings->disable},
                       planning->report))
         return false;
+    planning->report->fusions.disabled[FUSION_HOISTING] |= !settings->pack_constants;
     list_rewrites(planning);
     return true;
 }

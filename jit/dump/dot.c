@@ -90,8 +90,8 @@ static void draw_kernel(struct drawing *drawing, int k) {
     const struct kernel *kernel = drawing->plan->kernels.items[k];
     const char *shape = shape_text(context, drawing->plan->graph, kernel->shape, kernel->rank);
     append(context, &drawing->clusters,
-           "  subgraph cluster_%d {\n    label=\"kernel %d: %s %s\";\n    fillcolor=\"%s\";\n", k,
-           k, kernel_name(kernel), escaped(context, shape),
+           "  subgraph cluster_%d {\n    label=\"kernel %d: %s %s%s\";\n    fillcolor=\"%s\";\n", k,
+           k, kernel_name(kernel), escaped(context, shape), kernel->prepares ? ", once" : "",
            colours[kernel->kind % COUNT_OF(colours)]);
     for (int i = 0; i < kernel->members.count; i++)
         if (kernel->members.items[i].stored)

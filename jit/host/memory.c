@@ -2,6 +2,7 @@
 
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 enum {
     HUGE_PAGE_BYTES = 2 << 20
@@ -38,11 +39,35 @@ bool work_within(struct context *context, struct context *owner, void (*work)(vo
 }
 
 // Only advice: where it is not taken, runs just miss the TLB more.
-static void advise_huge_pages(const struct scratch *scratch) {
-    size_t gap = gap_to_multiple(scratch->bytes, HUGE_PAGE_BYTES);
-    if (scratch->size >= gap + HUGE_PAGE_BYTES)
-        madvise(scratch->bytes + gap, (scratch->size - gap) & -(size_t)HUGE_PAGE_BYTES,
-                MADV_HUGEPAGE);
+static void advise_huge_pages(char *bytes, size_t size) {
+    size_t gap = gap_to_multiple(bytes, HUGE_PAGE_BYTES);
+    if (size >= gap + HUGE_PAGE_BYTES)
+        madvise(bytes + gap, (size - gap) & -(size_t)HUGE_PAGE_BYTES, MADV_HUGEPAGE);
+}
+
+// A mapping of its own, since the heap's memory may have small pages already.
+struct pages pages_allocate(size_t size) {
+    if (size < HUGE_PAGE_BYTES)
+        return (struct pages){heap_allocate(size), size};
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    size = (size + page - 1) & -page;
+    char *start = mmap(NULL, size + HUGE_PAGE_BYTES, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED)
+        return (struct pages){0};
+    size_t gap = gap_to_multiple(start, HUGE_PAGE_BYTES);
+    if (gap > 0)
+        munmap(start, gap);
+    munmap(start + gap + size, HUGE_PAGE_BYTES - gap);
+    advise_huge_pages(start + gap, size);
+    return (struct pages){start + gap, size};
+}
+
+void pages_free(struct pages pages) {
+    if (pages.size < HUGE_PAGE_BYTES)
+        heap_free(pages.bytes);
+    else
+        munmap(pages.bytes, pages.size);
 }
 
 bool scratch_reserve(struct context *context, struct scratch *scratch, size_t size) {
@@ -59,6 +84,6 @@ bool scratch_reserve(struct context *context, struct scratch *scratch, size_t si
         return fail(context, FAILURE_MEMORY, "out of memory: cannot allocate %zu bytes of scratch",
                     size);
     }
-    advise_huge_pages(scratch);
+    advise_huge_pages(scratch->bytes, scratch->size);
     return true;
 }

@@ -28,6 +28,16 @@ struct scratch {
 // Makes room for `size` bytes, not keeping the contents. False on an error.
 bool scratch_reserve(struct context *context, struct scratch *scratch, size_t size);
 
+// Memory that is read again and again. What fills whole huge pages is aligned to them and asks for
+// them, and the rest takes no more than its size.
+struct pages {
+    char *bytes; // NULL if there was no memory
+    size_t size;
+};
+
+struct pages pages_allocate(size_t size);
+void pages_free(struct pages pages);
+
 // Gives up one reference, and tells whether it was the last.
 static inline bool was_last_reference(atomic_int *references) {
     return atomic_fetch_sub_explicit(references, 1, memory_order_acq_rel) == 1;

@@ -11,13 +11,6 @@ enum {
     UNPLACED = -1
 };
 
-// A step's storages: its arguments, and then its shared scratch.
-static int64_t step_storage(const struct executable *executable, const struct executable_step *step,
-                            int64_t i) {
-    return i < step->arguments.count ? executable->arguments.items[step->arguments.first + i]
-                                     : step->shared;
-}
-
 void buffer_plan_create(struct context *context, const struct executable *executable,
                         struct buffer_plan *plan) {
     *plan = (struct buffer_plan){
@@ -25,6 +18,7 @@ void buffer_plan_create(struct context *context, const struct executable *execut
         .values = NEW(context, int64_t, executable_value_count(executable)),
         .numbers = NEW(context, int64_t, executable->numbers.count + 1),
         .offsets = NEW(context, int64_t, executable->storages.count),
+        .pieces = pieces_create(context, executable),
         .last_steps = NEW(context, int64_t, executable->storages.count),
         .holes = NEW(context, struct hole, executable->storages.count + 1),
     };
@@ -119,35 +113,57 @@ static void place_step(struct buffer_plan *plan, struct space *space, int64_t s)
     }
 }
 
-static int64_t place_buffers(struct buffer_plan *plan) {
-    const struct executable *executable = plan->executable;
-    for (int64_t i = 0; i < executable->storages.count; i++)
-        plan->offsets[i] = UNPLACED;
-    struct space space = {.holes = plan->holes};
-    for (int64_t s = 0; s < executable->steps.count; s++)
-        place_step(plan, &space, s);
-    plan->prepared_bytes = 0;
-    for (int64_t i = 0; i < executable->storages.count; i++) {
+// Gives their total.
+static int64_t place_prepared(struct buffer_plan *plan) {
+    const struct pieces *pieces = &plan->pieces;
+    int64_t total = 0;
+    memset(pieces->bytes, 0, (size_t)pieces->count * sizeof *pieces->bytes);
+    for (int64_t i = 0; i < plan->executable->storages.count; i++) {
+        plan->offsets[i] = ~plan->offsets[i];
+        if (plan->executable->storages.items[i].kind != STORAGE_PREPARED || total > max_bytes)
+            continue;
         int64_t size = storage_size(plan, i, STORAGE_PREPARED);
-        plan->offsets[i] = size > 0 ? plan->prepared_bytes : ~plan->offsets[i];
-        if (plan->prepared_bytes <= max_bytes)
-            plan->prepared_bytes += size;
+        plan->offsets[i] = pieces->bytes[pieces->of_storage[i]];
+        pieces->bytes[pieces->of_storage[i]] += size;
+        total += size;
     }
-    return space.top;
+    return total;
 }
 
-static void survey_steps(struct buffer_plan *plan) {
+// For the preparing steps or for the others. False if it is too large.
+static bool lay_out_workspace(struct buffer_plan *plan, bool preparing, int threads,
+                              struct workspace_layout *layout) {
     const struct executable *executable = plan->executable;
-    plan->parallel = false;
-    plan->local_bytes = 0;
+    struct space space = {.holes = plan->holes};
+    *layout = (struct workspace_layout){.threads = 1};
     for (int64_t s = 0; s < executable->steps.count; s++) {
         const struct executable_step *step = &executable->steps.items[s];
+        if ((step->prepares != 0) != preparing)
+            continue;
+        place_step(plan, &space, s);
         int64_t size = size_of(plan, step->local_bytes);
-        plan->local_bytes = size > plan->local_bytes ? size : plan->local_bytes;
+        layout->local_bytes = size > layout->local_bytes ? size : layout->local_bytes;
         for (int64_t i = 0; i < step->task_counts.count; i++)
-            plan->parallel |= plan->numbers[step->task_counts.first + i] > 1;
+            if (plan->numbers[step->task_counts.first + i] > 1 && threads > 1)
+                layout->threads = threads;
     }
-    plan->parallel &= planned_threads(plan) > 1;
+    if (space.top > max_bytes || layout->local_bytes > max_bytes / layout->threads)
+        return false;
+    int64_t queues = layout->threads > 1 ? layout->threads * (int64_t)sizeof(struct task_queue) : 0;
+    layout->queues_offset = space.top;
+    layout->local_offset = space.top + queues;
+    layout->bytes = layout->local_offset + layout->threads * layout->local_bytes;
+    return true;
+}
+
+static bool place_buffers(struct buffer_plan *plan) {
+    int threads = (int)plan->values[plan->executable->symbol_count];
+    int preparers = threads < PREPARING_THREADS ? threads : PREPARING_THREADS;
+    for (int64_t i = 0; i < plan->executable->storages.count; i++)
+        plan->offsets[i] = UNPLACED;
+    return lay_out_workspace(plan, false, threads, &plan->running) &&
+           lay_out_workspace(plan, true, preparers, &plan->preparing) &&
+           place_prepared(plan) <= max_bytes;
 }
 
 bool buffer_plan_fill(struct context *context, struct buffer_plan *plan) {
@@ -163,15 +179,6 @@ bool buffer_plan_fill(struct context *context, struct buffer_plan *plan) {
     }
     for (int64_t i = 0; i < executable->numbers.count; i++)
         plan->numbers[i] = plan->values[executable->numbers.items[i]];
-
-    survey_steps(plan);
-    int64_t threads = plan->parallel ? planned_threads(plan) : 1;
-    int64_t queues = plan->parallel ? threads * (int64_t)sizeof(struct task_queue) : 0;
-    plan->queues_offset = place_buffers(plan);
-    if (plan->queues_offset > max_bytes || plan->prepared_bytes > max_bytes ||
-        plan->local_bytes > max_bytes / threads)
-        return fail(context, FAILURE_LIMIT, "a run would need more than 2^56 bytes of scratch");
-    plan->local_offset = plan->queues_offset + queues;
-    plan->workspace_bytes = plan->local_offset + threads * plan->local_bytes;
-    return true;
+    return place_buffers(plan) ||
+           fail(context, FAILURE_LIMIT, "a run would need more than 2^56 bytes of scratch");
 }

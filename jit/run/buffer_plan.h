@@ -2,7 +2,7 @@
 // symbols and the thread count are known. Planning again allocates nothing.
 #pragma once
 
-#include "jit/compile/executable.h"
+#include "jit/run/pieces.h"
 
 #include <stdatomic.h>
 
@@ -16,14 +16,20 @@ struct hole {
     int64_t offset, size;
 };
 
+// Temporaries come first in a workspace.
+struct workspace_layout {
+    int threads; // 1 if there is no work for a second
+    int64_t queues_offset, local_offset, local_bytes, bytes;
+};
+
 struct buffer_plan {
     const struct executable *executable;
     int64_t *values;  // the caller sets the symbols and the thread count
     int64_t *numbers; // the value of each of the executable's numbers
-    int64_t *offsets; // of each temporary in the workspace, and each prepared storage in its block
-    bool parallel;    // whether there is work for a second thread
-    int64_t queues_offset, local_offset, local_bytes;
-    int64_t workspace_bytes, prepared_bytes;
+    int64_t *offsets; // of each temporary in its workspace, and each prepared storage in its piece
+    struct pieces pieces;
+    // The preparing steps have a workspace of their own, which is not kept.
+    struct workspace_layout running, preparing;
 
     int64_t *last_steps; // of each storage
     struct hole *holes;
@@ -34,7 +40,3 @@ void buffer_plan_create(struct context *context, const struct executable *execut
 
 // False on an error, such as a size that overflows.
 bool buffer_plan_fill(struct context *context, struct buffer_plan *plan);
-
-static inline int planned_threads(const struct buffer_plan *plan) {
-    return (int)plan->values[plan->executable->symbol_count];
-}

@@ -12,8 +12,12 @@ struct work {
     int turn; // which counter of the queues it uses
 };
 
+static const struct workspace_layout *layout_of(const struct dispatch *dispatch) {
+    return dispatch->preparing ? &dispatch->plan->preparing : &dispatch->plan->running;
+}
+
 static struct task_queue *queues_of(const struct dispatch *dispatch) {
-    return (struct task_queue *)(dispatch->workspace + dispatch->plan->queues_offset);
+    return (struct task_queue *)(dispatch->workspace + layout_of(dispatch)->queues_offset);
 }
 
 // Clang's check of indirect calls reads the bytes before the callee, and a kernel may start its
@@ -25,18 +29,19 @@ static void
 run_task(const struct work *work, int64_t task, int thread) {
     const struct dispatch *dispatch = work->dispatch;
     const struct buffer_plan *plan = dispatch->plan;
+    const struct workspace_layout *layout = layout_of(dispatch);
     const struct executable_step *step = work->step;
     dispatch->entries[step->kernel](
         dispatch->arguments + step->arguments.first, plan->numbers + step->scalars.first,
         dispatch->workspace + plan->offsets[step->shared],
-        dispatch->workspace + plan->local_offset + thread * plan->local_bytes, work->phase, task,
-        thread);
+        dispatch->workspace + layout->local_offset + thread * layout->local_bytes, work->phase,
+        task, thread);
 }
 
 // Each thread starts on a range of its own, where its claims are uncontended and its data is likely
 // still in its cache from the last kernel, and then helps with the others' ranges.
 static void take_tasks(const struct work *work, int thread) {
-    int threads = planned_threads(work->dispatch->plan);
+    int threads = layout_of(work->dispatch)->threads;
     int64_t share = work->task_count / threads, extra = work->task_count % threads;
     for (int i = 0; i < threads; i++) {
         int owner = thread + i < threads ? thread + i : thread + i - threads;
@@ -52,7 +57,7 @@ static void take_tasks(const struct work *work, int thread) {
 }
 
 static void clear_queues(const struct dispatch *dispatch, int turn, struct teammate self) {
-    for (int i = self.index; i < planned_threads(dispatch->plan); i += self.count)
+    for (int i = self.index; i < layout_of(dispatch)->threads; i += self.count)
         atomic_store_explicit(&queues_of(dispatch)[i].taken[turn], 0, memory_order_relaxed);
 }
 
@@ -98,7 +103,7 @@ static void run_together(struct walker *walker, struct work *work) {
     walker->turn ^= 1;
     clear_queues(dispatch, walker->turn, walker->self);
     if (dispatch->host.parallel_for) {
-        int threads = planned_threads(dispatch->plan);
+        int threads = layout_of(dispatch)->threads;
         float_mode_change(&walker->mode, walker->original_mode);
         dispatch->host.parallel_for(work->task_count < threads ? (int)work->task_count : threads,
                                     work_for_host, work, dispatch->host.data);
@@ -114,7 +119,7 @@ static void run_step(struct walker *walker, const struct executable_step *step) 
     for (int64_t phase = 0; phase < step->task_counts.count; phase++) {
         struct work work = {walker->dispatch, step, phase,
                             plan->numbers[step->task_counts.first + phase], 0};
-        if (work.task_count > 1 && plan->parallel)
+        if (work.task_count > 1 && layout_of(walker->dispatch)->threads > 1)
             run_together(walker, &work);
         else if (work.task_count > 0)
             run_alone(walker, &work);
@@ -138,7 +143,7 @@ static void walk(struct teammate self, void *state) {
     struct walker walker = {self, dispatch, .original_mode = mode, .mode = mode};
     for (int64_t s = 0; s < executable->steps.count; s++) {
         const struct executable_step *step = &executable->steps.items[s];
-        if ((step->prepares != 0) != dispatch->preparing)
+        if (!is_dispatched(dispatch->preparing, step, s))
             continue;
         if (dispatch->milliseconds)
             time_step(&walker, step, &dispatch->milliseconds[s]);
@@ -150,10 +155,11 @@ static void walk(struct teammate self, void *state) {
 
 void dispatch_steps(struct dispatch *dispatch) {
     const struct teammate alone = {0, 1};
-    if (dispatch->plan->parallel)
+    int threads = layout_of(dispatch)->threads;
+    if (threads > 1)
         clear_queues(dispatch, 0, alone);
-    if (dispatch->plan->parallel && !dispatch->host.parallel_for)
-        threads_region(planned_threads(dispatch->plan), walk, dispatch);
+    if (threads > 1 && !dispatch->host.parallel_for)
+        threads_region(threads, walk, dispatch);
     else
         walk(alone, dispatch);
 }

@@ -14,9 +14,15 @@ struct dispatch {
     const kernel_entry *entries; // of each kernel
     void *const *arguments;      // the address for each of the executable's arguments
     char *workspace;
-    bool preparing;           // runs the preparing steps, and not the others
+    const bool *preparing; // NULL for the steps of every run, or by step the preparing ones to run
     struct host_threads host; // zeroed for OpenMP
     double *milliseconds;     // NULL, or receives each step's time
 };
+
+// Whether step `s` runs, where `preparing` is as above.
+static inline bool is_dispatched(const bool *preparing, const struct executable_step *step,
+                                 int64_t s) {
+    return preparing ? preparing[s] : !step->prepares;
+}
 
 void dispatch_steps(struct dispatch *dispatch);

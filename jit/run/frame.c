@@ -21,10 +21,9 @@ static void fill_for_code(void *data) {
     frame->arguments = NEW(&frame->context, void *, executable->arguments.count);
     frame->milliseconds = NEW(&frame->context, double, executable->steps.count);
     frame->extremes = NEW(&frame->context, int64_t, 2 * executable->checks.count);
-    frame->prepares = program_kernel_count(filling->program->compiled) < executable->steps.count;
-    frame->recipe = NEW(&frame->context, int64_t, recipe_length(executable));
     struct buffer_plan plan;
     buffer_plan_create(&frame->context, executable, &plan);
+    frame->prepared = prepared_create(&frame->context, &plan);
     frame->plan = plan;
 }
 
@@ -58,7 +57,6 @@ void frames_destroy(struct frame *first) {
         first = frame->next;
         if (frame->busy)
             continue;
-        packed_release(frame->packed);
         heap_free(frame->workspace.bytes);
         context_release(&frame->context);
         heap_free(frame);

@@ -3,10 +3,11 @@
 #pragma once
 
 #include "jit/compile.h"
+#include "jit/host/memory.h"
 #include "jit/program.h"
 #include "jit/run/buffer_plan.h"
 #include "jit/run/overlap.h"
-#include "jit/run/packed_constants.h"
+#include "jit/run/prepared.h"
 
 struct frame {
     struct frame *next;
@@ -20,12 +21,10 @@ struct frame {
     // Once there is code.
     struct buffer_plan plan;
     bool planned;
-    bool prepares;    // whether any step does
     void **arguments; // for each of the executable's
     double *milliseconds;
-    int64_t *extremes;               // the lowest and the highest index of each check
-    int64_t *recipe;                 // room for that of `packed`
-    struct packed_constants *packed; // retained
+    int64_t *extremes; // the lowest and the highest index of each check
+    struct prepared prepared;
 };
 
 // A frame that no other run has. NULL on an error.

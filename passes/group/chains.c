@@ -27,7 +27,7 @@ static void label_row_value(struct grouping *grouping, struct node *node, int *d
         const struct value_state *operand = value_of(grouping, node->operands[i]);
         if (operand->label != LABEL_ROW)
             continue;
-        if ((region && operand->region != region) ||
+        if ((region && operand->region != region) || operand->is_constant != value->is_constant ||
             !merge_maps(&map, map_forward(node, operand->region_map), node->rank))
             return;
         region = operand->region;

@@ -4,6 +4,7 @@
 const char *const fusion_names[FUSION_COUNT] = {
     [FUSION_ATTENTION] = "fuse_attention",
     [FUSION_MASK_GRADIENT] = "extract_mask_gradient",
+    [FUSION_HOISTING] = "hoist_constants",
 };
 
 static void find_partners(struct grouping *grouping, node_list all) {
@@ -70,8 +71,10 @@ struct round {
     node_list values, sinks;
 };
 
-static void place_all(struct grouping *grouping) {
+// Either the constant values or the others.
+static void place_all(struct grouping *grouping, bool constants) {
     struct context *context = grouping->context;
+    grouping->prepares = constants;
     int count = 0;
     for (int i = 0; i < grouping->order.count; i++) {
         int needed = value_of(grouping, grouping->order.items[i])->round + 2;
@@ -81,6 +84,8 @@ static void place_all(struct grouping *grouping) {
     for (int i = 0; i < grouping->order.count; i++) {
         struct node *node = grouping->order.items[i];
         const struct value_state *value = value_of(grouping, node);
+        if (value->is_constant != constants)
+            continue;
         if (is_sink(grouping, node))
             PUSH(context, rounds[value->round].sinks, node);
         else if (value->label == LABEL_NONE || value->leaves_region)
@@ -113,11 +118,32 @@ static void mark_decisions(const struct grouping *grouping, struct kernel *kerne
                                feeds_decision(context, computed.items[i], users_in, grouping);
 }
 
+// By node id, once the plan has all its nodes. NULL on an error.
+static const bool *constants_to_hoist(struct plan *plan, const struct fusions *fusions) {
+    struct graph *graph = plan->graph;
+    if (fusions->disabled[FUSION_HOISTING])
+        return NEW(graph->context, bool, graph->node_count);
+    int known = graph->node_count;
+    const bool *found = find_constants(graph);
+    if (!copy_constant_outputs(plan, found))
+        return NULL;
+    bool *is_constant = NEW(graph->context, bool, graph->node_count);
+    for (int id = 0; id < known; id++)
+        is_constant[id] = found[id];
+    for (int i = 0; i < plan->destinations.count; i++)
+        is_constant[plan->destinations.items[i].node->id] = false; // every run writes it
+    return is_constant;
+}
+
 struct plan *group_kernels(struct graph *graph, struct fusions *fusions) {
     struct context *context = graph->context;
     struct plan *plan = NEW(context, struct plan, 1);
     plan->graph = graph;
     if (!extract_index_checks(plan))
+        return NULL;
+    destination_list destinations = plan->destinations = output_destinations(context, graph);
+    const bool *is_constant = constants_to_hoist(plan, fusions);
+    if (!is_constant)
         return NULL;
     struct grouping grouping = {
         .graph = graph,
@@ -128,8 +154,8 @@ struct plan *group_kernels(struct graph *graph, struct fusions *fusions) {
         .is_output = NEW(context, bool, graph->node_count),
     };
     grouping.plan->stored_by = NEW(context, const struct kernel *, graph->node_count);
-    destination_list destinations = grouping.plan->destinations =
-        output_destinations(context, graph);
+    for (int id = 0; id < graph->node_count; id++)
+        grouping.values[id].is_constant = is_constant[id];
     struct node **roots = NEW(context, struct node *, destinations.count);
     for (int i = 0; i < destinations.count; i++) {
         roots[i] = destinations.items[i].node;
@@ -141,11 +167,16 @@ struct plan *group_kernels(struct graph *graph, struct fusions *fusions) {
 
     if (!fusions->disabled[FUSION_ATTENTION])
         find_regions(&grouping);
+    if (!fusions->disabled[FUSION_HOISTING])
+        choose_kept_constants(&grouping);
     trace_regions(&grouping);
-    place_all(&grouping);
+    place_all(&grouping, true);
+    place_all(&grouping, false);
     choose_stores(&grouping);
     sequence_kernels(&grouping);
-    for (int i = 0; i < plan->kernels.count; i++)
+    for (int i = 0; i < plan->kernels.count; i++) {
         mark_decisions(&grouping, plan->kernels.items[i]);
+        fusions->firings[FUSION_HOISTING] += plan->kernels.items[i]->prepares;
+    }
     return failed(context) ? NULL : grouping.plan;
 }

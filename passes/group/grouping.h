@@ -1,6 +1,7 @@
 // The state that the steps of grouping share. They are, in order:
 //   index_checks.c  turns checks of indices into outputs
 //   regions/    finds the values that have the shape of attention scores
+//   constants.c  chooses which values of constants are computed once and kept
 //   chains.c    cuts each region into kernels
 //   place.c     gives every other value a kernel, or leaves it free to be computed where it is used
 //   stores.c    decides which values reach memory
@@ -23,6 +24,7 @@ struct score_region {
     struct node *seed; // the contraction whose axes are the space
     axis_set keys, queries;
     node_list nodes;
+    bool varies; // it is known to hold a value that is not constant
 };
 
 enum label {
@@ -52,6 +54,11 @@ struct value_state {
     bool stays_free;    // as large as the scores, and cheaper to compute again than to store
     bool is_noted;      // the plan says why this product is not fused
     int round;          // the most chains that lie on one path from the inputs to it
+
+    // Hoisting. No value is constant if that is turned off.
+    bool is_constant;  // depends on constant inputs and literals alone
+    bool is_kept;      // is stored for varying work
+    bool is_left_free; // is computed by varying work
 
     // Placement.
     struct group *home;         // NULL for a free value
@@ -83,6 +90,7 @@ struct grouping {
     struct value_state *values; // by node id
     bool *is_output;            // by node id: stored for an output
     LIST(struct group *) groups;
+    bool prepares; // constant values are being placed, which all come first
     int placed_count;
     int visit;
 };
@@ -117,6 +125,13 @@ static inline bool passes_scores(const struct node *node) {
 }
 
 bool extract_index_checks(struct plan *plan);
+
+// By node id.
+bool *find_constants(const struct graph *graph);
+// A preparing kernel cannot write an output, so a cast that changes nothing is put between them.
+// False on an error.
+bool copy_constant_outputs(struct plan *plan, const bool *is_constant);
+void choose_kept_constants(struct grouping *grouping);
 
 void find_regions(struct grouping *grouping);
 

@@ -38,6 +38,12 @@ static bool has_room(const struct group *group, const struct value_state *value)
     return group->weight + weight_of(value) <= HEAVIEST_GROUP;
 }
 
+// Whether a value may join a group that it does not depend on.
+static bool can_join(const struct group *group, const struct value_state *value) {
+    return group->kernel->prepares == value->is_constant && is_later(group, value->latest) &&
+           has_room(group, value);
+}
+
 static bool has_rows(const struct kernel *kernel) {
     for (int i = 0; i < kernel->members.count; i++)
         if (kernel->members.items[i].role == MEMBER_ROW)
@@ -54,7 +60,7 @@ static void settle_value(struct grouping *grouping, struct group *group, struct 
 
 static bool join_latest(struct grouping *grouping, struct node *node) {
     struct value_state *value = value_of(grouping, node);
-    if (!value->aligned || !has_room(value->latest, value))
+    if (!value->aligned || value->is_left_free || !has_room(value->latest, value))
         return false;
     const struct kernel *kernel = value->latest->kernel;
     const struct node *lead = value->follows;
@@ -83,8 +89,7 @@ static bool can_reduce(const struct group *group, axis_set axes, bool as_rows) {
 static bool is_sibling(const struct group *group, const struct node *space,
                        const struct value_state *value, axis_set axes, bool as_rows) {
     const struct kernel *kernel = group->kernel;
-    return kernel->kind == KERNEL_ROWS && !group->sealed && is_later(group, value->latest) &&
-           has_room(group, value) &&
+    return kernel->kind == KERNEL_ROWS && !group->sealed && can_join(group, value) &&
            same_shape(space, &(struct node){.shape = kernel->shape, .rank = kernel->rank}) &&
            (!axes || can_reduce(group, axes, as_rows));
 }
@@ -122,8 +127,7 @@ static struct node *beneath_casts(struct node *node, struct axis_map *map) {
 static bool join_as_side(struct grouping *grouping, struct node *sum) {
     const struct value_state *value = value_of(grouping, sum);
     struct group *group = value->partner ? value_of(grouping, value->partner)->home : NULL;
-    if (!group || group->kernel->kind != KERNEL_MATMUL || !is_later(group, value->latest) ||
-        !has_room(group, value))
+    if (!group || group->kernel->kind != KERNEL_MATMUL || !can_join(group, value))
         return false;
     struct node *product = group->kernel->members.items[0].node, *x = sum->operands[0];
     struct contraction contraction = contraction_of(product);
@@ -164,7 +168,8 @@ static void place_reduction(struct grouping *grouping, struct node *node) {
 
     struct group *group = operand->latest;
     struct axis_map map = operand->map;
-    if (!operand->aligned || operand->follows || !has_room(group, value_of(grouping, node)) ||
+    if (!operand->aligned || operand->follows || group != value_of(grouping, node)->latest ||
+        !has_room(group, value_of(grouping, node)) ||
         !complete_map(&map, x, group->kernel->shape, all_axes(group->kernel->rank)) ||
         !can_reduce(group, mapped_axes(map, axes), as_rows)) {
         group = rows_kernel_for(grouping, node, x, axes, as_rows);
@@ -197,7 +202,7 @@ static bool is_repeated(const struct grouping *grouping, const struct node *node
 
 static bool needs_a_kernel(const struct grouping *grouping, const struct node *node) {
     const struct value_state *value = value_of(grouping, node);
-    if (grouping->is_output[node->id] || value->size > LARGEST_FREE_VALUE)
+    if (grouping->is_output[node->id] || value->is_kept || value->size > LARGEST_FREE_VALUE)
         return true;
     return node->rank > 0 && !value->stays_free && is_repeated(grouping, node);
 }
@@ -205,6 +210,7 @@ static bool needs_a_kernel(const struct grouping *grouping, const struct node *n
 void place(struct grouping *grouping, struct node *node) {
     inherit(grouping, node);
     grouping->placed_count++;
+    value_of(grouping, node)->must_store |= value_of(grouping, node)->is_kept;
     struct axis_map identity = identity_map(node->rank);
     if (node->op == OP_CONTRACT) {
         struct group *group = add_group(grouping, KERNEL_MATMUL, node);

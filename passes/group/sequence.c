@@ -13,6 +13,18 @@ struct sequencer {
     struct turn *turns; // by level
 };
 
+static void link_sources(struct sequencer *sequencer, int level, node_list loaded, bool prepared) {
+    struct grouping *grouping = sequencer->grouping;
+    for (int i = 0; i < loaded.count; i++) {
+        const struct kernel *source = grouping->plan->stored_by[loaded.items[i]->id];
+        if (loaded.items[i]->op == OP_INPUT || source->prepares != prepared)
+            continue;
+        PUSH(grouping->context, sequencer->turns[level].needs, source->position);
+        PUSH(grouping->context, sequencer->turns[source->position].feeds, level);
+        sequencer->turns[level].waiting++;
+    }
+}
+
 static void link_kernels(struct sequencer *sequencer) {
     struct grouping *grouping = sequencer->grouping;
     struct context *context = grouping->context;
@@ -21,14 +33,9 @@ static void link_kernels(struct sequencer *sequencer) {
     for (int level = 0; level < grouping->groups.count; level++) {
         const struct kernel *kernel = grouping->groups.items[level]->kernel;
         node_list loaded = kernel_footprint(context, grouping->plan, kernel).loaded;
-        for (int i = 0; i < loaded.count; i++) {
-            if (loaded.items[i]->op == OP_INPUT)
-                continue;
-            int source = grouping->plan->stored_by[loaded.items[i]->id]->position;
-            PUSH(context, sequencer->turns[level].needs, source);
-            PUSH(context, sequencer->turns[source].feeds, level);
-            sequencer->turns[level].waiting++;
-        }
+        // What is prepared comes last, so that it lives briefly if this kernel packs it.
+        link_sources(sequencer, level, loaded, false);
+        link_sources(sequencer, level, loaded, true);
     }
 }
 

@@ -9,6 +9,7 @@ struct group *add_group(struct grouping *grouping, enum kernel_kind kind,
     group->level = grouping->groups.count;
     group->kernel = NEW(grouping->context, struct kernel, 1);
     group->kernel->kind = kind;
+    group->kernel->prepares = grouping->prepares;
     group->kernel->rank = space->rank;
     for (int axis = 0; axis < space->rank; axis++)
         group->kernel->shape[axis] = space->shape[axis];
@@ -104,7 +105,8 @@ void inherit(struct grouping *grouping, struct node *node) {
     value->sources = node->op == OP_INPUT ? source_bit(grouping) : 0;
     for (int i = 0; i < source_count(node); i++) {
         const struct value_state *operand = value_of(grouping, node->operands[i]);
-        if (is_later(operand->latest, value->latest))
+        // To varying work, what is prepared is like an input.
+        if (operand->is_constant == value->is_constant && is_later(operand->latest, value->latest))
             value->latest = operand->latest;
         if (operand->costly > value->costly && node->operands[i]->rank > 0)
             value->costly = operand->costly;

@@ -98,7 +98,7 @@ static int64_t check_step(const struct sample *sample, int step) {
         int64_t offset = sample->plan.offsets[i];
         int64_t size = sample->plan.values[sample->storages[i].source];
         assert_int_equal(offset % 64, 0);
-        assert_in_range(offset + size, size, sample->plan.queues_offset);
+        assert_in_range(offset + size, size, sample->plan.running.queues_offset);
         assert_null(memchr(taken + offset, true, (size_t)size));
         memset(taken + offset, true, (size_t)size);
         live += size;
@@ -115,7 +115,7 @@ static void live_buffers_are_apart_and_dead_ones_are_reused(void **state) {
             int64_t live = check_step(sample, step);
             peak = live > peak ? live : peak;
         }
-        assert_in_range(sample->plan.queues_offset, peak, 2 * peak);
+        assert_in_range(sample->plan.running.queues_offset, peak, 2 * peak);
         sample_destroy(sample);
     }
 }
@@ -149,13 +149,13 @@ static void run_sample(unsigned seed, int threads, struct host_threads host) {
     struct sample *sample = sample_create(seed, threads);
     memset(&record, 0, sizeof record);
     record.sample = sample;
-    char *workspace = allocate_aligned(&sample->context, (size_t)sample->plan.workspace_bytes);
-    memset(workspace, 0x55, (size_t)sample->plan.workspace_bytes);
+    char *workspace = allocate_aligned(&sample->context, (size_t)sample->plan.running.bytes);
+    memset(workspace, 0x55, (size_t)sample->plan.running.bytes);
     void *arguments[STEPS * USES];
     double milliseconds[STEPS];
     uint64_t mode = float_mode();
     dispatch_steps(&(struct dispatch){&sample->plan, (kernel_entry[]){recording_kernel}, arguments,
-                                      workspace, false, host, seed % 2 ? milliseconds : NULL});
+                                      workspace, NULL, host, seed % 2 ? milliseconds : NULL});
     assert_int_equal((float_mode() ^ mode) & ~(uint64_t)FLOAT_MODE_FLAGS, 0);
     assert_int_equal(record.faults, 0);
     for (int phase = 0; phase < STEPS * PHASES; phase++)

@@ -3,7 +3,7 @@
 #include "jit/cache/entry.h"
 #include "jit/host/memory.h"
 #include "jit/run/buffer_plan.h"
-#include "jit/run/packed_constants.h"
+#include "jit/run/prepared.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -18,13 +18,14 @@ static void plan_buffers(struct context *context, const struct executable *execu
     static const int64_t extents[] = {0, 1, 97, INT64_MAX / 3};
     struct buffer_plan plan;
     buffer_plan_create(context, executable, &plan);
+    struct prepared prepared = prepared_create(context, &plan);
+    const int *own = NEW(context, int, executable->input_count);
     for (int i = 0; i < COUNT_OF(extents); i++) {
         for (int64_t symbol = 0; symbol < executable->symbol_count; symbol++)
             plan.values[symbol] = extents[i];
         plan.values[executable->symbol_count] = i + 1;
-        if (buffer_plan_fill(context, &plan))
-            recipe_write(&plan, NEW(context, void *, executable->arguments.count), 0,
-                         NEW(context, int64_t, recipe_length(executable)));
+        if (buffer_plan_fill(context, &plan) && !prepared_is_current(&prepared, &plan, 0))
+            piece_digests(context, &plan, 0, own);
         context_recover(context);
     }
 }

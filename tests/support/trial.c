@@ -11,6 +11,7 @@ struct run {
     struct context *context;
     struct text *report;
     uint64_t random;
+    int repeats; // so far; each has one more thread
     jit_graph *graph;
     jit_program *program, *reference;
     jit_program_info info;
@@ -33,6 +34,8 @@ const char *trial_text(const struct trial *trial) {
     append(context, &text, "# gradfuse run FILE --check --threads %d", trial->threads);
     if (trial->target)
         append(context, &text, " --target %s", trial->target);
+    if (trial->pack_constants)
+        append(context, &text, " --pack-constants");
     if (trial->evaluator)
         append(context, &text, " --engine eval");
     for (int i = 0; i < trial->bindings.count; i++)
@@ -134,6 +137,7 @@ static bool compile(struct run *run) {
     jit_compile_options options = {.size = sizeof options, .target = trial->target};
     jit_compile_options plain = {.size = sizeof plain, .engine = JIT_ENGINE_REFERENCE};
     options.engine = trial->evaluator ? JIT_ENGINE_EVAL : JIT_ENGINE_JIT;
+    options.pack_constants = trial->pack_constants;
     run->info.size = sizeof run->info;
     return succeeds(
                run, "parsing",
@@ -152,8 +156,9 @@ static void bind_symbols(struct run *run) {
 }
 
 static bool execute(struct run *run, const jit_program *program, struct fenced_tensor *outputs) {
-    jit_run_options options = {
-        .size = sizeof options, .threads = run->trial->threads, .symbols = run->symbols};
+    jit_run_options options = {.size = sizeof options,
+                               .threads = run->trial->threads + run->repeats,
+                               .symbols = run->symbols};
     size_t bytes = 0;
     if (!succeeds(run, "workspace", jit_program_workspace(program, &options, &bytes)))
         return false;
@@ -235,6 +240,21 @@ static void unmap_all(struct fenced_tensor *tensors, int count) {
         fenced_unmap(&tensors[i].memory);
 }
 
+static enum verdict judge_again(struct run *run) {
+    for (int i = 0; i < run->info.input_count; i++) {
+        struct fenced_tensor *input = &run->inputs[i];
+        for (int64_t j = 0; !input->port.constant && j < input->count; j++)
+            fenced_store(input, j, random_element(run, &input->port));
+    }
+    for (int i = 0; i < run->info.output_count; i++) {
+        jit_port port = run->actual[i].port;
+        fenced_unmap(&run->actual[i].memory);
+        fenced_create(&run->actual[i], &port, run->trial->flush_with_start);
+    }
+    append(run->context, run->report, "in repeat %d:\n", ++run->repeats);
+    return judge(run);
+}
+
 enum verdict trial_run(const struct trial *trial, struct text *report) {
     struct run run = {.trial = trial, .context = trial->context, .report = report};
     enum verdict verdict = VERDICT_REFUSED;
@@ -244,6 +264,8 @@ enum verdict trial_run(const struct trial *trial, struct text *report) {
         run.actual = make_tensors(&run, false, trial->other_strides);
         run.expected = make_tensors(&run, false, false);
         verdict = judge(&run);
+        while (trial->pack_constants && verdict == VERDICT_PASSED && run.repeats < 2)
+            verdict = judge_again(&run);
         unmap_all(run.inputs, run.info.input_count);
         unmap_all(run.actual, run.info.output_count);
         unmap_all(run.expected, run.info.output_count);

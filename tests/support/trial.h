@@ -23,6 +23,7 @@ struct trial {
     const char *target; // NULL for the host
     int threads;
     bool evaluator;        // in place of generated code
+    bool pack_constants;   // it is then run again, with other values for the inputs that vary
     bool other_strides;    // than the declared ones
     bool flush_with_start; // of its mapping; otherwise a tensor ends at the guard page
 };

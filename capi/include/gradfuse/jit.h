@@ -312,8 +312,9 @@ typedef struct jit_compile_options {
     const char *target;  // such as "avx2"; NULL for GRADFUSE_TARGET, or else this machine
     const char *disable; // names of passes and rules to leave out, with commas between
     bool background;     // returns at once; runs use the evaluator until the code is ready
-    // Inputs marked constant are packed by the first run that sees them. When one gets other values
-    // at the same address, as it may after free() and malloc(), call jit_program_repack().
+    // Inputs marked constant are packed by the first run that sees them, which also does all work
+    // on them alone. When one gets other values at the same address, as it may after free() and
+    // malloc(), call jit_program_repack().
     bool pack_constants;
     bool perf_map;           // names the kernels in /tmp/perf-PID.map
     jit_log_level log_level; // the last that `log` receives

@@ -16,6 +16,19 @@ struct search {
     bool needs_softmax;
 };
 
+static bool is_constant(const struct search *search, const struct node *node) {
+    return value_of(search->grouping, node)->is_constant;
+}
+
+// Whether a region takes in the work that leads to `node` from a contraction. A constant one is
+// better hoisted, unless it is part of the scores of a softmax.
+static bool takes_in(const struct search *search, const struct score_region *region,
+                     const struct node *node) {
+    return search->from_product[node->id] &&
+           (search->needs_softmax ||
+            is_constant(search, node) == is_constant(search, region->seed));
+}
+
 static void flood(struct search *search, struct score_region *region) {
     struct grouping *grouping = search->grouping;
     label(grouping, region, region->seed, LABEL_SCORE, identity_map(region->seed->rank));
@@ -29,7 +42,7 @@ static void flood(struct search *search, struct score_region *region) {
                 label(grouping, region, user, LABEL_SCORE, map_forward(user, map));
         }
         for (int i = 0; passes_scores(node) && i < source_count(node); i++)
-            if (search->from_product[node->operands[i]->id])
+            if (takes_in(search, region, node->operands[i]))
                 label(grouping, region, node->operands[i], LABEL_SCORE, map_backward(node, map));
     }
 }
@@ -134,18 +147,31 @@ static void free_operands(struct grouping *grouping, const struct score_region *
     }
 }
 
+// Whether a constant product would be computed on every run for no good reason. Scores that outgrow
+// their operands are too large to keep.
+static bool hinders_hoisting(const struct search *search, const struct score_region *region) {
+    const struct node *seed = region->seed;
+    if (!is_constant(search, seed) || (search->needs_softmax && outgrows_operands(seed)))
+        return false;
+    for (int i = 0; i < region->nodes.count; i++)
+        if (!is_constant(search, region->nodes.items[i]))
+            return true;
+    return false;
+}
+
 static void try_seed(struct search *search, struct node *seed) {
     struct grouping *grouping = search->grouping;
     struct score_region *region = NEW(grouping->context, struct score_region, 1);
     region->seed = seed;
     flood(search, region);
-    if (judge(search, region)) {
+    if (judge(search, region) && !hinders_hoisting(search, region)) {
         free_operands(grouping, region);
         return;
     }
     for (int i = 0; i < region->nodes.count; i++) {
         const struct node *node = region->nodes.items[i];
-        search->tried[node->id] |= is_score(grouping, region, node);
+        search->tried[node->id] |= is_score(grouping, region, node) &&
+                                   is_constant(search, node) == is_constant(search, seed);
         unlabel(grouping, node);
     }
 }
