@@ -35,8 +35,8 @@ jit_status jit_program_workspace(const jit_program *program, const jit_run_optio
 jit_status jit_program_repack(const jit_program *program) {
     REQUIRE(program);
     const struct program *own = program_of(program);
-    for (int i = 0; own->whereabouts && i < own->snapshot->graph->inputs.count; i++)
-        whereabouts_forget(&own->whereabouts[i]);
+    for (int i = 0; own->addresses && i < own->snapshot->graph->inputs.count; i++)
+        forget_address(&own->addresses[i]);
     return JIT_OK;
 }
 

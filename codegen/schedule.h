@@ -46,7 +46,7 @@ struct in_place {
 };
 
 // While `is_due` is positive, code that knew the symbol's value would be much faster.
-struct wish {
+struct specialization {
     int symbol;
     const struct dim *is_due;
 };
@@ -55,7 +55,7 @@ struct schedule {
     LIST(struct storage) storages;
     LIST(struct step) steps;
     LIST(struct in_place) in_place;
-    LIST(struct wish) wishes;
+    LIST(struct specialization) specializations;
 };
 
 struct schedule_options {

@@ -125,8 +125,8 @@ static void prepare(void *data) {
     if (settings->disable)
         settings->disable = formatted(&program->context, "%s", settings->disable);
     if (settings->pack_constants)
-        program->whereabouts =
-            NEW(&program->context, struct whereabouts, program->snapshot->graph->inputs.count);
+        program->addresses =
+            NEW(&program->context, struct last_address, program->snapshot->graph->inputs.count);
     if (settings->engine == ENGINE_REFERENCE)
         program->primitives = expanded_copy(&program->context, program->snapshot->graph);
     else if (settings->engine == ENGINE_EVAL)

@@ -24,8 +24,8 @@ struct program {
     // Lists that only grow, so that runs read them without a lock.
     _Atomic(struct frame *) frames;
     _Atomic(struct variant *) variants;
-    struct prepared_store prepared;  // for its variants too
-    struct whereabouts *whereabouts; // of each input, with `pack_constants`
+    struct prepared_store prepared; // for its variants too
+    struct last_address *addresses; // of each input, with `pack_constants`
 };
 
 // `start` is when the caller began, by process_milliseconds(). NULL on an error.

@@ -91,9 +91,9 @@ static void execute_steps(const bool *preparing, char *workspace, void *data) {
 
 static void note_constants(const struct run *run) {
     const struct graph *graph = run->program->snapshot->graph;
-    for (int i = 0; run->program->whereabouts && i < graph->inputs.count; i++)
+    for (int i = 0; run->program->addresses && i < graph->inputs.count; i++)
         if (graph->inputs.items[i].constant)
-            whereabouts_note(&run->program->whereabouts[i], run->inputs[i].data);
+            note_address(&run->program->addresses[i], run->inputs[i].data);
 }
 
 // Of the inputs that the preparing steps read.
@@ -103,7 +103,7 @@ static uint64_t stamp_sources(const struct running *running) {
     uint64_t stamp = 0;
     for (int i = 0; i < pieces->sources.count; i++) {
         int input = running->target->snapshot->form.inputs.own[pieces->sources.items[i]];
-        stamp = stamp_input(stamp, &run->inputs[input], &run->program->whereabouts[input]);
+        stamp = stamp_input(stamp, &run->inputs[input], &run->program->addresses[input]);
     }
     return stamp;
 }
@@ -115,7 +115,7 @@ static uint64_t stamp_constants(const struct run *run) {
     uint64_t stamp = 0;
     for (int i = 0; i < graph->inputs.count; i++)
         if (graph->inputs.items[i].constant)
-            stamp = stamp_input(stamp, &run->inputs[i], &run->program->whereabouts[i]);
+            stamp = stamp_input(stamp, &run->inputs[i], &run->program->addresses[i]);
     return stamp;
 }
 

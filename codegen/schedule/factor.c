@@ -80,7 +80,7 @@ static bool lies_across(struct builder *builder, struct factor factor) {
            scattered_loads(builder, factor.value, factor.depth.variable);
 }
 
-static struct matrix turned(struct matrix matrix) {
+static struct matrix transposed(struct matrix matrix) {
     return (struct matrix){matrix.buffer, matrix.index, matrix.column_stride, matrix.row_stride};
 }
 
@@ -93,7 +93,7 @@ struct matrix lay_out_left(struct builder *builder, struct packing packing, stru
     struct matrix matrix = {NULL, index_constant(builder->pool, 0),
                             padded_row(builder, is_transposed ? rows : depth), fixed(builder, 1)};
     *elements = times(builder, matrix.row_stride, is_transposed ? depth : rows);
-    return is_transposed ? turned(matrix) : matrix;
+    return is_transposed ? transposed(matrix) : matrix;
 }
 
 void pack_left(struct builder *builder, struct packing packing, struct factor factor,
@@ -101,7 +101,7 @@ void pack_left(struct builder *builder, struct packing packing, struct factor fa
     if (packing.grouping == 1) {
         struct store store = {to.buffer, tile_index(builder, to, factor.across, factor.depth),
                               expr_cast(builder->pool, factor.value, packing.element)};
-        add_turned_map(builder, factor.across, factor.depth, (store_list){&store, 1});
+        add_transposing_map(builder, factor.across, factor.depth, (store_list){&store, 1});
     } else if (lies_across(builder, factor)) {
         struct span word = grouped_span(builder, factor.depth, packing.grouping);
         interleave(builder, packing, factor, word, to.buffer,
@@ -140,8 +140,8 @@ const struct dim *panel_elements(struct builder *builder, struct packing packing
 }
 
 // Packs one panel at a time, by a transpose.
-static void pack_turned(struct builder *builder, struct packing packing, struct factor factor,
-                        struct panels to) {
+static void pack_transposed(struct builder *builder, struct packing packing, struct factor factor,
+                            struct panels to) {
     struct expr_pool *pool = builder->pool;
     const struct dim *width = fixed(builder, packing.width);
     statement_list *outside = builder->body;
@@ -154,7 +154,7 @@ static void pack_turned(struct builder *builder, struct packing packing, struct 
         struct store store = {to.matrix.buffer,
                               tile_index(builder, to.matrix, factor.depth, factor.across),
                               expr_cast(pool, factor.value, packing.element)};
-        add_turned_map(builder, factor.across, factor.depth, (store_list){&store, 1});
+        add_transposing_map(builder, factor.across, factor.depth, (store_list){&store, 1});
     } else {
         struct matrix words;
         if (!in_memory(builder, packing, factor, &words)) {
@@ -174,7 +174,7 @@ void pack_right(struct builder *builder, struct packing packing, struct factor f
     struct expr_pool *pool = builder->pool;
     int width = packing.width, grouping = packing.grouping;
     if (runs_along_depth(builder, factor) || width % target_lanes(builder->target) != 0) {
-        pack_turned(builder, packing, factor, to);
+        pack_transposed(builder, packing, factor, to);
         return;
     }
     // Whole rows are read in order, and dealt out to the panels.
@@ -198,7 +198,7 @@ bool right_in_place(struct builder *builder, struct packing packing, struct fact
     if (packing.grouping > 1 || !in_memory(builder, packing, factor, &source) ||
         !dim_equals(source.row_stride, 1) || !fits_columns(builder->target, packing, factor.across))
         return false;
-    *panels = (struct panels){turned(source), fixed(builder, width)};
+    *panels = (struct panels){transposed(source), fixed(builder, width)};
     return true;
 }
 

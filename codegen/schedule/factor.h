@@ -24,7 +24,7 @@ struct packing packing_of(struct register_tile tile);
 
 // With at most this many rows, packing the right operand costs more than it saves.
 enum {
-    STREAMED_ROWS = 4
+    GEMV_ROWS = 4
 };
 
 // The scalar operations of a map that take as long as that many multiply-adds of a product.
@@ -80,5 +80,5 @@ void add_mma(struct builder *builder, const struct block_product *product, struc
 
 // result += left * right for a few rows, all of them, reading each element of `right` once and
 // storing none. This one is in gemv.c.
-void stream_product(struct builder *builder, struct factor left, struct factor right,
-                    struct matrix result, enum dtype dtype);
+void add_gemv(struct builder *builder, struct factor left, struct factor right,
+              struct matrix result, enum dtype dtype);

@@ -111,7 +111,7 @@ static bool is_one_run(const struct gemv *gemv) {
     return bytes >= SHORTEST_RUN_LINE && bytes <= LONGEST_RUN_LINE;
 }
 
-static void stream_along_depth(const struct gemv *gemv) {
+static void gemv_along_depth(const struct gemv *gemv) {
     struct builder *builder = gemv->builder;
     struct span across = gemv->right.across, depth = gemv->right.depth;
     int lines = builder->target->vector_registers / 2 / gemv->rows; // each sum takes one
@@ -148,7 +148,7 @@ static int64_t pass_width(const struct gemv *gemv) {
     return 0;
 }
 
-static void stream_in_passes(const struct gemv *gemv, int64_t width) {
+static void gemv_in_passes(const struct gemv *gemv, int64_t width) {
     struct builder *builder = gemv->builder;
     struct span across = gemv->right.across, depth = gemv->right.depth;
     const struct expr *pass =
@@ -164,7 +164,7 @@ static void stream_in_passes(const struct gemv *gemv, int64_t width) {
     builder->body = outside;
 }
 
-static void stream_across(const struct gemv *gemv) {
+static void gemv_across(const struct gemv *gemv) {
     struct builder *builder = gemv->builder;
     struct span across = gemv->right.across, depth = gemv->right.depth;
     struct groups steps = group_span(builder, depth, STREAMS);
@@ -192,8 +192,8 @@ static struct matrix stage_rows(struct builder *builder, struct factor left, int
     return staged;
 }
 
-void stream_product(struct builder *builder, struct factor left, struct factor right,
-                    struct matrix result, enum dtype dtype) {
+void add_gemv(struct builder *builder, struct factor left, struct factor right,
+              struct matrix result, enum dtype dtype) {
     int rows = (int)left.across.variable->dim->constant;
     if (rows == 0)
         return;
@@ -202,9 +202,9 @@ void stream_product(struct builder *builder, struct factor left, struct factor r
     struct gemv gemv = {builder, rows, stage_rows(builder, left, rows), result, right};
     int64_t width = pass_width(&gemv);
     if (runs_along_depth(builder, right))
-        stream_along_depth(&gemv);
+        gemv_along_depth(&gemv);
     else if (width > 0)
-        stream_in_passes(&gemv, width);
+        gemv_in_passes(&gemv, width);
     else
-        stream_across(&gemv);
+        gemv_across(&gemv);
 }

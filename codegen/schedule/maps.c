@@ -140,8 +140,8 @@ upcoming_list upcoming_blocks(struct builder *builder, store_list stores, struct
 }
 
 // Whether `store` is contiguous along `rows` and can be reached by a transpose.
-static bool can_turn(struct builder *builder, const struct store *store, struct span rows,
-                     struct span columns, struct matrix *to) {
+static bool can_transpose(struct builder *builder, const struct store *store, struct span rows,
+                          struct span columns, struct matrix *to) {
     return dtype_table[store->value->dtype].bits >= 32 && !store->combines && !store->guard &&
            is_scattered(builder, store->index, columns.variable) &&
            as_matrix(builder, store->buffer, store->index, columns, rows, to) &&
@@ -151,54 +151,55 @@ static bool can_turn(struct builder *builder, const struct store *store, struct 
 static int cost_along(struct builder *builder, struct span rows, struct span columns,
                       store_list stores) {
     enum {
-        TURNED = 1,
+        TRANSPOSED = 1,
         SCATTERED = 4
     };
     int cost = SCATTERED * (scattered_operands(builder, stores, columns.variable) +
                             scattered_stores(builder, stores, columns.variable));
     struct matrix to;
     for (int i = 0; i < stores.count; i++)
-        if (can_turn(builder, &stores.items[i], rows, columns, &to))
-            cost -= SCATTERED - TURNED;
+        if (can_transpose(builder, &stores.items[i], rows, columns, &to))
+            cost -= SCATTERED - TRANSPOSED;
     // One column leaves every lane but one idle.
     return cost + (is_at_most(span_capacity(builder, columns), 1) ? 2 * SCATTERED : 0);
 }
 
-void add_turned_map(struct builder *builder, struct span first, struct span second,
-                    store_list stores) {
+void add_transposing_map(struct builder *builder, struct span first, struct span second,
+                         store_list stores) {
     struct context *context = builder->context;
     bool swap =
         cost_along(builder, second, first, stores) < cost_along(builder, first, second, stores);
     struct span rows = swap ? second : first, columns = swap ? first : second;
     store_list direct = {0};
-    LIST(struct transpose) turns = {0};
+    LIST(struct transpose) transposes = {0};
     for (int i = 0; i < stores.count; i++) {
         struct store store = stores.items[i];
         const struct expr *value = store.value;
-        struct transpose turn = {.rows = rows.count,
-                                 .columns = columns.count,
-                                 .element_bytes = dtype_table[value->dtype].bits / 8};
-        if (!can_turn(builder, &store, rows, columns, &turn.to)) {
+        struct transpose transpose = {.rows = rows.count,
+                                      .columns = columns.count,
+                                      .element_bytes = dtype_table[value->dtype].bits / 8};
+        if (!can_transpose(builder, &store, rows, columns, &transpose.to)) {
             PUSH(context, direct, store);
             continue;
         }
         if (!is_plain_load(value) ||
-            !as_matrix(builder, value->buffer, value->operands[0], rows, columns, &turn.from) ||
-            !dim_equals(turn.from.column_stride, 1)) {
-            turn.from = add_tile(builder, "staged", value->dtype, span_capacity(builder, rows),
-                                 span_capacity(builder, columns));
+            !as_matrix(builder, value->buffer, value->operands[0], rows, columns,
+                       &transpose.from) ||
+            !dim_equals(transpose.from.column_stride, 1)) {
+            transpose.from = add_tile(builder, "staged", value->dtype, span_capacity(builder, rows),
+                                      span_capacity(builder, columns));
             PUSH(context, direct,
-                 (struct store){turn.from.buffer, tile_index(builder, turn.from, rows, columns),
-                                value});
+                 (struct store){transpose.from.buffer,
+                                tile_index(builder, transpose.from, rows, columns), value});
             struct store *kept = NEW(context, struct store, 1);
             *kept = store;
-            turn.completes = kept;
+            transpose.completes = kept;
         }
-        PUSH(context, turns, turn);
+        PUSH(context, transposes, transpose);
     }
     add_block_map(builder, rows, columns, direct);
-    for (int i = 0; i < turns.count; i++)
-        add_statement(builder, STATEMENT_TRANSPOSE)->transpose = turns.items[i];
+    for (int i = 0; i < transposes.count; i++)
+        add_statement(builder, STATEMENT_TRANSPOSE)->transpose = transposes.items[i];
 }
 
 void clear_matrix(struct builder *builder, struct matrix matrix, const struct dim *rows,

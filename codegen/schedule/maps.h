@@ -20,8 +20,8 @@ void clear_matrix(struct builder *builder, struct matrix matrix, const struct di
 
 // A map over both spans, with vectors along whichever suits memory; `second` on a tie. If loads run
 // one way and stores the other, the values go through a transpose.
-void add_turned_map(struct builder *builder, struct span first, struct span second,
-                    store_list stores);
+void add_transposing_map(struct builder *builder, struct span first, struct span second,
+                         store_list stores);
 
 // The accesses that need a gather or a scatter when vectors run along `variable`.
 int scattered_loads(struct builder *builder, const struct expr *value, const struct expr *variable);

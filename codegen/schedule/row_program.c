@@ -42,17 +42,17 @@ void add_row_reduction(struct lowering *lowering, struct row_program *program,
 // By expression id. Sweeps count from 1 here, so that 0 is "never".
 struct saver {
     struct context *context;
-    bool *is_precious;
+    bool *is_costly;
     int *computed_in, *last_loaded_in, *visited_in;
     expr_list saved;
 };
 
-// Finds the precious values that an earlier sweep has computed, and looks no further below them.
+// Finds the costly values that an earlier sweep has computed, and looks no further below them.
 static void trace(struct saver *saver, const struct expr *expr, int sweep) {
     if (!expr || saver->visited_in[expr->id] == sweep)
         return;
     saver->visited_in[expr->id] = sweep;
-    if (saver->computed_in[expr->id] && saver->is_precious[expr->id]) {
+    if (saver->computed_in[expr->id] && saver->is_costly[expr->id]) {
         if (!saver->last_loaded_in[expr->id])
             PUSH(saver->context, saver->saved, expr);
         saver->last_loaded_in[expr->id] = sweep;
@@ -64,48 +64,47 @@ static void trace(struct saver *saver, const struct expr *expr, int sweep) {
 }
 
 // By id: the values that are costly or made from such, and so are not to be computed twice.
-static bool *find_precious(struct builder *builder, const struct row_program *program,
-                           const struct expr *column) {
+static bool *find_costly(struct builder *builder, const struct row_program *program,
+                         const struct expr *column) {
     store_list stores = {0};
     for (int i = 0; i < program->works.count; i++)
         PUSH(builder->context, stores, program->works.items[i].store);
     expr_list order = store_exprs(builder->context, stores);
     const bool *varies = exprs_using(builder->pool, order, column);
-    bool *precious = NEW(builder->context, bool, builder->pool->count);
+    bool *costly = NEW(builder->context, bool, builder->pool->count);
     for (int i = 0; i < program->sources.count; i++)
-        precious[program->sources.items[i].value->id] = program->sources.items[i].costly;
+        costly[program->sources.items[i].value->id] = program->sources.items[i].costly;
     for (int i = 0; i < order.count; i++) {
         const struct expr *expr = order.items[i];
-        precious[expr->id] |=
+        costly[expr->id] |=
             varies[expr->id] && expr->kind == EXPR_APPLY && op_has(expr->op, TRAIT_COSTLY);
     }
-    spread_marks(order, precious);
-    return precious;
+    spread_marks(order, costly);
+    return costly;
 }
 
 // A buffer, and the last sweep that loads what is in it.
-struct shelf {
+struct slot {
     const struct buffer *buffer;
     enum dtype dtype;
     int busy_until;
 };
 
-typedef LIST(struct shelf) shelf_list;
+typedef LIST(struct slot) slot_list;
 
 // A value may take the place of one that its own sweep loads for the last time.
-static const struct buffer *find_shelf(struct builder *builder, shelf_list *shelves,
-                                       enum dtype dtype, int from, int until,
-                                       const struct saving *saving) {
-    for (int i = 0; i < shelves->count; i++) {
-        struct shelf *shelf = &shelves->items[i];
-        if (shelf->dtype == dtype && shelf->busy_until <= from) {
-            shelf->busy_until = until;
-            return shelf->buffer;
+static const struct buffer *find_slot(struct builder *builder, slot_list *slots, enum dtype dtype,
+                                      int from, int until, const struct saving *saving) {
+    for (int i = 0; i < slots->count; i++) {
+        struct slot *slot = &slots->items[i];
+        if (slot->dtype == dtype && slot->busy_until <= from) {
+            slot->busy_until = until;
+            return slot->buffer;
         }
     }
     const struct buffer *buffer =
         add_scratch(builder, saving->space, "saved", dtype, saving->elements);
-    PUSH(builder->context, *shelves, (struct shelf){buffer, dtype, until});
+    PUSH(builder->context, *slots, (struct slot){buffer, dtype, until});
     return buffer;
 }
 
@@ -121,9 +120,8 @@ void save_between_sweeps(struct builder *builder, struct row_program *program,
     struct context *context = builder->context;
     struct expr_pool *pool = builder->pool;
     int count = pool->count;
-    struct saver saver = {context, find_precious(builder, program, column),
-                          NEW(context, int, count), NEW(context, int, count),
-                          NEW(context, int, count)};
+    struct saver saver = {context, find_costly(builder, program, column), NEW(context, int, count),
+                          NEW(context, int, count), NEW(context, int, count)};
     for (int sweep = 0; sweep < program->sweep_count; sweep++) {
         for (int i = 0; i < program->works.count; i++) {
             const struct work *work = &program->works.items[i];
@@ -134,15 +132,15 @@ void save_between_sweeps(struct builder *builder, struct row_program *program,
     }
 
     const struct expr **loads = NEW(context, const struct expr *, count); // by the saved value's id
-    shelf_list shelves = {0};
+    slot_list slots = {0};
     for (int sweep = 0; sweep < program->sweep_count; sweep++) {
         const struct expr **later = duplicate(context, loads, (size_t)count * sizeof(void *));
         for (int i = 0; i < saver.saved.count; i++) {
             const struct expr *value = saver.saved.items[i];
             if (saver.computed_in[value->id] != sweep + 1)
                 continue;
-            const struct buffer *buffer = find_shelf(builder, &shelves, value->dtype, sweep + 1,
-                                                     saver.last_loaded_in[value->id], &saving);
+            const struct buffer *buffer = find_slot(builder, &slots, value->dtype, sweep + 1,
+                                                    saver.last_loaded_in[value->id], &saving);
             later[value->id] = expr_load(pool, value->dtype, buffer, saving.index, NULL);
             for (int j = 0; j < program->works.count; j++) {
                 struct work *work = &program->works.items[j];

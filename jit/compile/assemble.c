@@ -150,12 +150,12 @@ static void add_in_place(struct assembly *assembly, const struct schedule *sched
               sizeof *assembly->in_place.items, executable_compare_in_place);
 }
 
-static void add_wishes(struct assembly *assembly, const struct schedule *schedule) {
-    for (int i = 0; i < schedule->wishes.count; i++) {
-        struct wish wish = schedule->wishes.items[i];
-        struct executable_wish item = {symbol_value(assembly, wish.symbol),
-                                       add_dim(assembly, wish.is_due)};
-        PUSH(assembly->context, assembly->wishes, item);
+static void add_specializations(struct assembly *assembly, const struct schedule *schedule) {
+    for (int i = 0; i < schedule->specializations.count; i++) {
+        struct specialization specialization = schedule->specializations.items[i];
+        struct executable_specialization item = {symbol_value(assembly, specialization.symbol),
+                                                 add_dim(assembly, specialization.is_due)};
+        PUSH(assembly->context, assembly->specializations, item);
     }
 }
 
@@ -202,7 +202,7 @@ struct bytes assemble_executable(struct context *context, const struct planning 
              (struct executable_kernel){key, add_bytes(&assembly, objects[i])});
     }
     add_in_place(&assembly, schedule);
-    add_wishes(&assembly, schedule);
+    add_specializations(&assembly, schedule);
     add_checks(&assembly, planning->plan);
     add_facts(&assembly, &planning->rewrites);
 

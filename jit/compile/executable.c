@@ -135,7 +135,8 @@ static bool valid_in_place(const struct executable *executable,
            below(item->input, executable->input_count);
 }
 
-static bool valid_wishes(const struct executable *executable, const struct executable_wish *item) {
+static bool valid_specializations(const struct executable *executable,
+                                  const struct executable_specialization *item) {
     return below(item->symbol, executable->symbol_count) && is_value(executable, item->is_due);
 }
 

@@ -69,8 +69,8 @@ struct executable_in_place {
     int64_t output, input;
 };
 
-struct executable_wish {
-    int64_t symbol, is_due; // see struct wish; the second is a value
+struct executable_specialization {
+    int64_t symbol, is_due; // see struct specialization; the second is a value
 };
 
 #define EXECUTABLE_ARRAYS(ARRAY)                                                                   \
@@ -82,7 +82,7 @@ struct executable_wish {
     ARRAY(struct executable_requirement, requirements)                                             \
     ARRAY(struct executable_check, checks)                                                         \
     ARRAY(struct executable_in_place, in_place) /* sorted */                                       \
-    ARRAY(struct executable_wish, wishes)                                                          \
+    ARRAY(struct executable_specialization, specializations)                                       \
     ARRAY(int64_t, arguments) /* storages */                                                       \
     ARRAY(int64_t, numbers)   /* values */                                                         \
     ARRAY(char, pool)

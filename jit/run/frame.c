@@ -92,12 +92,13 @@ bool frame_find_known(struct context *context, struct frame *frame, const struct
                                frame->symbols[symbol] == 1;
         any |= frame->known[symbol];
     }
-    if (executable->wishes.count > 0 && !frame_plan(context, frame, program, threads))
+    if (executable->specializations.count > 0 && !frame_plan(context, frame, program, threads))
         return false;
-    for (int64_t i = 0; i < executable->wishes.count; i++) {
-        const struct executable_wish *wish = &executable->wishes.items[i];
-        int symbol = symbols->own[wish->symbol];
-        if (frame->plan.values[wish->is_due] > 0 && frame->symbols[symbol] <= UINT8_MAX) {
+    for (int64_t i = 0; i < executable->specializations.count; i++) {
+        const struct executable_specialization *specialization =
+            &executable->specializations.items[i];
+        int symbol = symbols->own[specialization->symbol];
+        if (frame->plan.values[specialization->is_due] > 0 && frame->symbols[symbol] <= UINT8_MAX) {
             frame->known[symbol] = (uint8_t)frame->symbols[symbol];
             any = true;
         }

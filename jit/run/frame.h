@@ -36,7 +36,7 @@ void frames_destroy(struct frame *first);
 bool frame_plan(struct context *context, struct frame *frame, const struct program *program,
                 int threads);
 
-// Finds the symbols that the code would gain by knowing: strides of 1, and those that it wishes
-// for. False if there is none, and on an error.
+// Finds the symbols that the code would gain by knowing: strides of 1, and those of its
+// specializations. False if there is none, and on an error.
 bool frame_find_known(struct context *context, struct frame *frame, const struct program *program,
                       int threads);

@@ -10,17 +10,17 @@ enum {
 
 // The count goes first, so that a run which sees the new address sees the move too. The lock
 // makes it one move for runs that find it together.
-void whereabouts_note(struct whereabouts *whereabouts, const void *address) {
-    if (whereabouts->address == address)
+void note_address(struct last_address *last, const void *address) {
+    if (last->address == address)
         return;
     process_lock();
-    whereabouts->moves += whereabouts->address != address;
-    whereabouts->address = address;
+    last->moves += last->address != address;
+    last->address = address;
     process_unlock();
 }
 
-void whereabouts_forget(struct whereabouts *whereabouts) {
-    whereabouts->moves++;
+void forget_address(struct last_address *last) {
+    last->moves++;
 }
 
 // The element at `place`, a fraction of 2^32, along the row-major order of a view that has any.
@@ -59,14 +59,13 @@ static int64_t few_elements(const struct view *view) {
 // An allocator gives a freed tensor's address to the next one, whose values then tell them apart.
 // Reading them all would cost as much as packing them. A scalar or the like is read whole, and so
 // may be passed from anywhere.
-uint64_t stamp_input(uint64_t stamp, const struct view *input,
-                     const struct whereabouts *whereabouts) {
+uint64_t stamp_input(uint64_t stamp, const struct view *input, const struct last_address *last) {
     const uint32_t golden_ratio = 0x9e3779b9; // its multiples are spread evenly
     uint64_t words[3 + SAMPLES] = {stamp};
     int64_t count = few_elements(input);
     if (count > SAMPLES) {
         words[1] = (uintptr_t)input->data;
-        words[2] = (uint64_t)whereabouts->moves;
+        words[2] = (uint64_t)last->moves;
     }
     for (int64_t i = 0; i < count && i < SAMPLES; i++) {
         int64_t place = count > SAMPLES ? i * golden_ratio : ((2 * i + 1) << 31) / count;

@@ -7,15 +7,14 @@
 
 // Where the runs of a program and of all its variants last found an input. One that comes back to
 // an address may have other values, though the code that packed it there never saw it leave.
-struct whereabouts {
+struct last_address {
     _Atomic(const void *) address;
     _Atomic int64_t moves;
 };
 
-void whereabouts_note(struct whereabouts *whereabouts, const void *address);
+void note_address(struct last_address *last, const void *address);
 // Makes the next run treat the input as one that has moved.
-void whereabouts_forget(struct whereabouts *whereabouts);
+void forget_address(struct last_address *last);
 
 // Adds to a digest where an input is, how often it has moved, and a sample of its values.
-uint64_t stamp_input(uint64_t stamp, const struct view *input,
-                     const struct whereabouts *whereabouts);
+uint64_t stamp_input(uint64_t stamp, const struct view *input, const struct last_address *last);

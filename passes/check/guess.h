@@ -11,7 +11,7 @@ enum {
 struct site {
     const struct callee *callee;
     struct value *arguments;
-    struct wish result;
+    struct tensor_type result;
 };
 
 static inline bool one_in(struct instance *instance, int times) {
@@ -42,8 +42,9 @@ void shape_insert(struct shape *shape, int at, const struct dim *extent);
 // A shape that broadcasts to `whole`: by NumPy's rules, or else with any axes left out.
 struct shape guess_part(struct instance *instance, struct shape whole, bool as_in_numpy);
 enum dtype guess_dtype(struct instance *instance);
-struct node *guess_tensor(struct instance *instance, const char *name, struct wish wish);
-struct wish wish_for_argument(struct instance *instance, const struct site *site, int parameter);
+struct node *guess_tensor(struct instance *instance, const char *name, struct tensor_type wanted);
+struct tensor_type type_for_argument(struct instance *instance, const struct site *site,
+                                     int parameter);
 struct value guess_argument(struct instance *instance, const struct site *site, int parameter,
                             const char *name);
 

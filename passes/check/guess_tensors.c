@@ -39,17 +39,17 @@ static struct node *new_input(struct instance *instance, const char *name, enum 
 }
 
 // Guards often ask for a constant, or for one value repeated.
-struct node *guess_tensor(struct instance *instance, const char *name, struct wish wish) {
+struct node *guess_tensor(struct instance *instance, const char *name, struct tensor_type wanted) {
     static const double constants[] = {0, 1, -1, 2, 0.5, 3, 4, 0.1, -2, -0.5, -0.0, -INFINITY};
     struct graph *graph = instance->graph;
     int kind = instance_choose(instance, 12);
     if (kind > 2)
-        return new_input(instance, name, wish.dtype, wish.shape);
+        return new_input(instance, name, wanted.dtype, wanted.shape);
     double constant = constants[instance_choose(instance, COUNT_OF(constants))];
     instance->guessed_infinity |= kind < 2 && isinf(constant);
-    struct node *scalar = kind == 2 ? new_input(instance, name, wish.dtype, (struct shape){0})
-                                    : build_real(graph, wish.dtype, constant);
-    return build_broadcast(graph, scalar, wish.shape.extents, wish.shape.rank, NULL);
+    struct node *scalar = kind == 2 ? new_input(instance, name, wanted.dtype, (struct shape){0})
+                                    : build_real(graph, wanted.dtype, constant);
+    return build_broadcast(graph, scalar, wanted.shape.extents, wanted.shape.rank, NULL);
 }
 
 // ---- Arguments ----------------------------------------------------------------------------------
@@ -93,34 +93,35 @@ static struct shape shape_for_argument(struct instance *instance, const struct s
     return kind == 1 ? guess_part(instance, shape, true) : shape;
 }
 
-struct wish wish_for_argument(struct instance *instance, const struct site *site, int parameter) {
+struct tensor_type type_for_argument(struct instance *instance, const struct site *site,
+                                     int parameter) {
     const struct parameter *own = &site->callee->parameters[parameter];
     const struct node *subject = site_subject(site);
-    struct wish wish = {subject ? subject->dtype : site->result.dtype,
-                        shape_for_argument(instance, site, parameter)};
+    struct tensor_type wanted = {subject ? subject->dtype : site->result.dtype,
+                                 shape_for_argument(instance, site, parameter)};
     bool compares = site->callee->kind == CALLEE_PRIMITIVE && !subject &&
                     op_has(site->callee->op, TRAIT_PREDICATE);
     if (parameter_is(own, "condition"))
-        wish.dtype = DTYPE_BOOL;
+        wanted.dtype = DTYPE_BOOL;
     else if (parameter_is(own, "indices index seed offset"))
-        wish.dtype = DTYPE_S64;
+        wanted.dtype = DTYPE_S64;
     else if (compares || one_in(instance, site_is(site, OP_CAST) ? 2 : 16))
-        wish.dtype = guess_dtype(instance);
-    return wish;
+        wanted.dtype = guess_dtype(instance);
+    return wanted;
 }
 
 static struct value guess_tensors(struct instance *instance, const struct site *site, int parameter,
                                   const char *name) {
-    struct wish wish = wish_for_argument(instance, site, parameter);
+    struct tensor_type wanted = type_for_argument(instance, site, parameter);
     const struct node *subject = site_subject(site);
     int count =
         site_is(site, OP_GATHER) && subject ? subject->rank : 1 + instance_choose(instance, 3);
-    int varying = site_is(site, OP_CONCAT) ? instance_choose(instance, wish.shape.rank) : -1;
+    int varying = site_is(site, OP_CONCAT) ? instance_choose(instance, wanted.shape.rank) : -1;
     struct node *parts[MAX_RANK];
     for (int i = 0; i < count; i++) {
-        parts[i] = new_input(instance, name, wish.dtype, wish.shape);
+        parts[i] = new_input(instance, name, wanted.dtype, wanted.shape);
         if (varying >= 0 && one_in(instance, 2))
-            wish.shape.extents[varying] = guess_extent(instance);
+            wanted.shape.extents[varying] = guess_extent(instance);
     }
     return value_tensors(instance->context, parts, count);
 }
@@ -137,5 +138,5 @@ struct value guess_argument(struct instance *instance, const struct site *site, 
         return guess_tensors(instance, site, parameter, name);
     if (own->kind == PARAMETER_ANY && site_subject(site) && one_in(instance, 5))
         return one_in(instance, 2) ? value_real(0.25) : value_integer(instance->context, 2);
-    return value_tensor(guess_tensor(instance, name, wish_for_argument(instance, site, parameter)));
+    return value_tensor(guess_tensor(instance, name, type_for_argument(instance, site, parameter)));
 }

@@ -95,7 +95,7 @@ static void apply_some_sample(struct instance *instance, sample_list samples) {
 // ---- Patterns -----------------------------------------------------------------------------------
 
 static struct value build_pattern(struct instance *instance, const struct expression *pattern,
-                                  struct wish wish, int depth);
+                                  struct tensor_type wanted, int depth);
 
 static bool is_bound(const struct instance *instance, const char *name) {
     return scope_find(&instance->scope, name) != NULL;
@@ -145,9 +145,9 @@ static enum turn turn_of(const struct instance *instance, const struct expressio
 }
 
 static void bind_arguments(struct instance *instance, const struct expression *call,
-                           struct wish wish, int depth) {
+                           struct tensor_type wanted, int depth) {
     int count = call->items.count;
-    struct site site = {call->callee, NEW(instance->context, struct value, count), wish};
+    struct site site = {call->callee, NEW(instance->context, struct value, count), wanted};
     bool *done = NEW(instance->context, bool, count);
     for (enum turn turn = 0; turn < TURN_COUNT; turn++) {
         for (int i = 0; i < count && !failed(instance->context); i++) {
@@ -160,7 +160,7 @@ static void bind_arguments(struct instance *instance, const struct expression *c
                 scope_bind(&instance->scope, argument->name,
                            guess_argument(instance, &site, i, argument->name));
             site.arguments[i] =
-                build_pattern(instance, argument, wish_for_argument(instance, &site, i), depth + 1);
+                build_pattern(instance, argument, type_for_argument(instance, &site, i), depth + 1);
         }
     }
 }
@@ -177,16 +177,16 @@ static void bind_region(struct instance *instance, const struct expression *regi
 }
 
 static void bind_items(struct instance *instance, const struct expression *pattern,
-                       struct wish wish, int depth) {
+                       struct tensor_type wanted, int depth) {
     for (int i = 0; i < pattern->items.count && !failed(instance->context); i++) {
-        struct value item = build_pattern(instance, pattern->items.items[i], wish, depth + 1);
+        struct value item = build_pattern(instance, pattern->items.items[i], wanted, depth + 1);
         if (item.kind == VALUE_TENSOR)
-            wish = (struct wish){item.node->dtype, shape_from_node(item.node)};
+            wanted = (struct tensor_type){item.node->dtype, shape_from_node(item.node)};
     }
 }
 
 static struct value build_pattern(struct instance *instance, const struct expression *pattern,
-                                  struct wish wish, int depth) {
+                                  struct tensor_type wanted, int depth) {
     if (depth > MAX_PATTERN_DEPTH)
         fail(instance->context, FAILURE_LIMIT, "the pattern is nested too deeply, or holds itself");
     if (failed(instance->context))
@@ -194,12 +194,12 @@ static struct value build_pattern(struct instance *instance, const struct expres
     if (pattern->kind == EXPRESSION_NAME && !is_bound(instance, pattern->name)) {
         const struct expression *structure = structure_of(instance, pattern->name);
         scope_bind(&instance->scope, pattern->name,
-                   structure ? build_pattern(instance, structure, wish, depth + 1)
-                             : value_tensor(guess_tensor(instance, pattern->name, wish)));
+                   structure ? build_pattern(instance, structure, wanted, depth + 1)
+                             : value_tensor(guess_tensor(instance, pattern->name, wanted)));
     } else if (pattern->kind == EXPRESSION_CALL && pattern->callee->kind != CALLEE_FUNCTION) {
-        bind_arguments(instance, pattern, wish, depth);
+        bind_arguments(instance, pattern, wanted, depth);
     } else if (pattern->kind == EXPRESSION_LIST || pattern->kind == EXPRESSION_REGION) {
-        bind_items(instance, pattern, wish, depth);
+        bind_items(instance, pattern, wanted, depth);
         if (pattern->kind == EXPRESSION_REGION)
             bind_region(instance, pattern);
     }

@@ -14,7 +14,7 @@ struct shape {
 };
 
 // What a tensor had best be like, to fit the expression around it.
-struct wish {
+struct tensor_type {
     enum dtype dtype;
     struct shape shape;
 };
@@ -27,7 +27,7 @@ struct instance {
     const struct dim *extents[INSTANCE_EXTENTS];
     int free_extents; // how many a sample's free names have taken
     int64_t symbols[INSTANCE_EXTENTS];
-    struct wish usual;
+    struct tensor_type usual;
     struct table guessed; // the last value for each parameter name
     bool guessed_infinity;
     const syntax_block *left; // of a rule, or NULL

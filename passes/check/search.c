@@ -34,7 +34,7 @@ struct attempt {
 
 struct verdict {
     int agreements;
-    struct finding finding; // the smallest difference, or else the most telling misfit
+    struct finding finding; // the smallest difference, or else the most telling mismatch
     int64_t size;
 };
 

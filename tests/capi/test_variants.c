@@ -137,7 +137,7 @@ static void test_constants_that_come_back_are_packed_again(void **state) {
 }
 
 // The shapes put either operand on the left, so that some results are stored through a transpose.
-static void test_summing_in_place_works_beside_a_turned_operand(void **state) {
+static void test_summing_in_place_works_beside_a_transposed_operand(void **state) {
     (void)state;
     static const int sides[] = {3, 8, 33, 64};
     static float total[64 * 64];
@@ -222,7 +222,7 @@ int main(void) {
         cmocka_unit_test(test_few_rows_with_other_strides),
         cmocka_unit_test(test_the_workspace_is_that_of_the_declared_strides),
         cmocka_unit_test(test_constants_that_come_back_are_packed_again),
-        cmocka_unit_test(test_summing_in_place_works_beside_a_turned_operand),
+        cmocka_unit_test(test_summing_in_place_works_beside_a_transposed_operand),
         cmocka_unit_test(test_summing_in_place_works_for_any_rows),
         cmocka_unit_test(test_a_named_stride_of_one_is_known),
         cmocka_unit_test(test_an_unused_input_is_not_worth_a_compile),

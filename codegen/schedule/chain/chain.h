@@ -9,7 +9,7 @@
 enum contraction_kind {
     SCORES,       // [queries, depth] by [keys, depth] gives a tile, as Q K' does
     OVER_KEYS,    // a tile by [keys, width] gives rows of the result, as P V does
-    OVER_QUERIES, // a tile, turned, by [queries, width] adds to every key's row, as P' dO does
+    OVER_QUERIES, // a tile, transposed, by [queries, width] adds to every key's row, as P' dO does
 };
 
 // What the sums of a contraction over the keys are yet to be multiplied by.
@@ -70,7 +70,7 @@ struct chain {
     struct span query, key; // of the current tile
     struct span key_range;  // of blocks that a sweep covers
 
-    bool streamed;              // too few queries to pack anything for
+    bool is_gemv;               // too few queries to pack anything for
     bool splits_keys;           // tasks share out the keys of a row
     const struct dim *parts;    // of a head's queries
     const struct dim *segments; // of a head's keys

@@ -87,7 +87,7 @@ static void store_block(struct chain *chain, bool combines) {
                                                          batch_position(chain, head_axes(chain)),
                                                          row, chain->key, width)
                                       : own_matrix(chain, each, row);
-        add_turned_map(
+        add_transposing_map(
             builder, chain->key, width,
             result_stores(chain->lowering, each->member, &each->labels,
                           load_matrix(builder, each->partials.dtype, sums, chain->key, width)));

@@ -166,7 +166,7 @@ static void choose_blocks(struct chain *chain) {
                             chain->key_block, chain->block_keys);
     chain->key_range =
         share_of(builder, chain->key_block, index_constant(builder->pool, 0), fixed(builder, 1));
-    chain->streamed = is_at_most(queries, STREAMED_ROWS) && queries->constant > 0;
+    chain->is_gemv = is_at_most(queries, GEMV_ROWS) && queries->constant > 0;
 }
 
 static bool should_split_keys(struct chain *chain) {

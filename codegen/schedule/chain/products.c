@@ -1,8 +1,8 @@
 // The contractions of one block of queries: staging their operands, multiplying, and storing.
 #include "codegen/schedule/chain/chain.h"
 
-static bool is_streamed(const struct chain *chain, const struct chain_contraction *contraction) {
-    return chain->streamed && contraction->kind != OVER_QUERIES;
+static bool uses_gemv(const struct chain *chain, const struct chain_contraction *contraction) {
+    return chain->is_gemv && contraction->kind != OVER_QUERIES;
 }
 
 // The operand that has the keys, over a span of them.
@@ -14,7 +14,7 @@ static struct factor key_factor(struct chain *chain, const struct chain_contract
 }
 
 // Whether an operand is packed once for all blocks of queries, and not tile by tile. One that needs
-// no turning is cheap to pack again, so a backward pass over many keys spends no memory on it.
+// no transposing is cheap to pack again, so a backward pass over many keys spends no memory on it.
 static bool stays_packed(struct chain *chain, const struct chain_contraction *contraction) {
     enum {
         MANY_KEYS = 2048
@@ -58,7 +58,7 @@ void stage_queries(struct chain *chain, int first_sweep, int end_sweep) {
         }
         enum dtype dtype = each->value->dtype;
         struct packing packing =
-            packing_of(chain->streamed ? usual_tile(chain, dtype, dtype) : each->registers);
+            packing_of(chain->is_gemv ? usual_tile(chain, dtype, dtype) : each->registers);
         each->staged_queries =
             stage_left(builder, packing, (struct factor){each->query_operand, chain->query, free});
     }
@@ -77,12 +77,12 @@ void add_scores(struct chain *chain, const struct chain_contraction *product,
     struct builder *builder = chain->builder;
     struct span depth = whole_span(builder, product->free);
     enum dtype dtype = product->value->dtype;
-    if (is_streamed(chain, product)) {
+    if (uses_gemv(chain, product)) {
         clear_matrix(builder, product->tile, chain->queries.extent, dtype);
         const struct expr *queries =
             load_matrix(builder, dtype, product->staged_queries, chain->query, depth);
-        stream_product(builder, (struct factor){queries, chain->query, depth},
-                       key_factor(chain, product, chain->key), product->tile, dtype);
+        add_gemv(builder, (struct factor){queries, chain->query, depth},
+                 key_factor(chain, product, chain->key), product->tile, dtype);
         return;
     }
     struct block_product block = {product->registers,  chain->query,
@@ -106,9 +106,9 @@ void add_consumer(struct chain *chain, const struct chain_contraction *consumer)
                                         block.result.row_stride);
     }
     struct factor left = {tile, block.rows, block.depth};
-    if (is_streamed(chain, consumer)) {
-        stream_product(builder, left, key_factor(chain, consumer, chain->key), consumer->sums,
-                       consumer->member->node->dtype);
+    if (uses_gemv(chain, consumer)) {
+        add_gemv(builder, left, key_factor(chain, consumer, chain->key), consumer->sums,
+                 consumer->member->node->dtype);
         return;
     }
     struct matrix staged = stage_left(builder, packing_of(consumer->registers), left);
@@ -130,8 +130,8 @@ void finish_queries(struct chain *chain) {
                 builder, chain->query, width,
                 total_store(chain->lowering, &each->total, chain->copy, &each->labels, value));
         else
-            add_turned_map(builder, chain->query, width,
-                           result_stores(chain->lowering, each->member, &each->labels, value));
+            add_transposing_map(builder, chain->query, width,
+                                result_stores(chain->lowering, each->member, &each->labels, value));
     }
     add_map(builder, single_span(builder), chain->query,
             space_stores(chain->lowering, &chain->point, true));

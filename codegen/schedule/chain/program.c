@@ -44,7 +44,7 @@ static void lower_consumer(struct chain *chain, struct chain_contraction *consum
                                         member->axes, &chain->point);
     value = defer_row_factor(chain, consumer, value);
     if (consumer->registers.instruction->depth == 1 ||
-        (chain->streamed && consumer->kind == OVER_KEYS))
+        (chain->is_gemv && consumer->kind == OVER_KEYS))
         value = expr_cast(chain->builder->pool, value, member->node->dtype);
     add_work(chain->builder->context, &chain->program, (struct store){.value = value}, member);
 }
@@ -151,7 +151,7 @@ static void score_into_saved(struct chain *chain) {
     struct builder *builder = chain->builder;
     struct row_program *program = &chain->program;
     struct chain_contraction *product = chain->contractions.items;
-    if (chain->streamed || !product || product->kind != SCORES || product->sweep != 0)
+    if (chain->is_gemv || !product || product->kind != SCORES || product->sweep != 0)
         return;
     struct matrix tile = chain->saved_tile;
     for (int i = 0; i < program->works.count && !tile.buffer; i++) {

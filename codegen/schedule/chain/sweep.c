@@ -100,7 +100,7 @@ static void add_key_blocks(struct chain *chain, int sweep, store_list stores) {
     EACH_CONTRACTION(each, chain) {
         if (each->kind != SCORES || each->sweep != sweep)
             continue;
-        bool fetches = !chain->streamed && fetched < blocks.count;
+        bool fetches = !chain->is_gemv && fetched < blocks.count;
         add_scores(chain, each, fetches ? blocks.items[fetched++] : (struct upcoming){0});
     }
     struct map *map = add_map(builder, chain->query, chain->key, stores);

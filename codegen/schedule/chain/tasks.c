@@ -4,7 +4,7 @@
 // A task is a head, or a share of a head's blocks of queries when heads are too few.
 #include "codegen/schedule/chain/chain.h"
 #include "codegen/schedule/schedules.h"
-#include "codegen/schedule/wishes.h"
+#include "codegen/schedule/specialize.h"
 
 // Multiply-adds that make a share of a head worth a task of its own.
 enum {
@@ -120,7 +120,7 @@ void schedule_chain(struct lowering *lowering) {
     lowering->builder->kernel->flushes_denormals = true;
     lowering->builder->kernel->approximates_exp = !lowering->kernel->exp_decides;
     plan_chain(&chain);
-    wish_to_know(lowering, chain.queries.extent);
+    offer_specialization(lowering, chain.queries.extent);
     if (chain.splits_keys)
         schedule_segments(&chain);
     else

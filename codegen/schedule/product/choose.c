@@ -92,8 +92,7 @@ static bool is_settled(const struct product *product) {
 static int likely_right(const struct product *product) {
     const struct dim *own[] = {own_extent(product, 0), own_extent(product, 1)};
     for (int side = 0; side < 2; side++)
-        if (is_at_most(own[side], STREAMED_ROWS) &&
-            !is_at_most(own[1 - side], own[side]->constant - 1))
+        if (is_at_most(own[side], GEMV_ROWS) && !is_at_most(own[1 - side], own[side]->constant - 1))
             return 1 - side;
     return !has_fastest_axis(product, 0);
 }
@@ -267,7 +266,7 @@ static void choose_gemm_block(struct product *product, const struct panels *in_p
 static void choose_gemv_block(struct product *product) {
     struct product_plan *plan = &product->plan;
     int64_t rows = product->rows.extent->constant;
-    plan->block_rows = STREAMED_ROWS;
+    plan->block_rows = GEMV_ROWS;
     plan->block_columns = GEMV_RESULT / (rows > 1 ? rows : 1);
     plan->block_depth =
         is_at_most(product->columns.extent, NARROW_GEMV_RESULT) ? NARROW_GEMV_DEPTH : GEMV_DEPTH;

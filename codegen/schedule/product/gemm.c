@@ -4,7 +4,7 @@
 // L2, and runs strips of the left one past it. The epilogue follows each strip's last step.
 #include "codegen/schedule/product/task.h"
 #include "codegen/schedule/schedules.h"
-#include "codegen/schedule/wishes.h"
+#include "codegen/schedule/specialize.h"
 
 enum {
     COMBINED_COLUMNS = 256, // that one task adds up the parts of
@@ -34,7 +34,7 @@ static void add_side(struct product *product, const struct member *side, const s
     store.value = lower_at(product->lowering, node->operands[0], side->axes, &product->point);
     store.combines = true;
     store.combine = reduce_op(node);
-    add_turned_map(builder, task->depth, own, (store_list){&store, 1});
+    add_transposing_map(builder, task->depth, own, (store_list){&store, 1});
 
     enter_if(builder, task->is_last);
     struct point result = reduced_point(side, &product->point);
@@ -49,8 +49,8 @@ static void add_epilogue(struct product *product, struct matrix sums, struct spa
     const struct node *node = product->member->node;
     bind_anchor(product->lowering, node,
                 load_matrix(product->builder, node->dtype, sums, rows, columns));
-    add_turned_map(product->builder, rows, columns,
-                   space_stores(product->lowering, &product->point, false));
+    add_transposing_map(product->builder, rows, columns,
+                        space_stores(product->lowering, &product->point, false));
 }
 
 // `columns`, with the room that an mma needs beyond them.
@@ -184,9 +184,9 @@ static void multiply_by_tiles(struct product *product, const struct task *task) 
 static void multiply_by_maps(struct product *product, const struct task *task) {
     struct block_product block = {.rows = task->rows};
     const struct expr *finishes = open_sums(product, task, &block);
-    stream_product(product->builder, (struct factor){product->left_value, task->rows, task->depth},
-                   (struct factor){product->right_value, task->columns, task->depth}, block.result,
-                   product->member->node->dtype);
+    add_gemv(product->builder, (struct factor){product->left_value, task->rows, task->depth},
+             (struct factor){product->right_value, task->columns, task->depth}, block.result,
+             product->member->node->dtype);
     enter_if(product->builder, finishes);
     add_epilogue(product, block.result, task->rows, task->columns);
 }
@@ -280,8 +280,8 @@ void schedule_product(struct lowering *lowering) {
     if (product.plan.b == ACCESS_PREPARED) {
         product.prepared = prepare_right(&product);
     } else {
-        wish_to_know(lowering, product.rows.extent);
-        wish_to_know(lowering, product.columns.extent);
+        offer_specialization(lowering, product.rows.extent);
+        offer_specialization(lowering, product.columns.extent);
     }
     product.grid = cut_product(&product);
     build_product(&product);

@@ -121,7 +121,7 @@ static bool should_prepare(const struct product *product) {
     if (plan->format.kind != FORMAT_PLAIN)
         return true;
     if (is_plain_load(product->right_value) && plan->tile.instruction->depth == 1)
-        return !is_at_most(product->rows.extent, STREAMED_ROWS);
+        return !is_at_most(product->rows.extent, GEMV_ROWS);
     return !is_compressed(product, plan->tile.instruction);
 }
 
@@ -129,7 +129,7 @@ static bool should_prepare(const struct product *product) {
 static bool suits_gemv(const struct product *product) {
     struct panels panels;
     return is_at_most(product->rows.extent, 2) ||
-           (is_at_most(product->rows.extent, STREAMED_ROWS) &&
+           (is_at_most(product->rows.extent, GEMV_ROWS) &&
             !right_in_place(product->builder, packing_of(product->plan.tile), whole_right(product),
                             &panels));
 }
@@ -213,7 +213,7 @@ void choose_method(struct product *product, const struct plan_request *request) 
         requested_word(request, FIELD_ALGORITHM, is_gemv ? ALGORITHM_GEMV : ALGORITHM_GEMM);
     if (plan->algorithm == ALGORITHM_GEMM)
         return;
-    require_possible(request, FIELD_ALGORITHM, is_at_most(product->rows.extent, STREAMED_ROWS),
+    require_possible(request, FIELD_ALGORITHM, is_at_most(product->rows.extent, GEMV_ROWS),
                      "it needs a constant number of rows, at most 4");
     plan->format = (struct format){FORMAT_PLAIN};
     plan->b = ACCESS_IN_PLACE;

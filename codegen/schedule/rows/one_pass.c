@@ -4,7 +4,7 @@
 
 enum {
     BLOCK_ELEMENTS = 16384,
-    TURNED_SIDE = 64, // of a block that is transposed
+    TRANSPOSED_SIDE = 64, // of a block that is transposed
     GROUP_ROWS = 8,
     LIGHT_TERM = 16, // expressions; a heavier one is not limited by memory
 };
@@ -12,7 +12,7 @@ enum {
 // The space as matrices, one for each position among the outer axes, and those in blocks.
 struct walk {
     struct axes outer, rows, columns;
-    bool turns;                   // memory runs along the rows too
+    bool transposes;              // memory runs along the rows too
     bool sums_rows, sums_columns; // whether they meet at an element of the totals
     const struct dim *height, *chunk;
 };
@@ -42,16 +42,18 @@ static struct walk choose_axes(const struct probe *probe) {
     axis_set all = all_axes(kernel->rank), summed = all & ~probe->kept;
     int column = best_axis(probe, all, 2, 1);
     int crossing = summed || column == NO_AXIS ? NO_AXIS : crossing_axis(probe, column);
-    struct walk walk = {.turns = crossing != NO_AXIS,
+    struct walk walk = {.transposes = crossing != NO_AXIS,
                         .sums_rows = summed != 0,
                         .sums_columns = column != NO_AXIS && has_axis(summed, column)};
 
     // The axes that are walked as one are all summed or all kept.
     axis_set alike = walk.sums_columns ? summed : probe->kept;
-    walk.columns = merged_axes(probe, column, walk.turns ? alike & ~axis_bit(crossing) : alike);
+    walk.columns =
+        merged_axes(probe, column, walk.transposes ? alike & ~axis_bit(crossing) : alike);
     axis_set rest = all & ~set_of(&walk.columns);
-    walk.rows = walk.turns ? merged_axes(probe, crossing, rest)
-                           : axes_of(probe->builder, kernel->shape, summed ? rest & summed : rest);
+    walk.rows = walk.transposes
+                    ? merged_axes(probe, crossing, rest)
+                    : axes_of(probe->builder, kernel->shape, summed ? rest & summed : rest);
     walk.outer = axes_of(probe->builder, kernel->shape, rest & ~set_of(&walk.rows));
     return walk;
 }
@@ -61,10 +63,10 @@ static const struct dim *block_width(const struct builder *builder, const struct
 }
 
 static void choose_blocks(const struct builder *builder, struct walk *walk) {
-    int64_t elements = walk->turns ? TURNED_SIDE * TURNED_SIDE : BLOCK_ELEMENTS;
+    int64_t elements = walk->transposes ? TRANSPOSED_SIDE * TRANSPOSED_SIDE : BLOCK_ELEMENTS;
     if (walk->sums_rows && !walk->sums_columns)
         elements = (int64_t)GROUP_ROWS * CHUNK_COLUMNS;
-    walk->chunk = fixed(builder, walk->turns       ? TURNED_SIDE
+    walk->chunk = fixed(builder, walk->transposes  ? TRANSPOSED_SIDE
                                  : walk->sums_rows ? CHUNK_COLUMNS
                                                    : elements);
     walk->height = rows_within(builder, elements, block_width(builder, walk), walk->rows.extent);
@@ -142,8 +144,8 @@ void schedule_one_pass(struct lowering *lowering, const struct probe *probe) {
     struct block block = enter_block(lowering, &walk);
     store_list stores = element_stores(lowering, block.totals, block.part, &block.point);
     bool downwards = walk.sums_rows && !walk.sums_columns;
-    if (walk.turns)
-        add_turned_map(builder, block.rows, block.columns, stores);
+    if (walk.transposes)
+        add_transposing_map(builder, block.rows, block.columns, stores);
     else if (downwards && !is_at_most(walk.height, GROUP_ROWS - 1) &&
              is_light_column_total(builder->context, stores, block.rows))
         add_grouped_rows(lowering, &block, stores.items[0]);

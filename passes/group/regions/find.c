@@ -79,16 +79,16 @@ static bool judge_with_softmax(struct grouping *grouping, struct score_region *r
         !outgrows_operands(seed))
         return false;
     struct census census = take_users(grouping, region);
-    bool fused =
-        census.contractions > 0 || census.products > 1 || (is_batched(seed) && !census.stranger);
+    bool fused = census.contractions > 0 || census.products > 1 ||
+                 (is_batched(seed) && !census.unfused_user);
     const char *fate = fused ? "stored" : "not fused";
-    if (census.misfit)
-        note_scores(grouping, seed, "are %s: %s", fate, census.misfit);
-    else if (census.stranger)
+    if (census.obstacle)
+        note_scores(grouping, seed, "are %s: %s", fate, census.obstacle);
+    else if (census.unfused_user)
         note_scores(grouping, seed,
                     "are %s: a %s uses them in a way that does not follow tiles of "
                     "queries and keys",
-                    fate, op_table[census.stranger->op].name);
+                    fate, op_table[census.unfused_user->op].name);
     return fused;
 }
 
@@ -99,9 +99,9 @@ static bool judge_without_softmax(struct grouping *grouping, struct score_region
         !looks_like_scores(region))
         return false;
     struct census census = take_users(grouping, region);
-    if (census.misfit)
-        note_scores(grouping, region->seed, "are not fused: %s", census.misfit);
-    return census.contractions > 0 && !census.stranger &&
+    if (census.obstacle)
+        note_scores(grouping, region->seed, "are not fused: %s", census.obstacle);
+    return census.contractions > 0 && !census.unfused_user &&
            (!census.has_output || census.products > 1);
 }
 

@@ -69,8 +69,8 @@ bool choose_axes(const struct grouping *grouping, struct score_region *region, a
 
 struct census {
     int products, contractions;
-    const struct node *stranger; // a user that needs scores in memory
-    const char *misfit; // what is against a stranger that is a contraction, if not its axes
+    const struct node *unfused_user; // a user that needs scores in memory
+    const char *obstacle; // what is against an unfused user that is a contraction, if not its axes
     bool has_output;
 };
 

@@ -18,8 +18,8 @@ static bool accept_product(const struct grouping *grouping, struct score_region 
 }
 
 // Why a chain is no place for a contraction of scores whatever its axes, or NULL.
-static const char *misfit_of(struct context *context, const struct score_region *region,
-                             const struct node *user, int side) {
+static const char *obstacle_to(struct context *context, const struct score_region *region,
+                               const struct node *user, int side) {
     if (user->dtype != region->seed->dtype)
         return formatted(context, "an %s product consumes them", dtype_table[user->dtype].name);
     struct contraction contraction = contraction_of(user);
@@ -60,9 +60,9 @@ static void accept_user(struct grouping *grouping, struct score_region *region,
     }
     bool delivered = false;
     if (user->op == OP_CONTRACT) {
-        const char *misfit = misfit_of(grouping->context, region, user, side);
-        census->misfit = misfit ? misfit : census->misfit;
-        delivered = !misfit && accept_contraction(region, user, side, map);
+        const char *obstacle = obstacle_to(grouping->context, region, user, side);
+        census->obstacle = obstacle ? obstacle : census->obstacle;
+        delivered = !obstacle && accept_contraction(region, user, side, map);
     } else if (user->op == OP_REDUCE || (user->op == OP_SCATTER_ADD && side == 0)) {
         delivered = !grouping->fusions->disabled[FUSION_MASK_GRADIENT];
     }
@@ -93,7 +93,7 @@ struct census take_users(struct grouping *grouping, struct score_region *region)
             census.contractions += user->op == OP_CONTRACT && value->label == LABEL_CONSUMER &&
                                    value->region == region;
             if (value->region != region && user->op != OP_BESIDE)
-                census.stranger = user;
+                census.unfused_user = user;
         }
         census.has_output |= grouping->is_output[node->id];
     }

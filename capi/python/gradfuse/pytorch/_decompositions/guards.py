@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from .._ops.scalars import holds, limits, misfit, named_arguments, switches_off
+from .._ops.scalars import holds, limits, named_arguments, overflowing_argument, switches_off
 from .common import aten
 
 
@@ -51,7 +51,7 @@ def _is_in_doubt(op: Any, given: dict[str, Any]) -> bool:
     is_product = op.overloadpacket in (aten.addmv, aten.baddbmm)
     if is_product and switches_off(given.get("alpha", 1), given.get("beta", 1)):
         return True
-    return misfit(op, given, dtype) is not None
+    return overflowing_argument(op, given, dtype) is not None
 
 
 def guarded(op: Any, decomposition: Callable[..., Any]) -> Callable[..., Any]:

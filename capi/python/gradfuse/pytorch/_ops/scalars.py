@@ -43,7 +43,7 @@ def holds(dtype: Any, number: Any) -> bool:
     return bool(high >= torch.iinfo(torch.int64).max)
 
 
-def misfit(op: Any, given: Mapping[str, Any], dtype: Any) -> str | None:
+def overflowing_argument(op: Any, given: Mapping[str, Any], dtype: Any) -> str | None:
     """The name of a number among the arguments that `dtype` may not hold."""
     if op.overloadpacket is torch.ops.aten.arange:
         # Its bounds are most often sizes, which are taken to fit the type that counts them.

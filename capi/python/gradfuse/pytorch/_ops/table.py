@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import torch
 
 from .._text import TORCH_DTYPES, Dim, Shape, UntranslatableError, Value, call, spell
-from .scalars import misfit, named_arguments
+from .scalars import named_arguments, overflowing_argument
 
 Translation = Callable[..., str | list[str]]
 _Function = TypeVar("_Function", bound=Translation)
@@ -50,10 +50,10 @@ def _overload(name: str) -> Any:
     return getattr(packet, overload or "default")
 
 
-def _refusing_misfits(op: Any, function: Translation) -> Translation:
+def _refusing_overflow(op: Any, function: Translation) -> Translation:
     def translate(out: Result, *arguments: Any, **options: Any) -> str | list[str]:
         given = named_arguments(op, arguments, options)
-        if out.values and (name := misfit(op, given, TORCH_DTYPES[out.dtype])):
+        if out.values and (name := overflowing_argument(op, given, TORCH_DTYPES[out.dtype])):
             raise UntranslatableError(f"{out.dtype} may not hold its argument `{name}`")
         return function(out, *arguments, **options)
 
@@ -65,7 +65,7 @@ def translates(names: str, *, cheap: bool = True) -> Callable[[_Function], _Func
 
     def register(function: _Function) -> _Function:
         for overload in map(_overload, names.split()):
-            TRANSLATIONS[overload] = _refusing_misfits(overload, function)
+            TRANSLATIONS[overload] = _refusing_overflow(overload, function)
             if cheap:
                 CHEAP.add(overload)
         return function

@@ -4,5 +4,5 @@
 
 #include "codegen/schedule/lower.h"
 
-// Wishes to know the symbols in `side`, for runs in which they are all small and the step is large.
-void wish_to_know(struct lowering *lowering, const struct dim *side);
+// Offers a variant that knows the symbols in `side`, where they are small and the step is large.
+void offer_specialization(struct lowering *lowering, const struct dim *side);

@@ -1,4 +1,4 @@
-#include "codegen/schedule/wishes.h"
+#include "codegen/schedule/specialize.h"
 
 #include "codegen/schedule/factor.h"
 
@@ -29,7 +29,7 @@ static bool can_be_short(const struct lowering *lowering, const struct dim *side
     return dim_evaluate(side, ones, &least) && least <= SHORT_SIDE;
 }
 
-void wish_to_know(struct lowering *lowering, const struct dim *side) {
+void offer_specialization(struct lowering *lowering, const struct dim *side) {
     struct builder *builder = lowering->builder;
     struct context *context = builder->context;
     if (dim_is_constant(side) || !can_be_short(lowering, side))
@@ -38,7 +38,7 @@ void wish_to_know(struct lowering *lowering, const struct dim *side) {
     dim_find_symbol(side, collect, &found);
 
     // Bounding the symbols' product keeps the variants few.
-    const struct dim *too_many = fixed(builder, STREAMED_ROWS + 1), *product = fixed(builder, 1);
+    const struct dim *too_many = fixed(builder, GEMV_ROWS + 1), *product = fixed(builder, 1);
     for (int i = 0; i < found.symbols.count; i++)
         product =
             dim_min(context,
@@ -49,6 +49,6 @@ void wish_to_know(struct lowering *lowering, const struct dim *side) {
     const struct dim *is_due =
         dim_min(context, is_small, dim_offset(context, lowering->step.bytes, -LARGE_STEP_BYTES));
     for (int i = 0; i < found.symbols.count; i++)
-        PUSH(context, lowering->memory->schedule->wishes,
-             (struct wish){found.symbols.items[i], is_due});
+        PUSH(context, lowering->memory->schedule->specializations,
+             (struct specialization){found.symbols.items[i], is_due});
 }
