@@ -3,6 +3,7 @@
 #include "codegen/target.h"
 #include "jit/dump.h"
 #include "jit/host/process.h"
+#include "jit/host/threads.h"
 
 SAME_VALUE(ENGINE_REFERENCE, JIT_ENGINE_REFERENCE);
 SAME_VALUE(ORIGIN_DISK, JIT_ORIGIN_DISK);
@@ -16,6 +17,7 @@ struct request {
     double start;
     struct program *program;
     enum stage stage;
+    struct dumped_run run;
     char *text;
 };
 
@@ -34,6 +36,9 @@ static jit_status read_request(const jit_graph *graph, const jit_compile_options
         return refuse(JIT_ERROR_INVALID, "%d is not a jit_engine", (int)options.engine);
     if ((unsigned)options.log_level > JIT_LOG_DEBUG)
         return refuse(JIT_ERROR_INVALID, "%d is not a jit_log_level", (int)options.log_level);
+    if (options.dump_threads < 0 || options.dump_threads > MAX_THREADS)
+        return refuse(JIT_ERROR_INVALID, "a run cannot have %d threads: expected at most %d",
+                      options.dump_threads, MAX_THREADS);
     *request = (struct request){
         .graph = (jit_graph *)graph,
         .settings = {.engine = (enum engine)options.engine,
@@ -47,6 +52,7 @@ static jit_status read_request(const jit_graph *graph, const jit_compile_options
                                 (void (*)(void))options.log, options.log_data}},
         .cache = cache_of(options.cache),
         .start = process_milliseconds(),
+        .run = {options.dump_threads, options.dump_dims},
     };
     return JIT_OK;
 }
@@ -97,8 +103,10 @@ static void dump(struct context *context, void *data) {
     struct request *request = data;
     if (!check_target(context, &request->settings))
         return;
-    const char *text =
-        dump_stage(context, request->graph->graph, request->stage, &request->settings);
+    if (request->run.dims && request->run.threads == 0)
+        request->run.threads = threads_allowed();
+    const char *text = dump_stage(context, request->graph->graph, request->stage,
+                                  &request->settings, request->run);
     if (text && !failed(context))
         request->text = text_for_caller(context, text);
 }

@@ -12,8 +12,31 @@ static const char *const *port_names(struct context *context, const struct graph
     return names;
 }
 
+static const struct plan *plan_of(struct context *context, const struct graph *graph,
+                                  const struct settings *settings) {
+    struct planning planning = {0};
+    return graph && planning_rewrite(context, graph, settings, &planning) &&
+                   planning_group(&planning)
+               ? planning.plan
+               : NULL;
+}
+
+// The plan that the run would follow.
+static const char *dump_run(struct context *context, const struct graph *graph,
+                            const struct settings *settings, struct dumped_run run) {
+    const int64_t *symbols = run_symbols(context, graph, run);
+    const struct plan *plan = symbols ? plan_of(context, graph, settings) : NULL;
+    const struct dim *const *known =
+        plan && graph->symbols.count ? specialized_symbols(plan, settings, symbols) : NULL;
+    if (known)
+        plan = plan_of(context, graph_clone(context, graph, known), settings);
+    return plan && !failed(context) ? dump_plan(plan, settings, symbols) : NULL;
+}
+
 const char *dump_stage(struct context *context, const struct graph *graph, enum stage stage,
-                       const struct settings *settings) {
+                       const struct settings *settings, struct dumped_run run) {
+    if (stage == STAGE_PLAN && run.threads > 0)
+        return dump_run(context, graph, settings, run);
     if (stage == STAGE_GRAPH)
         return text_print_graph(context, graph);
     struct planning planning = {0};
@@ -24,7 +47,7 @@ const char *dump_stage(struct context *context, const struct graph *graph, enum 
     if (!planning_group(&planning))
         return NULL;
     if (stage == STAGE_PLAN)
-        return dump_plan(planning.plan, settings);
+        return dump_plan(planning.plan, settings, NULL);
     if (stage == STAGE_DOT)
         return plan_dot(context, planning.plan);
     return dump_steps(planning.plan, port_names(context, graph), stage, settings);

@@ -2,6 +2,7 @@
 #include "capi/cli/commands.h"
 #include "capi/cli/destinations.h"
 #include "capi/cli/files.h"
+#include "capi/cli/inputs.h"
 #include "capi/cli/load.h"
 
 #include <stdio.h>
@@ -29,8 +30,14 @@ static const char *graph_text(struct scope *scope, const jit_graph *graph) {
 }
 
 enum exit_status dump_command(struct scope *scope, const struct options *options) {
+    check_input_syntax(options);
+    if ((options->threads || options->dims.count) && options->stage != JIT_STAGE_PLAN)
+        stop(EXIT_BAD_USAGE, "--threads and --dim expect --stage plan");
     const jit_graph *graph = load_graph(scope, options, load_rules(scope, options));
     jit_compile_options settings = compile_options(options);
+    settings.dump_threads = options->threads;
+    for (int i = 0; i < options->dims.count; i++)
+        settings.dump_dims = join_names(scope, settings.dump_dims, options->dims.items[i]);
     deliver(scope, options, stage_text(scope, graph, (jit_stage)options->stage, &settings));
     return EXIT_DONE;
 }

@@ -37,7 +37,7 @@ struct flag {
 static const struct flag flags[] = {
     {"--input", "NAME=FILE.npy", FLAG_WORDS, FIELD(inputs), RUNNING,
      "an input's values; the other inputs get random ones"},
-    {"--dim", "NAME=N", FLAG_WORDS, FIELD(dims), RUNNING,
+    {"--dim", "NAME=N", FLAG_WORDS, FIELD(dims), COMPILING,
      "binds a symbolic dimension that no given input fixes"},
     {"--seed", "N", FLAG_SEED, FIELD(seed), RUNNING | COMMAND_CHECK_RULES,
      "chooses the random values (default 0)"},
@@ -49,7 +49,7 @@ static const struct flag flags[] = {
      "compares with the reference interpreter"},
     {"--engine", "jit|eval|reference", FLAG_CHOICE, FIELD(engine), RUNNING,
      "generated code (default), the evaluator or the interpreter"},
-    {"--threads", "N", FLAG_COUNT, FIELD(threads), RUNNING,
+    {"--threads", "N", FLAG_COUNT, FIELD(threads), COMPILING,
      "threads to run on (default: all that are allowed)"},
     {"--repeat", "N", FLAG_COUNT, FIELD(repeat), RUNNING, "timed runs, after one warm-up"},
     {"--profile", NULL, FLAG_SWITCH, FIELD(profile), RUNNING,

@@ -72,19 +72,3 @@ const char *dump_steps(const struct plan *plan, const char *const *port_names, e
                ? text_string(&dump.text)
                : NULL;
 }
-
-const char *dump_plan(const struct plan *plan, const struct settings *settings) {
-    struct context *context = plan->graph->context;
-    struct dump dump = {context};
-    append(context, &dump.text, "%s", plan_text(context, plan));
-    if (!choose_target(context, settings->target, false, &dump.target))
-        return NULL;
-    if (!kernel_set_create(plan, &dump.target, settings, &dump.kernel_set))
-        return NULL;
-    for (int i = 0; i < dump.kernel_set.schedule->steps.count; i++) {
-        const struct step *step = &dump.kernel_set.schedule->steps.items[i];
-        if (step->plan)
-            append(context, &dump.text, "product %d: %s\n", step->position, step->plan);
-    }
-    return text_string(&dump.text);
-}

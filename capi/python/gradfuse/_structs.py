@@ -129,7 +129,8 @@ class CompileOptions(Sized):
         ("log_level", c_int),
         ("log", LogFunction),
         ("log_data", c_void_p),
-        ("plan", c_char_p),
+        *_fields(c_char_p, "plan dump_dims"),
+        ("dump_threads", c_int),
     )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import _structs
@@ -193,9 +193,22 @@ class Graph:
         jit.graph_optimize(self.handle, ctypes.byref(options), graph.handle.receiver, log.receiver)
         return graph, str(log)
 
-    def dump(self, stage: str = "graph", **options: Any) -> str:
-        """Shows a stage, as `gradfuse dump --stage` names it. The options are compile()'s."""
+    def dump(
+        self,
+        stage: str = "graph",
+        *,
+        threads: int = 0,
+        dims: Mapping[str, int] | None = None,
+        **options: Any,
+    ) -> str:
+        """Shows a stage, as `gradfuse dump --stage` names it. The options are compile()'s.
+
+        With `threads` or `dims`, the plan tells what each product would cost in such a run.
+        """
         text, raw = Text(), compile_options(**options)
+        raw.dump_threads = threads
+        if dims is not None:
+            raw.dump_dims = encode(",".join(f"{name}={size}" for name, size in dims.items()))
         jit.graph_dump(
             self.handle, choose("stage", stage, _STAGES), ctypes.byref(raw), text.receiver
         )

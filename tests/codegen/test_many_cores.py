@@ -1,0 +1,73 @@
+"""Products on more threads than this machine has, judged by the costs that `dump` works out."""
+
+import re
+
+import pytest
+from gradient_check import parse
+
+from gradfuse import InvalidError
+
+QUANTISED = "input q: u4[{n}, {k}] constant\ninput s: f16[{n}, {groups}] constant"
+DEQUANTISED = "dequantize(q, f32(s), 8, [1, 32])"
+
+
+def product(m, n, k, kind="f32", transposes="NT", batch=""):
+    """A graph of one product. `kind` is its operands' type, or int4 or scaled."""
+    flip_a, flip_b = (letter == "T" for letter in transposes)
+    a = f"[{batch}{k}, {m}]" if flip_a else f"[{batch}{m}, {k}]"
+    b = f"[{batch}{n}, {k}]" if flip_b else f"[{batch}{k}, {n}]"
+    inputs, left, right = f"input x: {kind}{a}\ninput w: {kind}{b} constant", "x", "w"
+    if kind in ("int4", "scaled"):
+        inputs = f"input x: f32{a}\n" + QUANTISED.format(n=n, k=k, groups=k // 32)
+        left, right = "fake_quantize(x)" if kind == "scaled" else "x", DEQUANTISED
+    flags = f"transpose_a={flip_a}, transpose_b={flip_b}".lower()
+    return parse(f"{inputs}\noutput y = matmul({left}, {right}, {flags})")
+
+
+def cost(graph, threads, **options):
+    (line,) = re.findall(r"cost: (.*)", graph.dump("plan", threads=threads, **options))
+    return {name: float(value) for name, value in re.findall(r"(\w+)=(\S+)", line)}
+
+
+def test_costs_of_a_plan_worked_out_by_hand():
+    graph = product(96, 128, 256, transposes="NN")
+    plan = "right=1 tile=6x2 a=packed b=packed sums=result split=rows block=48x64x128 strip=48"
+    left, right = 96 * 256 * 4, 256 * 128 * 4
+    alone, four = (cost(graph, threads, target="avx2", plan=plan) for threads in (1, 4))
+    # Four blocks, each of which packs half of either operand.
+    assert (alone["tasks"], alone["barriers"], alone["longest_thread"]) == (4, 0, 1)
+    assert (four["tasks"], four["barriers"], four["longest_thread"]) == (4, 1, 1)
+    assert alone["packed_bytes"] == four["packed_bytes"] == 2 * (left + right)
+    assert alone["scratch_bytes"] == (48 + 64) * 128 * 4 == four["scratch_bytes"] / 4
+
+
+def test_a_product_of_one_task_leaves_the_other_threads_idle():
+    tiny = cost(product(8, 8, 8), 64)
+    assert (tiny["tasks"], tiny["barriers"], tiny["longest_thread"]) == (1, 0, 64)
+
+
+def test_prepared_weights_are_decoded_but_not_packed():
+    costs = cost(product(256, 512, 1024, "int4"), 1, target="avx2", pack_constants=True)
+    assert (costs["packed_bytes"], costs["decoded_bytes"]) == (0, 512 * 1024 * 4)
+
+
+def test_sizes_choose_the_variant_that_a_run_would_take(gradfuse):
+    text = str(product("M", 1024, 1024))
+    for rows, algorithm in ((1, "gemv"), (300, "gemm")):
+        plan = gradfuse("dump", "-", "--threads", "8", "--dim", f"M={rows}", stdin=text).stdout
+        assert re.search(rf"product 0: algorithm={algorithm} .*\n  cost: threads=8 ", plan)
+    assert "cost:" not in gradfuse("dump", "-", stdin=text).stdout
+
+
+@pytest.mark.parametrize(
+    ("threads", "dims", "message"),
+    [
+        (2, None, "needs a size for the symbolic dimension 'M'"),
+        (2, {"N": 1}, "no symbolic dimension 'N'"),
+        (2, {"M": -1}, "`M=-1` is not NAME=N"),
+        (2000, {"M": 1}, "cannot have 2000 threads"),
+    ],
+)
+def test_a_run_that_cannot_be_is_refused(threads, dims, message):
+    with pytest.raises(InvalidError, match=message):
+        product("M", 8, 8).dump("plan", threads=threads, dims=dims)
