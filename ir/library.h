@@ -33,6 +33,7 @@ struct gradient {
     struct position position;
     const char *result;
     struct expression *call;
+    bool is_surrogate; // it is not meant to be the derivative
     syntax_block body;
     sample_list samples;
 };

@@ -28,6 +28,7 @@ static struct gradient *parse_gradient(struct parser *parser, struct position po
     gradient->result = parse_name(parser);
     expect(parser, "=");
     gradient->call = parse_expression(parser);
+    gradient->is_surrogate = take(parser, "surrogate");
     expect(parser, ":");
     if (!in_block(parser, indent))
         reject_token(parser, "an indented block");

@@ -129,7 +129,7 @@ static bool has_float_input(const struct graph *graph) {
     return false;
 }
 
-// In types other than f64, it is only checked that the gradient can be built.
+// In types other than f64, and for a surrogate, it is only checked that the gradient can be built.
 struct finding try_gradient(struct instance *instance, const struct gradient *gradient) {
     struct context *context = instance->context;
     const struct node *result = instance_of_gradient(instance, gradient);
@@ -151,5 +151,7 @@ struct finding try_gradient(struct instance *instance, const struct gradient *gr
         context_recover(context);
         return (struct finding){OUTCOME_DIFFERS, reason, instance_text(instance, NULL), true};
     }
+    if (gradient->is_surrogate)
+        return (struct finding){OUTCOME_AGREES, .matched = true};
     return is_in_f64(instance->graph) ? compare_slopes(&probe, joint) : (struct finding){0};
 }

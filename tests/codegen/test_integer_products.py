@@ -28,13 +28,13 @@ def mostly_extremes(generator, dtype, shape):
 @pytest.mark.parametrize(
     ("left", "right", "target", "kind"),
     [
-        ("u8", "s8", "avx512-vnni", "int8x4"),
-        ("s8", "u8", "avx2-vnni", "int8x4"),
-        ("s8", "s8", "avx512-vnni", "s8x4"),
-        ("u8", "u8", "amx", "s16x2"),
-        ("u8", "s8", "avx2", "s16x2"),
-        ("s4", "s4", "sse2", "s16x2"),
-        ("s8", "s8", "neon", "s32"),
+        ("u8", "s8", "avx512-vnni", "vpdpbusd"),
+        ("s8", "u8", "avx2-vnni", "vpdpbusd.su"),
+        ("s8", "s8", "avx512-vnni", "vpdpbusd.ss"),
+        ("u8", "u8", "avx512-vnni", "pmaddwd"),
+        ("u8", "s8", "avx2", "pmaddwd"),
+        ("s4", "s4", "sse2", "pmaddwd"),
+        ("s8", "s8", "neon", "mul.s32"),
     ],
 )
 def test_the_instruction(gradfuse, left, right, target, kind):

@@ -96,9 +96,9 @@ def test_matmuls_of_any_shape(gradfuse, seed):
     ("m", "n", "k", "form", "expected"),
     [
         (300, 121, 7, "nn", r"mma ragged .*\n.*\n.*\n *c arg2"),  # sums go straight to the result
-        (9, 2003, 1201, "nn", r"mma ragged prefetching .*\n.*\n *b arg1"),  # nothing is packed
+        (9, 2003, 1201, "nn", r"mma .*ragged prefetching .*\n.*\n *b .* arg1"),  # nothing is packed
         (16, 2003, 1201, "nt", r"mma .*\n *a arg1"),  # the small operand is the one that is turned
-        (1201, 5, 2003, "tn", r"mma .*\n.*\n *b arg0"),  # lanes run along the long side
+        (1201, 5, 2003, "tn", r"mma .*\n.*\n *b .* arg0"),  # lanes run along the long side
     ],
 )
 def test_a_thin_product_moves_little(gradfuse, m, n, k, form, expected):

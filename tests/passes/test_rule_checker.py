@@ -15,6 +15,8 @@ NEVER_FIRE = {"impossible_guard", "ill_typed"}
 RIGHT = """gradfuse 1
 def cube(x) = x * x * x
 grad y = cube(x): dx = dy * 3 * x * x
+def binarize(x) = sign(x)
+grad y = binarize(x) surrogate: dx = dy
 rule distribute reassoc: a * b + a * c => a * (b + c)
 rule merge_exponentials approx: exp(a) * exp(b) => exp(a + b)
 rule cheaper_gelu approx: gelu(x) => gelu_tanh(x)
@@ -48,7 +50,7 @@ def test_every_built_in_rule_and_gradient_passes():
 
 
 def test_right_rules_pass():
-    assert Rules().parse(RIGHT).check(added_only=True).endswith("9 checked, 0 failed\n")
+    assert Rules().parse(RIGHT).check(added_only=True).endswith("10 checked, 0 failed\n")
 
 
 @pytest.mark.parametrize("name", NAMES)
