@@ -2,6 +2,7 @@
 // of A, in every lane, by a row of B.
 #include "codegen/llvm/microkernel/decode.h"
 #include "codegen/llvm/microkernel/tile.h"
+#include "codegen/llvm/operation.h"
 
 enum {
     PREFETCH_COLUMNS = 64 // how far ahead in a row of B
@@ -22,6 +23,24 @@ ssa multiply_add(struct code *code, const struct instruction *instruction, ssa a
     return sum ? ssa_add(code, sum, product) : product;
 }
 
+// Adds each row of A, from `begin` to `end`, times a flipped zero. Each lane takes a word of its own
+// if `step` is a vector's worth, and otherwise all take the same.
+static void add_flipped_zeros(struct microkernel *kernel, ssa *rows, ssa begin, ssa end, int step) {
+    struct code *code = kernel->code;
+    struct register_tile tile = kernel->shape.tile;
+    struct loop loop = {
+        .begin = begin, .end = end, .step = step, .carried = rows, .carried_count = tile.rows};
+    ssa offset = ssa_mul(code, loop_open(code, &loop), kernel->parameters[A_COLUMN_STRIDE]);
+    ssa flipped_zero = ssa_splat(code, ssa_i32(code, BYTE_SIGNS), tile.lanes);
+    for (int i = 0; i < tile.rows; i++) {
+        ssa a = step == 1
+                    ? left_word(kernel, i, offset)
+                    : ssa_load(code, kernel->vector, advance(kernel, kernel->a_rows[i], offset));
+        rows[i] = multiply_add(code, tile.instruction, a, flipped_zero, rows[i]);
+    }
+    loop_close(code, &loop);
+}
+
 void initial_sums(struct microkernel *kernel, ssa *rows) {
     struct code *code = kernel->code;
     struct register_tile tile = kernel->shape.tile;
@@ -29,18 +48,14 @@ void initial_sums(struct microkernel *kernel, ssa *rows) {
         rows[i] = LLVMConstNull(kernel->vector);
     if (!tile.instruction->flips_right)
         return;
-    struct loop loop = {.begin = ssa_i64(code, 0),
-                        .end = kernel->parameters[DEPTH],
-                        .step = 1,
-                        .at_least_once = true,
-                        .carried = rows,
-                        .carried_count = tile.rows};
-    ssa offset = ssa_mul(code, loop_open(code, &loop), kernel->parameters[A_COLUMN_STRIDE]);
-    ssa flipped_zero = ssa_splat(code, ssa_i32(code, BYTE_SIGNS), tile.lanes);
+    ssa done = ssa_i64(code, 0), depth = kernel->parameters[DEPTH];
+    ssa is_dense =
+        ssa_compare(code, LLVMIntEQ, kernel->parameters[A_COLUMN_STRIDE], ssa_i64(code, 1));
+    ssa whole = ssa_select(code, is_dense, ssa_immediate(code, LLVMAnd, depth, -tile.lanes), done);
+    add_flipped_zeros(kernel, rows, done, whole, tile.lanes);
     for (int i = 0; i < tile.rows; i++)
-        rows[i] = multiply_add(code, tile.instruction, left_word(kernel, i, offset), flipped_zero,
-                               rows[i]);
-    loop_close(code, &loop);
+        rows[i] = ssa_splat(code, operation_reduce(code, OP_ADD, DTYPE_S32, rows[i]), tile.lanes);
+    add_flipped_zeros(kernel, rows, whole, depth, 1);
     for (int i = 0; i < tile.rows; i++)
         rows[i] = ssa_negate(code, rows[i]);
 }

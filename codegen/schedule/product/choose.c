@@ -11,6 +11,9 @@ enum {
     WIDEST_BLOCK = 2048,
     MANY_ROWS = 256, // with which packing the right operand again costs next to nothing
 
+    FEW_TILES = 3,
+    REREAD_WORDS = 4096, // half of the smallest L1
+
     GEMV_RESULT = 8192, // elements of a block, which stay in L1
     GEMV_DEPTH = 4096,
     // With few columns, threads share the depth.
@@ -143,7 +146,7 @@ static void choose_tile(struct product *product, const struct plan_request *requ
     // Codes are read in whole panels, and a few rows in tiles of one height.
     if (plan->format.kind != FORMAT_PLAIN && is_at_most(columns, tile_width(plan->tile)))
         size[1] = columns->constant > 0 ? ((columns->constant - 1) / plan->tile.lanes) + 1 : 1;
-    if (plan->b == ACCESS_PREPARED && is_at_most(rows, 3 * size[0]) && rows->constant > 0) {
+    if (plan->b == ACCESS_PREPARED && is_at_most(rows, FEW_TILES * size[0]) && rows->constant > 0) {
         int64_t tiles = ((rows->constant - 1) / size[0]) + 1;
         size[0] = ((rows->constant - 1) / tiles) + 1;
     }
@@ -239,6 +242,15 @@ static void fit_block_in_place(struct product *product, const struct dim *row_st
     product->plan.prefetch = prefetches;
 }
 
+// A few tiles of rows keep up with memory only if all but the first find their block in L1.
+static int64_t panel_depth(const struct product *product) {
+    struct register_tile tile = product->plan.tile;
+    const struct dim *rows = product->rows.extent;
+    if (is_at_most(rows, (int64_t)FEW_TILES * tile.rows) && !is_at_most(rows, tile.rows))
+        return REREAD_WORDS / tile_width(tile);
+    return product->builder->target->tuning->panel_depth;
+}
+
 // A left operand that is read in place is cheap to read again, so blocks are deep and narrow, and
 // the result is visited few times. One that is packed wants wide blocks to pay for that, as far as
 // the sums do not need scratch memory. Prepared weights have the next block on its way to L2 as
@@ -252,7 +264,7 @@ static void choose_gemm_block(struct product *product, const struct panels *in_p
         fit_block_in_place(product, in_place->matrix.row_stride);
     else if (plan->b == ACCESS_PREPARED && (is_at_most(product->rows.extent, plan->panel_rows) ||
                                             !dim_is_constant(product->rows.extent)))
-        fit_block(product, tuning->block_rows / 2, target->l2_bytes / 4, tuning->panel_depth);
+        fit_block(product, tuning->block_rows / 2, target->l2_bytes / 4, panel_depth(product));
     else if (plan->format.kind == FORMAT_SCALED)
         fit_block(product, tuning->block_rows / 2, target->l2_bytes / 4,
                   tuning->in_place_depth / 2);
