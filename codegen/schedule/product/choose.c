@@ -29,7 +29,8 @@ enum {
     // A result smaller than this gives too few tasks, so the depth is cut in parts too.
     SMALL_RESULT = 64 * 64,
     SMALL_GEMV_RESULT = 1024,
-    PARTED_ROWS = 16, // the same for prepared weights, whose panels are never cut
+    GREAT_DEPTH = 1 << 15, // beside which the parts of a result four times as large are small too
+    PARTED_ROWS = 16,      // the same for prepared weights, whose panels are never cut
     PARTED_DEPTH = 512,
     DECIDING_DEPTH = 512, // the deepest scores that a backward pass computes again
 };
@@ -293,6 +294,8 @@ static enum split usual_split(const struct product *product) {
     bool is_gemv = plan->algorithm == ALGORITHM_GEMV, is_prepared = plan->b == ACCESS_PREPARED;
     bool is_small = is_at_most(result, is_gemv ? SMALL_GEMV_RESULT : SMALL_RESULT) ||
                     (is_prepared && is_at_most(rows, PARTED_ROWS));
+    is_small |= !is_gemv && !is_prepared && is_at_most(result, 4L * SMALL_RESULT) &&
+                extent_or_large(product->depth.extent) >= GREAT_DEPTH;
     if (is_small && !has_role(product->lowering->kernel, MEMBER_SIDE))
         return SPLIT_DEPTH;
     if (is_prepared && !is_at_most(product->columns.extent, SHORT_SIDE))
