@@ -7,7 +7,7 @@
 #include "codegen/schedule/schedules.h"
 
 enum {
-    // Totals are cut by size and not by thread count, so their bits do not depend on it.
+    // Up to this many threads, totals are cut by size alone, and so keep their bits.
     TOTAL_TASKS = 64,
     PART_ELEMENTS = 1 << 15,
     TERMS_PER_COPY = 32,       // at least, for each element of a private copy
@@ -22,8 +22,7 @@ const struct dim *count_row_parts(struct lowering *lowering, const struct dim *o
     const struct kernel *kernel = lowering->kernel;
     const struct dim *elements = dim_product(context, kernel->shape, kernel->rank);
     const struct dim *parts =
-        dim_min(context, blocks_of(builder, fixed(builder, TOTAL_TASKS), owners),
-                dim_floor_div(context, elements, dim_scale(context, owners, PART_ELEMENTS)));
+        dim_floor_div(context, elements, dim_scale(context, owners, PART_ELEMENTS));
     // The copies must stay small beside what is summed.
     for (int i = 0; i < kernel->members.count; i++) {
         const struct member *member = &kernel->members.items[i];
@@ -32,7 +31,12 @@ const struct dim *count_row_parts(struct lowering *lowering, const struct dim *o
         if (member->role == MEMBER_SUM)
             parts = dim_min(context, parts, dim_floor_div(context, elements, copy));
     }
-    return clamped(builder, parts, 1, steps);
+    parts = clamped(builder, parts, 1, steps);
+    const struct dim *most = blocks_of(builder, fixed(builder, TOTAL_TASKS), owners);
+    // A total that needs no copies is not given any for the sake of more threads.
+    if (!is_at_most(most, 1) && !dim_is_at_most(context, parts, most))
+        most = dim_max(context, most, blocks_of(builder, builder->threads, owners));
+    return clamped(builder, parts, 1, most);
 }
 
 total_list begin_row_totals(struct lowering *lowering, const struct dim *parts) {
