@@ -2,8 +2,9 @@
 
 import re
 
+import numpy as np
 import pytest
-from gradient_check import parse
+from gradient_check import parse, run
 
 from gradfuse import InvalidError
 
@@ -71,3 +72,82 @@ def test_sizes_choose_the_variant_that_a_run_would_take(gradfuse):
 def test_a_run_that_cannot_be_is_refused(threads, dims, message):
     with pytest.raises(InvalidError, match=message):
         product("M", 8, 8).dump("plan", threads=threads, dims=dims)
+
+
+# Below about 2^28 multiply-adds on 2^24 weights or fewer, there are too few register tiles.
+KINDS = ("f32", "bf16", "int4", "scaled")
+TRANSPOSES = ("NN", "NT", "TN", "TT")
+LAYERS = [(m, n, 4096) for n in (4096, 11008) for m in (1, 4, 8, 32, 128, 512)]
+LAYERS += [(512, 576, 1536), (512, 1536, 576)]
+SQUARES = [(side, side, side) for side in (1024, 1536, 2000, 4096)]
+TALL = [(100000, 64, 64), (65536, 256, 256), (20000, 16, 512)]
+DEEP = [(32, 32, 1 << 20), (64, 64, 100000), (128, 128, 65536), (256, 256, 32768), (1, 1, 1 << 25)]
+BATCHED = [(512, 512, 64, 12), (1024, 1024, 1024, 3), (256, 256, 256, 100), (1, 4096, 4096, 8)]
+
+
+def check_packing(graph, **options):
+    few, many = (cost(graph, threads, **options) for threads in (2, 64))
+    assert many["packed_bytes"] <= 2 * few["packed_bytes"]
+    return many
+
+
+def check_scaling(graph, **options):
+    assert check_packing(graph, **options)["longest_thread"] <= 1.2
+
+
+@pytest.mark.parametrize("target", ["avx2", "avx512-vnni"])
+class TestAt64Threads:
+    @pytest.mark.parametrize("shape", LAYERS + SQUARES + TALL + DEEP, ids=str)
+    def test_each_transpose(self, target, shape):
+        for transposes in TRANSPOSES:
+            check_scaling(product(*shape, "f32", transposes), target=target)
+
+    @pytest.mark.parametrize("shape", LAYERS + SQUARES[:2], ids=str)
+    def test_each_kind_of_weights(self, target, shape):
+        for kind in KINDS:
+            for prepared in (False, True):
+                check_scaling(product(*shape, kind), target=target, pack_constants=prepared)
+
+    @pytest.mark.parametrize("shape", BATCHED, ids=str)
+    def test_batches(self, target, shape):
+        for transposes in TRANSPOSES:
+            check_scaling(product(*shape[:3], "f32", transposes, f"{shape[3]}, "), target=target)
+
+    @pytest.mark.parametrize("rows", [8, 100, 512, 3000])
+    def test_rows_that_only_the_run_knows(self, target, rows):
+        for kind in KINDS:
+            graph = product("M", 4096, 4096, kind)
+            check_scaling(graph, target=target, pack_constants=True, dims={"M": rows})
+
+    @pytest.mark.parametrize("rows", [1, 4, 8, 32, 128])
+    def test_small_products_do_not_pack_again_for_each_thread(self, target, rows):
+        for n, k in ((576, 1536), (1536, 576)):
+            for kind in KINDS:
+                for prepared in (False, True):
+                    graph = product(rows, n, k, kind)
+                    check_packing(graph, target=target, pack_constants=prepared)
+
+
+@pytest.mark.parametrize("threads", [128, 256])
+@pytest.mark.parametrize("shape", [(1, 4096, 4096), (4096, 4096, 4096), *DEEP[:1]], ids=str)
+def test_no_split_stops_short_of_the_threads(shape, threads):
+    assert cost(product(*shape), threads, target="avx2")["longest_thread"] <= 1.2
+
+
+@pytest.mark.parametrize("total", ["sum(x)", "sum(x, [0])"])
+def test_a_total_has_a_part_for_each_of_many_threads(total):
+    program = parse(f"input x: f32[16384, 512]\noutput y = {total}").compile()
+    x = np.random.default_rng(0).integers(-3, 4, (16384, 512)).astype(np.float32)
+    parts = {}
+    for threads in (64, 128):
+        calls = []
+
+        def parallel_for(count, work, calls=calls):
+            calls.append(count)
+            for i in range(count):
+                work(i)
+
+        y = run(program, {"x": x}, threads=threads, parallel_for=parallel_for)["y"]
+        assert (y == x.sum(0 if y.ndim else None)).all()
+        parts[threads] = max(calls)
+    assert parts == {64: 64, 128: 128}

@@ -170,6 +170,18 @@ struct matrix lay_out_left_block(const struct product *product, struct factor fa
     return matrix;
 }
 
+struct matrix left_from(const struct product *product, struct matrix block,
+                        const struct expr *depth) {
+    struct builder *builder = product->builder;
+    const struct product_plan *plan = &product->plan;
+    bool is_scaled = plan->format.kind == FORMAT_SCALED;
+    int steps = is_scaled ? plan->format.group : packing_of(plan->tile).grouping;
+    block.index = index_step(
+        builder->pool, block.index, index_quotient(builder->pool, depth, fixed(builder, steps)),
+        is_scaled ? fixed(builder, scaled_group_words(&plan->format)) : block.column_stride);
+    return block;
+}
+
 static void pack_scaled_rows(const struct product *product, struct factor factor,
                              struct matrix to) {
     struct builder *builder = product->builder;

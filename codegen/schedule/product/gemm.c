@@ -8,6 +8,7 @@
 
 enum {
     COMBINED_COLUMNS = 256, // that one task adds up the parts of
+    COMBINED_ROWS = 4,
 };
 
 // Sums an operand over the depth while its block is in cache. The tasks of a row or a column of
@@ -200,7 +201,7 @@ static struct task begin_task(struct product *product) {
     const struct dim *work = block_work(product, grid->block_rows, grid->block_columns,
                                         blocks_of(builder, product->depth.extent, grid->parts));
     const struct expr *indices[4];
-    begin_grid(builder, counts, 4, product_cost(builder, work), indices);
+    begin_grid(builder, counts, 4, block_cost(product, work), indices);
     enter_let(builder, product->batch_index, indices[0]);
     const struct buffer *table = fill_table(product);
 
@@ -227,17 +228,20 @@ static struct task begin_task(struct product *product) {
 
 static void combine_parts(struct product *product) {
     struct builder *builder = product->builder;
-    const struct dim *width = fixed(builder, COMBINED_COLUMNS);
+    const struct dim *width = fixed(builder, COMBINED_COLUMNS),
+                     *height = fixed(builder, COMBINED_ROWS);
     const struct dim *counts[] = {dim_select(builder->context, combines_parts(product),
                                              product->batch.extent, fixed(builder, 0)),
+                                  blocks_of(builder, product->rows.extent, height),
                                   blocks_of(builder, product->columns.extent, width)};
-    const struct dim *cost[] = {product->grid.parts, product->rows.extent,
+    const struct dim *cost[] = {product->grid.parts,
+                                dim_min(builder->context, product->rows.extent, height),
                                 dim_min(builder->context, product->columns.extent, width)};
-    const struct expr *indices[2];
-    begin_grid(builder, counts, 2, dim_product(builder->context, cost, 3), indices);
+    const struct expr *indices[3];
+    begin_grid(builder, counts, 3, dim_product(builder->context, cost, 3), indices);
     enter_let(builder, product->batch_index, indices[0]);
-    struct span rows = whole_span(builder, product->row),
-                columns = block_span(builder, product->column, indices[1], width);
+    struct span rows = block_span(builder, product->row, indices[1], height),
+                columns = block_span(builder, product->column, indices[2], width);
     add_epilogue(product,
                  combine_partials(builder, &product->partials, product->batch_index, rows.begin,
                                   rows, columns),

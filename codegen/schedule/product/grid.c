@@ -6,11 +6,14 @@ enum {
     SHARED_ROWS = 64,  // the fewest that are worth it at all
     GEMV_UNIT = 128,   // of columns and steps, so that blocks start where quantisation groups do
     USUAL_PARTS = 32,  // of the depth; there are more only for more threads
+    GEMV_LINES = 16,   // the unit of columns that each lie along the depth
     STORE_STEPS = 8,   // of the depth that take as long as storing the result does
     // Multiply-adds that are worth waking another thread for.
     THREAD_WORK = 1 << 18,
     MEMORY_BOUND_THREAD_WORK = 1 << 15,
     FEWEST_SHARERS = 3,
+    MOST_ROUNDS = 3,     // of tasks that a count is made to fit exactly
+    BLOCK_ROWS_COST = 4, // rows that take as long as reading a block of the right operand again
 };
 
 static bool is_gemv(const struct product *product) {
@@ -28,13 +31,71 @@ const struct dim *block_work(const struct product *product, const struct dim *ro
                  dim_offset(builder->context, depth, STORE_STEPS));
 }
 
+static bool waits_for_memory(const struct product *product) {
+    return is_gemv(product) || product->plan.b == ACCESS_PREPARED;
+}
+
+// Small blocks share a task, which would undo the cuts that even out many threads.
+const struct dim *block_cost(const struct product *product, const struct dim *work) {
+    const struct builder *builder = product->builder;
+    const struct dim *cost = product_cost(builder, work);
+    if (!waits_for_memory(product))
+        return cost;
+    return dim_select(builder->context, dim_offset(builder->context, builder->threads, -2),
+                      dim_scale(builder->context, cost, THREAD_WORK / MEMORY_BOUND_THREAD_WORK),
+                      cost);
+}
+
 // How many tasks each batch's work is worth.
 static const struct dim *worth_of(const struct product *product) {
-    bool waits = is_gemv(product) || product->plan.b == ACCESS_PREPARED;
+    bool waits = waits_for_memory(product);
     return dim_floor_div(
         product->builder->context,
         block_work(product, product->rows.extent, product->columns.extent, product->depth.extent),
         fixed(product->builder, waits ? MEMORY_BOUND_THREAD_WORK : THREAD_WORK));
+}
+
+// ---- Whole rounds of tasks ----------------------------------------------------------------------
+
+// An extent to be cut in blocks, each of which makes `tasks` tasks.
+struct cut {
+    const struct dim *extent, *tasks;
+    const struct dim *fewest, *most; // blocks
+    int64_t unit, overhead;          // of a block's size
+};
+
+// How long the longest thread takes.
+static const struct dim *time_of(const struct builder *builder, struct cut cut,
+                                 const struct dim *size) {
+    struct context *context = builder->context;
+    const struct dim *tasks = times(builder, cut.tasks, blocks_of(builder, cut.extent, size));
+    return times(builder, blocks_of(builder, tasks, builder->threads),
+                 dim_offset(context, dim_min(context, size, cut.extent), cut.overhead));
+}
+
+// Two threads are evened out by an even count, but many may stand idle through most of a last
+// round. Gives the size that best fills a few rounds, and whether it saves a tenth on `usual`.
+static const struct dim *fill_rounds(const struct builder *builder, struct cut cut,
+                                     const struct dim *usual, const struct dim **is_better) {
+    struct context *context = builder->context;
+    const struct dim *sizes[MOST_ROUNDS], *durations[MOST_ROUNDS], *least = NULL;
+    for (int i = 0; i < MOST_ROUNDS; i++) {
+        const struct dim *count =
+            dim_floor_div(context, dim_scale(context, builder->threads, i + 1), cut.tasks);
+        count = dim_max(context, dim_min(context, count, cut.most), cut.fewest);
+        sizes[i] = even_block(builder, cut.extent, count, cut.unit);
+        durations[i] = time_of(builder, cut, sizes[i]);
+        least = least ? dim_min(context, least, durations[i]) : durations[i];
+    }
+    const struct dim *units = fixed(builder, 1), *unit = fixed(builder, cut.unit);
+    for (int i = 0; i < MOST_ROUNDS; i++)
+        units = dim_max(context, units,
+                        dim_select(context, dim_sub(context, durations[i], least),
+                                   fixed(builder, 0), dim_floor_div(context, sizes[i], unit)));
+    const struct dim *gain = dim_sub(context, dim_scale(context, time_of(builder, cut, usual), 9),
+                                     dim_scale(context, least, 10));
+    *is_better = dim_min(context, gain, dim_offset(context, builder->threads, -2));
+    return times(builder, units, unit);
 }
 
 // ---- The depth ----------------------------------------------------------------------------------
@@ -56,10 +117,11 @@ static const struct dim *choose_block_depth(const struct product *product) {
     const struct dim *deepest = fixed(builder, product->plan.block_depth);
     if (!dim_is_constant(depth))
         return dim_round_up(builder->context, deepest, depth_unit(product));
-    // Threads seldom come in odd numbers.
+    // Threads seldom come in odd numbers, and many often come in multiples of the usual parts.
     const struct dim *count = blocks_of(builder, depth, deepest);
     if (product->plan.split == SPLIT_DEPTH && !is_at_most(count, 1))
-        count = dim_round_up(builder->context, count, 2);
+        count = dim_round_up(builder->context, count,
+                             is_at_most(count, USUAL_PARTS) ? 2 : 2 * USUAL_PARTS);
     return even_block(builder, depth, count, depth_unit(product));
 }
 
@@ -78,9 +140,17 @@ static const struct dim *count_parts(const struct product *product, const struct
     }
     const struct dim *panels =
         blocks_of(builder, product->columns.extent, fixed(builder, tile_width(product->plan.tile)));
-    return parts_for_threads(
-        builder, times(builder, product->batch.extent, panels),
-        dim_min(context, grid->depth_blocks, dim_floor_div(context, worth_of(product), panels)));
+    struct cut cut = {
+        grid->depth_blocks, times(builder, product->batch.extent, panels), fixed(builder, 1),
+        dim_min(context, grid->depth_blocks, dim_floor_div(context, worth_of(product), panels)), 1};
+    const struct dim *parts = parts_for_threads(builder, cut.tasks, cut.most), *is_better = NULL;
+    if (dim_is_constant(parts))
+        return parts;
+    const struct dim *size =
+        fill_rounds(builder, cut, blocks_of(builder, cut.extent, parts), &is_better);
+    return dim_max(context,
+                   dim_select(context, is_better, blocks_of(builder, cut.extent, size), parts),
+                   cut.fewest);
 }
 
 // ---- The result ---------------------------------------------------------------------------------
@@ -90,8 +160,22 @@ struct pair {
     const struct dim *rows, *columns;
 };
 
+static bool has_column_groups(const struct product *product) {
+    struct context *context = product->builder->context;
+    expr_list parts = exprs_below(context, &product->right_value, 1);
+    for (int i = 0; i < parts.count; i++)
+        if (parts.items[i]->kind == EXPR_QUOTIENT &&
+            expr_uses(context, parts.items[i], product->column))
+            return true;
+    return false;
+}
+
 static int64_t column_unit(const struct product *product) {
-    return is_gemv(product) ? GEMV_UNIT : tile_width(product->plan.tile);
+    if (!is_gemv(product))
+        return tile_width(product->plan.tile);
+    if (runs_along_depth(product->builder, whole_right(product)))
+        return GEMV_LINES;
+    return has_column_groups(product) ? GEMV_UNIT : GEMV_UNIT / 2;
 }
 
 static const struct dim *whole_units(const struct product *product) {
@@ -164,6 +248,13 @@ static struct pair cut_for_threads(const struct product *product, const struct g
         parts.rows =
             is_at_most(units, 1) ? cuts : row_cuts(product, counts.rows, cuts, SHARED_ROWS);
         parts.columns = blocks_of(builder, cuts, parts.rows);
+        // Blocks of one panel are alike, where those of two may leave a narrow one.
+        const struct dim *excess = dim_sub(
+            context, dim_scale(context, times(builder, counts.columns, parts.columns), 2), units);
+        if (!is_at_most(units, 1))
+            parts.columns =
+                dim_select(context, dim_min(context, excess, dim_offset(context, cuts, -2)),
+                           dim_offset(context, units, 1), parts.columns);
     } else {
         if (!is_gemv(product))
             parts.columns = clamped(builder, cuts, 1, blocks_of(builder, units, counts.columns));
@@ -192,6 +283,40 @@ static struct pair cut_into_panels(const struct product *product, const struct g
                        (struct pair){one, blocks_of(builder, product->columns.extent, width)}),
             2L * tile.rows);
     return (struct pair){even_block(builder, product->rows.extent, cuts, tile.rows), width};
+}
+
+// Cuts the rows afresh where the tasks so far would leave many threads idle.
+static const struct dim *balance_rows(const struct product *product, const struct grid *grid,
+                                      const struct dim *fewest, const struct dim *usual) {
+    const struct builder *builder = product->builder;
+    struct context *context = builder->context;
+    const struct dim *tasks = times(builder, grid->column_blocks, grid->parts), *is_better = NULL;
+    if (is_gemv(product) || is_at_most(product->rows.extent, product->plan.tile.rows) ||
+        (product->plan.b == ACCESS_PREPARED && product->plan.split == SPLIT_DEPTH) ||
+        is_at_most(worth_of(product), FEWEST_SHARERS - 1))
+        return usual;
+    struct cut cut = {product->rows.extent,
+                      times(builder, product->batch.extent, tasks),
+                      dim_max(context, fewest, fixed(builder, 1)),
+                      dim_floor_div(context, worth_of(product), tasks),
+                      product->plan.tile.rows,
+                      BLOCK_ROWS_COST};
+    const struct dim *size = fill_rounds(builder, cut, usual, &is_better);
+    return dim_select(context, is_better, size, usual);
+}
+
+// The same for a product whose rows are never cut.
+static const struct dim *balance_columns(const struct product *product, const struct grid *grid,
+                                         const struct dim *fewest, const struct dim *usual) {
+    const struct builder *builder = product->builder;
+    if (!is_gemv(product) || dim_is_constant(usual))
+        return usual;
+    struct cut cut = {product->columns.extent, times(builder, product->batch.extent, grid->parts),
+                      dim_max(builder->context, fewest, fixed(builder, 1)),
+                      dim_floor_div(builder->context, worth_of(product), grid->parts),
+                      column_unit(product)};
+    const struct dim *is_better = NULL, *size = fill_rounds(builder, cut, usual, &is_better);
+    return dim_select(builder->context, is_better, size, usual);
 }
 
 // Positive if each block would be packed by over twice the tasks that the caches alone would have.
@@ -232,10 +357,10 @@ struct grid cut_product(const struct product *product) {
     // Quantising is too dear to repeat even for the caches.
     if (plan->format.kind == FORMAT_SCALED)
         counts.columns = one;
-    grid.block_rows = size.rows;
-    grid.block_columns = size.columns;
-    grid.row_blocks = dim_max(context, blocks_of(builder, rows, size.rows), one);
-    grid.column_blocks = dim_max(context, blocks_of(builder, columns, size.columns), one);
+    grid.block_columns = balance_columns(product, &grid, counts.columns, size.columns);
+    grid.column_blocks = dim_max(context, blocks_of(builder, columns, grid.block_columns), one);
+    grid.block_rows = balance_rows(product, &grid, counts.rows, size.rows);
+    grid.row_blocks = dim_max(context, blocks_of(builder, rows, grid.block_rows), one);
     grid.shares_left =
         is_worth_sharing(product, plan->a, grid.column_blocks, counts.columns,
                          blocks_of(builder, columns, fixed(builder, column_unit(product))));

@@ -1,9 +1,13 @@
 // Brings a task's blocks of the operands to where the mma reads them.
 //
-// A block that many tasks need is packed by one of them, in a phase of its own, into a shared
-// buffer with a place for every block. Otherwise each task packs its own. The same code does both,
-// since only the run knows how many threads it has.
+// A block that many tasks need is packed by them together, a slice of its depth each, in a phase of
+// its own, into a shared buffer with a place for every block. Otherwise each task packs its own.
+// The same code does both, since only the run knows how many threads it has.
 #include "codegen/schedule/product/task.h"
+
+enum {
+    SLICE_DEPTH = 64, // at least, so that a slice still reads whole lines of memory
+};
 
 // The blocks of one operand, and the tasks that each is needed by.
 struct sharing {
@@ -14,11 +18,34 @@ struct sharing {
     const struct expr *sharer;
 };
 
+// The steps of a block that this task packs: all of them, unless it is shared. The blocks' slices
+// go to the sharers in turn.
+static struct span own_slice(const struct product *product, const struct sharing *sharing,
+                             const struct expr *block, struct span depth) {
+    struct builder *builder = product->builder;
+    struct context *context = builder->context;
+    struct expr_pool *pool = builder->pool;
+    if (is_at_most(sharing->is_shared, 0))
+        return depth;
+    const struct dim *capacity = span_capacity(builder, depth), *one = fixed(builder, 1);
+    const struct dim *takers =
+        dim_max(context, times(builder, sharing->is_shared, sharing->sharers), one);
+    const struct dim *slices =
+        clamped(builder, takers, 1, dim_floor_div(context, capacity, fixed(builder, SLICE_DEPTH)));
+    const struct expr *slice =
+        index_remainder(pool, index_step(pool, sharing->sharer, block, slices), takers);
+    slice = expr_binary(pool, OP_MIN, index_dim(pool, slices), slice); // one term in each index
+    struct span own = inner_block(builder, depth, slice,
+                                  even_block(builder, capacity, slices, depth_unit(product)));
+    own.count = expr_binary(pool, OP_MIN, index_dim(pool, capacity), own.count);
+    return own;
+}
+
 // Gives `matrix` its buffer and its place in that, and enters the condition on which this task
-// packs.
-static void enter_packing(const struct product *product, const struct task *task,
-                          const struct sharing *sharing, const char *name,
-                          const struct dim *elements, struct matrix *matrix) {
+// packs. Gives the steps to pack.
+static struct span enter_packing(const struct product *product, const struct task *task,
+                                 const struct sharing *sharing, const char *name,
+                                 const struct dim *elements, struct matrix *matrix) {
     struct builder *builder = product->builder;
     struct expr_pool *pool = builder->pool;
     enum dtype dtype = packing_of(product->plan.tile).element;
@@ -27,13 +54,14 @@ static void enter_packing(const struct product *product, const struct task *task
                                    dim_product(builder->context, sharing->counts, 4));
     const struct expr *block = index_flatten(pool, sharing->indices, sharing->counts, 4);
     matrix->index = index_scale(pool, block, times(builder, sharing->is_shared, elements));
-    const struct expr *is_own =
-        expr_binary(pool, OP_EQ, index_remainder(pool, block, sharing->sharers), sharing->sharer);
+    struct span slice = own_slice(product, sharing, block, task->depth);
+    const struct expr *is_own = expr_binary(pool, OP_LT, index_constant(pool, 0), slice.count);
     const struct expr *is_shared =
         expr_binary(pool, OP_LT, index_constant(pool, 0), index_dim(pool, sharing->is_shared));
     enter_if(builder,
              expr_select(pool, is_shared, expr_binary(pool, OP_AND, task->is_early, is_own),
                          expr_unary(pool, OP_NOT, task->is_early)));
+    return slice;
 }
 
 struct matrix left_block(const struct product *product, const struct task *task, struct span strip,
@@ -56,8 +84,10 @@ struct matrix left_block(const struct product *product, const struct task *task,
     const struct dim *elements = NULL;
     statement_list *outside = builder->body;
     matrix = lay_out_left_block(product, factor, &elements);
-    enter_packing(product, task, &sharing, "left", elements, &matrix);
-    pack_left_block(product, factor, matrix);
+    factor.depth = enter_packing(product, task, &sharing, "left", elements, &matrix);
+    pack_left_block(product, factor,
+                    left_from(product, matrix,
+                              index_sub(builder->pool, factor.depth.begin, task->depth.begin)));
     builder->body = outside;
     return matrix;
 }
@@ -77,8 +107,10 @@ static struct panels pack_panels(const struct product *product, const struct tas
     statement_list *outside = builder->body;
     struct panels panels = lay_out_right(product, span_capacity(builder, task->columns),
                                          span_capacity(builder, task->depth), &elements);
-    enter_packing(product, task, &sharing, "right", elements, &panels.matrix);
-    pack_right_block(product, factor, panels);
+    factor.depth = enter_packing(product, task, &sharing, "right", elements, &panels.matrix);
+    pack_right_block(product, factor,
+                     right_from(product, panels, index_constant(builder->pool, 0),
+                                index_sub(builder->pool, factor.depth.begin, task->depth.begin)));
     builder->body = outside;
     return panels;
 }

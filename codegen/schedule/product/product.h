@@ -86,6 +86,8 @@ struct grid cut_product(const struct product *product);
 // How many multiply-adds would take as long as a block of that size.
 const struct dim *block_work(const struct product *product, const struct dim *rows,
                              const struct dim *columns, const struct dim *depth);
+// That work as the cost that begin_phase() takes.
+const struct dim *block_cost(const struct product *product, const struct dim *work);
 // A block's depth is a multiple of this.
 int64_t depth_unit(const struct product *product);
 
@@ -103,6 +105,9 @@ struct panels right_from(const struct product *product, struct panels panels,
 const struct buffer *fill_table(const struct product *product);
 struct matrix lay_out_left_block(const struct product *product, struct factor factor,
                                  const struct dim **elements);
+// The part of such a block from a multiple of the depth's unit on.
+struct matrix left_from(const struct product *product, struct matrix block,
+                        const struct expr *depth);
 void pack_left_block(const struct product *product, struct factor factor, struct matrix to);
 
 // prepare.c
