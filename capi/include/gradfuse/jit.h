@@ -323,8 +323,8 @@ typedef struct jit_compile_options {
     void *log_data;
     const char *plan; // fields to force on the products' plans, as JIT_STAGE_PLAN prints them
     // With either of these, JIT_STAGE_PLAN also tells what each product would cost in such a run.
-    const char *dump_dims; // every symbol's size, such as "B=8,S=128"
     int dump_threads;      // 0 for the default
+    const char *dump_dims; // every symbol's size, such as "B=8,S=128"
 } jit_compile_options;
 
 // One program serves all values of the graph's symbols. Later changes to the graph do not reach it.

@@ -129,8 +129,9 @@ class CompileOptions(Sized):
         ("log_level", c_int),
         ("log", LogFunction),
         ("log_data", c_void_p),
-        *_fields(c_char_p, "plan dump_dims"),
+        ("plan", c_char_p),
         ("dump_threads", c_int),
+        ("dump_dims", c_char_p),
     )
 
 
