@@ -19,7 +19,12 @@ enum target_trait {
     TARGET_ROUNDING = 64,      // floor and round are instructions
     TARGET_BIT_FIELDS = 128,   // one instruction picks a byte at any bit offset for each lane
     TARGET_S16_DOT = 256,      // sums pairs of s16 products into s32
-    TARGET_DOTS = TARGET_BF16_DOT | TARGET_INT8_DOT | TARGET_S16_DOT,
+    TARGET_DOTPROD = 512,      // sums fours of 8-bit products of one signedness into s32
+    TARGET_I8MM = 1024,        // the same of either, and in matrices of 2 by 2 sums
+    TARGET_BF16_MATRIX = 2048, // sums bf16 products in such matrices
+    TARGET_AMX = 4096,         // tile registers, for bf16 and 8-bit integers
+    TARGET_DOTS = TARGET_BF16_DOT | TARGET_INT8_DOT | TARGET_S16_DOT | TARGET_DOTPROD |
+                  TARGET_I8MM | TARGET_BF16_MATRIX | TARGET_AMX,
 };
 
 enum {
@@ -59,3 +64,8 @@ const char *target_name(int index);
 // `to_run`, it keeps the named target's vectors and tiles but uses only instructions that the host
 // has. False on an error.
 bool target_find(struct context *context, const char *name, bool to_run, struct target *target);
+
+// A process must have the system's permission before it runs AMX instructions. That makes its
+// signal frames larger, so it is asked for only then. After a refusal, the host counts as having no
+// AMX.
+bool target_request_amx(void);

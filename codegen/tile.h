@@ -77,7 +77,8 @@ struct stream {
 // C = A B, or C += A B where `accumulate` is true, in register tiles. The depth counts B's rows,
 // and may be 0 if they are plain.
 //
-// A has any strides, and elements as the instruction takes them. The columns of C have unit stride.
+// A has any strides, and elements as the instruction takes them. A matrix instruction gives way to
+// its dot product unless A's columns have unit stride. The columns of C have unit stride.
 // B and C are accessed in whole vectors, and in whole panels unless B is plain, so both have room
 // for `columns` rounded up to that.
 struct mma {
@@ -159,6 +160,7 @@ struct tile_kernel {
     const struct dim *shared_bytes, *local_bytes;
     bool flushes_denormals; // the runner sets that mode around the kernel's tasks
     bool approximates_exp;  // by a few ulps, which only a kernel that flushes may
+    bool uses_amx;          // see target_request_amx()
 
     // The dims in the phases' bodies that are not constant, but for the extents of variables and
     // the hints of an mma. The runner passes their values.

@@ -259,7 +259,7 @@ static void compile_guarded(void *data) {
     compile_afresh(compilation, &key);
 }
 
-struct compiled *compile_or_load(struct context *context, const struct compile_job *job) {
+static struct compiled *compile_for_host(struct context *context, const struct compile_job *job) {
     struct compilation compilation = {.job = job, .clock = process_milliseconds()};
     uint64_t hosts_mode = float_mode();
     float_mode_set(FLOAT_MODE_PLAIN);
@@ -275,4 +275,19 @@ struct compiled *compile_or_load(struct context *context, const struct compile_j
         context_release(&compilation.emissions.items[i].context);
     context_release(&compilation.context);
     return compilation.result;
+}
+
+static bool uses_amx(const struct executable *executable) {
+    for (int64_t i = 0; i < executable->steps.count; i++)
+        if (executable->steps.items[i].uses_amx)
+            return true;
+    return false;
+}
+
+struct compiled *compile_or_load(struct context *context, const struct compile_job *job) {
+    struct compiled *compiled = compile_for_host(context, job);
+    if (!compiled || !uses_amx(&compiled->executable) || target_request_amx())
+        return compiled;
+    compiled_release(compiled);
+    return compile_for_host(context, job);
 }

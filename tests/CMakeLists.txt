@@ -20,6 +20,8 @@ foreach(source IN LISTS sources)
   set_tests_properties(${name} PROPERTIES LABELS ${folder} TIMEOUT 600)
 endforeach()
 
+target_link_libraries(test_amx PRIVATE llvm) # for its headers
+
 add_subdirectory(fuzz)
 
 add_custom_target(benchmarks)

@@ -120,6 +120,10 @@ static void multiply_rows(struct emitter *emitter, const struct mma *mma, struct
                                mma->upcoming.element_bytes};
     int *height = &shape.tile.rows;
     shape.tile.vectors = vectors;
+    shape.has_rows = code->target->architecture == ARCHITECTURE_AARCH64 &&
+                     mma->tile.instruction->form == FORM_DOT && dim_equals(mma->a.column_stride, 1);
+    if (*height > MAX_TILE_ROWS) // it was meant for AMX
+        *height = code->target->tuning->tile_rows;
     int64_t rows = whole_extent(block.arguments[ROWS], mma->all_rows);
     double most = fmax(fmin(facts_of(emitter, mma->rows)->bounds.high, or_large(rows)), 1);
     if (!is_expected)
@@ -245,11 +249,29 @@ static struct block whole_block(struct emitter *emitter, const struct mma *mma) 
     return block;
 }
 
+// Tile registers take any shape, so they do the edges too. A sum then has the same bits wherever it
+// lies in a block, which it would not if dot products did some.
+static void multiply_by_amx(struct emitter *emitter, const struct mma *mma, struct block block) {
+    struct code *code = emitter->code;
+    struct tile_shape shape = {mma->tile, mma->b.format,
+                               .upcoming_bytes = mma->upcoming.element_bytes};
+    shape.tile.rows = AMX_TILE_ROWS;
+    pace_fetching(code, mma, 1, &shape, &block);
+    if (!mma->is_ragged)
+        block.arguments[COLUMNS] = whole_vectors(code, block.arguments[COLUMNS], mma->tile.lanes);
+    function_call(code, amx_microkernel_for(code, shape), block.arguments);
+}
+
 void emit_mma(struct emitter *emitter, const struct mma *mma) {
     struct code *code = emitter->code;
     struct bounds bounds = facts_of(emitter, mma->columns)->bounds;
     int lanes = mma->tile.lanes, width = lanes * mma->tile.vectors;
     struct block block = whole_block(emitter, mma);
+    if (mma->tile.instruction->matrix == MATRIX_AMX && mma->b.format.kind == FORMAT_PLAIN &&
+        dim_equals(mma->a.column_stride, 1)) {
+        multiply_by_amx(emitter, mma, block);
+        return;
+    }
     block.all_columns = whole_extent(block.arguments[COLUMNS], mma->all_columns);
     if (bounds.alignment % width == 0 || mma->b.format.kind != FORMAT_PLAIN) {
         multiply_panels(emitter, mma, block);

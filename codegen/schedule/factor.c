@@ -17,8 +17,11 @@ const struct dim *product_cost(const struct builder *builder, const struct dim *
 struct packing packing_of(struct register_tile tile) {
     const struct instruction *instruction = tile.instruction;
     return (struct packing){instruction->depth > 1 ? DTYPE_U32 : instruction->sum,
-                            instruction->depth, tile_width(tile), tile.lanes,
-                            instruction->form == FORM_PAIRS};
+                            instruction->depth,
+                            tile_width(tile),
+                            tile.lanes,
+                            instruction->form == FORM_PAIRS,
+                            instruction->matrix != MATRIX_NONE};
 }
 
 static bool can_be_ragged(const struct target *target, struct packing packing) {
@@ -84,16 +87,31 @@ static struct matrix transposed(struct matrix matrix) {
     return (struct matrix){matrix.buffer, matrix.index, matrix.column_stride, matrix.row_stride};
 }
 
-// Any strides serve, so the copy lies as the operand does.
+// Where any strides serve, the copy lies as the operand does.
 struct matrix lay_out_left(struct builder *builder, struct packing packing, struct factor factor,
                            const struct dim **elements) {
     const struct dim *rows = span_capacity(builder, factor.across);
     const struct dim *depth = grouped_capacity(builder, factor.depth, packing.grouping);
-    bool is_transposed = lies_across(builder, factor);
+    bool is_transposed = lies_across(builder, factor) && !packing.needs_rows;
     struct matrix matrix = {NULL, index_constant(builder->pool, 0),
                             padded_row(builder, is_transposed ? rows : depth), fixed(builder, 1)};
     *elements = times(builder, matrix.row_stride, is_transposed ? depth : rows);
     return is_transposed ? transposed(matrix) : matrix;
+}
+
+static void pack_left_across(struct builder *builder, struct packing packing, struct factor factor,
+                             struct matrix to) {
+    struct span word = grouped_span(builder, factor.depth, packing.grouping);
+    struct matrix words = transposed(to);
+    if (packing.needs_rows)
+        words = add_tile(builder, "words", DTYPE_U32,
+                         grouped_capacity(builder, factor.depth, packing.grouping),
+                         span_capacity(builder, factor.across));
+    interleave(builder, packing, factor, word, words.buffer,
+               tile_index(builder, words, word, factor.across));
+    if (packing.needs_rows)
+        add_statement(builder, STATEMENT_TRANSPOSE)->transpose =
+            (struct transpose){words, to, word.count, factor.across.count, 4};
 }
 
 void pack_left(struct builder *builder, struct packing packing, struct factor factor,
@@ -103,9 +121,7 @@ void pack_left(struct builder *builder, struct packing packing, struct factor fa
                               expr_cast(builder->pool, factor.value, packing.element)};
         add_transposing_map(builder, factor.across, factor.depth, (store_list){&store, 1});
     } else if (lies_across(builder, factor)) {
-        struct span word = grouped_span(builder, factor.depth, packing.grouping);
-        interleave(builder, packing, factor, word, to.buffer,
-                   tile_index(builder, to, factor.across, word));
+        pack_left_across(builder, packing, factor, to);
     } else {
         store_words(builder, packing, factor, to);
     }
@@ -237,6 +253,7 @@ void add_mma(struct builder *builder, const struct block_product *product, struc
         (right.matrix.buffer->space == SPACE_ARGUMENT && !product->ahead.buffer) ||
         product->result.buffer->space == SPACE_ARGUMENT;
     int steps = is_plain ? packing.grouping : codes_per_word(&right.format);
+    builder->kernel->uses_amx |= is_plain && product->tile.instruction->matrix == MATRIX_AMX;
     add_statement(builder, STATEMENT_MMA)->mma = (struct mma){
         .tile = product->tile,
         .a = left,

@@ -17,6 +17,7 @@ struct packing {
     int grouping;     // steps in each
     int width, lanes; // of a panel, and of one of its vectors
     bool widens;      // small integers to 16 bits
+    bool needs_rows;  // the words of a row of the left operand must follow one another
 };
 
 // As the tile's instruction takes its operands.

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <sys/auxv.h>
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -32,15 +33,6 @@ static inline bool cpuid_has(unsigned leaf, unsigned subleaf, enum cpuid_registe
         return false;
 #endif
     return X86_HAS("sse2") && (words[which] & bits) == bits;
-}
-
-static inline bool system_saves_tiles(void) {
-    const unsigned tile_state = 3U << 17;
-    unsigned saved = 0;
-#ifdef __x86_64__
-    __asm__("xgetbv" : "=a"(saved) : "c"(0) : "edx");
-#endif
-    return (saved & tile_state) == tile_state;
 }
 
 static inline bool host_has_sse2(void) {
@@ -75,11 +67,9 @@ static inline bool host_has_avx512_bf16(void) {
     return host_has_avx512_vnni() && X86_HAS("avx512bf16") && X86_HAS("avx512vbmi");
 }
 
-static inline bool host_has_amx(void) {
-    const unsigned bf16_tiles_and_int8 = 0xdU << 22;
-    return host_has_avx512_bf16() && cpuid_has(7, 0, CPUID_D, bf16_tiles_and_int8) &&
-           system_saves_tiles();
-}
+bool host_has_amx(void);
+// Asks Linux to let the whole process use it.
+bool host_request_amx(void);
 
 static inline bool host_has_neon(void) {
 #ifdef __aarch64__
@@ -87,4 +77,15 @@ static inline bool host_has_neon(void) {
 #else
     return false;
 #endif
+}
+
+// Older C libraries have no names for these bits.
+static inline bool host_has_dotprod(void) {
+    const unsigned long asimddp = 1UL << 20;
+    return host_has_neon() && (getauxval(AT_HWCAP) & asimddp) != 0;
+}
+
+static inline bool host_has_i8mm(void) {
+    const unsigned long i8mm_and_bf16 = 3UL << 13;
+    return host_has_dotprod() && (getauxval(AT_HWCAP2) & i8mm_and_bf16) == i8mm_and_bf16;
 }

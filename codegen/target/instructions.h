@@ -11,6 +11,13 @@ enum instruction_form {
     FORM_BYTE_PAIRS,   // gives 16-bit sums of two bytes each, so it serves only for 4-bit parts
 };
 
+// Instructions that do many dot products of the same words at once.
+enum matrix_kind {
+    MATRIX_NONE,
+    MATRIX_2X2, // a vector holds 2 by 2 sums, or two words of each of two rows or columns
+    MATRIX_AMX, // a tile register holds up to 16 by 16 of either
+};
+
 struct instruction {
     const char *name;
     enum instruction_form form;
@@ -19,7 +26,10 @@ struct instruction {
     enum target_trait needs;
     const char *intrinsics[3]; // for vectors of 16, 32 and 64 bytes
     bool takes_right_first;
-    bool flips_right; // to take it unsigned, which adds 128 times the left operand's sum
+    bool flips_right; // to take it with the other signedness, which is made up for afterwards
+    // A matrix instruction's row also has a dot product, above, for what does not suit it.
+    enum matrix_kind matrix;
+    const char *matrix_intrinsic;
 };
 
 // Counting from 0, the best first; NULL after the last.
@@ -45,6 +55,8 @@ static inline bool is_small_integer(enum dtype dtype) {
 enum {
     MAX_TILE_ROWS = 8,
     MAX_TILE_VECTORS = 4,
+    AMX_SIDE = 16, // rows of a tile register, and words in each
+    AMX_TILE_ROWS = 2 * AMX_SIDE,
 };
 
 // The sums that a product keeps in registers.
@@ -56,6 +68,10 @@ struct register_tile {
 
 // The target's usual one for that instruction.
 struct register_tile tile_for(const struct target *target, const struct instruction *instruction);
+
+static inline int most_tile_rows(const struct instruction *instruction) {
+    return instruction->matrix == MATRIX_AMX ? AMX_TILE_ROWS : MAX_TILE_ROWS;
+}
 
 static inline int tile_width(struct register_tile tile) {
     return tile.vectors * tile.lanes;

@@ -124,6 +124,7 @@ static void add_step(struct assembly *assembly, const struct step *step, int ker
         .shared = assembly->storages.count,
         .prepares = step->prepares,
         .flushes_denormals = kernel->flushes_denormals,
+        .uses_amx = kernel->uses_amx,
     };
     item.local_bytes = add_dim(assembly, kernel->local_bytes);
     item.flops = add_dim(assembly, step->flops);

@@ -63,6 +63,26 @@ static void test_instructions(void **state) {
     }
 }
 
+// Arm takes several steps at once where they lie together in A.
+static void test_left_rows(void **state) {
+    (void)state;
+    for (int i = 0; instruction_at(i); i++) {
+        for (int rows = 1; rows <= MAX_TILE_ROWS; rows++) {
+            struct rig *rig = rig_open("neon-i8mm", true);
+            const struct instruction *instruction = instruction_at(i);
+            if (instruction_runs_on(instruction, &rig->target) && instruction->form == FORM_DOT) {
+                struct mma *mma = add_mma(rig, instruction);
+                mma->tile.rows = rows;
+                mma->a.row_stride = dim_constant(&rig->context, MAX_DEPTH + 2);
+                mma->a.column_stride = dim_constant(&rig->context, 1);
+                for (int k = 0; k <= MAX_DEPTH; k++)
+                    rig_check(rig, 1 + (k * 7 % 18), 3 + (k * 5), k);
+            }
+            rig_close(rig);
+        }
+    }
+}
+
 static void check_ragged(struct rig *rig, int variant) {
     add_mma(rig, plain(rig, variant ? DTYPE_S32 : DTYPE_F32))->is_ragged = true;
     check_sizes(rig);
@@ -177,6 +197,7 @@ int main(void) {
         cmocka_unit_test(test_instructions),   cmocka_unit_test(test_hints),
         cmocka_unit_test(test_transposes),     cmocka_unit_test(test_inner_loops),
         cmocka_unit_test(test_ragged_columns), cmocka_unit_test(test_short_transposes),
+        cmocka_unit_test(test_left_rows),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

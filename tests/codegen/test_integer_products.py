@@ -31,7 +31,7 @@ def mostly_extremes(generator, dtype, shape):
         ("u8", "s8", "avx512-vnni", "vpdpbusd"),
         ("s8", "u8", "avx2-vnni", "vpdpbusd.su"),
         ("s8", "s8", "avx512-vnni", "vpdpbusd.ss"),
-        ("u8", "u8", "avx512-vnni", "pmaddwd"),
+        ("u8", "u8", "avx512-vnni", "vpdpbusd.uu"),
         ("u8", "s8", "avx2", "pmaddwd"),
         ("s4", "s4", "sse2", "pmaddwd"),
         ("s8", "s8", "neon", "mul.s32"),

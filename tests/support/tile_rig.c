@@ -29,6 +29,8 @@ struct rig *rig_open(const char *target, bool to_run) {
     assert_non_null(rig);
     struct context *context = &rig->context;
     assert_true(target_find(context, target, to_run, &rig->target));
+    if (to_run && target_has(&rig->target, TARGET_AMX) && !target_request_amx())
+        rig->target.traits &= ~(unsigned)TARGET_AMX;
     rig->label = "";
     rig->pool = &rig->kernel.pool;
     rig->pool->context = context;
@@ -54,7 +56,8 @@ void rig_close(struct rig *rig) {
 void rig_for_targets(int variants, void (*test)(struct rig *rig, int variant)) {
     for (int i = 0; target_name(i); i++) {
         // These differ from their neighbours only in dot products, which have a test of their own.
-        if (strstr(target_name(i), "-vnni") || strcmp(target_name(i), "amx") == 0)
+        if (strstr(target_name(i), "-vnni") || strstr(target_name(i), "neon-") ||
+            strcmp(target_name(i), "amx") == 0)
             continue;
         for (int variant = 0; variant < variants; variant++) {
             struct rig *rig = rig_open(target_name(i), true);

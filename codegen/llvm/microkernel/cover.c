@@ -134,7 +134,7 @@ static void prefetch_tile(const struct microkernel *kernel, const ssa *c_rows) {
 
 // Asks for the last byte of each line's worth: a line that the tile only begins in came with the
 // tile before.
-static void prefetch_upcoming(const struct microkernel *kernel, ssa row, ssa column) {
+void prefetch_upcoming(const struct microkernel *kernel, ssa row, ssa column) {
     struct code *code = kernel->code;
     struct tile_shape shape = kernel->shape;
     LLVMTypeRef type = upcoming_type(code, shape.upcoming_bytes);
@@ -193,11 +193,13 @@ static void cover_block(struct microkernel *kernel) {
     loop_close(code, &rows);
 }
 
-static const char *name_of(struct context *context, struct tile_shape shape) {
+const char *microkernel_name(struct context *context, struct tile_shape shape) {
     struct text name = {0};
     append(context, &name, "%s_%dx%d_%s%s%s", shape.tile.instruction->name, shape.tile.rows,
            shape.tile.vectors, format_text(context, &shape.format), shape.masked ? "_masked" : "",
            shape.prefetches ? "_prefetching" : "");
+    if (shape.has_rows)
+        append(context, &name, "_rows");
     if (shape.upcoming_bytes)
         append(context, &name, "_upcoming%d", shape.upcoming_bytes);
     if (shape.ahead_lines)
@@ -210,7 +212,7 @@ static const char *name_of(struct context *context, struct tile_shape shape) {
 }
 
 ssa microkernel_for(struct code *code, struct tile_shape shape) {
-    const char *name = name_of(code->context, shape);
+    const char *name = microkernel_name(code->context, shape);
     ssa function = LLVMGetNamedFunction(code->module, name);
     if (function)
         return function;
@@ -226,6 +228,8 @@ ssa microkernel_for(struct code *code, struct tile_shape shape) {
         kernel.parameters[A_COLUMN_STRIDE] = ssa_i64(code, shape.unrolling.a_stride);
         kernel.parameters[B_ROW_STRIDE] = ssa_i64(code, shape.unrolling.b_stride);
     }
+    if (shape.has_rows)
+        kernel.parameters[A_COLUMN_STRIDE] = ssa_i64(code, 1);
     cover_block(&kernel);
     function_close(code, outer);
     return function;

@@ -26,6 +26,7 @@ struct tile_shape {
     int upcoming_bytes;
     int ahead_lines; // to fetch for each step of the depth
     struct unrolling unrolling;
+    bool has_rows; // A's columns have unit stride
 };
 
 // Strides are in elements. There are some columns, and some depth.
@@ -63,3 +64,6 @@ static inline LLVMTypeRef upcoming_type(struct code *code, int bytes) {
 
 // The module's function for that shape, which is built if it is new.
 ssa microkernel_for(struct code *code, struct tile_shape shape);
+
+// The same in AMX's tile registers, for any rows and columns of a plain B. A has unit stride.
+ssa amx_microkernel_for(struct code *code, struct tile_shape shape);

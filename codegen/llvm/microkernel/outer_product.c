@@ -4,17 +4,30 @@
 #include "codegen/llvm/microkernel/tile.h"
 #include "codegen/llvm/operation.h"
 
+#include <string.h>
+
 enum {
     PREFETCH_COLUMNS = 64 // how far ahead in a row of B
 };
 
 static const int64_t BYTE_SIGNS = 0x80808080;
 
+// Arm's are overloaded on the types of their sums and operands.
+ssa instruction_function(struct code *code, const struct instruction *instruction,
+                         const char *name) {
+    LLVMTypeRef part =
+        instruction->left == DTYPE_BF16 ? LLVMBFloatTypeInContext(code->llvm) : code->i8;
+    LLVMTypeRef types[] = {LLVMVectorType(sum_type(code, instruction), (unsigned)code->lanes),
+                           LLVMVectorType(part, (unsigned)(code->lanes * instruction->depth))};
+    unsigned id = LLVMLookupIntrinsicID(name, strlen(name));
+    return ssa_intrinsic(code, name, types, id && LLVMIntrinsicIsOverloaded(id) ? 2 : 0);
+}
+
 ssa multiply_add(struct code *code, const struct instruction *instruction, ssa a, ssa b, ssa sum) {
     if (instruction->form == FORM_MULTIPLY_ADD)
         return ssa_fma(code, a, b, sum);
-    ssa function =
-        ssa_intrinsic(code, instruction->intrinsics[target_width_class(code->target)], NULL, 0);
+    ssa function = instruction_function(code, instruction,
+                                        instruction->intrinsics[target_width_class(code->target)]);
     ssa operands[] = {sum, instruction->takes_right_first ? b : a,
                       instruction->takes_right_first ? a : b};
     if (instruction->form == FORM_DOT)
@@ -73,7 +86,7 @@ static void add_outer_product(struct microkernel *kernel, const ssa *b) {
     *offset = ssa_add(kernel->code, *offset, kernel->parameters[A_COLUMN_STRIDE]);
 }
 
-static void read_row(struct microkernel *kernel, ssa *words) {
+void read_row(struct microkernel *kernel, ssa *words) {
     struct code *code = kernel->code;
     ssa *row = cursor(kernel, CURSOR_B);
     for (int j = 0; j < kernel->shape.tile.vectors; j++) {
@@ -86,14 +99,12 @@ static void read_row(struct microkernel *kernel, ssa *words) {
     fetch_ahead(kernel);
 }
 
-static void next_row(struct microkernel *kernel) {
+void next_row(struct microkernel *kernel) {
     ssa *row = cursor(kernel, CURSOR_B);
     *row = advance(kernel, *row, kernel->parameters[B_ROW_STRIDE]);
 }
 
-// A loop through `depth` rows of B, `rows` at a time.
-static struct loop loop_over_rows(struct microkernel *kernel, ssa depth, int rows,
-                                  bool at_least_once) {
+struct loop loop_over_rows(struct microkernel *kernel, ssa depth, int rows, bool at_least_once) {
     return (struct loop){.begin = ssa_negate(kernel->code, depth),
                          .end = ssa_i64(kernel->code, 0),
                          .step = rows,
@@ -118,7 +129,9 @@ void multiply_plain(struct microkernel *kernel) {
     struct code *code = kernel->code;
     struct unrolling unrolling = kernel->shape.unrolling;
     ssa depth = kernel->parameters[DEPTH];
-    if (unrolling.is_on && unrolling.leaves_rest) {
+    if (kernel->shape.has_rows) {
+        take_steps(kernel, multiply_several_steps(kernel), 1, false);
+    } else if (unrolling.is_on && unrolling.leaves_rest) {
         ssa whole = ssa_immediate(code, LLVMAnd, depth, -UNROLLED_STEPS);
         take_steps(kernel, whole, UNROLLED_STEPS, false);
         take_steps(kernel, ssa_sub(code, depth, whole), 1, false);

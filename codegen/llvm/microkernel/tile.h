@@ -47,6 +47,8 @@ ssa load_vector(const struct microkernel *kernel, ssa row, int vector);
 void prefetch_row(const struct microkernel *kernel, ssa row);
 // One step's share of what is ahead.
 void fetch_ahead(struct microkernel *kernel);
+void prefetch_upcoming(const struct microkernel *kernel, ssa row, ssa column);
+const char *microkernel_name(struct context *context, struct tile_shape shape);
 // A's word for a row, in every lane.
 ssa left_word(const struct microkernel *kernel, int row, ssa offset);
 
@@ -60,5 +62,18 @@ void multiply_scaled(struct microkernel *kernel);  // scaled.c
 
 // The instruction itself: `sum` plus the product of the words. For FORM_BYTE_PAIRS, in 16 bits.
 ssa multiply_add(struct code *code, const struct instruction *instruction, ssa a, ssa b, ssa sum);
+// An intrinsic of the instruction's row, for its types.
+ssa instruction_function(struct code *code, const struct instruction *instruction,
+                         const char *name);
+// Loads the row of B at the cursor.
+void read_row(struct microkernel *kernel, ssa *words);
+void next_row(struct microkernel *kernel);
+// A loop through `depth` rows of B, `rows` at a time.
+struct loop loop_over_rows(struct microkernel *kernel, ssa depth, int rows, bool at_least_once);
 // What each row's sums start from.
 void initial_sums(struct microkernel *kernel, ssa *rows);
+
+// neon.c
+
+// Takes as much of the depth as Arm's forms for several steps can, and gives what is left.
+ssa multiply_several_steps(struct microkernel *kernel);

@@ -152,8 +152,10 @@ static void choose_tile(struct product *product, const struct plan_request *requ
         size[0] = ((rows->constant - 1) / tiles) + 1;
     }
     requested_sizes(request, FIELD_TILE, size, COUNT_OF(size));
-    require_possible(request, FIELD_TILE, size[0] <= MAX_TILE_ROWS && size[1] <= MAX_TILE_VECTORS,
-                     "a tile has at most 8 rows and 4 vectors");
+    require_possible(request, FIELD_TILE,
+                     size[0] <= most_tile_rows(plan->tile.instruction) &&
+                         size[1] <= MAX_TILE_VECTORS,
+                     "a tile has at most 8 rows, or 32 with AMX, and 4 vectors");
     plan->tile.rows = (int)size[0];
     plan->tile.vectors = (int)size[1];
 }
@@ -355,7 +357,8 @@ void choose_plan(struct product *product, const struct plan_request *request) {
     plan->prefetch = is_prepared ? tuning->prefetch_bytes : 0;
     choose_block(product, request, &in_place);
     plan->prefetch = requested_number(request, FIELD_PREFETCH, plan->prefetch);
-    plan->strip_rows =
-        requested_number(request, FIELD_STRIP, (int64_t)tuning->strip_tiles * plan->tile.rows);
+    // A taller tile than vectors allow counts as several.
+    int64_t tiles = tuning->strip_tiles / (((plan->tile.rows - 1) / MAX_TILE_ROWS) + 1);
+    plan->strip_rows = requested_number(request, FIELD_STRIP, tiles * plan->tile.rows);
     require_possible(request, FIELD_STRIP, plan->strip_rows > 0, "a strip has rows");
 }
