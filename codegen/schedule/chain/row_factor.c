@@ -68,6 +68,8 @@ const struct expr *defer_row_factor(struct chain *chain, struct chain_contractio
         return value; // that sweep is needed anyway
     if (chain->splits_keys || chain->sums.count > 0)
         return value; // their sweeps cannot be repeated
+    if (dim_is_at_most(pool->context, chain->keys.extent, consumer->free->dim))
+        return value; // scaling so few terms costs no more than checking their sums
     enum dtype dtype = consumer->member->node->dtype;
     struct row_factor factor = {expr_real(pool, dtype, 1)};
     factor.early =

@@ -45,9 +45,35 @@ static void add_side(struct product *product, const struct member *side, const s
     builder->body = outside;
 }
 
+// Narrow elements cannot be transposed on their way to a result that runs along the rows.
+static bool transposes_sums(const struct product *product) {
+    const struct kernel *kernel = product->lowering->kernel;
+    if (!has_fastest_axis(product, 1 - product->plan.right) ||
+        is_at_most(product->rows.extent, GEMV_ROWS))
+        return false;
+    for (int i = 0; i < kernel->members.count; i++)
+        if (kernel->members.items[i].stored &&
+            dtype_table[kernel->members.items[i].node->dtype].bits < 32)
+            return true;
+    return false;
+}
+
+static struct matrix transposed_sums(const struct product *product, struct matrix sums,
+                                     struct span rows, struct span columns) {
+    struct builder *builder = product->builder;
+    enum dtype dtype = product->member->node->dtype;
+    struct matrix to = add_tile(builder, "transposed", dtype, span_capacity(builder, columns),
+                                span_capacity(builder, rows));
+    add_statement(builder, STATEMENT_TRANSPOSE)->transpose =
+        (struct transpose){sums, to, rows.count, columns.count, dtype_table[dtype].bits / 8};
+    return (struct matrix){to.buffer, to.index, to.column_stride, to.row_stride};
+}
+
 static void add_epilogue(struct product *product, struct matrix sums, struct span rows,
                          struct span columns) {
     const struct node *node = product->member->node;
+    if (transposes_sums(product))
+        sums = transposed_sums(product, sums, rows, columns);
     bind_anchor(product->lowering, node,
                 load_matrix(product->builder, node->dtype, sums, rows, columns));
     add_transposing_map(product->builder, rows, columns,

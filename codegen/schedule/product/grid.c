@@ -41,6 +41,8 @@ const struct dim *block_cost(const struct product *product, const struct dim *wo
     const struct dim *cost = product_cost(builder, work);
     if (!waits_for_memory(product))
         return cost;
+    if (product->plan.b == ACCESS_PREPARED)
+        return dim_scale(builder->context, cost, THREAD_WORK / MEMORY_BOUND_THREAD_WORK);
     return dim_select(builder->context, dim_offset(builder->context, builder->threads, -2),
                       dim_scale(builder->context, cost, THREAD_WORK / MEMORY_BOUND_THREAD_WORK),
                       cost);
