@@ -164,7 +164,55 @@ static ssa inline_tanh(struct code *code, ssa x) {
     return ssa_copy_sign(code, ssa_binary(code, LLVMFDiv, e, ssa_add(code, e, ssa_real(x, 2))), x);
 }
 
+enum {
+    ERF_PIECES = 32, // as many as one permutation chooses from
+    ERF_DEGREE = 5,
+};
+
+// At the last centre, erf has rounded to 1.
+static const double ERF_SPACING = 17.0 / 128;
+
+static double erf_taylor_coefficient(double centre, int power) {
+    if (power == 0)
+        return erf(centre);
+    double previous = 0, derivative = 2 / sqrt(PI) * exp(-centre * centre), factorial = 1;
+    for (int order = 1; order < power; order++) {
+        double next = -2 * ((centre * derivative) + ((order - 1) * previous));
+        previous = derivative;
+        derivative = next;
+        factorial *= order + 1;
+    }
+    return derivative / factorial;
+}
+
+static ssa look_up_erf_coefficient(struct code *code, ssa piece, int power) {
+    ssa entries[ERF_PIECES];
+    for (int i = 0; i < ERF_PIECES; i++)
+        entries[i] = LLVMConstReal(code->f32, erf_taylor_coefficient(i * ERF_SPACING, power));
+    return ssa_call(code, ssa_intrinsic(code, "llvm.x86.avx512.vpermi2var.ps.512", NULL, 0),
+                    (ssa[]){LLVMConstVector(entries, ERF_PIECES / 2), piece,
+                            LLVMConstVector(entries + (ERF_PIECES / 2), ERF_PIECES / 2)});
+}
+
+// A short series about the nearest of many centres takes a third of the multiplications.
+static ssa erf_by_pieces(struct code *code, ssa x) {
+    if (!ssa_is_vector(x))
+        return ssa_lane(code, erf_by_pieces(code, ssa_splat(code, x, code->lanes)), 0);
+    ssa rounder = ssa_real(x, F32_ROUNDER);
+    ssa size = ssa_min(code, ssa_real(x, (ERF_PIECES - 1) * ERF_SPACING), ssa_abs(code, x));
+    ssa piece = times_plus(code, size, 1 / ERF_SPACING, rounder);
+    ssa rest = times_plus(code, ssa_sub(code, piece, rounder), -ERF_SPACING, size);
+    ssa sum = NULL;
+    for (int power = ERF_DEGREE; power >= 0; power--) {
+        ssa coefficient = look_up_erf_coefficient(code, ssa_bits(code, piece), power);
+        sum = sum ? ssa_fma(code, sum, rest, coefficient) : coefficient;
+    }
+    return ssa_copy_sign(code, sum, x);
+}
+
 static ssa inline_erf(struct code *code, ssa x) {
+    if (code_is_avx512(code))
+        return erf_by_pieces(code, x);
     // 1 + log(erfc(x)) / x on [0, 4.2], weighted by its effect on erf.
     static const double series[] = {-0.128379211,   -0.636616111,    -0.102818921,
                                     0.0193398874,   -0.000238633467, -0.00122255622,

@@ -36,8 +36,8 @@ ssa multiply_add(struct code *code, const struct instruction *instruction, ssa a
     return sum ? ssa_add(code, sum, product) : product;
 }
 
-// Adds each row of A, from `begin` to `end`, times a flipped zero. Each lane takes a word of its own
-// if `step` is a vector's worth, and otherwise all take the same.
+// Adds each row of A, from `begin` to `end`, times a flipped zero. Each lane takes a word of its
+// own if `step` is a vector's worth, and otherwise all take the same.
 static void add_flipped_zeros(struct microkernel *kernel, ssa *rows, ssa begin, ssa end, int step) {
     struct code *code = kernel->code;
     struct register_tile tile = kernel->shape.tile;
