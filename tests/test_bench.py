@@ -97,3 +97,13 @@ def test_the_page_keeps_its_text_and_shows_losses(tmp_path):
     assert text.startswith("before\n") and text.endswith("after\n") and "stale" not in text
     assert "| 4.00 ms | 3.00 ms, XLA | 0.75x (**missed**) |" in text
     assert "a < b" in ElementTree.parse(tmp_path / "performance.svg").getroot().itertext()
+
+
+def test_tuning_prints_a_row_for_the_table(root):
+    command = [sys.executable, root / "tests/bench/tune.py", "--quick"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    name, fields = re.search(r"(\[CPUS_\w+\]) = \{(.*)\},\n$", done.stdout).groups()
+    table = (root / "codegen/target/tuning.c").read_text()
+    assert re.search(rf"{re.escape(name)} *= \{{(.*)\}}", table)[1].count(",") == fields.count(",")
+    assert re.search(r"^strip_tiles .*\*\d+: \d\.\d\d", done.stdout, re.M)

@@ -14,9 +14,9 @@ def version():
     return gradfuse.version()
 
 
-def compile_cold(graphs):
+def compile_cold(graphs, plan=None):
     cache = gradfuse.Cache()
-    return [graph.compile(cache=cache, pack_constants=True) for graph in graphs]
+    return [graph.compile(cache=cache, pack_constants=True, plan=plan) for graph in graphs]
 
 
 def as_declared(port, value):
@@ -32,9 +32,9 @@ def as_declared(port, value):
 
 
 class Programs(Job):
-    def __init__(self, work, inputs, threads):
+    def __init__(self, work, inputs, threads, plan=None):
         self.graphs = graphs_of(work, inputs)
-        self.programs = compile_cold(self.graphs)
+        self.programs = compile_cold(self.graphs, plan)
         self.threads = threads
         self.known, self.calls = dict(inputs, seed=SEED), []
         for program in self.programs:
