@@ -19,6 +19,7 @@ struct buffer {
     const char *name;
     int argument;
     const struct dim *offset; // of scratch: in bytes from its space's start; whole cache lines
+    const struct dim *bytes;  // of scratch
     // Of local scratch: NULL, or shared scratch that takes its place while `is_shared` is positive.
     const struct buffer *shared;
     const struct dim *is_shared;

@@ -151,12 +151,15 @@ struct phase {
     bool runs_next;
 };
 
+typedef LIST(const struct buffer *) buffer_list;
+
 struct tile_kernel {
     struct expr_pool pool;
     const struct expr *thread; // a variable: which of the run's threads this is
     const struct expr *phase;  // a variable: the number of the running phase
     LIST(struct phase *) phases;
     int argument_count;
+    buffer_list scratch;
     const struct dim *shared_bytes, *local_bytes;
     bool flushes_denormals; // the runner sets that mode around the kernel's tasks
     bool approximates_exp;  // by a few ulps, which only a kernel that flushes may
@@ -180,8 +183,6 @@ expr_list store_exprs(struct context *context, store_list stores);
 
 // The expressions that a statement itself holds, apart from those of its bodies.
 expr_list statement_exprs(struct context *context, const struct statement *statement);
-
-typedef LIST(const struct buffer *) buffer_list;
 
 // The buffers that it reads a tile at a time, with no load among those expressions.
 buffer_list tile_operands(struct context *context, const struct statement *statement);

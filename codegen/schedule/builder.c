@@ -249,7 +249,9 @@ static struct buffer *reserve(struct builder *builder, enum buffer_space space, 
     struct buffer *buffer = NEW(context, struct buffer, 1);
     *buffer = (struct buffer){.space = space, .name = name, .offset = *used};
     const struct dim *bytes = dim_scale(context, elements, (dtype_table[dtype].bits + 7) / 8);
-    *used = dim_add(context, *used, dim_round_up(context, bytes, CACHE_LINE));
+    buffer->bytes = dim_round_up(context, bytes, CACHE_LINE);
+    *used = dim_add(context, *used, buffer->bytes);
+    PUSH(context, builder->kernel->scratch, buffer);
     return buffer;
 }
 

@@ -1,5 +1,6 @@
 #include "jit/compile/kernel_set.h"
 
+#include "codegen/verify.h"
 #include "jit/host/memory.h"
 #include "jit/host/process.h"
 
@@ -15,10 +16,38 @@ struct printing {
     const char *text;
 };
 
+static bool is_read_only(const struct schedule *schedule, const struct step *step, int argument) {
+    enum storage_kind kind = schedule->storages.items[step->arguments.items[argument]].kind;
+    return kind == STORAGE_INPUT || kind == STORAGE_CONSTANT ||
+           (kind == STORAGE_PREPARED && !step->prepares);
+}
+
+// A kernel that repeats is verified again only if fewer of its arguments may be written.
+static void verify_step(struct printing *printing) {
+    struct context *context = &printing->scratch;
+    const struct kernel_set *kernel_set = printing->kernel_set;
+    const struct schedule *schedule = kernel_set->schedule;
+    const int *kernel = table_find(&printing->seen, printing->text, strlen(printing->text));
+    const struct step *step = &schedule->steps.items[printing->step],
+                      *first = kernel
+                                   ? &schedule->steps.items[kernel_set->first_steps.items[*kernel]]
+                                   : NULL;
+    bool is_new = !first || first->arguments.count != step->arguments.count;
+    bool *flags = NEW(context, bool, step->arguments.count);
+    for (int i = 0; i < step->arguments.count; i++) {
+        flags[i] = is_read_only(schedule, step, i);
+        is_new = is_new || (flags[i] && !is_read_only(schedule, first, i));
+    }
+    if (is_new)
+        tile_verify(context, step->kernel,
+                    formatted(context, "step %d (%s)", printing->step, step->name), flags);
+}
+
 static void print_step(void *data) {
     struct printing *printing = data;
     printing->text = tile_text(&printing->scratch,
                                printing->kernel_set->schedule->steps.items[printing->step].kernel);
+    verify_step(printing);
 }
 
 static void number_step(struct printing *printing) {
