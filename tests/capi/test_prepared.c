@@ -2,6 +2,7 @@
 #include "jit/host/memory.h"
 #include "tests/support/engine.h"
 
+#include <math.h>
 #include <pthread.h>
 
 enum {
@@ -115,6 +116,60 @@ static void variants_share_what_they_prepare_alike(void **state) {
     assert_int_equal(cache_info(cache).misses, 2);
     jit_program_release(program);
     jit_cache_release(cache);
+}
+
+// Weights of that form follow a product that is not prepared, and so has a variant for one row.
+static void check_one_row_shares(const char *declaration, const char *weights, jit_tensor given,
+                                 float (*weight_at)(int index)) {
+    static float identity[SIDE * SIDE];
+    for (int i = 0; i < SIDE; i++)
+        identity[(i * SIDE) + i] = 1;
+    jit_cache *cache = memory_cache(8);
+    jit_program *program = program_from(
+        graph_from("input x: f32[R, %d]\ninput v: f32[%d, %d]\ninput w: %s[%d, %d] constant\n"
+                   "output y = linear(abs(matmul(x, v)), %s)",
+                   SIDE, SIDE, SIDE, declaration, SIDE, SIDE, weights),
+        COMPILE_OPTIONS(.cache = cache, .pack_constants = true));
+    float sum = 0;
+    for (int k = 0; k < SIDE; k++)
+        sum += fabsf(x[k]) * weight_at((9 * SIDE) + k);
+    static const int rows[] = {100, 1, 100, 1};
+    long first_requests = 0, first_bytes = 0;
+    for (int i = 0; i < 4; i++) {
+        y[9] = NAN;
+        assert_ok(jit_program_run(
+            program, TENSORS(DENSE(x, rows[i], SIDE), DENSE(identity, SIDE, SIDE), given),
+            TENSORS(DENSE(y, rows[i], SIDE)), NULL));
+        assert_true(y[9] == sum);
+        if (i == 0)
+            first_requests = requests, first_bytes = live_bytes;
+        assert_int_equal(requests, first_requests);
+        assert_int_equal(live_bytes, first_bytes);
+    }
+    assert_true(first_bytes >= SIDE * SIDE);
+    assert_int_equal(cache_info(cache).misses, 2);
+    jit_program_release(program);
+    jit_cache_release(cache);
+}
+
+static int8_t codes[SIDE * SIDE];
+
+static float plain_weight(int index) {
+    return w[index];
+}
+
+static float quantised_weight(int index) {
+    return (float)codes[index] / 4;
+}
+
+static void the_variant_for_one_row_packs_nothing_again(void **state) {
+    (void)state;
+    fill(x, MOST_ROWS * SIDE, 5), fill(w, SIDE * SIDE, 7);
+    for (int i = 0; i < SIDE * SIDE; i++)
+        codes[i] = (int8_t)((i % 251) - 125);
+    check_one_row_shares("f32", "w", DENSE(w, SIDE, SIDE), plain_weight);
+    check_one_row_shares("s8", "dequantize(w, 0.25)",
+                         (jit_tensor){codes, JIT_S8, 2, DIMS(SIDE, SIDE)}, quantised_weight);
 }
 
 static void new_values_replace_the_old_copy(void **state) {
@@ -249,6 +304,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(one_copy_serves_any_rows_and_threads),
         cmocka_unit_test(variants_share_what_they_prepare_alike),
+        cmocka_unit_test(the_variant_for_one_row_packs_nothing_again),
         cmocka_unit_test(new_values_replace_the_old_copy),
         cmocka_unit_test(runs_that_start_together_prepare_once),
         cmocka_unit_test(nobody_waits_for_a_hosts_pool),
