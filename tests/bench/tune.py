@@ -224,7 +224,7 @@ def time_plans(work, plans, options):
     jobs = {plan: Programs(work, inputs, options.threads, plan) for plan in dict.fromkeys(plans)}
     for plan, job in jobs.items():
         check(work, inputs, job, plan)
-    for job in jobs.values():  # NumPy's threads may still be spinning
+    for job in jobs.values():  # checking has emptied the caches
         job.run()
     times, end = {plan: [] for plan in jobs}, time.perf_counter() + options.seconds * len(jobs)
     while time.perf_counter() < end or len(times[plans[0]]) < options.turns:
