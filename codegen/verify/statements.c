@@ -165,7 +165,8 @@ void verify_mma(struct verifier *verifier, const struct mma *mma) {
 
     int64_t rows = constant_or(mma->rows, 1), columns = constant_or(mma->columns, 1),
             depth = constant_or(mma->depth, 1);
-    require_rule(verifier, is_plain || depth > 0, "only a plain B may have no depth");
+    require_rule(verifier, is_plain || depth > 0 || verifier->empty_spans,
+                 "only a plain B may have no depth");
     int64_t unit = mma->is_ragged ? 1 : mma->tile.lanes * (is_plain ? 1 : mma->tile.vectors);
     verify_block(verifier, mma->a, rows, depth, bits);
     verify_last_panel(verifier, &mma->b, mma->tile, columns, depth);

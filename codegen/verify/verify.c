@@ -123,8 +123,14 @@ static bool bind_variable(struct verifier *verifier, const struct expr *variable
     *known = (struct known){variable, true, first, count};
     return require_rule(verifier,
                         count <= 0 || !dim_is_constant(variable->dim) ||
+                            dim_equals(variable->dim, 0) ||
                             (first >= 0 && count <= variable->dim->constant - first),
                         "a span leaves its variable's extent");
+}
+
+// A variable with no values is bound only in tasks that no run has.
+static bool is_empty(struct span span) {
+    return constant_or(span.count, 1) <= 0 || dim_equals(span.variable->dim, 0);
 }
 
 // Gives what the span depends on, for leave_span().
@@ -140,8 +146,10 @@ static expr_list enter_span(struct verifier *verifier, struct span span) {
     bool has_constant_begin = constant_or(span.begin, 0) == constant_or(span.begin, 1);
     bind_variable(verifier, span.variable, constant_or(span.begin, 0),
                   has_constant_begin ? constant_or(span.count, 0) : 0);
+    if (failed(verifier->context))
+        return (expr_list){0};
     restrict_variables(verifier, exprs, 1);
-    verifier->empty_spans += constant_or(span.count, 1) <= 0;
+    verifier->empty_spans += is_empty(span);
     return exprs;
 }
 
@@ -149,7 +157,7 @@ static void leave_span(struct verifier *verifier, struct span span, expr_list ex
     if (failed(verifier->context))
         return;
     verifier->known[span.variable->id].is_bound = false;
-    verifier->empty_spans -= constant_or(span.count, 1) <= 0;
+    verifier->empty_spans -= is_empty(span);
     restrict_variables(verifier, exprs, -1);
 }
 
@@ -260,6 +268,7 @@ static void verify_phase(struct verifier *verifier) {
                      "it runs the next phase, which cannot tell them apart");
     } else if (bind_variable(verifier, (*phase)->task, 0,
                              dim_is_constant(tasks) ? tasks->constant : 0)) {
+        verifier->empty_spans = dim_equals(tasks, 0);
         verify_body(verifier, (*phase)->body);
         verifier->known[(*phase)->task->id].is_bound = false;
     }

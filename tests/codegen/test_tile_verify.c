@@ -274,6 +274,13 @@ static void an_access_that_may_not_happen_is_allowed(void **state) {
     assert_true(verify(s));
 }
 
+static void nothing_is_reached_within_an_empty_extent(void **state) {
+    struct sample *s = *state;
+    s->store->index = shifted(s, 1);
+    s->loop->loop.variable = variable(s, "batch", 0);
+    assert_true(verify(s));
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, open_sample, close_sample)
 
 int main(void) {
@@ -287,6 +294,7 @@ int main(void) {
         TEST(phases),
         TEST(bounds_of_scratch),
         TEST(an_access_that_may_not_happen_is_allowed),
+        TEST(nothing_is_reached_within_an_empty_extent),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
