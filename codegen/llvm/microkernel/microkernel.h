@@ -26,7 +26,7 @@ struct tile_shape {
     int upcoming_bytes;
     int ahead_lines; // to fetch for each step of the depth
     struct unrolling unrolling;
-    bool has_rows; // A's columns have unit stride
+    bool has_rows; // on Arm, A's columns have unit stride, so one load serves several steps
 };
 
 // Strides are in elements. There are some columns, and some depth.

@@ -10,11 +10,19 @@ enum {
     LANES = 4
 };
 
-// `count` words of a row of A, from the cursor on.
-static ssa left_words(struct microkernel *kernel, int row, int count) {
+// `count` words of a row of A, from `step` steps after the cursor.
+static ssa left_words(struct microkernel *kernel, int row, int step, int count) {
     struct code *code = kernel->code;
+    ssa offset = ssa_immediate(code, LLVMAdd, *cursor(kernel, CURSOR_A), step);
     return ssa_load(code, LLVMVectorType(kernel->element, (unsigned)count),
-                    advance(kernel, kernel->a_rows[row], *cursor(kernel, CURSOR_A)));
+                    advance(kernel, kernel->a_rows[row], offset));
+}
+
+ssa left_word_by_lane(struct microkernel *kernel, int row, int step, ssa *words) {
+    if (step % LANES == 0)
+        *words = ssa_view(kernel->code, left_words(kernel, row, step, LANES),
+                          LLVMVectorType(kernel->code->i32, LANES));
+    return ssa_slice(kernel->code, *words, NULL, step % LANES, 0, LANES);
 }
 
 // Turns the sums from rows into matrices of 2 by 2, or back.
@@ -41,7 +49,7 @@ static void swap_layout(struct microkernel *kernel, bool to_rows) {
 static void add_odd_row(struct microkernel *kernel, ssa b[2][MAX_TILE_VECTORS]) {
     struct code *code = kernel->code;
     struct register_tile tile = kernel->shape.tile;
-    ssa words = left_words(kernel, tile.rows - 1, 2);
+    ssa words = left_words(kernel, tile.rows - 1, 0, 2);
     for (int k = 0; k < 2; k++) {
         ssa a = ssa_slice(code, words, NULL, k, 0, LANES);
         for (int j = 0, at = (tile.rows - 1) * tile.vectors; j < tile.vectors; j++, at++)
@@ -60,7 +68,8 @@ static void take_steps_by_2x2(struct microkernel *kernel) {
         next_row(kernel);
     }
     for (int i = 0; i + 1 < tile.rows; i += 2)
-        a[i] = ssa_slice(code, left_words(kernel, i, 2), left_words(kernel, i + 1, 2), 0, 1, LANES);
+        a[i] = ssa_slice(code, left_words(kernel, i, 0, 2), left_words(kernel, i + 1, 0, 2), 0, 1,
+                         LANES);
     if (tile.rows % 2)
         add_odd_row(kernel, b);
     for (int j = 0; j < tile.vectors; j++) {
@@ -80,7 +89,7 @@ static void take_steps_by_lane(struct microkernel *kernel) {
     struct register_tile tile = kernel->shape.tile;
     ssa a[MAX_TILE_ROWS], b[MAX_TILE_VECTORS];
     for (int i = 0; i < tile.rows; i++)
-        a[i] = left_words(kernel, i, LANES);
+        a[i] = left_words(kernel, i, 0, LANES);
     for (int k = 0; k < LANES; k++) {
         read_row(kernel, b);
         next_row(kernel);

@@ -29,6 +29,7 @@ static void add_chunk(struct microkernel *kernel, ssa *sums, int half) {
     struct register_tile tile = kernel->shape.tile;
     int steps_per_row = is_nibble(kernel->shape.format.codes) ? 2 : 1;
     ssa row = *cursor(kernel, CURSOR_B), words[MAX_TILE_VECTORS] = {0}, b[MAX_TILE_VECTORS];
+    ssa lefts[MAX_TILE_ROWS] = {0};
     for (int step = 0; step < CHUNK_STEPS; step++) {
         if (step % steps_per_row == 0) {
             for (int j = 0; j < tile.vectors; j++)
@@ -41,7 +42,8 @@ static void add_chunk(struct microkernel *kernel, ssa *sums, int half) {
         for (int j = 0; j < tile.vectors; j++)
             b[j] = taken < 0 ? words[j] : nibbles(code, words[j], taken);
         for (int i = 0; i < tile.rows; i++) {
-            ssa a = as_integers(kernel, left_at(kernel, i, step));
+            ssa a = kernel->shape.has_rows ? left_word_by_lane(kernel, i, step, &lefts[i])
+                                           : as_integers(kernel, left_at(kernel, i, step));
             for (int j = 0; j < tile.vectors; j++) {
                 ssa *sum = &sums[(i * tile.vectors) + j];
                 *sum = multiply_add(code, tile.instruction, a, b[j], *sum);

@@ -75,5 +75,8 @@ void initial_sums(struct microkernel *kernel, ssa *rows);
 
 // neon.c
 
+// A's integer word for a row at a step after the cursor, in every lane. Steps come in order and in
+// fours, and `words` keeps the four.
+ssa left_word_by_lane(struct microkernel *kernel, int row, int step, ssa *words);
 // Takes as much of the depth as Arm's forms for several steps can, and gives what is left.
 ssa multiply_several_steps(struct microkernel *kernel);
