@@ -101,8 +101,9 @@ static void verify_block(struct verifier *verifier, struct matrix matrix, int64_
 
 static bool verify_tile(struct verifier *verifier, struct register_tile tile) {
     return require_rule(verifier,
-                        tile.instruction && tile.rows > 0 && tile.lanes > 0 && tile.vectors > 0 &&
-                            tile.vectors <= MAX_TILE_VECTORS,
+                        tile.instruction && tile.rows > 0 &&
+                            tile.rows <= most_tile_rows(tile.instruction) && tile.lanes > 0 &&
+                            tile.vectors > 0 && tile.vectors <= MAX_TILE_VECTORS,
                         "there is no such register tile");
 }
 

@@ -216,6 +216,7 @@ static void tiles_and_formats(void **state) {
     BREAK(s->mma->upcoming, ((struct upcoming){{&input, number(s, 0), two, two}, 4}),
           "unit stride");
     BREAK(s->mma->a.row_stride, NULL, "lacks its index or a stride");
+    BREAK(s->mma->tile.rows, MAX_TILE_ROWS + 1, "no such register tile");
     BREAK(s->mma->tile.vectors, MAX_TILE_VECTORS + 1, "no such register tile");
     BREAK(s->transpose->element_bytes, 2, "4 or 8 bytes");
     BREAK(s->unpack->tile.vectors, 1, "not as wide as the tile");
