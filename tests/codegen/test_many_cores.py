@@ -74,7 +74,7 @@ def test_a_run_that_cannot_be_is_refused(threads, dims, message):
         product("M", 8, 8).dump("plan", threads=threads, dims=dims)
 
 
-# Below about 2^28 multiply-adds on 2^24 weights or fewer, there are too few register tiles.
+# Products with under about 2^27 multiply-adds and 2^24 weights have too few tiles for 64 threads.
 KINDS = ("f32", "bf16", "int4", "scaled")
 TRANSPOSES = ("NN", "NT", "TN", "TT")
 LAYERS = [(m, n, 4096) for n in (4096, 11008) for m in (1, 4, 8, 32, 128, 512)]
