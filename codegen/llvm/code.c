@@ -121,14 +121,23 @@ ssa loop_open(struct code *code, struct loop *loop) {
     return loop->counter = LLVMBuildPhi(code_here(code), code->i64, "");
 }
 
+// These casts cost nothing, and hide an index from LLVM's strength reduction. That takes a sixth of
+// a compile, to turn one counter into many that then spill.
+static ssa hidden_at(struct code *code, LLVMBuilderRef builder, ssa index) {
+    return LLVMBuildBitCast(builder, LLVMBuildBitCast(builder, index, code->f64, ""), code->i64,
+                            "");
+}
+
+ssa code_hide(struct code *code, ssa index) {
+    return hidden_at(code, code_here(code), index);
+}
+
 static void close_back_edge(struct code *code, struct loop *loop, LLVMBasicBlockRef before,
                             LLVMBasicBlockRef after) {
     LLVMBasicBlockRef last = loop->scope->tail;
     LLVMBuilderRef builder = at_end(code, last);
     ssa next = LLVMBuildAdd(builder, loop->counter, ssa_i64(code, loop->step), "");
-    // These casts cost nothing, and hide the counter from LLVM's strength reduction. That takes a
-    // sixth of a compile, to turn one counter into many that then spill.
-    next = LLVMBuildBitCast(builder, LLVMBuildBitCast(builder, next, code->f64, ""), code->i64, "");
+    next = hidden_at(code, builder, next);
     LLVMBuildCondBr(builder, LLVMBuildICmp(builder, LLVMIntSLT, next, loop->end, ""),
                     loop->scope->entry, after);
     add_incoming(loop->counter, loop->begin, before);

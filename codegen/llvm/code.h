@@ -97,6 +97,9 @@ struct loop {
     ssa counter, *initial, *phis;
 };
 
+// The same 64-bit integer, which LLVM's loop passes then spend no time on.
+ssa code_hide(struct code *code, ssa index);
+
 // Gives the counter.
 ssa loop_open(struct code *code, struct loop *loop);
 void loop_close(struct code *code, struct loop *loop);

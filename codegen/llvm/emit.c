@@ -2,9 +2,9 @@
 #include "codegen/emit.h"
 
 #include "codegen/llvm/emitter.h"
+#include "codegen/llvm/machine.h"
 
 #include <llvm-c/Analysis.h>
-#include <llvm-c/TargetMachine.h>
 #include <pthread.h>
 #include <string.h>
 
@@ -58,9 +58,7 @@ static void create_module(struct job *job) {
     LLVMTargetRef architecture = NULL;
     check(job, LLVMGetTargetFromTriple(target->triple, &architecture, &job->message),
           "find the target");
-    job->machine =
-        LLVMCreateTargetMachine(architecture, target->triple, target->cpu, target->features,
-                                LLVMCodeGenLevelLess, LLVMRelocPIC, LLVMCodeModelSmall);
+    job->machine = machine_acquire(architecture, target);
     check(job, !job->machine, "describe the target");
 
     LLVMContextRef llvm = code->llvm = LLVMContextCreate();
@@ -119,8 +117,7 @@ static void release_job(struct job *job) {
         LLVMDisposeModule(job->code.module);
         LLVMContextDispose(job->code.llvm);
     }
-    if (job->machine)
-        LLVMDisposeTargetMachine(job->machine);
+    machine_release(job->machine, job->code.target);
 }
 
 bool emit_kernel(struct context *context, const struct target *target,

@@ -34,7 +34,24 @@ struct block {
     int64_t all_columns; // that such blocks are expected to cover in all, or -1 if symbolic
 };
 
+static bool never_accumulates(const struct mma *mma) {
+    return mma->accumulate->kind == EXPR_LITERAL && !mma->accumulate->value.integer;
+}
+
+// Leaving out the code that accumulates saves compile time, unless another mma then needs a copy.
+static bool may_share_with_accumulating(struct emitter *emitter, struct tile_shape shape) {
+    if (shape.unrolling.is_on || shape.upcoming_bytes)
+        return false;
+    statement_list all = tile_statements(emitter->code->context, emitter->kernel);
+    for (int i = 0; i < all.count; i++)
+        if (all.items[i]->kind == STATEMENT_MMA && !never_accumulates(&all.items[i]->mma))
+            return true;
+    return false;
+}
+
 static void call_microkernel(struct emitter *emitter, struct tile_shape shape, struct block block) {
+    shape.overwrites =
+        LLVMIsNull(block.arguments[ACCUMULATE]) && !may_share_with_accumulating(emitter, shape);
     function_call(emitter->code, microkernel_for(emitter->code, shape), block.arguments);
 }
 

@@ -153,6 +153,11 @@ static ssa fold_to_length(struct code *code, enum op op, enum dtype dtype, ssa v
 }
 
 ssa operation_reduce(struct code *code, enum op op, enum dtype dtype, ssa vector) {
+    // LLVM is slow to make sense of shuffled masks.
+    if (dtype == DTYPE_BOOL && (op == OP_MAX || op == OP_OR)) {
+        LLVMTypeRef bits = LLVMIntTypeInContext(code->llvm, LLVMGetVectorSize(LLVMTypeOf(vector)));
+        return ssa_compare(code, LLVMIntNE, ssa_view(code, vector, bits), LLVMConstNull(bits));
+    }
     ssa pair = fold_to_length(code, op, dtype, vector, 2), first = ssa_lane(code, pair, 0);
     return operation_combine(code, op, dtype, first, ssa_lane(code, pair, 1));
 }

@@ -229,6 +229,15 @@ void enter_let(struct builder *builder, const struct expr *counter, const struct
     enter_span(builder, (struct span){counter, value, index_constant(builder->pool, 1)});
 }
 
+const struct expr *named_index(struct builder *builder, const char *name, const struct expr *index,
+                               const struct dim *count) {
+    if (index->kind == EXPR_VARIABLE || index_as_dim(index))
+        return index;
+    const struct expr *variable = counter(builder, name, count);
+    enter_let(builder, variable, index);
+    return variable;
+}
+
 statement_list *enter_if(struct builder *builder, const struct expr *condition) {
     if (condition->kind == EXPR_LITERAL) {
         statement_list *never = NEW(builder->context, statement_list, 1), *always = builder->body;

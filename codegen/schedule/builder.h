@@ -95,6 +95,9 @@ struct span enter_blocks(struct builder *builder, const char *name, struct span 
 const struct expr *enter_later_parts(struct builder *builder, const struct dim *parts);
 // Gives a counter one value.
 void enter_let(struct builder *builder, const struct expr *counter, const struct expr *value);
+// Binds an index that is below `count` to a variable, so that it is one term in those made from it.
+const struct expr *named_index(struct builder *builder, const char *name, const struct expr *index,
+                               const struct dim *count);
 // Gives the place for statements that run otherwise.
 statement_list *enter_if(struct builder *builder, const struct expr *condition);
 

@@ -57,12 +57,13 @@ static ssa edge_mask(const struct microkernel *kernel, ssa column) {
 static void row_pointers(const struct microkernel *kernel, ssa first_row, enum parameter matrix,
                          enum parameter stride, ssa *pointers) {
     struct code *code = kernel->code;
-    ssa last = ssa_immediate(code, LLVMSub, kernel->parameters[ROWS], 1);
-    for (int i = 0; i < kernel->shape.tile.rows; i++) {
-        ssa row = i ? ssa_min(code, ssa_immediate(code, LLVMAdd, first_row, i), last) : first_row;
-        pointers[i] = advance(kernel, kernel->parameters[matrix],
-                              ssa_mul(code, row, kernel->parameters[stride]));
-    }
+    ssa left = ssa_sub(code, kernel->parameters[ROWS], first_row);
+    ssa step = kernel->parameters[stride];
+    pointers[0] = advance(kernel, kernel->parameters[matrix], ssa_mul(code, first_row, step));
+    for (int i = 1; i < kernel->shape.tile.rows; i++)
+        pointers[i] = advance(
+            kernel, pointers[i - 1],
+            ssa_select(code, ssa_less(code, ssa_i64(code, i), left), step, ssa_i64(code, 0)));
 }
 
 void prefetch_row(const struct microkernel *kernel, ssa row) {
@@ -101,10 +102,9 @@ static void multiply_tile(struct microkernel *kernel, const ssa *initial, const 
 }
 
 // All of C is loaded before any is stored, since rows may repeat.
-static void store_tile(struct microkernel *kernel, const ssa *c_rows) {
+static void accumulate_tile(struct microkernel *kernel, const ssa *c_rows) {
     struct code *code = kernel->code;
-    int count = kernel->shape.tile.rows * kernel->shape.tile.vectors,
-        vectors = kernel->shape.tile.vectors;
+    int count = sum_count(kernel), vectors = kernel->shape.tile.vectors;
     struct loop once = {.begin = ssa_i64(code, 0),
                         .end = kernel->parameters[ACCUMULATE],
                         .step = 1,
@@ -117,7 +117,13 @@ static void store_tile(struct microkernel *kernel, const ssa *c_rows) {
         kernel->sums[i] = ssa_add(code, kernel->sums[i], old);
     }
     loop_close(code, &once);
-    for (int i = 0; i < count; i++)
+}
+
+static void store_tile(struct microkernel *kernel, const ssa *c_rows) {
+    int vectors = kernel->shape.tile.vectors;
+    if (!kernel->shape.overwrites)
+        accumulate_tile(kernel, c_rows);
+    for (int i = 0; i < sum_count(kernel); i++)
         store_vector(kernel, kernel->sums[i], c_rows[i / vectors], i % vectors);
 }
 
@@ -181,7 +187,8 @@ static void cover_block(struct microkernel *kernel) {
     for (int i = 0; i < tile.rows; i++)
         c_rows[i] = advance(kernel, c_starts[i], column);
     kernel->mask = kernel->shape.masked ? edge_mask(kernel, column) : NULL;
-    prefetch_tile(kernel, c_rows);
+    if (!kernel->shape.overwrites)
+        prefetch_tile(kernel, c_rows);
     if (kernel->shape.upcoming_bytes)
         prefetch_upcoming(kernel, row, column);
     multiply_tile(kernel, initial, panels);
@@ -200,6 +207,8 @@ const char *microkernel_name(struct context *context, struct tile_shape shape) {
            shape.prefetches ? "_prefetching" : "");
     if (shape.has_rows)
         append(context, &name, "_rows");
+    if (shape.overwrites)
+        append(context, &name, "_overwriting");
     if (shape.upcoming_bytes)
         append(context, &name, "_upcoming%d", shape.upcoming_bytes);
     if (shape.ahead_lines)

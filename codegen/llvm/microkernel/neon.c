@@ -116,7 +116,7 @@ ssa multiply_several_steps(struct microkernel *kernel) {
     else
         take_steps_by_lane(kernel);
     *cursor(kernel, CURSOR_A) = ssa_immediate(code, LLVMAdd, *cursor(kernel, CURSOR_A), steps);
-    loop_close(code, &loop);
+    close_steps(kernel, &loop);
     if (is_2x2)
         swap_layout(kernel, true);
     return ssa_sub(code, depth, whole);

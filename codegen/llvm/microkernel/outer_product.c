@@ -113,6 +113,11 @@ struct loop loop_over_rows(struct microkernel *kernel, ssa depth, int rows, bool
                          .carried_count = carried_count(kernel)};
 }
 
+void close_steps(struct microkernel *kernel, struct loop *loop) {
+    *cursor(kernel, CURSOR_A) = code_hide(kernel->code, *cursor(kernel, CURSOR_A));
+    loop_close(kernel->code, loop);
+}
+
 static void take_steps(struct microkernel *kernel, ssa depth, int rows, bool at_least_once) {
     struct loop loop = loop_over_rows(kernel, depth, rows, at_least_once);
     loop_open(kernel->code, &loop);
@@ -122,7 +127,7 @@ static void take_steps(struct microkernel *kernel, ssa depth, int rows, bool at_
         add_outer_product(kernel, words);
         next_row(kernel);
     }
-    loop_close(kernel->code, &loop);
+    close_steps(kernel, &loop);
 }
 
 void multiply_plain(struct microkernel *kernel) {
@@ -157,6 +162,6 @@ void multiply_decoded(struct microkernel *kernel) {
         add_outer_product(kernel, b);
     }
     next_row(kernel);
-    loop_close(code, &rows);
+    close_steps(kernel, &rows);
     loop_close(code, &groups);
 }

@@ -91,7 +91,7 @@ static void sum_group(struct microkernel *kernel, const struct decoder *decoder)
     int64_t words = (int64_t)SCALED_CHUNK / codes_per_word(format) * tile_width(tile);
     *row = advance(kernel, *row, ssa_i64(code, words));
     *offset = ssa_immediate(code, LLVMAdd, *offset, CHUNK_STEPS);
-    loop_close(code, &chunks);
+    close_steps(kernel, &chunks);
 }
 
 void multiply_scaled(struct microkernel *kernel) {
@@ -117,5 +117,5 @@ void multiply_scaled(struct microkernel *kernel) {
     }
     ssa *offset = cursor(kernel, CURSOR_A);
     *offset = ssa_immediate(code, LLVMAdd, *offset, SCALED_TRAILER);
-    loop_close(code, &groups);
+    close_steps(kernel, &groups);
 }

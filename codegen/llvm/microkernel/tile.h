@@ -70,6 +70,8 @@ void read_row(struct microkernel *kernel, ssa *words);
 void next_row(struct microkernel *kernel);
 // A loop through `depth` rows of B, `rows` at a time.
 struct loop loop_over_rows(struct microkernel *kernel, ssa depth, int rows, bool at_least_once);
+// Closes a loop that carries the cursors.
+void close_steps(struct microkernel *kernel, struct loop *loop);
 // What each row's sums start from.
 void initial_sums(struct microkernel *kernel, ssa *rows);
 

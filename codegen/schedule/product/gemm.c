@@ -229,6 +229,9 @@ static struct task begin_task(struct product *product) {
     const struct expr *indices[4];
     begin_grid(builder, counts, 4, block_cost(product, work), indices);
     enter_let(builder, product->batch_index, indices[0]);
+    indices[1] = named_index(builder, "row_block", indices[1], grid->row_blocks);
+    indices[2] = named_index(builder, "column_block", indices[2], grid->column_blocks);
+    indices[3] = named_index(builder, "part", indices[3], grid->parts);
     const struct buffer *table = fill_table(product);
 
     struct span blocks = share_of(builder, counter(builder, "depth_block", grid->depth_blocks),

@@ -34,7 +34,8 @@ static struct span own_slice(const struct product *product, const struct sharing
         clamped(builder, takers, 1, dim_floor_div(context, capacity, fixed(builder, SLICE_DEPTH)));
     const struct expr *slice =
         index_remainder(pool, index_step(pool, sharing->sharer, block, slices), takers);
-    slice = expr_binary(pool, OP_MIN, index_dim(pool, slices), slice); // one term in each index
+    slice = named_index(builder, "slice", expr_binary(pool, OP_MIN, index_dim(pool, slices), slice),
+                        dim_offset(context, slices, 1));
     struct span own = inner_block(builder, depth, slice,
                                   even_block(builder, capacity, slices, depth_unit(product)));
     own.count = expr_binary(pool, OP_MIN, index_dim(pool, capacity), own.count);
