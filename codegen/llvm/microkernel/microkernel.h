@@ -26,7 +26,7 @@ struct tile_shape {
     int upcoming_bytes;
     int ahead_lines; // to fetch for each step of the depth
     struct unrolling unrolling;
-    bool has_rows; // on Arm, A's columns have unit stride, so one load serves several steps
+    bool has_rows;   // on Arm, A's columns have unit stride, so one load serves several steps
     bool overwrites; // it never accumulates
 };
 

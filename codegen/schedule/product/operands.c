@@ -7,6 +7,7 @@
 
 enum {
     SLICE_DEPTH = 64, // at least, so that a slice still reads whole lines of memory
+    MANY_BLOCKS = 4,
 };
 
 // The blocks of one operand, and the tasks that each is needed by.
@@ -25,8 +26,6 @@ static struct span own_slice(const struct product *product, const struct sharing
     struct builder *builder = product->builder;
     struct context *context = builder->context;
     struct expr_pool *pool = builder->pool;
-    if (is_at_most(sharing->is_shared, 0))
-        return depth;
     const struct dim *capacity = span_capacity(builder, depth), *one = fixed(builder, 1);
     const struct dim *takers =
         dim_max(context, times(builder, sharing->is_shared, sharing->sharers), one);
@@ -42,6 +41,12 @@ static struct span own_slice(const struct product *product, const struct sharing
     return own;
 }
 
+// Then whole blocks go round well enough, with less code.
+static bool has_many_blocks(const struct product *product) {
+    const struct dim *blocks = product->grid.depth_blocks;
+    return dim_is_constant(blocks) && blocks->constant >= MANY_BLOCKS;
+}
+
 // Gives `matrix` its buffer and its place in that, and enters the condition on which this task
 // packs. Gives the steps to pack.
 static struct span enter_packing(const struct product *product, const struct task *task,
@@ -55,8 +60,12 @@ static struct span enter_packing(const struct product *product, const struct tas
                                    dim_product(builder->context, sharing->counts, 4));
     const struct expr *block = index_flatten(pool, sharing->indices, sharing->counts, 4);
     matrix->index = index_scale(pool, block, times(builder, sharing->is_shared, elements));
-    struct span slice = own_slice(product, sharing, block, task->depth);
-    const struct expr *is_own = expr_binary(pool, OP_LT, index_constant(pool, 0), slice.count);
+    bool is_sliced = !is_at_most(sharing->is_shared, 0) && !has_many_blocks(product);
+    struct span slice = is_sliced ? own_slice(product, sharing, block, task->depth) : task->depth;
+    const struct expr *is_own =
+        is_sliced ? expr_binary(pool, OP_LT, index_constant(pool, 0), slice.count)
+                  : expr_binary(pool, OP_EQ, index_remainder(pool, block, sharing->sharers),
+                                sharing->sharer);
     const struct expr *is_shared =
         expr_binary(pool, OP_LT, index_constant(pool, 0), index_dim(pool, sharing->is_shared));
     enter_if(builder,
