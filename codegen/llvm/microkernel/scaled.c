@@ -5,6 +5,7 @@
 
 enum {
     CHUNK_STEPS = SCALED_CHUNK / 4,
+    FEW_SUMS = 2, // fit in registers however they are ordered
     LOW_NIBBLES = 0x0f0f0f0f,
 };
 
@@ -23,18 +24,19 @@ static ssa left_at(struct microkernel *kernel, int row, int64_t offset) {
                      ssa_immediate(kernel->code, LLVMAdd, *cursor(kernel, CURSOR_A), offset));
 }
 
-// Adds a chunk's products to `sums`. `half` is -1, or the nibble of each 8-bit code to take.
-static void add_chunk(struct microkernel *kernel, ssa *sums, int half) {
+// Adds the products of that many steps from the cursors on to `sums`, and moves the cursors past
+// them. `half` is -1, or the nibble of each 8-bit code to take.
+static void add_steps(struct microkernel *kernel, ssa *sums, int steps, int half) {
     struct code *code = kernel->code;
     struct register_tile tile = kernel->shape.tile;
     int steps_per_row = is_nibble(kernel->shape.format.codes) ? 2 : 1;
-    ssa row = *cursor(kernel, CURSOR_B), words[MAX_TILE_VECTORS] = {0}, b[MAX_TILE_VECTORS];
-    ssa lefts[MAX_TILE_ROWS] = {0};
-    for (int step = 0; step < CHUNK_STEPS; step++) {
+    ssa *row = cursor(kernel, CURSOR_B), *offset = cursor(kernel, CURSOR_A);
+    ssa words[MAX_TILE_VECTORS] = {0}, b[MAX_TILE_VECTORS], lefts[MAX_TILE_ROWS] = {0};
+    for (int step = 0; step < steps; step++) {
         if (step % steps_per_row == 0) {
             for (int j = 0; j < tile.vectors; j++)
-                words[j] = as_integers(kernel, load_vector(kernel, row, j));
-            row = advance(kernel, row, ssa_i64(code, tile_width(tile)));
+                words[j] = as_integers(kernel, load_vector(kernel, *row, j));
+            *row = advance(kernel, *row, ssa_i64(code, tile_width(tile)));
             if (half < 1)
                 fetch_ahead(kernel);
         }
@@ -50,19 +52,40 @@ static void add_chunk(struct microkernel *kernel, ssa *sums, int half) {
             }
         }
     }
+    *offset = ssa_immediate(code, LLVMAdd, *offset, steps);
+}
+
+// Replaces the sums by a chunk's 16-bit ones. Unrolled, LLVM would reorder them until they spill.
+static void sum_nibbles(struct microkernel *kernel, int half) {
+    struct code *code = kernel->code;
+    int steps = sum_count(kernel) > FEW_SUMS ? 2 : CHUNK_STEPS;
+    for (int i = 0; i < sum_count(kernel); i++)
+        kernel->sums[i] = LLVMConstNull(LLVMVectorType(code->i16, 2U * kernel->shape.tile.lanes));
+    struct loop loop = {.begin = ssa_i64(code, 0),
+                        .end = ssa_i64(code, CHUNK_STEPS),
+                        .step = steps,
+                        .carried = kernel->sums,
+                        .carried_count = carried_count(kernel)};
+    loop_open(code, &loop);
+    add_steps(kernel, kernel->sums, steps, half);
+    close_steps(kernel, &loop);
 }
 
 // A chunk's 4-bit parts fit 16-bit sums, which are then widened in pairs.
-static void add_chunk_by_nibbles(struct microkernel *kernel, ssa *sums) {
+static void add_chunk_by_nibbles(struct microkernel *kernel) {
     struct code *code = kernel->code;
     const struct instruction *pairs = best_instruction(code->target, DTYPE_U4, DTYPE_U4);
+    ssa row = *cursor(kernel, CURSOR_B), offset = *cursor(kernel, CURSOR_A), wide[MAX_SUMS];
     for (int half = 0; half < dtype_table[kernel->shape.format.codes].bits / 4; half++) {
-        ssa narrow[MAX_SUMS] = {0};
-        add_chunk(kernel, narrow, half);
+        for (int i = 0; i < sum_count(kernel); i++)
+            wide[i] = kernel->sums[i];
+        *cursor(kernel, CURSOR_B) = row;
+        *cursor(kernel, CURSOR_A) = offset;
+        sum_nibbles(kernel, half);
         ssa weights =
             ssa_splat(code, ssa_i32(code, 0x10001 << (4 * half)), kernel->shape.tile.lanes);
         for (int i = 0; i < sum_count(kernel); i++)
-            sums[i] = multiply_add(code, pairs, narrow[i], weights, sums[i]);
+            kernel->sums[i] = multiply_add(code, pairs, kernel->sums[i], weights, wide[i]);
     }
 }
 
@@ -84,13 +107,9 @@ static void sum_group(struct microkernel *kernel, const struct decoder *decoder)
                           .carried_count = carried_count(kernel)};
     loop_open(code, &chunks);
     if (tile.instruction->form == FORM_BYTE_PAIRS)
-        add_chunk_by_nibbles(kernel, kernel->sums);
+        add_chunk_by_nibbles(kernel);
     else
-        add_chunk(kernel, kernel->sums, -1);
-    ssa *row = cursor(kernel, CURSOR_B), *offset = cursor(kernel, CURSOR_A);
-    int64_t words = (int64_t)SCALED_CHUNK / codes_per_word(format) * tile_width(tile);
-    *row = advance(kernel, *row, ssa_i64(code, words));
-    *offset = ssa_immediate(code, LLVMAdd, *offset, CHUNK_STEPS);
+        add_steps(kernel, kernel->sums, CHUNK_STEPS, -1);
     close_steps(kernel, &chunks);
 }
 
