@@ -266,3 +266,21 @@ def test_a_plan_for_one_product(gradfuse):
     assert "strip=12" in first and "strip=12" in second
     assert "tile=2x1" in second and "tile=2x1" not in first
     gradfuse("run", "-", "--check", "--plan", f"{first}\n{second}", stdin=text)
+
+
+@pytest.mark.parametrize("target", ["sse2", "avx2", None])
+def test_a_group_that_is_not_finite_reaches_its_row_alone(target):
+    layer = Layer(0, 4, 64, 96).grouped("u4", 32, "f16", "u4")
+    x = layer.values["x"]
+    x[0, 5], x[1, 40], x[2] = np.inf, np.nan, 0
+    product = f"matmul(fake_quantize(x), {layer.right}, transpose_b=true)"
+    graph = parse("\n".join([*layer.lines, f"output y = {product}"]))
+    y = run(graph.compile(pack_constants=True, target=target), layer.values)["y"]
+    assert np.isnan(y[:2]).all() and (y[2] == 0).all()
+    assert_allclose(y[3:], fake_quantize(x[3:], 32) @ layer.w.T, atol=1e-3)
+
+
+def test_a_file_may_have_a_fake_quantize_of_its_own():
+    graph = parse("def fake_quantize(x) = x * 2\ninput x: f32[3]\noutput y = fake_quantize(x)")
+    results = run(graph.differentiate().compile(), {"x": np.ones(3, "f"), "d_y": np.ones(3, "f")})
+    assert results["y"].tolist() == results["d_x"].tolist() == [2, 2, 2]
