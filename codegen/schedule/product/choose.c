@@ -101,20 +101,26 @@ static int likely_right(const struct product *product) {
     return !has_fastest_axis(product, 0);
 }
 
+// Then the other arrangement transposes only the result.
+static bool transposes_both(const struct product *product) {
+    return product->plan.b == ACCESS_PACKED &&
+           runs_along_depth(product->builder, whole_right(product)) &&
+           !runs_along_depth(product->builder, whole_left(product));
+}
+
 // A short side wastes lanes as the columns, and as the rows it does not pay for transposing the
 // other operand. Either may be the lesser evil. Weights that can be prepared are best on the right.
 static int choose_right(struct product *product) {
     int right = likely_right(product);
     try_right(product, right);
-    bool has_short_side = is_at_most(product->rows.extent, SHORT_SIDE) ||
-                          is_at_most(product->columns.extent, SHORT_SIDE);
+    bool may_swap = is_at_most(product->rows.extent, SHORT_SIDE) ||
+                    is_at_most(product->columns.extent, SHORT_SIDE) || transposes_both(product);
     bool has_weights_on_left = product->left.codes || is_preparable(product, product->left_value);
-    if (is_settled(product) || (!has_short_side && !has_weights_on_left))
+    if (is_settled(product) || (!may_swap && !has_weights_on_left))
         return right;
     double cost = estimate_cost(product);
     try_right(product, 1 - right);
-    return is_settled(product) || (has_short_side && estimate_cost(product) < cost) ? 1 - right
-                                                                                    : right;
+    return is_settled(product) || (may_swap && estimate_cost(product) < cost) ? 1 - right : right;
 }
 
 static int least_scattered(const struct product *product, const struct expr *value,
@@ -137,6 +143,19 @@ static void choose_arrangement(struct product *product, const struct plan_reques
 
 // ---- The register tile --------------------------------------------------------------------------
 
+// A last panel of one vector would need a load for each multiply-add, so a few panels are made
+// narrower and taller instead.
+static bool leaves_lone_vector(const struct product *product) {
+    struct register_tile tile = product->plan.tile;
+    const struct dim *columns = product->columns.extent;
+    if (product->plan.b == ACCESS_PREPARED || product->plan.format.kind != FORMAT_PLAIN ||
+        tile.rows > MAX_TILE_ROWS || tile.vectors < MAX_TILE_VECTORS ||
+        !is_at_most(columns, (int64_t)FEW_TILES * tile_width(tile)))
+        return false;
+    int64_t vectors = (columns->constant + tile.lanes - 1) / tile.lanes;
+    return vectors > 1 && vectors % tile.vectors == 1;
+}
+
 static void choose_tile(struct product *product, const struct plan_request *request) {
     struct product_plan *plan = &product->plan;
     const struct target *target = product->builder->target;
@@ -144,6 +163,11 @@ static void choose_tile(struct product *product, const struct plan_request *requ
     int64_t size[] = {plan->format.kind == FORMAT_SCALED ? target->tuning->scaled_tile_rows
                                                          : plan->tile.rows,
                       plan->tile.vectors};
+    if (leaves_lone_vector(product)) {
+        size[0] = size[0] * size[1] / (size[1] - 1);
+        size[0] = size[0] > MAX_TILE_ROWS ? MAX_TILE_ROWS : size[0];
+        size[1]--;
+    }
     // Codes are read in whole panels, and a few rows in tiles of one height.
     if (plan->format.kind != FORMAT_PLAIN && is_at_most(columns, tile_width(plan->tile)))
         size[1] = columns->constant > 0 ? ((columns->constant - 1) / plan->tile.lanes) + 1 : 1;
