@@ -94,6 +94,10 @@ def test_a_step_and_a_number_of_channels_may_be_symbolic():
     torch.testing.assert_close(fused(function, *inputs, dynamic=True), function(*inputs))
 
 
+def test_a_large_odd_power_keeps_its_sign():
+    assert compiled(lambda x: x ** (2**24 + 1))[0](-torch.ones(3)).tolist() == [-1] * 3
+
+
 def test_a_running_sum_keeps_what_cancels():
     assert_exact(lambda x: x.cumsum(0), torch.tensor([1e8, 1, -1e8]))
 

@@ -183,6 +183,8 @@ def power(out: Result, base: Any, exponent: Any) -> str:
         return compute(out, known[exponent], base)
     if out.dtype not in FLOATS:
         raise UntranslatableError("gradfuse has no general power of integers")
+    if isinstance(exponent, int | float) and abs(exponent) > 2**24:
+        raise UntranslatableError("rounding its exponent could make an odd one even")
     return compute(out, "pow({0}, {1})", base, exponent)
 
 
