@@ -50,6 +50,7 @@ FUNCTIONS = {
     "zero": lambda x, y: x.clone().zero_(),
     "fill.Tensor": lambda x, y: x.clone().fill_(y[0, 0]),
     "constant": lambda x, y: x + torch.tensor([1, 2, 3]),
+    "floor_divide": lambda x, y: x.detach() // 3,
     "pow.Scalar": lambda x, y: 2**x,
     "true_divide": aten.true_divide.Tensor,
     "div.Scalar_mode": lambda x, y: aten.div.Scalar_mode(x, -3, rounding_mode="trunc"),

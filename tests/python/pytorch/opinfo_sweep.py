@@ -36,6 +36,8 @@ KINDS = {
 }
 ERROR_SAMPLES = 3
 FAILURES = ("could not", "failed")
+# What stops tracing under any backend.
+UNTRACEABLE = ("DataDependentOutputException", "DynamicOutputShapeException", "derivative for")
 
 # The ends of ops' names, the values on which they are not compared, and why.
 EXCLUSIONS = [
@@ -100,8 +102,11 @@ EXCLUSIONS = [
         "they are private, and leave it to the caller to keep indices in range",
     ),
 ]
-# Translations that no sample can reach, and where they are tested.
-UNREACHED = {"gradfuse.dropout_mask.default": "its masks are not eager's: test_dropout.py"}
+# Translations that no sample can reach, and why.
+UNREACHED = {
+    "gradfuse.dropout_mask.default": "its masks are not eager's, so test_dropout.py tests it",
+    "aten.lift_fresh.default": "functionalisation turns it into lift_fresh_copy",
+}
 
 translated, decomposed, tested = set(), set(), set()
 
@@ -174,12 +179,16 @@ class Trial:
 
 
 def trials(name, calls, dynamic):
-    """One for all of `calls`, unless one of them keeps Dynamo from tracing the rest."""
+    """One for all of `calls`, unless one of them may be what keeps the rest from being compiled."""
     together = Trial(name, calls, dynamic)
-    if together.record.programs or together.record.fallbacks or len(calls) == 1:
+    if together.record.programs or len(calls) == 1:
         yield together
     else:
         yield from (Trial(name, [call], dynamic) for call in calls)
+
+
+def _is_our_failure(reason):
+    return any(word in reason for word in FAILURES) and not any(w in reason for w in UNTRACEABLE)
 
 
 def _noting_use(op, decomposition):
@@ -232,7 +241,7 @@ def test_op(name, kind):
         fallbacks += trial.record.fallbacks
     translated.update(ops)
     # The backend survives its own failures, which must not pass for ops that it chose to leave.
-    faults += [str(item) for item in fallbacks if any(word in item.reason for word in FAILURES)]
+    faults += [str(item) for item in fallbacks if _is_our_failure(item.reason)]
     if faults:
         pytest.fail("\n".join(faults), pytrace=False)
     if not ops:
