@@ -106,7 +106,20 @@ def test_remainders_of_floats_are_exact(dtype, settings):
         assert_same_values(compute("fmod(a, b)", settings, a=a, b=b), np.fmod(a, b))
         assert_same_values(compute("a % b", settings, a=a, b=b), a % b)
         moderate = ~(abs(a / b) > 2**20)
-        assert_array_equal(compute("a // b", settings, a=a, b=b)[moderate], (a // b)[moderate])
+        assert_same_values(compute("a // b", settings, a=a, b=b)[moderate], (a // b)[moderate])
+
+
+def test_slopes_of_remainders_and_floored_quotients(settings):
+    a, b = np.float32([6, -6, 0, 6, 7, -7]), np.float32([3, 3, -2, -3, 3, 3])
+    ports = "input a: f32[6]; input b: f32[6]\n"
+    program = parse(ports + "output y = a % b").differentiate().compile(**settings)
+    results = run(program, {"a": a, "b": b, "d_y": np.ones(6)})
+    assert_array_equal(results["d_a"], 1)
+    assert_array_equal(results["d_b"], -(a // b))
+    a[:3], b[:3] = [1, 0, 1e30], [0, 0, 1e-30]
+    program = parse(ports + "output y = a // b + a + b").differentiate().compile(**settings)
+    results = run(program, {"a": a, "b": b, "d_y": np.ones(6)})
+    assert_array_equal([results["d_a"], results["d_b"]], 1)
 
 
 def test_remainders_of_numbers_and_integers(settings):
