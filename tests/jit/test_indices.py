@@ -75,6 +75,11 @@ def test_a_fill_is_given_where_it_is_asked_for(engine):
     assert compute("scatter_add(f32(i), [i], [N], drop=true)", i, engine).tolist() == [0, 1, 0, 0]
 
 
+def test_a_fill_may_be_a_tensor(engine):
+    assert compute("take(take(t, 0), i, fill=amax(t))", [1, 3], engine).tolist() == [1, 11]
+    assert compute("one_hot(i, 2, fill=amax(t))", [1, 3], engine).tolist() == [[0, 1], [11, 11]]
+
+
 def test_the_check_survives_rewriting_and_differentiation(gradfuse):
     graph = parse(f"{INPUTS}output y = embedding(t, i)")
     rewritten = Graph.parse(gradfuse("opt", "-", stdin=str(graph)).stdout)
