@@ -197,3 +197,17 @@ def test_integers_mix_with_floats(gradfuse, kind, sign):
         (result,) = run_one(gradfuse, kind, [whole, other], [dtype])
         expected = whole + sign * other
         np.testing.assert_array_equal(result, np.rint(expected) if dtype == "s32" else expected)
+
+
+@pytest.mark.parametrize(("kind", "options"), [("LayerNorm", {}), ("GroupNorm", {"groups": 1})])
+def test_a_constant_row_is_its_own_mean(gradfuse, kind, options):
+    x = np.full((2, 768), 1000000.1, np.float32)
+    _, mean, variance = run_one(gradfuse, kind, [x], ["f32"] * 3, use_affine=False, **options)
+    np.testing.assert_array_equal(mean, x[0, 0])
+    np.testing.assert_array_equal(variance, 0)
+
+
+def test_a_length_keeps_its_range(gradfuse):
+    x = np.float32([[3e25, 4e25], [3e-30, 4e-30]])
+    (length,) = run_one(gradfuse, "ReduceL2", [x], ["f32"], axes=[1])
+    np.testing.assert_allclose(length, [5e25, 5e-30], rtol=1e-6)
