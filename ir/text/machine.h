@@ -92,6 +92,8 @@ struct value apply_indexing(struct machine *machine, enum op op, const struct va
 // migrate.c: the arguments of a call in a graph file, as today's language would have them.
 const struct value *migrate_arguments(struct machine *machine, const struct callee *callee,
                                       const struct value *arguments);
+// The same for the value of a line that states its type.
+struct value migrate_result(struct machine *machine, struct value value, enum dtype stated);
 
 const struct callee *primitive_callee(enum op op);
 

@@ -1,6 +1,7 @@
 // Reading what release 0.1.0 wrote. There, every index outside a table gave 0 or was dropped, and
 // two of the graphs that it generated marked a gap by the index -1. They are given the option that
-// asks for that now.
+// asks for that now. A sum of integers had 32 bits there, and its line says so.
+#include "ir/build.h"
 #include "ir/text/machine.h"
 
 static struct node *beneath_views(struct node *node) {
@@ -49,4 +50,17 @@ const struct value *migrate_arguments(struct machine *machine, const struct call
     struct value *migrated = duplicate(context, arguments, (size_t)(last + 1) * sizeof *arguments);
     migrated[last] = unchecked_option(context, scatters ? OP_SCATTER_ADD : OP_GATHER);
     return migrated;
+}
+
+struct value migrate_result(struct machine *machine, struct value value, enum dtype stated) {
+    struct graph *graph = machine->graph;
+    if (value.kind != VALUE_TENSOR || value.node->op != OP_CALL || value.node->dtype == stated)
+        return value;
+    const struct callee *callee = node_callee(graph, value.node);
+    bool accumulates = callee == stable_callee(graph->library, "sum") ||
+                       callee == stable_callee(graph->library, "prod");
+    if (!accumulates || !dtype_is(value.node->dtype, FAMILY_INTEGER) ||
+        stated != dtype_table[value.node->operands[0]->dtype].accumulator)
+        return value;
+    return value_tensor(build_cast(graph, value.node, stated));
 }

@@ -143,8 +143,10 @@ static struct value read_value(struct reader *reader) {
     expect(parser, "=");
     struct value value = machine_evaluate(&reader->machine, &reader->scope,
                                           linked(reader, parse_expressions(parser)));
-    if (type)
-        check_type(reader, value, type);
+    if (!type)
+        return value;
+    value = migrate_result(&reader->machine, value, (enum dtype)type->dtype->integer);
+    check_type(reader, value, type);
     return value;
 }
 
