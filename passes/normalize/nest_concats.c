@@ -54,7 +54,7 @@ static node_list parts_of(struct context *context, const struct nesting *nesting
 
 static struct node *build_tree(struct graph *graph, node_list parts, int axis) {
     int width = parts.count > MOST_PARTS ? BRANCHES : MOST_PARTS;
-    while (parts.count > 1) {
+    while (parts.count > width) {
         int joined = 0;
         for (int first = 0; first < parts.count; first += width) {
             int taken = parts.count - first < width ? parts.count - first : width;
@@ -62,7 +62,7 @@ static struct node *build_tree(struct graph *graph, node_list parts, int axis) {
         }
         parts.count = joined;
     }
-    return parts.items[0];
+    return build_concat(graph, parts.items, parts.count, axis);
 }
 
 static struct node *visit(struct graph *graph, const struct node *original, struct node *rebuilt,
