@@ -71,8 +71,9 @@ def test_the_inner_loop(target, left, right, name, transposed):
     elif "mmla" in name:
         assert count == 16 and "[sp" not in loop
     else:
-        assert count == 96 and "\tdup\t" not in loop
-        assert "." in name or "[sp" not in loop
+        assert count == 96
+        if name != "bfdot":  # which LLVM 22 never takes by lane
+            assert "\tdup\t" not in loop and ("." in name or "[sp" not in loop)
 
 
 @pytest.mark.parametrize("weights", ["s8 groups", "u8 zeros", "u4 zeros"])
