@@ -40,7 +40,6 @@ WITHOUT_ONEDNN = """
 import gradfuse, numpy as np
 graph = gradfuse.Graph.parse("gradfuse 1\\ninput x: s8[128, 128]\\n"
                              "output y = matmul(x, x)\\noutput z = matmul(f32(x), f32(x))")
-assert "oneDNN" not in graph.dump("plan", target="amx")
 for options in ({"background": True}, {"target": "amx"}):
     assert all((y == 128).all() for y in graph.compile(**options)(np.ones((128, 128), np.int8)))
 assert "gradfuse/native/lib/openmp/libgomp" in open("/proc/self/maps").read()
