@@ -87,7 +87,7 @@ static void take_steps_by_2x2(struct microkernel *kernel) {
 static void take_steps_by_lane(struct microkernel *kernel) {
     struct code *code = kernel->code;
     struct register_tile tile = kernel->shape.tile;
-    ssa a[MAX_TILE_ROWS], b[MAX_TILE_VECTORS];
+    ssa a[MAX_TILE_ROWS] = {0}, b[MAX_TILE_VECTORS] = {0};
     for (int i = 0; i < tile.rows; i++)
         a[i] = left_words(kernel, i, 0, LANES);
     for (int k = 0; k < LANES; k++) {

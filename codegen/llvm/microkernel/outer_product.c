@@ -122,7 +122,7 @@ static void take_steps(struct microkernel *kernel, ssa depth, int rows, bool at_
     struct loop loop = loop_over_rows(kernel, depth, rows, at_least_once);
     loop_open(kernel->code, &loop);
     for (int i = 0; i < rows; i++) {
-        ssa words[MAX_TILE_VECTORS];
+        ssa words[MAX_TILE_VECTORS] = {0};
         read_row(kernel, words);
         add_outer_product(kernel, words);
         next_row(kernel);
@@ -154,7 +154,7 @@ void multiply_decoded(struct microkernel *kernel) {
     ssa depth = open_groups(&decoder, &groups, kernel->parameters[DEPTH], cursor(kernel, CURSOR_B));
     struct loop rows = loop_over_rows(kernel, depth, 1, true);
     loop_open(code, &rows);
-    ssa words[MAX_TILE_VECTORS], b[MAX_TILE_VECTORS];
+    ssa words[MAX_TILE_VECTORS] = {0}, b[MAX_TILE_VECTORS] = {0};
     read_row(kernel, words);
     for (int step = 0; step < steps_per_word(&decoder); step++) {
         for (int j = 0; j < tile.vectors; j++)
