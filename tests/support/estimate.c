@@ -48,7 +48,8 @@ static struct estimate rounded(struct estimate x, enum dtype dtype, double round
     return (struct estimate){x.bound + error, x.error + error, 0};
 }
 
-static struct estimate either(struct estimate a, struct estimate b) {
+// Inlined in a loop, it crashes the vectoriser of GCC 12 for Arm.
+__attribute__((noinline)) static struct estimate either(struct estimate a, struct estimate b) {
     return (struct estimate){fmax(a.bound, b.bound), fmax(a.error, b.error),
                              a.grain > b.grain ? a.grain : b.grain};
 }
