@@ -169,7 +169,7 @@ static void cover_block(struct microkernel *kernel) {
     const ssa *parameters = kernel->parameters;
     struct register_tile tile = kernel->shape.tile;
     ssa zero = ssa_i64(code, 0);
-    ssa initial[MAX_TILE_ROWS], c_starts[MAX_TILE_ROWS], c_rows[MAX_TILE_ROWS] = {0};
+    ssa initial[MAX_TILE_ROWS], c_starts[MAX_TILE_ROWS] = {0}, c_rows[MAX_TILE_ROWS] = {0};
     struct loop rows = {.begin = zero, .end = parameters[ROWS], .step = tile.rows};
     ssa row = loop_open(code, &rows);
     row_pointers(kernel, row, A, A_ROW_STRIDE, kernel->a_rows);

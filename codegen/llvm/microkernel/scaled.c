@@ -75,7 +75,7 @@ static void sum_nibbles(struct microkernel *kernel, int half) {
 static void add_chunk_by_nibbles(struct microkernel *kernel) {
     struct code *code = kernel->code;
     const struct instruction *pairs = best_instruction(code->target, DTYPE_U4, DTYPE_U4);
-    ssa row = *cursor(kernel, CURSOR_B), offset = *cursor(kernel, CURSOR_A), wide[MAX_SUMS];
+    ssa row = *cursor(kernel, CURSOR_B), offset = *cursor(kernel, CURSOR_A), wide[MAX_SUMS] = {0};
     for (int half = 0; half < dtype_table[kernel->shape.format.codes].bits / 4; half++) {
         for (int i = 0; i < sum_count(kernel); i++)
             wide[i] = kernel->sums[i];
@@ -123,7 +123,7 @@ void multiply_scaled(struct microkernel *kernel) {
     for (int j = 0; format->has_zeros && j < tile.vectors; j++)
         decoder.zeros[j] = ssa_immediate(code, LLVMAdd, decoder.zeros[j], format->zero);
 
-    ssa totals[MAX_SUMS];
+    ssa totals[MAX_SUMS] = {0};
     for (int i = 0; i < sum_count(kernel); i++)
         totals[i] = kernel->sums[i];
     sum_group(kernel, &decoder);
