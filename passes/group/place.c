@@ -58,9 +58,38 @@ static void settle_value(struct grouping *grouping, struct group *group, struct 
     settle(grouping, group, member, map);
 }
 
+static bool only_feeds_products(const struct grouping *grouping, const struct node *node) {
+    node_list users = grouping->users[node->id];
+    for (int i = 0; i < users.count; i++) {
+        const struct node *user = users.items[i];
+        if (user->op != OP_CONTRACT &&
+            (node_class(user) != CLASS_VIEW || !only_feeds_products(grouping, user)))
+            return false;
+    }
+    return !grouping->is_output[node->id];
+}
+
+static bool widens_codes(const struct grouping *grouping, const struct node *node) {
+    return node->op == OP_CAST && node->operands[0]->dtype == DTYPE_S8 &&
+           node->dtype == DTYPE_F32 && grouping->users[node->id].count == 1 &&
+           !grouping->is_output[node->id];
+}
+
+// Whether `node` is part of the `codes * scales` of a product's operand. That is left to the
+// product, which can then sum in integers.
+static bool dequantizes_operand(const struct grouping *grouping, const struct node *node) {
+    if (widens_codes(grouping, node))
+        node = grouping->users[node->id].items[0];
+    return node->op == OP_MUL &&
+           (widens_codes(grouping, node->operands[0]) ||
+            widens_codes(grouping, node->operands[1])) &&
+           only_feeds_products(grouping, node);
+}
+
 static bool join_latest(struct grouping *grouping, struct node *node) {
     struct value_state *value = value_of(grouping, node);
-    if (!value->aligned || value->is_left_free || !has_room(value->latest, value))
+    if (!value->aligned || value->is_left_free || !has_room(value->latest, value) ||
+        dequantizes_operand(grouping, node))
         return false;
     const struct kernel *kernel = value->latest->kernel;
     const struct node *lead = value->follows;
