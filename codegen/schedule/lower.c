@@ -129,7 +129,11 @@ static const struct expr *lower_gather(struct lowering *lowering, const struct r
     }
     if (inside == expr_bool(pool, false))
         return zero;
-    entry.guard = request->guard ? expr_binary(pool, OP_AND, request->guard, inside) : inside;
+    // `inside` is enough for safety. With no more, a small table's entry depends on its index
+    // alone.
+    bool is_small = table->rank == 1 && is_at_most(table->shape[0], TABLE_ENTRIES);
+    entry.guard =
+        request->guard && !is_small ? expr_binary(pool, OP_AND, request->guard, inside) : inside;
     const struct expr *value = lower_request(lowering, &entry);
     bool is_zero_outside =
         value->kind == EXPR_LOAD && value->operand_count == 2 && value->operands[1] == entry.guard;

@@ -187,6 +187,40 @@ def test_joined_weights_are_packed_as_one():
     assert "format=groups.u4" in layer.check()
 
 
+def test_joined_weights_may_share_a_table():
+    layer = Layer(0, 3, 40, 64).grouped("u4", 32, table=True)
+    other = layer.constant("r", "u4", (24, 64))
+    layer.right = f"concat([{layer.right}, take(t, r) * repeat(u, 1, 32, 64)], 0)"
+    scales = layer.constant("u", "f32", (24, 2)).repeat(32, 1)
+    layer.w = np.concatenate([layer.w, NF4[other] * scales])
+    assert "format=groups.u4.table" in layer.check()
+
+
+@pytest.mark.parametrize("rows", [2, 40])
+@pytest.mark.parametrize(
+    ("codes", "left", "formula", "weights"),
+    [
+        ("u4", "f32", "f32(s32(q) - s32(Z)) * f32(S)", lambda q, z, s: (q - z) * s),
+        ("s8", "f32", "f32(s32(q) - 3) * f32(S)", lambda q, z, s: (q - 3) * s),
+        ("s8", "bf16", "bf16(q) * S", lambda q, z, s: rounded(q * s, "bf16")),
+        ("u4", "bf16", "(bf16(q) - 8) * S", lambda q, z, s: rounded((q - 8) * s, "bf16")),
+        ("s4", "f32", "f32(bf16(f32(q) * f32(S)))", lambda q, z, s: rounded(q * s, "bf16")),
+    ],
+)
+def test_formulas_in_other_types_stay_narrow(codes, left, formula, weights, rows):
+    layer = Layer(0, rows, 70, 96, left).grouped(codes, 32, "bf16", "u4")
+    layer.lines += ["S = repeat(s, 1, 32, 96)", "Z = repeat(z, 1, 32, 96)"]
+    z, s = (layer.values[name].repeat(32, 1) for name in "zs")
+    layer.right, layer.w = formula, weights(layer.values["q"], z, s)
+    assert f"format=groups.{codes}" in layer.check()
+
+
+@pytest.mark.parametrize("rows", [1, 5, "M"])
+def test_activations_quantised_by_the_row_are_multiplied_in_integers(rows):
+    layer = Layer(0, 20 if rows == "M" else rows, 96, 256, rows=rows).grouped("s8", 256)
+    assert "format=scaled" in layer.quantizing(256).check(target="avx2")
+
+
 def test_a_written_rounding_of_the_weights_is_kept():
     for rows in (2, 40):
         layer = Layer(0, rows, 70, 96, "bf16").grouped("u4", 32, "f32", 8)
