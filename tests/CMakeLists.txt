@@ -3,6 +3,11 @@ add_library(support STATIC ${sources})
 target_include_directories(support PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(support PUBLIC layers cmocka)
 
+set(timeout 600)
+if(CMAKE_CROSSCOMPILING_EMULATOR)
+  set(timeout 7200)
+endif()
+
 # Each test_NAME.c is a cmocka program, labelled with its folder. One that defines __wrap_F is
 # linked so that the library's calls to F reach it.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.c)
@@ -17,7 +22,7 @@ foreach(source IN LISTS sources)
   list(TRANSFORM wrappers REPLACE "^__wrap_" "LINKER:--wrap=")
   target_link_options(${name} PRIVATE ${wrappers})
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(${name} PROPERTIES LABELS ${folder} TIMEOUT 600)
+  set_tests_properties(${name} PROPERTIES LABELS ${folder} TIMEOUT ${timeout})
 endforeach()
 
 target_link_libraries(test_amx PRIVATE llvm) # for its headers
