@@ -8,7 +8,7 @@ import pytest
 from gradient_check import parse, run
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gradfuse import InvalidError, as_tensor
+from gradfuse import InvalidError, as_tensor, host_info
 
 TARGETS = [None, "sse2", "avx2", "avx2-vnni", "avx512", "neon"]
 NF4 = np.float32(np.sinh(np.linspace(-1, 1.1, 16)))
@@ -253,12 +253,23 @@ def random_plan(rng, prepared):
     return " ".join(rng.sample(fields, 5) + ([] if prepared else ["b=packed"]))
 
 
+def is_native(target):
+    """Whether the host has all of its instructions, and so can follow a plan printed for it."""
+    host = host_info().target
+    if target == "neon" or host.startswith("neon"):
+        return target == "neon" and host.startswith("neon")
+    wide = host.startswith(("avx512", "amx"))
+    return {"sse2": True, "avx2": wide or host.startswith("avx2"), "avx512": wide}.get(target)
+
+
 @pytest.mark.parametrize("seed", range(60))
 def test_any_forced_plan_gives_the_same_values(seed):
     rng = random.Random(seed)
     layer, options = random_layer(seed, rng.choice(list(WEIGHTS)))
     if seed % 3 == 0:
         layer.quantizing()
+    if not is_native(options["target"]):
+        options["target"] = None
     plan = random_plan(rng, seed % 2)
     printed = layer.check(plan=plan, **options)
     assert layer.check(plan=printed, **options) == printed
