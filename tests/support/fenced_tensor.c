@@ -11,7 +11,7 @@ struct fenced_memory fenced_map(size_t size, int pattern, bool flush_with_start)
     struct fenced_memory memory = {.mapped = room + 2 * page, .size = size};
     memory.mapping = mmap(NULL, memory.mapped, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory.mapping == MAP_FAILED ||
-        mprotect(memory.mapping + page, room, PROT_READ | PROT_WRITE) != 0)
+        (room > 0 && mprotect(memory.mapping + page, room, PROT_READ | PROT_WRITE) != 0))
         abort();
     memory.start = memory.mapping + page + (flush_with_start ? 0 : room - size);
     memset(memory.start, pattern, size);
