@@ -221,7 +221,8 @@ def seconds_of(job):
 def time_plans(work, plans, options):
     """Each plan's median. They take turns, so a change in the machine's speed meets them all."""
     inputs = work.inputs()
-    jobs = {plan: Programs(work, inputs, options.threads, plan) for plan in dict.fromkeys(plans)}
+    threads = options.threads
+    jobs = {plan: Programs(work, inputs, threads, plan=plan) for plan in dict.fromkeys(plans)}
     for plan, job in jobs.items():
         check(work, inputs, job, plan)
     for job in jobs.values():  # checking has emptied the caches

@@ -14,9 +14,9 @@ def version():
     return gradfuse.version()
 
 
-def compile_cold(graphs, plan=None):
+def compile_cold(graphs, **options):
     cache = gradfuse.Cache()
-    return [graph.compile(cache=cache, pack_constants=True, plan=plan) for graph in graphs]
+    return [graph.compile(cache=cache, pack_constants=True, **options) for graph in graphs]
 
 
 def as_declared(port, value):
@@ -32,9 +32,9 @@ def as_declared(port, value):
 
 
 class Programs(Job):
-    def __init__(self, work, inputs, threads, plan=None):
+    def __init__(self, work, inputs, threads, **options):
         self.graphs = graphs_of(work, inputs)
-        self.programs = compile_cold(self.graphs, plan)
+        self.programs = compile_cold(self.graphs, **options)
         self.threads = threads
         self.known, self.calls = dict(inputs, seed=SEED), []
         for program in self.programs:
