@@ -352,6 +352,20 @@ static void choose_block(struct product *product, const struct plan_request *req
     plan->block_depth = block[2];
 }
 
+// Single panels share out most evenly, and each reads all of A again, which is cheap from L2.
+static int64_t usual_panel_rows(const struct product *product) {
+    const struct target *target = product->builder->target;
+    const struct product_plan *plan = &product->plan;
+    const struct dim *depth = product->depth.extent;
+    int64_t rows = target->tuning->panel_rows;
+    if (plan->a != ACCESS_IN_PLACE || plan->format.kind != FORMAT_PLAIN ||
+        !dim_is_constant(depth) || depth->constant < IN_PLACE_DEPTH)
+        return rows;
+    int64_t cached =
+        target->l2_bytes * 8L / dtype_table[product->left_value->dtype].bits / depth->constant;
+    return cached > rows ? cached : rows;
+}
+
 void choose_plan(struct product *product, const struct plan_request *request) {
     struct product_plan *plan = &product->plan;
     const struct tuning *tuning = product->builder->target->tuning;
@@ -376,7 +390,7 @@ void choose_plan(struct product *product, const struct plan_request *request) {
 
     bool is_prepared = plan->b == ACCESS_PREPARED;
     plan->panel_rows =
-        is_prepared ? requested_number(request, FIELD_PANEL_ROWS, tuning->panel_rows) : 0;
+        is_prepared ? requested_number(request, FIELD_PANEL_ROWS, usual_panel_rows(product)) : 0;
     plan->decoded_rows = requested_number(request, FIELD_DECODED_ROWS, tuning->decoded_rows);
     plan->prefetch = is_prepared ? tuning->prefetch_bytes : 0;
     choose_block(product, request, &in_place);
