@@ -85,7 +85,12 @@ def run(rows, options, saved):
     if saved.get("machine", here) != here:
         sys.exit(f"{options.results} is for another CPU or thread count; choose another --results")
     saved["machine"] = here
-    saved["peaks"] = machine.measure_peaks(options.threads)
+    peaks = machine.measure_peaks(options.threads)
+    # A shared core can only lower a peak of arithmetic, so the best of all runs is the truest.
+    for kind, peak in saved.get("peaks", {}).items():
+        if not kind.endswith("bytes"):
+            peaks[kind] = max(peak, peaks.get(kind, 0))
+    saved["peaks"] = peaks
     bench, fresh = Bench(options, saved["peaks"], note), {}
     try:
         for number, row in enumerate(rows, 1):
