@@ -94,14 +94,6 @@ const struct instruction *best_instruction(const struct target *target, enum dty
     return each;
 }
 
-const struct instruction *best_group_instruction(const struct target *target) {
-    for (int i = 0; i < COUNT_OF(instructions); i++)
-        if (instruction_runs_on(&instructions[i], target) &&
-            instruction_multiplies_groups(&instructions[i]))
-            return &instructions[i];
-    return NULL;
-}
-
 struct register_tile tile_for(const struct target *target, const struct instruction *instruction) {
     if (instruction->matrix == MATRIX_AMX)
         return (struct register_tile){instruction, AMX_TILE_ROWS, 2, AMX_SIDE};

@@ -44,8 +44,6 @@ bool instruction_multiplies_groups(const struct instruction *instruction);
 // There is one for every pair of types that a contraction accepts.
 const struct instruction *best_instruction(const struct target *target, enum dtype left,
                                            enum dtype right);
-// NULL if the target has none.
-const struct instruction *best_group_instruction(const struct target *target);
 
 static inline bool is_small_integer(enum dtype dtype) {
     return dtype_is(dtype, FAMILY_INTEGER) && dtype_table[dtype].bits <= 8;
