@@ -79,7 +79,7 @@ static void answer(struct context *context, void *data) {
     struct question *question = data;
     require_own_value(context, question->graph, (const jit_value *)question->node);
     struct value value = attribute_named(context, question);
-    bool reducer = question->node->op == OP_REDUCE && value.kind == VALUE_TEXT;
+    bool reducer = op_takes_op(question->node->op) && value.kind == VALUE_TEXT;
     question->answer = text_for_caller(
         context, reducer ? value.text : value_spelling(context, question->graph, value));
 }

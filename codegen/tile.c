@@ -46,6 +46,9 @@ buffer_list tile_operands(struct context *context, const struct statement *state
     case STATEMENT_TRANSPOSE:
         PUSH(context, buffers, statement->transpose.from.buffer);
         break;
+    case STATEMENT_SCAN:
+        PUSH(context, buffers, statement->scan.tile.buffer);
+        break;
     case STATEMENT_LOOP:
     case STATEMENT_IF:
     case STATEMENT_MAP:
@@ -83,6 +86,12 @@ expr_list statement_exprs(struct context *context, const struct statement *state
         const struct unpack *unpack = &statement->unpack;
         const struct expr *items[] = {unpack->from.matrix.index, unpack->to.matrix.index,
                                       unpack->columns, unpack->depth};
+        add_all(context, &exprs, items, COUNT_OF(items));
+        break;
+    }
+    case STATEMENT_SCAN: {
+        const struct scan *scan = &statement->scan;
+        const struct expr *items[] = {scan->tile.index, scan->rows, scan->columns};
         add_all(context, &exprs, items, COUNT_OF(items));
         break;
     }
@@ -159,6 +168,8 @@ static void collect_statement(struct tile_kernel *kernel, const struct statement
     } else if (statement->kind == STATEMENT_TRANSPOSE) {
         collect_matrix(kernel, statement->transpose.from);
         collect_matrix(kernel, statement->transpose.to);
+    } else if (statement->kind == STATEMENT_SCAN) {
+        collect_matrix(kernel, statement->scan.tile);
     }
 }
 

@@ -1,8 +1,8 @@
 // The tile IR: what schedules build and the emitter reads.
 //
 // A kernel is a list of phases with a barrier after each. A phase is a number of independent tasks
-// that threads take in any order. A task is a tree of loops and conditions over four statements
-// that work on whole tiles: map, mma, unpack and transpose.
+// that threads take in any order. A task is a tree of loops and conditions over five statements
+// that work on whole tiles: map, mma, unpack, transpose and scan.
 #pragma once
 
 #include "codegen/expr.h"
@@ -117,6 +117,16 @@ struct transpose {
     const struct store *completes; // if a map left the values of that store in `from`
 };
 
+// Replaces each element by the combination of those up to it in its row, in an order that is fixed
+// but not specified. The type has 32 or 64 bits. The columns have unit stride, and are accessed in
+// whole vectors.
+struct scan {
+    struct matrix tile;
+    const struct expr *rows, *columns;
+    enum op combine;
+    enum dtype dtype;
+};
+
 typedef LIST(struct statement *) statement_list;
 
 enum statement_kind {
@@ -126,6 +136,7 @@ enum statement_kind {
     STATEMENT_MMA,
     STATEMENT_UNPACK,
     STATEMENT_TRANSPOSE,
+    STATEMENT_SCAN,
 };
 
 // A statement's expressions are evaluated each time it is reached, so a load sees earlier stores.
@@ -139,6 +150,7 @@ struct statement {
         struct mma mma;
         struct unpack unpack;
         struct transpose transpose;
+        struct scan scan;
     };
 };
 

@@ -126,6 +126,12 @@ static void count_transpose(struct walk *walk, const struct transpose *transpose
         walk->cost->packed += elements * transpose->element_bytes;
 }
 
+static void count_scan(struct walk *walk, const struct scan *scan) {
+    double lanes = target_lanes(walk->target);
+    walk->work += count_of(walk, scan->rows) * ceil(count_of(walk, scan->columns) / lanes) * 2 *
+                  (log2(lanes) + 2);
+}
+
 static bool take_step(struct walk *walk) {
     if (++walk->statements > MOST_STATEMENTS)
         fail(walk->context, FAILURE_LIMIT, "a kernel of this size takes too long to walk through");
@@ -161,6 +167,9 @@ static void walk_body(struct walk *walk, statement_list body) {
             break;
         case STATEMENT_UNPACK:
             count_unpack(walk, &statement->unpack);
+            break;
+        case STATEMENT_SCAN:
+            count_scan(walk, &statement->scan);
             break;
         case STATEMENT_TRANSPOSE:
             count_transpose(walk, &statement->transpose);

@@ -271,6 +271,14 @@ static void print_transpose(struct printer *printer, const struct transpose *tra
     print_matrix(printer, "to", &transpose->to);
 }
 
+static void print_scan(struct printer *printer, const struct scan *scan) {
+    const char *rows = spell(printer, scan->rows);
+    const char *columns = spell(printer, scan->columns);
+    LINE(printer, "scan %s:%s rows %s, columns %s", op_table[scan->combine].name,
+         dtype_table[scan->dtype].name, rows, columns);
+    print_matrix(printer, "tile", &scan->tile);
+}
+
 static void print_body(struct printer *printer, const statement_list *body);
 
 static void print_statement(struct printer *printer, const struct statement *statement) {
@@ -298,6 +306,9 @@ static void print_statement(struct printer *printer, const struct statement *sta
         break;
     case STATEMENT_UNPACK:
         print_unpack(printer, &statement->unpack);
+        break;
+    case STATEMENT_SCAN:
+        print_scan(printer, &statement->scan);
         break;
     case STATEMENT_TRANSPOSE:
         print_transpose(printer, &statement->transpose);

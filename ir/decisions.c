@@ -20,7 +20,7 @@ bool is_decision(const struct node *node) {
     struct node *const *x = node->operands;
     if (op_has(node->op, TRAIT_PREDICATE)) // tests for NaN and infinity do not turn on a rounding
         return x[0] != x[1] && !is_infinity(x[0]) && !is_infinity(x[1]);
-    enum op op = node->op == OP_REDUCE ? reduce_op(node) : node->op;
+    enum op op = op_takes_op(node->op) ? reduce_op(node) : node->op;
     return op == OP_MIN || op == OP_MAX || op == OP_FLOOR || op == OP_ROUND || op == OP_FMOD ||
            (op == OP_CAST && !dtype_is(node->dtype, FAMILY_FLOAT));
 }
@@ -43,8 +43,7 @@ static bool is_shifted(const struct node *scores, users_of users, const void *gr
 static bool passes_elements(const struct node *user) {
     if (user->op == OP_REDUCE)
         return reduce_op(user) == OP_MAX;
-    return dtype_is(user->dtype, FAMILY_FLOAT) && user->op != OP_CONTRACT &&
-           user->op != OP_SCATTER_ADD;
+    return dtype_is(user->dtype, FAMILY_FLOAT) && !is_product(user) && user->op != OP_SCATTER_ADD;
 }
 
 bool feeds_decision(struct context *context, const struct node *node, users_of users,

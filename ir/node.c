@@ -2,6 +2,8 @@
 
 #include "ir/einsum.h"
 
+#include <string.h>
+
 axis_set node_axes(const struct node *node, int attribute) {
     axis_set axes = 0;
     for (int i = 0; i < (int)node->attributes[attribute]->count; i++)
@@ -28,7 +30,26 @@ const struct dim *node_elements(struct context *context, const struct node *node
     return dim_product(context, node->shape, node->rank);
 }
 
+static struct contraction grouped_contraction_of(const struct node *grouped) {
+    const struct node *a = grouped->operands[0], *b = grouped->operands[1];
+    int row = !groups_rows(grouped), column = row + 1, step = row + 2, group = row ? 0 : 3;
+    struct contraction contraction = {
+        .label_count = 4,
+        .labels = {{row, step}, {step, column}},
+        .in_operand = {all_axes(4) & ~axis_bit(column), all_axes(4) & ~axis_bit(row)},
+        .summed = axis_bit(step)};
+    if (groups_rows(grouped))
+        memcpy(contraction.labels[1], (int[]){group, step, column}, 3 * sizeof(int));
+    contraction.extents[row] = a->shape[0];
+    contraction.extents[step] = a->shape[1];
+    contraction.extents[column] = b->shape[b->rank - 1];
+    contraction.extents[group] = grouped->operands[2]->shape[0];
+    return contraction;
+}
+
 struct contraction contraction_of(const struct node *contract) {
+    if (contract->op == OP_GROUPED_CONTRACT)
+        return grouped_contraction_of(contract);
     struct contraction contraction = {.label_count = contract->rank};
     struct einsum einsum;
     einsum_parse(contract->attributes[0]->text, &einsum);

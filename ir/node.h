@@ -20,7 +20,22 @@ static inline int node_axis(const struct node *node, int attribute, int i) {
     return (int)node->attributes[attribute]->items[i]->dim->constant;
 }
 
+// The axis that a scan or a ranking works along.
+static inline int line_axis(const struct node *node) {
+    return (int)node_integer(node, 1);
+}
+
+static inline bool is_product(const struct node *node) {
+    return node->op == OP_CONTRACT || node->op == OP_GROUPED_CONTRACT;
+}
+
+// Whether a grouped contraction has groups of rows, and not of the depth.
+static inline bool groups_rows(const struct node *grouped) {
+    return grouped->operands[1]->rank == 3;
+}
+
 axis_set node_axes(const struct node *node, int attribute);
+// Also of a scan or a ranking.
 enum op reduce_op(const struct node *reduce);
 bool same_shape(const struct node *a, const struct node *b);
 const struct dim *node_elements(struct context *context, const struct node *node);
@@ -34,6 +49,7 @@ struct contraction {
     const struct dim *extents[2 * MAX_RANK];
 };
 
+// The groups of a grouped one are a label that both operands count as having.
 struct contraction contraction_of(const struct node *contract);
 
 // Such as "[B, 64]" and "f32[B, 64]".

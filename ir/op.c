@@ -80,6 +80,10 @@ const struct op_info op_table[OP_COUNT] = {
     [OP_AND] = ELEMENTWISE("and", 2, FAMILY_LOGIC, TRAIT_COMMUTATIVE),
     [OP_OR] = ELEMENTWISE("or", 2, FAMILY_LOGIC, TRAIT_COMMUTATIVE),
     [OP_XOR] = ELEMENTWISE("xor", 2, FAMILY_LOGIC, TRAIT_COMMUTATIVE),
+    // A count that is negative, or not below the type's bits, shifts every bit out. A right shift
+    // of a signed type copies the sign.
+    [OP_LEFT_SHIFT] = ELEMENTWISE("left_shift", 2, FAMILY_INTEGER, 0),
+    [OP_RIGHT_SHIFT] = ELEMENTWISE("right_shift", 2, FAMILY_INTEGER, 0),
     [OP_EQ] = ELEMENTWISE("eq", 2, FAMILY_ANY, TRAIT_COMMUTATIVE | TRAIT_PREDICATE),
     [OP_NE] = ELEMENTWISE("ne", 2, FAMILY_ANY, TRAIT_COMMUTATIVE | TRAIT_PREDICATE),
     [OP_LT] = ELEMENTWISE("lt", 2, FAMILY_ANY, TRAIT_PREDICATE),
@@ -98,6 +102,18 @@ const struct op_info op_table[OP_COUNT] = {
     // An einsum of two operands, such as "mk,kn->mn". A label that the result lacks is in both
     // operands. Their types may differ but share an accumulator, which is the result's type.
     [OP_CONTRACT] = {"contract", CLASS_CONTRACT, 2, FAMILY_NUMBER, 0, "s", {"spec"}},
+    // grouped_contract(a, b, offsets) is matrix products over groups, of which group g runs from
+    // offsets[g - 1], or 0, up to offsets[g], as far as that is inside. Types are as for contract.
+    // [M, K] by [G, K, N] has groups of rows: a row of [M, N] takes the matrix of the last group
+    // that holds it, and is 0 if none does. [M, K] by [K, N] has groups of K, and gives [G, M, N].
+    [OP_GROUPED_CONTRACT] = {"grouped_contract", CLASS_GROUPED, 3, FAMILY_NUMBER, 0, "", {0}},
+    // y[t] = op(y[t - 1], terms[t]...) along `axis`. `op` is a reducer, with one term, which starts
+    // from its identity, or fma, with two, which starts from 0. The terms have one shape and one
+    // accumulator type. Only add may be reassociated.
+    [OP_SCAN] = {"scan", CLASS_LINE, OP_VARIADIC, FAMILY_NUMBER, 0, "si", {"op", "axis"}},
+    // The s64 positions along `axis` of the `count` least elements, in order, if `op` is min, or of
+    // the greatest if it is max. NaN is above all else, and equals keep their order.
+    [OP_RANKING] = {"ranking", CLASS_LINE, 1, FAMILY_ANY, 0, "sid", {"op", "axis", "count"}},
     // A definition that has not been replaced by its body yet. `arguments` is a list.
     [OP_CALL] = {"call", CLASS_CALL, OP_VARIADIC, FAMILY_ANY, 0, "s*tD", {"name", "arguments", "dtype", "shape"}},
 };

@@ -47,6 +47,8 @@ enum op {
     OP_AND,
     OP_OR,
     OP_XOR,
+    OP_LEFT_SHIFT,
+    OP_RIGHT_SHIFT,
     OP_EQ,
     OP_NE,
     OP_LT,
@@ -57,6 +59,9 @@ enum op {
 
     OP_REDUCE,
     OP_CONTRACT,
+    OP_GROUPED_CONTRACT,
+    OP_SCAN,
+    OP_RANKING,
     OP_CALL,
     OP_COUNT,
 };
@@ -69,6 +74,8 @@ enum op_class {
     CLASS_ELEMENTWISE,
     CLASS_REDUCE,
     CLASS_CONTRACT,
+    CLASS_GROUPED,
+    CLASS_LINE, // works on each line along one axis
     CLASS_CALL,
 };
 
@@ -112,6 +119,11 @@ static inline enum dtype op_result(enum op op, enum dtype dtype) {
 // An elementwise op that its operands say all about. The others have attributes too.
 static inline bool op_is_arithmetic(enum op op) {
     return op_table[op].op_class == CLASS_ELEMENTWISE && !op_table[op].attribute_kinds[0];
+}
+
+// Whether its first attribute is the name of an elementwise op.
+static inline bool op_takes_op(enum op op) {
+    return op == OP_REDUCE || op_table[op].op_class == CLASS_LINE;
 }
 
 bool op_from_name(const char *name, size_t length, enum op *op);

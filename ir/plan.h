@@ -12,6 +12,8 @@ enum kernel_kind {
     KERNEL_ROWS,
     KERNEL_MATMUL,
     KERNEL_CHAIN,
+    KERNEL_SCAN,
+    KERNEL_SORT,
 };
 
 enum member_role {
@@ -21,6 +23,7 @@ enum member_role {
     MEMBER_SUM,      // any other reduction, or a scatter, of a value that spans the space
     MEMBER_CONSUMER, // a contraction of a value that spans the space
     MEMBER_SIDE,     // a sum of a product's operand over the contracted axes
+    MEMBER_LINE,     // a scan or a ranking, whose result spans the space
 };
 
 enum {

@@ -9,7 +9,8 @@ static inline bool is_sum(const struct node *node) {
 
 // Whether an element of `node` is made from many of its operands' elements.
 static inline bool accumulates(const struct node *node) {
-    return node->op == OP_REDUCE || node->op == OP_CONTRACT || node->op == OP_SCATTER_ADD;
+    return node->op == OP_REDUCE || is_product(node) || node->op == OP_SCATTER_ADD ||
+           node_class(node) == CLASS_LINE;
 }
 
 // A cast among bf16, f16 and f32: what a pass that approximates may drop.

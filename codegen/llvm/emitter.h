@@ -141,6 +141,7 @@ void emit_map(struct emitter *emitter, const struct map *map);
 void emit_mma(struct emitter *emitter, const struct mma *mma);
 void emit_unpack(struct emitter *emitter, const struct unpack *unpack);
 void emit_transpose(struct emitter *emitter, const struct transpose *transpose);
+void emit_scan(struct emitter *emitter, const struct scan *scan);
 
 // statement.c
 

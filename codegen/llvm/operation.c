@@ -76,6 +76,17 @@ static ssa remainder_of_integers(struct code *code, enum dtype dtype, ssa a, ssa
     return ssa_select(code, by_zero, a, ssa_binary(code, is_signed ? LLVMSRem : LLVMURem, a, b));
 }
 
+// The instructions give poison for a count as large as the register's bits.
+static ssa shift(struct code *code, enum op op, enum dtype dtype, ssa x, ssa count) {
+    ssa most = ssa_integer(count, dtype_table[dtype].bits - 1);
+    ssa is_inside = ssa_compare(code, LLVMIntULE, count, most);
+    count = ssa_select(code, is_inside, count, most);
+    if (op == OP_RIGHT_SHIFT && dtype_is(dtype, FAMILY_SIGNED))
+        return ssa_binary(code, LLVMAShr, x, count);
+    ssa shifted = ssa_binary(code, op == OP_LEFT_SHIFT ? LLVMShl : LLVMLShr, x, count);
+    return ssa_select(code, is_inside, shifted, ssa_integer(x, 0));
+}
+
 ssa operation_unfitted(struct code *code, enum op op, enum dtype dtype, const ssa *operands) {
     const ssa *x = operands;
     switch (op) {
@@ -112,6 +123,9 @@ ssa operation_unfitted(struct code *code, enum op op, enum dtype dtype, const ss
         return ssa_binary(code, LLVMOr, x[0], x[1]);
     case OP_XOR:
         return ssa_binary(code, LLVMXor, x[0], x[1]);
+    case OP_LEFT_SHIFT:
+    case OP_RIGHT_SHIFT:
+        return shift(code, op, dtype, x[0], x[1]);
     case OP_EQ:
     case OP_NE:
     case OP_LT:

@@ -57,6 +57,9 @@ static void emit_statement(struct emitter *emitter, const struct statement *stat
     case STATEMENT_UNPACK:
         emit_unpack(emitter, &statement->unpack);
         break;
+    case STATEMENT_SCAN:
+        emit_scan(emitter, &statement->scan);
+        break;
     case STATEMENT_TRANSPOSE:
         emit_transpose(emitter, &statement->transpose);
         break;

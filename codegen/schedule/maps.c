@@ -202,6 +202,10 @@ void add_transposing_map(struct builder *builder, struct span first, struct span
         add_statement(builder, STATEMENT_TRANSPOSE)->transpose = transposes.items[i];
 }
 
+void add_scan(struct builder *builder, struct scan scan) {
+    add_statement(builder, STATEMENT_SCAN)->scan = scan;
+}
+
 void clear_matrix(struct builder *builder, struct matrix matrix, const struct dim *rows,
                   enum dtype dtype) {
     add_fill(builder, matrix.buffer, matrix.index,

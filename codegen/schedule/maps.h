@@ -14,6 +14,8 @@ void add_block_map(struct builder *builder, struct span rows, struct span column
 void add_fill(struct builder *builder, const struct buffer *buffer, const struct expr *index,
               const struct expr *count, const struct expr *value);
 
+void add_scan(struct builder *builder, struct scan scan);
+
 // Sets whole rows to 0, with their padding.
 void clear_matrix(struct builder *builder, struct matrix matrix, const struct dim *rows,
                   enum dtype dtype);

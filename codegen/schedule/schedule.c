@@ -47,7 +47,10 @@ static const struct dim *flops_of(struct context *context, const struct node *no
         return dim_scale(context,
                          dim_product(context, contraction.extents, contraction.label_count), 2);
     }
-    if (node->op == OP_REDUCE || node->op == OP_SCATTER_ADD)
+    if (node->op == OP_GROUPED_CONTRACT)
+        return dim_mul(context, dim_scale(context, node->shape[node->rank - 1], 2),
+                       node_elements(context, node->operands[0]));
+    if (node->op == OP_REDUCE || node->op == OP_SCATTER_ADD || node->op == OP_SCAN)
         return node_elements(context, node->operands[0]);
     bool computes = node_class(node) == CLASS_ELEMENTWISE && dtype_is(node->dtype, FAMILY_FLOAT);
     return computes && node->op != OP_CAST ? node_elements(context, node)
@@ -104,6 +107,12 @@ static void schedule_kernel(struct lowering *lowering) {
         break;
     case KERNEL_CHAIN:
         schedule_chain(lowering);
+        break;
+    case KERNEL_SCAN:
+        schedule_scan(lowering);
+        break;
+    case KERNEL_SORT:
+        schedule_sort(lowering);
         break;
     }
 }

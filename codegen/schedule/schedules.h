@@ -1,4 +1,4 @@
-// The three families of schedule. Each builds the tile IR of one kernel.
+// The families of schedule. Each builds the tile IR of one kernel.
 #pragma once
 
 #include "codegen/schedule/lower.h"
@@ -6,3 +6,5 @@
 void schedule_rows(struct lowering *lowering);
 void schedule_product(struct lowering *lowering);
 void schedule_chain(struct lowering *lowering);
+void schedule_scan(struct lowering *lowering);
+void schedule_sort(struct lowering *lowering);

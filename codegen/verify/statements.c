@@ -205,3 +205,16 @@ void verify_transpose(struct verifier *verifier, const struct transpose *transpo
     verify_block(verifier, transpose->from, height, width, 8 * transpose->element_bytes);
     verify_block(verifier, transpose->to, width, height, 8 * transpose->element_bytes);
 }
+
+void verify_scan(struct verifier *verifier, const struct scan *scan) {
+    int bits = dtype_table[scan->dtype].bits;
+    if (!verify_rows(verifier, scan->tile) ||
+        !require_rule(verifier, scan->rows && scan->columns, "it lacks a count") ||
+        !require_rule(verifier, bits >= 32 && op_has(scan->combine, TRAIT_REDUCER),
+                      "it needs a reduction's op, and elements of 4 or 8 bytes") ||
+        !require_rule(verifier, scan->tile.buffer->space != SPACE_ARGUMENT,
+                      "a tensor has no room for whole vectors"))
+        return;
+    verify_block(verifier, scan->tile, constant_or(scan->rows, 1), constant_or(scan->columns, 1),
+                 bits);
+}

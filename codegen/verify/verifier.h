@@ -41,6 +41,7 @@ void verify_store(struct verifier *verifier, const struct map *map, const struct
 void verify_mma(struct verifier *verifier, const struct mma *mma);
 void verify_unpack(struct verifier *verifier, const struct unpack *unpack);
 void verify_transpose(struct verifier *verifier, const struct transpose *transpose);
+void verify_scan(struct verifier *verifier, const struct scan *scan);
 
 // Its value if it is a constant index, or else `otherwise`.
 static inline int64_t constant_or(const struct expr *index, int64_t otherwise) {

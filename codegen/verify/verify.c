@@ -4,8 +4,9 @@
 #include "codegen/verify/verifier.h"
 
 static const char *const statement_names[] = {
-    [STATEMENT_LOOP] = "for", [STATEMENT_IF] = "if",         [STATEMENT_MAP] = "map",
-    [STATEMENT_MMA] = "mma",  [STATEMENT_UNPACK] = "unpack", [STATEMENT_TRANSPOSE] = "transpose",
+    [STATEMENT_LOOP] = "for",  [STATEMENT_IF] = "if",         [STATEMENT_MAP] = "map",
+    [STATEMENT_MMA] = "mma",   [STATEMENT_UNPACK] = "unpack", [STATEMENT_TRANSPOSE] = "transpose",
+    [STATEMENT_SCAN] = "scan",
 };
 
 // Such as ", statement 7 (for unit, if, mma)".
@@ -236,6 +237,10 @@ static void verify_statement(struct verifier *verifier, const struct statement *
     case STATEMENT_UNPACK:
         if (verify_indices(verifier, statement))
             verify_unpack(verifier, &statement->unpack);
+        break;
+    case STATEMENT_SCAN:
+        if (verify_indices(verifier, statement))
+            verify_scan(verifier, &statement->scan);
         break;
     case STATEMENT_TRANSPOSE:
         if (verify_indices(verifier, statement))

@@ -365,6 +365,64 @@ static bool infer_contract(const struct inference *in) {
     return true;
 }
 
+static bool infer_grouped_contract(const struct inference *in) {
+    struct node *node = in->node;
+    const struct node *a = in->x, *b = node->operands[1], *offsets = node->operands[2];
+    if (a->rank != 2 || b->rank < 2 || b->rank > 3 || a->shape[1] != b->shape[b->rank - 2])
+        return refuse(in, "expected [M, K] by [G, K, N] or by [K, N], got %s and %s",
+                      type_of(in, a), type_of(in, b));
+    if (offsets->rank != 1 || !dtype_is(offsets->dtype, FAMILY_INTEGER) ||
+        (groups_rows(node) && offsets->shape[0] != b->shape[0]))
+        return refuse(in, "expected an integer offset for each group of %s by %s, got %s",
+                      type_of(in, a), type_of(in, b), type_of(in, offsets));
+    if (!holds(in, dim_offset(in->context, offsets->shape[0], -1)))
+        return refuse(in, "expected at least one group");
+    node->dtype = dtype_table[a->dtype].accumulator;
+    if (node->dtype != dtype_table[b->dtype].accumulator)
+        return refuse(in, "%s and %s have no common accumulator", type_of(in, a), type_of(in, b));
+    struct contraction contraction = contraction_of(node);
+    node->rank = groups_rows(node) ? 2 : 3;
+    for (int axis = 0; axis < node->rank; axis++)
+        in->shape[axis] = contraction.extents[axis];
+    return true;
+}
+
+static bool take_line_axis(const struct inference *in) {
+    int axis = 0;
+    if (!wrap_axis(in, node_integer(in->node, 1), in->x->rank, &axis))
+        return false;
+    in->node->attributes[1] = attribute_integer(in->context, axis);
+    return true;
+}
+
+static bool infer_scan(const struct inference *in) {
+    const struct node *node = in->node;
+    const char *name = node->attributes[0]->text;
+    enum op op = reduce_op(node);
+    if (op == OP_COUNT || (op != OP_FMA && !op_has(op, TRAIT_REDUCER)))
+        return refuse(in, "expected add, mul, min, max or fma, got '%s'", name);
+    if (node->operand_count != op_table[op].operand_count - 1)
+        return refuse(in, "%s takes %s, got %d", name, op == OP_FMA ? "two terms" : "one term",
+                      node->operand_count);
+    return infer_elementwise(in) && check_accumulator(in) && take_line_axis(in);
+}
+
+static bool infer_ranking(const struct inference *in) {
+    struct node *node = in->node;
+    if (reduce_op(node) != OP_MIN && reduce_op(node) != OP_MAX)
+        return refuse(in, "expected min or max, got '%s'", node->attributes[0]->text);
+    if (!take_line_axis(in))
+        return false;
+    int axis = line_axis(node);
+    const struct dim *count = node_dim(node, 2);
+    if (!holds(in, count) || !holds(in, dim_sub(in->context, in->x->shape[axis], count)))
+        return refuse(in, "axis %d of %s does not have %s elements to give", axis,
+                      type_of(in, in->x), text_of(in, count));
+    node->dtype = DTYPE_S64;
+    in->shape[axis] = count;
+    return true;
+}
+
 static bool infer_type(const struct inference *in) {
     struct node *node = in->node;
     switch (node->op) {
@@ -406,6 +464,12 @@ static bool infer_type(const struct inference *in) {
         return infer_reduce(in);
     case OP_CONTRACT:
         return infer_contract(in);
+    case OP_GROUPED_CONTRACT:
+        return infer_grouped_contract(in);
+    case OP_SCAN:
+        return infer_scan(in);
+    case OP_RANKING:
+        return infer_ranking(in);
     default:
         return infer_elementwise(in);
     }

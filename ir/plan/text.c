@@ -9,6 +9,10 @@ const char *kernel_name(const struct kernel *kernel) {
         return "matmul";
     case KERNEL_CHAIN:
         return "chain";
+    case KERNEL_SCAN:
+        return "scan";
+    case KERNEL_SORT:
+        return "sort";
     }
     return NULL;
 }
@@ -54,10 +58,13 @@ static void print_space(struct printer *printer, const struct kernel *kernel) {
 static void print_anchor(struct printer *printer, const struct member *member) {
     static const char *const roles[] = {
         [MEMBER_PRODUCT] = "product",   [MEMBER_ROW] = "row",   [MEMBER_SUM] = "total",
-        [MEMBER_CONSUMER] = "consumer", [MEMBER_SIDE] = "side",
+        [MEMBER_CONSUMER] = "consumer", [MEMBER_SIDE] = "side", [MEMBER_LINE] = "line",
     };
     const struct node *node = member->node;
-    const char *how = node->op == OP_SCATTER_ADD ? "add" : node->attributes[0]->text;
+    const char *how = node->op == OP_SCATTER_ADD        ? "add"
+                      : node->op != OP_GROUPED_CONTRACT ? node->attributes[0]->text
+                      : groups_rows(node)               ? "of rows"
+                                                        : "of the depth";
     append(printer->context, &printer->text, "  %-8s %s: %s = %s %s\n", roles[member->role],
            name_of(printer, node), type_text(printer->context, printer->graph, node),
            op_table[node->op].name, how);

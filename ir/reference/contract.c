@@ -114,10 +114,47 @@ static struct tensor arrange(const struct tensor *tensor, const int *labels,
     return tensor_permuted(tensor, order);
 }
 
+static void multiply(const struct product *p, int threads) {
+    for_each_run(p->batch * blocks_in(p->rows) * blocks_in(p->columns), 1, threads, compute_block,
+                 p);
+}
+
+static void narrow(struct tensor *tensor, int axis, int64_t start, int64_t size) {
+    tensor->offset += start * tensor->strides[axis];
+    tensor->shape[axis] = size;
+}
+
+static void multiply_groups(const struct node *node, const struct tensor *operands,
+                            const enum reading *readings, const struct tensor *result,
+                            int threads) {
+    bool of_rows = groups_rows(node);
+    int64_t extent = operands[0].shape[!of_rows], end = 0;
+    for (int64_t group = 0; group < operands[2].shape[0]; group++) {
+        union scalar offset;
+        tensor_read(&operands[2], group, 1, &offset);
+        int64_t start = end;
+        end = offset.integer < 0 ? 0 : offset.integer < extent ? offset.integer : extent;
+        if (end <= start)
+            continue;
+        struct product p = {operands[0], operands[1], *result, readings, .batch = 1};
+        narrow(&p.left, !of_rows, start, end - start);
+        narrow(of_rows ? &p.result : &p.right, 0, start, end - start);
+        narrow(of_rows ? &p.right : &p.result, 0, group, 1);
+        p.rows = p.left.shape[0];
+        p.depth = p.left.shape[1];
+        p.columns = result->shape[result->rank - 1];
+        multiply(&p, threads);
+    }
+}
+
 void interpret_contraction(const struct node *node, const struct tensor *operands,
                            const enum reading *readings, const struct tensor *result, int threads) {
     if (tensor_elements(&operands[0]) == 0)
         return;
+    if (node->op == OP_GROUPED_CONTRACT) {
+        multiply_groups(node, operands, readings, result, threads);
+        return;
+    }
     struct contraction form = contraction_of(node);
     axis_set left = form.in_operand[0], right = form.in_operand[1];
     axis_set batch = left & right & ~form.summed, rows = left & ~right, columns = right & ~left;
@@ -132,5 +169,5 @@ void interpret_contraction(const struct node *node, const struct tensor *operand
                       (int64_t *[]){&p.batch, &p.depth, &p.columns});
     p.result = arrange(result, result_labels, (axis_set[]){batch, rows, columns},
                        (int64_t *[]){&p.batch, &p.rows, &p.columns});
-    for_each_run(p.batch * blocks_in(p.rows) * blocks_in(p.columns), 1, threads, compute_block, &p);
+    multiply(&p, threads);
 }

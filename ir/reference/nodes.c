@@ -280,7 +280,9 @@ bool interpret_node(const struct interpreter *interpreter, const struct node *no
         return interpret_call(interpreter, node, operands, result);
     default:
         if (create_like(interpreter, node, node->dtype, result) &&
-            interpret_sum(interpreter, node, operands, plainly, result))
+            (node_class(node) == CLASS_LINE
+                 ? interpret_lines(interpreter, node, operands, result)
+                 : interpret_sum(interpreter, node, operands, plainly, result)))
             return true;
         tensor_release(result);
         return false;

@@ -41,6 +41,9 @@ bool interpret_sum(const struct interpreter *interpreter, const struct node *nod
                    const struct tensor *result);
 void interpret_contraction(const struct node *node, const struct tensor *operands,
                            const enum reading *readings, const struct tensor *result, int threads);
+// A scan or a ranking into `result`, which exists.
+bool interpret_lines(const struct interpreter *interpreter, const struct node *node,
+                     const struct tensor *operands, const struct tensor *result);
 // A reduce's operand with the reduced axes last, and how many elements they hold.
 struct tensor reduced_last(const struct node *reduce, const struct tensor *operand, int64_t *depth);
 
@@ -52,6 +55,8 @@ bool estimate_slack(const struct interpreter *interpreter, const struct node *no
 void elementwise_slack(const struct node *node, const struct tensor *operands,
                        const struct tensor *slacks, const struct tensor *value,
                        const struct tensor *slack, int threads);
+void line_slack(const struct node *node, const struct tensor *operands, const struct tensor *slacks,
+                const struct tensor *value, const struct tensor *slack, int threads);
 void read_slack(const struct tensor *slack, int64_t first, int count, union scalar *values);
 // What one rounding to a float type adds to the slack, relative to the value.
 double rounding_slack(enum dtype dtype);

@@ -62,7 +62,7 @@ static struct tensor *with_slack(const struct interpreter *interpreter, const st
 static void forget_doubtful_indices(const struct node *node, const struct tensor *slacks,
                                     const struct tensor *slack) {
     const union scalar unknown = {.real = INFINITY};
-    for (int index = 1; index < node->operand_count; index++) {
+    for (int index = 1 + is_product(node); index < node->operand_count; index++) {
         for (int64_t i = 0; slacks[index].data && i < tensor_elements(slack); i++) {
             union scalar doubt = unknown;
             if (node->op == OP_GATHER)
@@ -129,7 +129,7 @@ static double term_count(const struct node *node, const struct tensor *operands)
         bool summed = true;
         if (node->op == OP_REDUCE)
             summed = has_axis(node_axes(node, 1), axis);
-        else if (node->op == OP_CONTRACT)
+        else if (is_product(node))
             summed = contraction_of(node).labels[0][axis] >= node->rank;
         count *= summed ? (double)operands[0].shape[axis] : 1;
     }
@@ -142,7 +142,7 @@ static bool sum_slack(const struct interpreter *interpreter, const struct node *
     struct sum_slack sum = {.value = value, .slack = slack};
     if (dtype_is(node->dtype, FAMILY_FLOAT))
         sum.rounding = rounding_slack(node->dtype) * sqrt(1 + term_count(node, operands) / 2);
-    int factors = node->op == OP_CONTRACT ? 2 : 1;
+    int factors = is_product(node) ? 2 : 1;
     struct tensor *chosen = with_slack(interpreter, node, operands, slacks, 0);
     bool done = chosen != NULL;
     // Bit i of `norm` puts the slack of factor i in its place.
@@ -160,7 +160,7 @@ static bool sum_slack(const struct interpreter *interpreter, const struct node *
     }
     if (done)
         for_each_run(tensor_elements(value), RUN_LENGTH, interpreter->threads, sum_slack_run, &sum);
-    if (done && node->op == OP_SCATTER_ADD)
+    if (done)
         forget_doubtful_indices(node, slacks, slack);
     for (int norm = 0; norm < NORM_COUNT; norm++)
         tensor_release(&sum.norms[norm]);
@@ -213,6 +213,10 @@ static bool computed_slack(const struct interpreter *interpreter, const struct n
                            const struct tensor *value, const struct tensor *slack) {
     if (node_class(node) == CLASS_ELEMENTWISE) {
         elementwise_slack(node, operands, slacks, value, slack, interpreter->threads);
+        return true;
+    }
+    if (node_class(node) == CLASS_LINE) {
+        line_slack(node, operands, slacks, value, slack, interpreter->threads);
         return true;
     }
     if (node->op != OP_REDUCE || reduce_op(node) == OP_ADD)

@@ -100,7 +100,7 @@ bool interpret_sum(const struct interpreter *interpreter, const struct node *nod
         return true;
     if (node->op == OP_SCATTER_ADD)
         return interpret_scatter(interpreter, operands, readings[0], result);
-    if (node->op == OP_CONTRACT) {
+    if (is_product(node)) {
         interpret_contraction(node, operands, readings, result, interpreter->threads);
         return true;
     }

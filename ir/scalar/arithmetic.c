@@ -37,6 +37,14 @@ static uint64_t truncated_remainder(bool is_signed, uint64_t a, uint64_t b) {
     return (int64_t)b == -1 ? 0 : (uint64_t)((int64_t)a % (int64_t)b);
 }
 
+static uint64_t shifted(enum op op, enum dtype dtype, uint64_t x, uint64_t count) {
+    bool is_inside = count < (uint64_t)dtype_table[dtype].bits;
+    if (op == OP_LEFT_SHIFT)
+        return is_inside ? x << count : 0;
+    uint64_t sign = dtype_is(dtype, FAMILY_SIGNED) && (int64_t)x < 0 ? UINT64_MAX : 0;
+    return is_inside ? ((x ^ sign) >> count) ^ sign : sign;
+}
+
 #define CASE(op, field, expression)                                                                \
     case op:                                                                                       \
         for (int i = 0; i < count; i++)                                                            \
@@ -106,6 +114,8 @@ static void apply_to_integers(enum op op, enum dtype dtype, int count,
         INTEGER_CASE(OP_AND, (X & Y));
         INTEGER_CASE(OP_OR, X | Y);
         INTEGER_CASE(OP_XOR, X ^ Y);
+        INTEGER_CASE(OP_LEFT_SHIFT, shifted(op, dtype, X, Y));
+        INTEGER_CASE(OP_RIGHT_SHIFT, shifted(op, dtype, X, Y));
         INTEGER_CASE(OP_EQ, X == Y);
         INTEGER_CASE(OP_NE, X != Y);
         INTEGER_CASE(OP_LT, BELOW(X, Y));

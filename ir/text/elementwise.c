@@ -146,7 +146,7 @@ static struct value on_dims(struct machine *machine, enum op op, const struct di
 // Gives `none` where an operand is symbolic, or the op is not defined for them.
 static struct value on_numbers(struct context *context, enum op op, const struct value *arguments) {
     int count = op_table[op].operand_count;
-    bool logic = op_table[op].accepts == FAMILY_LOGIC;
+    bool logic = !(op_table[op].accepts & FAMILY_FLOAT);
     enum dtype dtype = logic ? common_dtype(op, arguments, count) : DTYPE_F64;
     if (op == OP_PHILOX || !dtype_is(dtype, op_table[op].accepts))
         return (struct value){0};

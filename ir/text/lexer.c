@@ -236,7 +236,8 @@ static void read_operand(struct lexer *lexer) {
 }
 
 static void read_punctuation(struct lexer *lexer) {
-    static const char *const long_ones[] = {"...", "**", "//", "==", "!=", "<=", ">=", "=>"};
+    static const char *const long_ones[] = {
+        "...", "**", "//", "==", "!=", "<=", ">=", "=>", "<<", ">>"};
     char c = *lexer->next;
     size_t length = c && strchr("()[],:;=+-*/%<>&|^~?@.", c) ? 1 : 0;
     for (int i = 0; i < COUNT_OF(long_ones); i++)

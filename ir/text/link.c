@@ -36,7 +36,7 @@ const char *signature_text(struct context *context, const struct callee *callee)
 // The first argument of `reduce` may name these reducers without quotes. The list is part of the
 // format's version, as one more would capture a variable of that name.
 static void link_reducer(struct expression *argument) {
-    static const char *const reducers[] = {"add", "mul", "min", "max"};
+    static const char *const reducers[] = {"add", "mul", "min", "max", "fma"};
     for (int i = 0; argument && i < COUNT_OF(reducers); i++)
         if (argument->kind == EXPRESSION_NAME && strcmp(argument->name, reducers[i]) == 0)
             argument->kind = EXPRESSION_TEXT;
@@ -70,7 +70,7 @@ void link_callee(struct linker *linker, struct expression *call) {
                       callee->parameters[parameter].name);
         ordered[parameter] = argument;
     }
-    if (callee->kind == CALLEE_PRIMITIVE && callee->op == OP_REDUCE)
+    if (callee->kind == CALLEE_PRIMITIVE && op_takes_op(callee->op))
         link_reducer(ordered[0]);
     linker->sees_users |=
         callee->kind == CALLEE_FUNCTION &&

@@ -12,6 +12,7 @@ enum precedence {
     LEVEL_BIT_OR,
     LEVEL_BIT_XOR,
     LEVEL_BIT_AND,
+    LEVEL_SHIFT,
     LEVEL_SUM,
     LEVEL_PRODUCT,
     LEVEL_UNARY,
@@ -24,16 +25,17 @@ static const struct infix {
     enum precedence level;
     bool swapped;
 } infixes[] = {
-    {"+", "add", LEVEL_SUM, false},        {"-", "sub", LEVEL_SUM, false},
-    {"*", "mul", LEVEL_PRODUCT, false},    {"/", "div", LEVEL_PRODUCT, false},
-    {"//", "//", LEVEL_PRODUCT, false},    {"%", "mod", LEVEL_PRODUCT, false},
-    {"**", "pow", LEVEL_POWER, false},     {"&", "and", LEVEL_BIT_AND, false},
-    {"^", "xor", LEVEL_BIT_XOR, false},    {"|", "or", LEVEL_BIT_OR, false},
-    {"==", "eq", LEVEL_COMPARISON, false}, {"!=", "ne", LEVEL_COMPARISON, false},
-    {"<", "lt", LEVEL_COMPARISON, false},  {"<=", "le", LEVEL_COMPARISON, false},
-    {">", "lt", LEVEL_COMPARISON, true},   {">=", "le", LEVEL_COMPARISON, true},
-    {"in", "in", LEVEL_COMPARISON, false}, {"not", "not in", LEVEL_COMPARISON, false},
-    {"and", NULL, LEVEL_AND, false},       {"or", NULL, LEVEL_OR, false},
+    {"+", "add", LEVEL_SUM, false},           {"-", "sub", LEVEL_SUM, false},
+    {"*", "mul", LEVEL_PRODUCT, false},       {"/", "div", LEVEL_PRODUCT, false},
+    {"//", "//", LEVEL_PRODUCT, false},       {"%", "mod", LEVEL_PRODUCT, false},
+    {"**", "pow", LEVEL_POWER, false},        {"&", "and", LEVEL_BIT_AND, false},
+    {"^", "xor", LEVEL_BIT_XOR, false},       {"|", "or", LEVEL_BIT_OR, false},
+    {"<<", "left_shift", LEVEL_SHIFT, false}, {">>", "right_shift", LEVEL_SHIFT, false},
+    {"==", "eq", LEVEL_COMPARISON, false},    {"!=", "ne", LEVEL_COMPARISON, false},
+    {"<", "lt", LEVEL_COMPARISON, false},     {"<=", "le", LEVEL_COMPARISON, false},
+    {">", "lt", LEVEL_COMPARISON, true},      {">=", "le", LEVEL_COMPARISON, true},
+    {"in", "in", LEVEL_COMPARISON, false},    {"not", "not in", LEVEL_COMPARISON, false},
+    {"and", NULL, LEVEL_AND, false},          {"or", NULL, LEVEL_OR, false},
 };
 
 static struct expression *parse_operators(struct parser *parser, int level);

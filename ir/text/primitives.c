@@ -23,6 +23,9 @@ static const struct calling {
     [OP_PHILOX] = {{"seed", "offset", "index"}},
     [OP_REDUCE] = {{"x"}, .leading = true},
     [OP_CONTRACT] = {{"a", "b"}, .leading = true},
+    [OP_GROUPED_CONTRACT] = {{"a", "b", "offsets"}},
+    [OP_SCAN] = {{"terms"}, .list = true, .leading = true},
+    [OP_RANKING] = {{"x"}, .leading = true},
 };
 
 static const struct expression default_none = {.kind = EXPRESSION_NONE};
@@ -214,6 +217,8 @@ static void complete(struct machine *machine, enum op op, const struct value *ar
 static bool changes_nothing(const struct node *node) {
     if (node->operand_count != 1 || node->dtype != node->operands[0]->dtype ||
         !same_shape(node, node->operands[0]))
+        return false;
+    if (node_class(node) == CLASS_LINE)
         return false;
     if (node->op == OP_PERMUTE) {
         for (int i = 0; i < node->rank; i++)

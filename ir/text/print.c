@@ -204,7 +204,7 @@ static void print_call(struct printer *printer, const struct node *node) {
         PRINT(printer, "%s%s%s", separator,
               by_name ? text_quote_name(context, parameter->name) : "", by_name ? "=" : "");
         separator = ", ";
-        if (node->op == OP_REDUCE && i == 0)
+        if (op_takes_op(node->op) && i == 0)
             PRINT(printer, "%s", arguments[i].text);
         else
             print_value(printer, arguments[i], node->op == OP_CONSTANT ? node->dtype : DTYPE_F64);

@@ -44,7 +44,7 @@ static const char *label(const struct drawing *drawing, const char *title,
 
 static const char *node_title(const struct drawing *drawing, const struct node *node) {
     const char *name = drawing->names[node->id];
-    bool spelled = node->op == OP_CONTRACT || node->op == OP_REDUCE;
+    bool spelled = node->op == OP_CONTRACT || op_takes_op(node->op);
     if (node->op == OP_INPUT)
         return drawing->plan->graph->inputs.items[node_integer(node, 0)].name;
     if (node->op == OP_CONSTANT && node->rank == 0) {
@@ -105,8 +105,7 @@ static void draw_kernel(struct drawing *drawing, int k) {
         drawing->drawn_in[node->id] = k + 1;
         append(context, &drawing->clusters, "    %s [%s%s%s];\n", identifier(drawing, node, k),
                label(drawing, node_title(drawing, node), node),
-               stored ? ", fillcolor=\"#ffe9a8\"" : "",
-               node->op == OP_CONTRACT ? ", penwidth=2" : "");
+               stored ? ", fillcolor=\"#ffe9a8\"" : "", is_product(node) ? ", penwidth=2" : "");
         draw_arrows(drawing, node, k);
     }
     append(context, &drawing->clusters, "  }\n");

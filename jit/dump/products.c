@@ -108,7 +108,10 @@ const char *dump_plan(const struct plan *plan, const struct settings *settings,
         if (!step->plan)
             continue;
         append(context, &text, "product %d: %s\n", step->position, step->plan);
-        if (symbols && !step->prepares)
+        const struct node *product = plan->kernels.items[step->position]->members.items[0].node;
+        if (symbols && product->op == OP_GROUPED_CONTRACT)
+            append(context, &text, "  cost: depends on the offsets\n");
+        else if (symbols && !step->prepares)
             append_cost(context, &text, step, &target, symbols,
                         (int)symbols[plan->graph->symbols.count]);
     }

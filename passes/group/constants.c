@@ -181,7 +181,7 @@ static bool is_worth_keeping(const struct keeping *keeping, const struct node *n
 static enum use use_of_operand(const struct keeping *keeping, const struct node *user, int i) {
     const struct value_state *value = value_of(keeping->grouping, user);
     enum use own = keeping->recipes[user->id].use;
-    if (user->op == OP_CONTRACT || (user->op == OP_GATHER && i == 0 && !value->is_constant))
+    if (is_product(user) || (user->op == OP_GATHER && i == 0 && !value->is_constant))
         return USE_PROLOGUE;
     if (value->is_constant || (node_class(user) == CLASS_VIEW && own != USE_NONE))
         return own;

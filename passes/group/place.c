@@ -62,7 +62,7 @@ static bool only_feeds_products(const struct grouping *grouping, const struct no
     node_list users = grouping->users[node->id];
     for (int i = 0; i < users.count; i++) {
         const struct node *user = users.items[i];
-        if (user->op != OP_CONTRACT &&
+        if (!is_product(user) &&
             (node_class(user) != CLASS_VIEW || !only_feeds_products(grouping, user)))
             return false;
     }
@@ -159,6 +159,8 @@ static bool join_as_side(struct grouping *grouping, struct node *sum) {
     if (!group || group->kernel->kind != KERNEL_MATMUL || !can_join(group, value))
         return false;
     struct node *product = group->kernel->members.items[0].node, *x = sum->operands[0];
+    if (product->op != OP_CONTRACT)
+        return false;
     struct contraction contraction = contraction_of(product);
     struct axis_map to_x = identity_map(x->rank);
     const struct node *base = beneath_casts(x, &to_x);
@@ -241,10 +243,14 @@ void place(struct grouping *grouping, struct node *node) {
     grouping->placed_count++;
     value_of(grouping, node)->must_store |= value_of(grouping, node)->is_kept;
     struct axis_map identity = identity_map(node->rank);
-    if (node->op == OP_CONTRACT) {
+    if (is_product(node)) {
         struct group *group = add_group(grouping, KERNEL_MATMUL, node);
         value_of(grouping, node)->size = 1; // the operands are computed in loops of their own
         settle(grouping, group, make_member(node, MEMBER_PRODUCT, identity), identity);
+    } else if (node_class(node) == CLASS_LINE) {
+        struct group *group =
+            add_group(grouping, node->op == OP_SCAN ? KERNEL_SCAN : KERNEL_SORT, node);
+        settle(grouping, group, make_member(node, MEMBER_LINE, identity), identity);
     } else if (node->op == OP_SCATTER_ADD) {
         struct group *group = add_group(grouping, KERNEL_ROWS, node->operands[0]);
         group->sealed = true;

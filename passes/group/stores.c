@@ -31,7 +31,7 @@ static void demand(struct grouping *grouping, const struct group *group, struct 
     if (value->home && value->home->level < group->level && node->op != OP_INPUT) {
         want(grouping, node, must_store);
     } else if (first_visit(grouping, node)) {
-        bool direct = node->op == OP_CONTRACT ||
+        bool direct = is_product(node) ||
                       (node->op == OP_CONCAT && node->operand_count > FEW_PARTS) ||
                       (must_store && node_class(node) == CLASS_VIEW);
         for (int i = 0; i < source_count(node); i++)
@@ -72,7 +72,8 @@ static bool is_cheap(struct grouping *grouping, const struct group *group,
 
 static bool spans_space(const struct member *member, const struct kernel *kernel) {
     return !member->follows && member->node->rank == kernel->rank &&
-           (member->role == MEMBER_VALUE || member->role == MEMBER_PRODUCT);
+           (member->role == MEMBER_VALUE || member->role == MEMBER_PRODUCT ||
+            member->role == MEMBER_LINE);
 }
 
 // The last member that every value in `open` can be computed from, or NULL.
@@ -189,7 +190,7 @@ void choose_stores(struct grouping *grouping) {
                 continue;
             grouping->plan->stored_by[kernel->members.items[i].node->id] = kernel;
             demand(grouping, group, kernel->members.items[i].node, false);
-            if (kernel->kind == KERNEL_MATMUL)
+            if (kernel->kind != KERNEL_ROWS && kernel->kind != KERNEL_CHAIN)
                 demand(grouping, group, kernel->members.items[0].node, false);
         }
         drop_unused(grouping, group);

@@ -22,6 +22,8 @@ struct classifier {
 };
 
 int indexed_axis(const struct node *node) {
+    if (node_class(node) == CLASS_LINE)
+        return line_axis(node);
     int axis = (int)node_integer(node, 0);
     bool forwards = node->op != OP_SLICE || node_integer(node, 3) == 1;
     bool whole = node->op != OP_REPEAT && node->operand_count == 1 && forwards &&
@@ -105,6 +107,8 @@ static void relate_axes(const struct instance *instance) {
     case OP_SLICE:
     case OP_REPEAT:
     case OP_CONCAT:
+    case OP_SCAN:
+    case OP_RANKING:
         share_operands(instance, 0, indexed_axis(node), instance->axes);
         break;
     case OP_GATHER:

@@ -21,5 +21,6 @@ struct instances {
 
 struct instances classify_axes(struct context *context, const struct graph *graph);
 
-// The axis that a slice, repeat or concat works along, or -1 if it gives its operand unchanged.
+// The axis that a slice, repeat, concat, scan or ranking works along, or -1 if it gives its operand
+// unchanged.
 int indexed_axis(const struct node *node);

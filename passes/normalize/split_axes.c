@@ -103,7 +103,7 @@ static struct node *split_broadcast(struct graph *graph, const struct instance *
                            axes);
 }
 
-// A slice, repeat or concat.
+// An op that works along one axis.
 static struct node *split_indexing(struct graph *graph, const struct instance *instance) {
     const struct node *node = instance->node;
     int axis = indexed_axis(node);
@@ -113,8 +113,9 @@ static struct node *split_indexing(struct graph *graph, const struct instance *i
     for (int i = 0; i < node->operand_count; i++)
         operands[i] = as_split(graph, instance->operands[i], axis);
     const struct attribute *attributes[OP_MAX_ATTRIBUTES] = {
-        attribute_integer(graph->context, layout_of(instance, axis).first[axis]),
-        node->attributes[1], node->attributes[2], node->attributes[3]};
+        node->attributes[0], node->attributes[1], node->attributes[2], node->attributes[3]};
+    attributes[op_takes_op(node->op)] =
+        attribute_integer(graph->context, layout_of(instance, axis).first[axis]);
     return graph_node(graph, node->op, operands, node->operand_count, attributes);
 }
 
@@ -160,8 +161,9 @@ static struct node *split_contract(struct graph *graph, const struct instance *i
 
 static bool fits(const struct instance *instance) {
     enum op op = instance->node->op;
-    int whole =
-        op == OP_SLICE || op == OP_REPEAT || op == OP_CONCAT ? indexed_axis(instance->node) : -1;
+    bool indexes = op == OP_SLICE || op == OP_REPEAT || op == OP_CONCAT ||
+                   node_class(instance->node) == CLASS_LINE;
+    int whole = indexes ? indexed_axis(instance->node) : -1;
     for (int i = 0; i < instance->node->operand_count; i++) {
         if (layout_of(instance->operands[i], whole).shape.rank > MAX_RANK)
             return false;
@@ -175,7 +177,7 @@ static struct node *split(struct graph *graph, const struct instance *instance) 
         return instance->operands[0]->built;
     if (node_class(node) == CLASS_LEAF)
         return node->op == OP_IOTA && fits(instance) ? split_iota(graph, instance) : node;
-    if (node->op == OP_CALL || !fits(instance))
+    if (node->op == OP_CALL || node->op == OP_GROUPED_CONTRACT || !fits(instance))
         return split_operands(graph, instance, node->operand_count);
     switch (node->op) {
     case OP_PERMUTE:
@@ -185,6 +187,8 @@ static struct node *split(struct graph *graph, const struct instance *instance) 
     case OP_SLICE:
     case OP_REPEAT:
     case OP_CONCAT:
+    case OP_SCAN:
+    case OP_RANKING:
         return split_indexing(graph, instance);
     case OP_REDUCE:
         return split_reduce(graph, instance);

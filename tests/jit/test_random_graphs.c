@@ -31,6 +31,21 @@ static void matmuls(void **state) {
     assert_true(property_holds("matmuls", random_matmul_graph, 30));
 }
 
+static void scans(void **state) {
+    (void)state;
+    assert_true(property_holds("scans", random_scan_graph, 20));
+}
+
+static void sorts(void **state) {
+    (void)state;
+    assert_true(property_holds("sorts", random_sort_graph, 20));
+}
+
+static void groups(void **state) {
+    (void)state;
+    assert_true(property_holds("groups", random_grouped_graph, 20));
+}
+
 static void mixed(void **state) {
     (void)state;
     assert_true(property_holds("mixed", random_mixed_graph, 20));
@@ -45,7 +60,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(elementwise),  cmocka_unit_test(views),   cmocka_unit_test(reductions),
         cmocka_unit_test(contractions), cmocka_unit_test(matmuls), cmocka_unit_test(mixed),
-        cmocka_unit_test(symbolic),
+        cmocka_unit_test(symbolic),     cmocka_unit_test(scans),   cmocka_unit_test(sorts),
+        cmocka_unit_test(groups),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -155,7 +155,8 @@ static double terms_summed(const struct node *node, const int64_t *symbols) {
     }
     struct contraction contraction = contraction_of(node);
     for (int label = node->rank; label < contraction.label_count; label++)
-        count *= (double)bound_size(&contraction.extents[label], 1, symbols);
+        if (has_axis(contraction.summed, label))
+            count *= (double)bound_size(&contraction.extents[label], 1, symbols);
     return count;
 }
 
@@ -170,10 +171,19 @@ static struct estimate of_reduction(const struct node *node, struct estimate x, 
     return count > 64 ? unknown : result;
 }
 
+// The factors of a scan are -1, 0 or 1.
+static struct estimate of_line(const struct node *node, const struct estimate *x, double count) {
+    if (node->op == OP_RANKING)
+        return (struct estimate){count, 0, 0};
+    if (reduce_op(node) == OP_FMA)
+        return total(product(x[0], x[1]), count);
+    return reduce_op(node) == OP_ADD ? total(x[0], count) : x[0];
+}
+
 // Whether negative results wrap around to large ones.
 static bool may_wrap(const struct node *node) {
     return node->op == OP_NEG || node->op == OP_SUB || node->op == OP_NOT || node->op == OP_CAST ||
-           node->op == OP_CONTRACT;
+           is_product(node);
 }
 
 struct estimate estimate_node(const struct node *node, const struct estimate *operands,
@@ -198,11 +208,16 @@ struct estimate estimate_node(const struct node *node, const struct estimate *op
         result = of_elementwise(node, operands);
         roundings = node->op == OP_CAST ? 2 : 1;
         break;
+    case CLASS_LINE:
+        roundings = (double)bound_size(&node->operands[0]->shape[line_axis(node)], 1, symbols);
+        result = of_line(node, operands, roundings);
+        roundings = 2 * sqrt(roundings) + 1;
+        break;
     default:
         roundings = terms_summed(node, symbols);
-        result = node->op == OP_REDUCE     ? of_reduction(node, operands[0], roundings)
-                 : node->op == OP_CONTRACT ? total(product(operands[0], operands[1]), roundings)
-                                           : total(operands[0], roundings);
+        result = node->op == OP_REDUCE ? of_reduction(node, operands[0], roundings)
+                 : is_product(node)    ? total(product(operands[0], operands[1]), roundings)
+                                       : total(operands[0], roundings);
         roundings = 2 * sqrt(roundings) + 1;
     }
     if (dtype_is(node->dtype, FAMILY_FLOAT))

@@ -5,11 +5,12 @@
 
 enum {
     MAX_STEPS = 24,
-    KIND_COUNT = 6
+    KIND_COUNT = 9
 };
 
-static const grow_step steps[KIND_COUNT] = {grow_elementwise, grow_cast,        grow_view,
-                                            grow_reduction,   grow_contraction, grow_indexing};
+static const grow_step steps[KIND_COUNT] = {
+    grow_elementwise, grow_cast, grow_view,    grow_reduction,          grow_contraction,
+    grow_indexing,    grow_scan, grow_ranking, grow_grouped_contraction};
 
 struct recipe {
     int weights[KIND_COUNT];
@@ -167,6 +168,22 @@ void random_contraction_graph(struct trial *trial, struct choices *choices) {
 
 void random_matmul_graph(struct trial *trial, struct choices *choices) {
     grow_graph(trial, choices, &(struct recipe){{6, 2, 1, 2, 2, 0}, grow_contraction, 3, true});
+}
+
+void random_scan_graph(struct trial *trial, struct choices *choices) {
+    bool matrices = one_in(choices, 2);
+    grow_graph(trial, choices, &(struct recipe){{5, 2, 3, 1, 0, 0, 2, 1}, grow_scan, 3, matrices});
+}
+
+void random_sort_graph(struct trial *trial, struct choices *choices) {
+    bool matrices = one_in(choices, 2);
+    grow_graph(trial, choices,
+               &(struct recipe){{4, 3, 3, 1, 0, 1, 1, 2}, grow_ranking, 2, matrices});
+}
+
+void random_grouped_graph(struct trial *trial, struct choices *choices) {
+    grow_graph(trial, choices,
+               &(struct recipe){{6, 2, 1, 1, 0, 0, 0, 0, 1}, grow_grouped_contraction, 2, true});
 }
 
 void random_mixed_graph(struct trial *trial, struct choices *choices) {

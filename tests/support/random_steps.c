@@ -420,6 +420,80 @@ struct node *grow_contraction(struct grower *grower, struct node *x) {
                                    result.rank);
 }
 
+// Offsets that rise in steps of any size, or now and then are in no order. Either may leave the
+// extent.
+static struct node *grow_offsets(struct grower *grower, const struct dim *groups,
+                                 const struct dim *extent) {
+    struct graph *graph = grower->graph;
+    struct context *context = grower->context;
+    struct node *draws = build_cast(graph, grow_input(grower, DTYPE_U4, &groups, 1), DTYPE_S64);
+    struct node *offsets =
+        build_binary(graph, OP_DIV, build_binary(graph, OP_MUL, draws, build_dim(graph, extent)),
+                     build_integer(graph, DTYPE_S64, 13));
+    if (one_in(grower->choices, 4))
+        return build_binary(graph, OP_SUB, offsets, build_integer(graph, DTYPE_S64, 1));
+    const struct attribute *attributes[] = {attribute_text(context, "max"),
+                                            attribute_integer(context, 0)};
+    return build_cast(graph, graph_node(graph, OP_SCAN, &offsets, 1, attributes), DTYPE_S32);
+}
+
+struct node *grow_grouped_contraction(struct grower *grower, struct node *x) {
+    if (x->dtype == DTYPE_BOOL || x->rank != 2)
+        return NULL;
+    if (one_in(grower->choices, 3))
+        x = build_permute(grower->graph, x, (int[]){1, 0});
+    bool of_rows = one_in(grower->choices, 2);
+    const struct dim *groups = one_in(grower->choices, 2)
+                                   ? grower->extents.items[0]
+                                   : fixed(grower, 1 + choose(grower->choices, 6));
+    const struct dim *shape[] = {groups, x->shape[1], grow_extent(grower)};
+    if (value_of(grower, groups) == 0)
+        return NULL;
+    struct node *y = other_operand(grower, x->dtype, shape + !of_rows, 2 + of_rows);
+    struct node *offsets = grow_offsets(grower, groups, x->shape[!of_rows]);
+    return graph_node(grower->graph, OP_GROUPED_CONTRACT, (struct node *[]){x, y, offsets}, 3,
+                      NULL);
+}
+
+// Factors are -1, 0 or 1, so that a long line stays in range.
+static struct node *grow_factors(struct grower *grower, struct node *x) {
+    struct graph *graph = grower->graph;
+    struct node *signs = build_select(graph, grow_condition(grower, x),
+                                      build_full_like(graph, x, 1), build_full_like(graph, x, -1));
+    return one_in(grower->choices, 2) ? signs
+                                      : build_select(graph, grow_condition(grower, x), signs,
+                                                     build_full_like(graph, x, 0));
+}
+
+struct node *grow_scan(struct grower *grower, struct node *x) {
+    static const enum op ops[] = {OP_ADD, OP_FMA, OP_MAX, OP_ADD, OP_MIN, OP_MUL};
+    if (x->rank == 0)
+        return NULL;
+    enum op op = CHOOSE_FROM(grower->choices, ops);
+    x = build_cast(grower->graph, x,
+                   x->dtype == DTYPE_BOOL ? DTYPE_S32 : dtype_table[x->dtype].accumulator);
+    struct node *terms[] = {op == OP_FMA || op == OP_MUL ? grow_factors(grower, x) : x, x};
+    const struct attribute *attributes[] = {
+        attribute_text(grower->context, op_table[op].name),
+        attribute_integer(grower->context, x->rank - 1 - choose(grower->choices, x->rank))};
+    return graph_node(grower->graph, OP_SCAN, terms, 1 + (op == OP_FMA), attributes);
+}
+
+struct node *grow_ranking(struct grower *grower, struct node *x) {
+    static const int counts[] = {-1, 2, -1, 1, 8, 40, 0};
+    struct context *context = grower->context;
+    if (x->rank == 0)
+        return NULL;
+    int axis = x->rank - 1 - choose(grower->choices, x->rank);
+    int count = CHOOSE_FROM(grower->choices, counts);
+    bool is_whole = count < 0 || count > value_of(grower, x->shape[axis]);
+    const struct attribute *attributes[] = {
+        attribute_text(context, one_in(grower->choices, 2) ? "max" : "min"),
+        attribute_integer(context, axis),
+        attribute_dim(context, is_whole ? x->shape[axis] : fixed(grower, count))};
+    return graph_node(grower->graph, OP_RANKING, &x, 1, attributes);
+}
+
 // Either positions along an axis, or integers that often lie outside the table.
 static struct node *grow_index(struct grower *grower, const struct dim *const *shape, int rank) {
     static const enum dtype types[] = {DTYPE_S64, DTYPE_S32, DTYPE_U4, DTYPE_U32, DTYPE_S8};

@@ -40,3 +40,6 @@ struct node *grow_view(struct grower *grower, struct node *x);
 struct node *grow_reduction(struct grower *grower, struct node *x);
 struct node *grow_contraction(struct grower *grower, struct node *x);
 struct node *grow_indexing(struct grower *grower, struct node *x);
+struct node *grow_scan(struct grower *grower, struct node *x);
+struct node *grow_ranking(struct grower *grower, struct node *x);
+struct node *grow_grouped_contraction(struct grower *grower, struct node *x);

@@ -10,6 +10,16 @@ const struct dim *own_extent(const struct product *product, int side) {
     return axes_of(product->builder, contraction->extents, own_labels(contraction, side)).extent;
 }
 
+const struct dim *usual_rows(const struct product *product) {
+    return product->ragged == RAGGED_ROWS
+               ? blocks_of(product->builder, product->rows.extent, product->batch.extent)
+               : product->rows.extent;
+}
+
+const struct dim *task_batches(const struct product *product) {
+    return product->ragged == RAGGED_ROWS ? fixed(product->builder, 1) : product->batch.extent;
+}
+
 // The summed labels in the order in which operand `side` has them.
 static struct axes depth_axes(const struct product *product, int side) {
     const struct contraction *contraction = &product->contraction;
@@ -33,7 +43,12 @@ static void span_labels(struct product *product) {
     spread_axes(builder, &product->batch, product->batch_index, &product->point);
     spread_axes(builder, &product->rows, product->row, &product->point);
     spread_axes(builder, &product->columns, product->column, &product->point);
-    spread_axes(builder, &product->depth, product->step, &product->point);
+    const struct expr *step = product->step;
+    if (product->ragged == RAGGED_DEPTH) {
+        product->first_step = expr_variable(builder->pool, "first_step", step->dim);
+        step = index_add(builder->pool, product->first_step, step);
+    }
+    spread_axes(builder, &product->depth, step, &product->point);
 }
 
 void arrange_right(struct product *product, int right, int depth_side) {

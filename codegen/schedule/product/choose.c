@@ -111,8 +111,10 @@ static bool transposes_both(const struct product *product) {
 // A short side wastes lanes as the columns, and as the rows it does not pay for transposing the
 // other operand. Either may be the lesser evil. Weights that can be prepared are best on the right.
 static int choose_right(struct product *product) {
-    int right = likely_right(product);
+    int right = product->ragged == RAGGED_ROWS ? 1 : likely_right(product);
     try_right(product, right);
+    if (product->ragged == RAGGED_ROWS)
+        return right;
     bool may_swap = is_at_most(product->rows.extent, SHORT_SIDE) ||
                     is_at_most(product->columns.extent, SHORT_SIDE) || transposes_both(product);
     bool has_weights_on_left = product->left.codes || is_preparable(product, product->left_value);
@@ -132,6 +134,8 @@ static int least_scattered(const struct product *product, const struct expr *val
 
 static void choose_arrangement(struct product *product, const struct plan_request *request) {
     int right = requested_word(request, FIELD_RIGHT, choose_right(product));
+    require_possible(request, FIELD_RIGHT, product->ragged != RAGGED_ROWS || right == 1,
+                     "its groups must be of rows");
     if (right != product->plan.right)
         arrange_product(product, right, right);
     if (product->depth.count > 1 &&
@@ -240,7 +244,7 @@ static void choose_access(struct product *product, const struct plan_request *re
     int most_rows = builder->target->tuning->unpacked_rows;
     if (fits && has_narrow_panels(product) && shares_cache_sets(in_place->matrix.row_stride))
         most_rows = FEW_ROWS;
-    bool pays = fits && (is_at_most(product->rows.extent, most_rows) ||
+    bool pays = fits && (is_at_most(usual_rows(product), most_rows) ||
                          is_as_if_packed(builder, packing, whole_right(product), in_place));
     plan->b = requested_word(request, FIELD_B, pays ? ACCESS_IN_PLACE : ACCESS_PACKED);
     require_possible(request, FIELD_B, fits || plan->b == ACCESS_PACKED,
@@ -258,7 +262,7 @@ static void fit_block_in_place(struct product *product, const struct dim *row_st
     bool is_worth_it = has_narrow_panels(product)
                            ? !is_at_most(columns, LONG_ROW - 1)
                            : !is_at_most(columns, (4 * LONG_ROW) - 1) &&
-                                 is_at_most(product->rows.extent, FEW_ROWS / 2);
+                                 is_at_most(usual_rows(product), FEW_ROWS / 2);
     bool prefetches = !is_cached && is_worth_it;
     int64_t depth = prefetches ? PREFETCHED_DEPTH : IN_PLACE_DEPTH;
     // Of rows that share their cache sets, L2 holds one for each page of its size.
@@ -287,7 +291,7 @@ static void choose_gemm_block(struct product *product, const struct panels *in_p
     const struct target *target = product->builder->target;
     const struct tuning *tuning = target->tuning;
     bool is_direct = plan->sums == SUMS_IN_RESULT;
-    if (plan->b == ACCESS_IN_PLACE && is_at_most(product->rows.extent, tuning->unpacked_rows))
+    if (plan->b == ACCESS_IN_PLACE && is_at_most(usual_rows(product), tuning->unpacked_rows))
         fit_block_in_place(product, in_place->matrix.row_stride);
     else if (plan->b == ACCESS_PREPARED && (is_at_most(product->rows.extent, plan->panel_rows) ||
                                             !dim_is_constant(product->rows.extent)))
@@ -322,7 +326,7 @@ static enum split usual_split(const struct product *product) {
                     (is_prepared && is_at_most(rows, PARTED_ROWS));
     is_small |= !is_gemv && !is_prepared && is_at_most(result, 4L * SMALL_RESULT) &&
                 extent_or_large(product->depth.extent) >= GREAT_DEPTH;
-    if (is_small && !has_role(product->lowering->kernel, MEMBER_SIDE))
+    if (is_small && !product->ragged && !has_role(product->lowering->kernel, MEMBER_SIDE))
         return SPLIT_DEPTH;
     if (is_prepared && !is_at_most(product->columns.extent, SHORT_SIDE))
         return SPLIT_COLUMNS;
@@ -342,6 +346,11 @@ static void choose_block(struct product *product, const struct plan_request *req
     if (plan->b == ACCESS_PREPARED && plan->split == SPLIT_DEPTH &&
         plan->block_depth > PARTED_DEPTH)
         plan->block_depth = PARTED_DEPTH;
+    // A group that is cut in two has its right operand fetched twice.
+    int64_t tallest = product->builder->target->tuning->block_rows;
+    if (product->ragged == RAGGED_ROWS && plan->block_rows < tallest &&
+        plan->sums == SUMS_IN_RESULT)
+        plan->block_rows = tallest;
     // Scores that something decides on are summed in one run, as fused attention sums them.
     if (product->member->decides && product->batch.count > 0 && plan->block_depth < DECIDING_DEPTH)
         plan->block_depth = DECIDING_DEPTH;
@@ -387,6 +396,8 @@ void choose_plan(struct product *product, const struct plan_request *request) {
                      plan->split != SPLIT_DEPTH ||
                          !has_role(product->lowering->kernel, MEMBER_SIDE),
                      "it sums an operand as well");
+    require_possible(request, FIELD_SPLIT, plan->split != SPLIT_DEPTH || !product->ragged,
+                     "it has groups");
 
     bool is_prepared = plan->b == ACCESS_PREPARED;
     plan->panel_rows =

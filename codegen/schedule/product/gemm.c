@@ -218,30 +218,60 @@ static void multiply_by_maps(struct product *product, const struct task *task) {
     add_epilogue(product, block.result, task->rows, task->columns);
 }
 
+// Gives the rows of a block that the task multiplies at once.
+static struct span enter_rows(struct product *product, struct span block, struct span columns) {
+    if (product->ragged != RAGGED_ROWS)
+        return block;
+    struct builder *builder = product->builder;
+    const struct node *node = product->member->node;
+    bind_anchor(product->lowering, node, expr_real(builder->pool, node->dtype, 0));
+    add_map(builder, ungrouped_rows(product, block), columns,
+            space_stores(product->lowering, &product->point, false));
+    return enter_row_groups(product, block);
+}
+
+// A group with no steps still has one block, which writes its zeros.
+static struct span depth_blocks(const struct product *product, struct span depth,
+                                const struct expr *part) {
+    struct builder *builder = product->builder;
+    const struct grid *grid = &product->grid;
+    struct span blocks =
+        share_of(builder, counter(builder, "depth_block", grid->depth_blocks), part, grid->parts);
+    if (product->ragged == RAGGED_DEPTH && blocks.variable->kind == EXPR_VARIABLE)
+        blocks.count = expr_binary(builder->pool, OP_MAX, index_constant(builder->pool, 1),
+                                   count_blocks(builder, depth, grid->block_depth));
+    return blocks;
+}
+
 static struct task begin_task(struct product *product) {
     struct builder *builder = product->builder;
     struct expr_pool *pool = builder->pool;
     const struct grid *grid = &product->grid;
-    const struct dim *counts[] = {product->batch.extent, grid->row_blocks, grid->column_blocks,
+    const struct dim *counts[] = {task_batches(product), grid->row_blocks, grid->column_blocks,
                                   grid->parts};
     const struct dim *work = block_work(product, grid->block_rows, grid->block_columns,
                                         blocks_of(builder, product->depth.extent, grid->parts));
     const struct expr *indices[4];
     begin_grid(builder, counts, 4, block_cost(product, work), indices);
-    enter_let(builder, product->batch_index, indices[0]);
+    if (product->ragged != RAGGED_ROWS)
+        enter_let(builder, product->batch_index, indices[0]);
     indices[1] = named_index(builder, "row_block", indices[1], grid->row_blocks);
     indices[2] = named_index(builder, "column_block", indices[2], grid->column_blocks);
     indices[3] = named_index(builder, "part", indices[3], grid->parts);
     const struct buffer *table = fill_table(product);
 
-    struct span blocks = share_of(builder, counter(builder, "depth_block", grid->depth_blocks),
-                                  indices[3], grid->parts);
+    struct span columns = block_span(builder, product->column, indices[2], grid->block_columns);
+    struct span rows = enter_rows(
+        product, block_span(builder, product->row, indices[1], grid->block_rows), columns);
+    struct span depth = product->ragged == RAGGED_DEPTH ? enter_depth_group(product)
+                                                        : whole_span(builder, product->step);
+    struct span blocks = depth_blocks(product, depth, indices[3]);
     enter_span(builder, blocks);
     const struct expr *done = span_offset(builder, blocks);
     return (struct task){
-        .rows = block_span(builder, product->row, indices[1], grid->block_rows),
-        .columns = block_span(builder, product->column, indices[2], grid->block_columns),
-        .depth = block_span(builder, product->step, blocks.variable, grid->block_depth),
+        .rows = rows,
+        .columns = columns,
+        .depth = inner_block(builder, depth, blocks.variable, grid->block_depth),
         .row_block = indices[1],
         .column_block = indices[2],
         .depth_block = blocks.variable,
@@ -306,6 +336,8 @@ void schedule_product(struct lowering *lowering) {
     struct context *context = lowering->builder->context;
     const struct member *member = &lowering->kernel->members.items[0];
     struct product product = {lowering, lowering->builder, member, contraction_of(member->node)};
+    if (member->node->op == OP_GROUPED_CONTRACT)
+        product.ragged = groups_rows(member->node) ? RAGGED_ROWS : RAGGED_DEPTH;
     struct plan_request request =
         plan_request_for(context, lowering->memory->options.plan, lowering->kernel->position);
     choose_plan(&product, &request);

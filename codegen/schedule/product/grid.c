@@ -12,6 +12,7 @@ enum {
     THREAD_WORK = 1 << 18,
     MEMORY_BOUND_THREAD_WORK = 1 << 15,
     FEWEST_SHARERS = 3,
+    RAGGED_TASKS = 4,    // for each thread
     MOST_ROUNDS = 3,     // of tasks that a count is made to fit exactly
     BLOCK_ROWS_COST = 4, // rows that take as long as reading a block of the right operand again
 };
@@ -143,7 +144,7 @@ static const struct dim *count_parts(const struct product *product, const struct
     const struct dim *panels =
         blocks_of(builder, product->columns.extent, fixed(builder, tile_width(product->plan.tile)));
     struct cut cut = {
-        grid->depth_blocks, times(builder, product->batch.extent, panels), fixed(builder, 1),
+        grid->depth_blocks, times(builder, task_batches(product), panels), fixed(builder, 1),
         dim_min(context, grid->depth_blocks, dim_floor_div(context, worth_of(product), panels)), 1};
     const struct dim *parts = parts_for_threads(builder, cut.tasks, cut.most), *is_better = NULL;
     if (dim_is_constant(parts))
@@ -224,7 +225,7 @@ static struct pair even_out(const struct product *product, struct pair counts) {
     if (dim_equals(counts.columns, 1) || times(builder, width, counts.columns) == columns)
         return counts;
     const struct dim *cuts = parts_for_threads(
-        builder, times(builder, product->batch.extent, counts.rows), builder->threads);
+        builder, times(builder, task_batches(product), counts.rows), builder->threads);
     counts.rows = times(builder, counts.rows, row_cuts(product, counts.rows, cuts, EVENING_ROWS));
     return counts;
 }
@@ -232,9 +233,14 @@ static struct pair even_out(const struct product *product, struct pair counts) {
 static const struct dim *count_cuts(const struct product *product, const struct grid *grid,
                                     struct pair counts) {
     const struct builder *builder = product->builder;
-    const struct dim *factors[] = {product->batch.extent, counts.rows, counts.columns, grid->parts};
-    return parts_for_threads(builder, dim_product(builder->context, factors, COUNT_OF(factors)),
-                             dim_floor_div(builder->context, worth_of(product), grid->parts));
+    const struct dim *factors[] = {task_batches(product), counts.rows, counts.columns, grid->parts};
+    const struct dim *tasks = dim_product(builder->context, factors, COUNT_OF(factors));
+    const struct dim *most = dim_floor_div(builder->context, worth_of(product), grid->parts);
+    if (product->ragged != RAGGED_DEPTH)
+        return parts_for_threads(builder, tasks, most);
+    // Groups differ in depth, so an even count of tasks is not enough.
+    const struct dim *wanted = dim_scale(builder->context, builder->threads, RAGGED_TASKS);
+    return clamped(builder, blocks_of(builder, wanted, tasks), 1, most);
 }
 
 // Cuts each of those blocks again for the threads, and gives the size of what results.
@@ -298,7 +304,7 @@ static const struct dim *balance_rows(const struct product *product, const struc
         is_at_most(worth_of(product), FEWEST_SHARERS - 1))
         return usual;
     struct cut cut = {product->rows.extent,
-                      times(builder, product->batch.extent, tasks),
+                      times(builder, task_batches(product), tasks),
                       dim_max(context, fewest, fixed(builder, 1)),
                       dim_floor_div(context, worth_of(product), tasks),
                       product->plan.tile.rows,
@@ -313,7 +319,7 @@ static const struct dim *balance_columns(const struct product *product, const st
     const struct builder *builder = product->builder;
     if (!is_gemv(product) || dim_is_constant(usual))
         return usual;
-    struct cut cut = {product->columns.extent, times(builder, product->batch.extent, grid->parts),
+    struct cut cut = {product->columns.extent, times(builder, task_batches(product), grid->parts),
                       dim_max(builder->context, fewest, fixed(builder, 1)),
                       dim_floor_div(builder->context, worth_of(product), grid->parts),
                       column_unit(product)};
@@ -327,8 +333,8 @@ static const struct dim *is_worth_sharing(const struct product *product, enum ac
                                           const struct dim *most) {
     const struct builder *builder = product->builder;
     struct context *context = builder->context;
-    if (is_gemv(product) || access != ACCESS_PACKED || is_at_most(most, FEWEST_SHARERS - 1) ||
-        is_at_most(worth_of(product), FEWEST_SHARERS - 1))
+    if (is_gemv(product) || product->ragged || access != ACCESS_PACKED ||
+        is_at_most(most, FEWEST_SHARERS - 1) || is_at_most(worth_of(product), FEWEST_SHARERS - 1))
         return fixed(builder, 0);
     const struct dim *excess =
         dim_sub(context, sharers, dim_scale(context, for_caches, FEWEST_SHARERS - 1));

@@ -47,7 +47,8 @@ static struct format format_of(const struct quantized *operand) {
 static struct format exact_format(const struct product *product,
                                   const struct instruction *instruction) {
     const struct quantized *right = &product->right;
-    if (!right->codes || (right->codes == product->right_value && instruction->form == FORM_DOT))
+    if (!right->codes || product->ragged == RAGGED_DEPTH ||
+        (right->codes == product->right_value && instruction->form == FORM_DOT))
         return (struct format){FORMAT_PLAIN};
     struct format format = format_of(right);
     int unit = codes_per_word(&format);
@@ -71,9 +72,9 @@ static bool is_integer_group(const struct quantized *operand) {
 
 static bool has_integer_groups(const struct product *product) {
     const struct quantized *left = &product->left;
-    return is_integer_group(left) && is_integer_group(&product->right) &&
-           left->codes->dtype == DTYPE_S8 && !left->zeros && left->zero == 0 &&
-           has_whole(product->depth.extent, SCALED_CHUNK);
+    return product->ragged != RAGGED_DEPTH && is_integer_group(left) &&
+           is_integer_group(&product->right) && left->codes->dtype == DTYPE_S8 && !left->zeros &&
+           left->zero == 0 && has_whole(product->depth.extent, SCALED_CHUNK);
 }
 
 // The codes are moved into the range that the instruction takes, and the zero with them.
@@ -97,6 +98,8 @@ static struct format scaled_format(const struct product *product,
 
 static bool can_prepare(const struct product *product, const struct format *format) {
     const struct quantized *right = &product->right;
+    if (product->ragged == RAGGED_DEPTH)
+        return false;
     if (format->kind == FORMAT_PLAIN)
         return is_preparable(product, product->right_value);
     return is_preparable(product, right->codes) && is_preparable(product, right->scales) &&
@@ -207,12 +210,13 @@ void choose_method(struct product *product, const struct plan_request *request) 
 
     bool is_free = !request->values[FIELD_B] && !request->values[FIELD_TILE] &&
                    !request->values[FIELD_INSTRUCTION] && !request->values[FIELD_FORMAT];
-    bool is_gemv = is_free && plan->b != ACCESS_PREPARED && plan->format.kind == FORMAT_PLAIN &&
-                   suits_gemv(product);
+    bool is_gemv = is_free && !product->ragged && plan->b != ACCESS_PREPARED &&
+                   plan->format.kind == FORMAT_PLAIN && suits_gemv(product);
     plan->algorithm =
         requested_word(request, FIELD_ALGORITHM, is_gemv ? ALGORITHM_GEMV : ALGORITHM_GEMM);
     if (plan->algorithm == ALGORITHM_GEMM)
         return;
+    require_possible(request, FIELD_ALGORITHM, !product->ragged, "it has groups");
     require_possible(request, FIELD_ALGORITHM, is_at_most(product->rows.extent, GEMV_ROWS),
                      "it needs a constant number of rows, at most 4");
     plan->format = (struct format){FORMAT_PLAIN};

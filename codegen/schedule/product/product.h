@@ -5,6 +5,7 @@
 //   choose.c     makes the plan, and method.c the part of it that says how operands are multiplied
 //   grid.c       cuts the result into the blocks that tasks own, for any number of threads
 //   gemm.c       builds tile IR from those two, with no choice left to make
+//   groups.c     narrows a task to the rows or the steps of a group, whose size is data
 //   formats.c    packs operands in the plan's format, and prepare.c does that once for constants
 #pragma once
 
@@ -33,17 +34,26 @@ struct grid {
     const struct dim *shares_left, *shares_right;
 };
 
+// What the groups of a grouped product divide. They are its batch.
+enum ragged {
+    RAGGED_NOTHING,
+    RAGGED_ROWS,
+    RAGGED_DEPTH,
+};
+
 struct product {
     struct lowering *lowering;
     struct builder *builder;
     const struct member *member;
     struct contraction contraction;
+    enum ragged ragged;
     struct product_plan plan;
 
     // The arrangement that the plan's `right` gives.
     int depth_side; // the operand whose order of the summed axes is followed
     struct axes batch, rows, columns, depth;
     const struct expr *batch_index, *row, *column, *step;
+    const struct expr *first_step; // of a group of the depth, whose steps count from there
     struct point point;
     const struct expr *left_value, *right_value;
     struct quantized left, right;
@@ -61,6 +71,10 @@ void arrange_product(struct product *product, int right, int depth_side);
 // The same, but leaves the left operand alone.
 void arrange_right(struct product *product, int right, int depth_side);
 const struct dim *own_extent(const struct product *product, int side);
+// The rows that share a right operand, if the groups are even.
+const struct dim *usual_rows(const struct product *product);
+// The batches that have tasks of their own. A task visits each group of rows that its block meets.
+const struct dim *task_batches(const struct product *product);
 // Whether that operand has the axis along which the stored result has unit stride.
 bool has_fastest_axis(const struct product *product, int side);
 struct factor whole_left(const struct product *product);

@@ -12,6 +12,15 @@ struct task {
     const struct buffer *table;
 };
 
+// groups.c
+
+// The rows of a block that come after the last group.
+struct span ungrouped_rows(const struct product *product, struct span block);
+// Loops over the groups that have rows in a block, and gives those rows.
+struct span enter_row_groups(const struct product *product, struct span block);
+// Gives the steps of the current group.
+struct span enter_depth_group(const struct product *product);
+
 // operands.c: each gives an operand's block as the mma reads it, and packs it first if the plan
 // says so.
 

@@ -101,8 +101,11 @@ static void probe_row(struct lowering *lowering, struct probe *probe, const stru
     struct expr_pool *pool = lowering->builder->pool;
     const struct node *node = member->node;
     const struct expr *zero = index_constant(pool, 0);
-    const struct expr *term = lower_at(lowering, node->operands[0], member->axes, &probe->point);
-    PUSH(pool->context, probe->stores, (struct store){&placeholder_buffer, zero, term});
+    for (int i = 0; i < node->operand_count; i++) {
+        const struct expr *term =
+            lower_at(lowering, node->operands[i], member->axes, &probe->point);
+        PUSH(pool->context, probe->stores, (struct store){&placeholder_buffer, zero, term});
+    }
     bind_anchor(lowering, node, expr_load(pool, node->dtype, &placeholder_buffer, zero, NULL));
 }
 
@@ -113,7 +116,7 @@ struct probe run_probe(struct lowering *lowering) {
         probe.point.at[axis] = counter(probe.builder, "axis", kernel->shape[axis]);
     for (int i = 0; i < kernel->members.count; i++) {
         const struct member *member = &kernel->members.items[i];
-        if (member->role == MEMBER_ROW)
+        if (member->role == MEMBER_ROW || member->role == MEMBER_LINE)
             probe_row(lowering, &probe, member);
         else if (member->role == MEMBER_SUM)
             probe_sum(lowering, &probe, member);
