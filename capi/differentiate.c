@@ -2,12 +2,27 @@
 #include "capi/status.h"
 #include "passes/autodiff.h"
 
+#include <string.h>
+
 struct differentiation {
     const struct graph *source;
     jit_gradient_options options;
     bool as_pair;
     jit_graph *forward, *backward;
 };
+
+// A backward graph takes inputs by name, and would be handed the new value of one that was updated.
+static void require_intact_inputs(const struct graph *forward, const struct graph *backward) {
+    for (int i = 0; i < forward->outputs.count; i++) {
+        int input = updated_input(&forward->outputs.items[i]);
+        const char *name = input < 0 ? NULL : forward->inputs.items[input].name;
+        if (name && table_find(&backward->input_names, name, strlen(name)))
+            abandon(forward->context, FAILURE_UNSUPPORTED,
+                    "the backward graph needs input `%s`, which output `%s` updates; use one joint "
+                    "graph, or leave out `updates`",
+                    name, forward->outputs.items[i].name);
+    }
+}
 
 static void build_graphs(struct context *context, void *data) {
     struct differentiation *work = data;
@@ -19,6 +34,8 @@ static void build_graphs(struct context *context, void *data) {
         return;
     if (work->as_pair) {
         const struct graph *backward = split_backward(graph, primal);
+        if (backward)
+            require_intact_inputs(graph, backward);
         work->backward = backward ? graph_handle_copy(context, backward) : NULL;
         if (!work->backward)
             return;

@@ -14,7 +14,7 @@ enum {
     FIRST_CAPACITY = 64 << 10
 };
 
-static jit_status refuse_unreadable(const char *path) {
+jit_status refuse_unreadable(const char *path) {
     char cause[128];
     return refuse(JIT_ERROR_IO, "%s: cannot read it: %s", path,
                   strerror_r(errno, cause, sizeof cause));

@@ -9,3 +9,5 @@ struct file_text {
 };
 
 jit_status read_text_file(const char *path, struct file_text *text);
+// Leaves the message for `errno`.
+jit_status refuse_unreadable(const char *path);

@@ -137,6 +137,8 @@ struct building {
     int count;
     const jit_tensor *tensor;
     struct node *result;
+    jit_value **results;
+    int result_count;
 };
 
 static jit_status build(jit_graph *graph, void (*work)(struct graph *graph, void *data),
@@ -161,14 +163,19 @@ jit_status jit_graph_input(jit_graph *graph, const char *name, const char *type,
     return build(graph, add_input, (struct building){.name = name, .text = type}, value);
 }
 
-static void apply_expression(struct graph *graph, void *data) {
-    struct building *building = data;
+static struct node **own_operands(struct graph *graph, const struct building *building) {
     struct node **operands = NEW(graph->context, struct node *, building->count);
     for (int i = 0; i < building->count; i++) {
         require_own_value(graph->context, graph, building->operands[i]);
         operands[i] = node_of(building->operands[i]);
     }
-    building->result = text_apply(graph, building->text, operands, building->count);
+    return operands;
+}
+
+static void apply_expression(struct graph *graph, void *data) {
+    struct building *building = data;
+    building->result =
+        text_apply(graph, building->text, own_operands(graph, building), building->count);
 }
 
 jit_status jit_graph_apply(jit_graph *graph, const char *expression, jit_value *const *operands,
@@ -183,6 +190,40 @@ jit_status jit_graph_apply(jit_graph *graph, const char *expression, jit_value *
     return build(
         graph, apply_expression,
         (struct building){.text = expression, .operands = operands, .count = operand_count}, value);
+}
+
+static void apply_list_expression(struct graph *graph, void *data) {
+    const struct building *building = data;
+    struct context *context = graph->context;
+    struct value operands = value_tensors(context, own_operands(graph, building), building->count);
+    struct value list = text_evaluate(graph, building->text, operands.items, operands.count);
+    bool fits = list.kind == VALUE_LIST && list.count == building->result_count;
+    for (int i = 0; fits && i < list.count; i++)
+        fits = list.items[i].kind == VALUE_TENSOR;
+    if (!fits)
+        abandon(context, FAILURE_INVALID, "expression: expected a list of %d tensors, but got %s",
+                building->result_count, value_spelling(context, graph, list));
+    for (int i = 0; i < list.count; i++)
+        building->results[i] = value_of(list.items[i].node);
+}
+
+jit_status jit_graph_apply_list(jit_graph *graph, const char *expression,
+                                jit_value *const *operands, int operand_count, jit_value **values,
+                                int value_count) {
+    REQUIRE(graph);
+    REQUIRE(expression);
+    if (operand_count < 0 || value_count < 0)
+        return refuse(JIT_ERROR_INVALID, "%s: a count is negative", __func__);
+    if (operand_count > 0)
+        REQUIRE(operands);
+    if (value_count > 0)
+        REQUIRE(values);
+    struct building building = {.text = expression,
+                                .operands = operands,
+                                .count = operand_count,
+                                .results = values,
+                                .result_count = value_count};
+    return build(graph, apply_list_expression, building, NULL);
 }
 
 static void add_constant(struct graph *graph, void *data) {
@@ -236,4 +277,22 @@ jit_status jit_graph_output(jit_graph *graph, const char *name, jit_value *value
     REQUIRE(value);
     return build(graph, add_output,
                  (struct building){.name = name, .text = strides, .result = node_of(value)}, NULL);
+}
+
+static void add_update(struct graph *graph, void *data) {
+    const struct building *building = data;
+    struct node **operands = own_operands(graph, building);
+    if (graph_add_output(graph, building->name, operands[0], NULL))
+        graph_declare_update(graph, operands[1]);
+}
+
+jit_status jit_graph_update(jit_graph *graph, const char *name, jit_value *value,
+                            jit_value *input) {
+    REQUIRE(graph);
+    REQUIRE(name);
+    REQUIRE(value);
+    REQUIRE(input);
+    jit_value *operands[] = {value, input};
+    return build(graph, add_update,
+                 (struct building){.name = name, .operands = operands, .count = 2}, NULL);
 }

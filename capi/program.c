@@ -110,7 +110,8 @@ static void describe_port(struct context *context, void *data) {
                        .rank = source->node->rank,
                        .role = (jit_role)source->role,
                        .constant = source->constant,
-                       .index_limit = JIT_UNBOUND};
+                       .index_limit = JIT_UNBOUND,
+                       .updates = updated_input(source)};
     if (source->limit)
         bound_values(&source->limit, 1, symbols, &port->index_limit);
     if (!bound_values(source->node->shape, port->rank, symbols, port->shape) ||
@@ -143,6 +144,33 @@ jit_status jit_program_output(const jit_program *program, int index, const int64
     REQUIRE(program);
     REQUIRE(port);
     return query_port(program, true, index, symbols, port);
+}
+
+static jit_status find_port(const struct port *ports, int count, const char *kind, const char *name,
+                            int *index) {
+    for (int i = 0; i < count; i++) {
+        if (strcmp(ports[i].name, name) == 0) {
+            *index = i;
+            return JIT_OK;
+        }
+    }
+    return refuse(JIT_ERROR_INVALID, "the graph has no %s '%.200s'", kind, name);
+}
+
+jit_status jit_program_find_input(const jit_program *program, const char *name, int *index) {
+    REQUIRE(program);
+    REQUIRE(name);
+    REQUIRE(index);
+    const struct graph *graph = program_of(program)->snapshot->graph;
+    return find_port(graph->inputs.items, graph->inputs.count, "input", name, index);
+}
+
+jit_status jit_program_find_output(const jit_program *program, const char *name, int *index) {
+    REQUIRE(program);
+    REQUIRE(name);
+    REQUIRE(index);
+    const struct graph *graph = program_of(program)->snapshot->graph;
+    return find_port(graph->outputs.items, graph->outputs.count, "output", name, index);
 }
 
 static void bind_inputs(struct context *context, void *data) {

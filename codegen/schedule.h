@@ -38,6 +38,7 @@ struct step {
     int position;                    // of its kernel in the plan
     const char *plan;                // of a product, as a line that can be forced
     bool prepares;                   // reads only constant inputs, so need not run again
+    bool awaits_checks; // it updates an input, and must not run if an index check has failed
 };
 
 // An output that may be given the very memory and strides of an input.

@@ -61,7 +61,13 @@ struct port {
     bool constant;                    // an input whose values stay the same from run to run
     enum role role;
     const struct dim *limit; // NULL, or the extent of what an input is seen to index
+    struct node *updates;    // NULL, or the input whose memory an output is meant to take
 };
+
+// The position of the input that an output updates, or -1.
+static inline int updated_input(const struct port *output) {
+    return output->updates ? (int)output->updates->attributes[0]->dim->constant : -1;
+}
 
 struct graph {
     struct context *context;
@@ -94,6 +100,8 @@ struct node *graph_add_input(struct graph *graph, const char *name, enum dtype d
                              const struct dim *const *strides);
 bool graph_add_output(struct graph *graph, const char *name, struct node *node,
                       const struct dim *const *strides);
+// Declares that the last output updates `input`. Unless it has strides, it takes the input's.
+bool graph_declare_update(struct graph *graph, struct node *input);
 
 // The one constructor of nodes: checks, infers the type, makes attributes canonical (axes count
 // from 0, a contraction's labels are renamed) and interns. It simplifies nothing. Gives NULL on an

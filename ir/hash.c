@@ -250,6 +250,14 @@ static void write_ports(struct writer *writer, const struct port *ports, struct 
     }
 }
 
+static void write_updates(struct writer *writer, const struct graph *graph,
+                          const struct canonical_form *form) {
+    for (int i = 0; i < form->outputs.count; i++) {
+        int input = updated_input(&graph->outputs.items[form->outputs.own[i]]);
+        write_number(writer, input < 0 ? input : form->inputs.canonical[input]);
+    }
+}
+
 // Plain symbols come first, so that the order of a product's factors cannot decide their numbers.
 static void define_input_symbols(struct writer *writer, const struct graph *graph,
                                  struct numbering inputs) {
@@ -302,6 +310,7 @@ struct canonical_form canonical_form(struct context *context, const struct graph
     const int *positions = write_nodes(&writer, graph, order);
     write_ports(&writer, graph->inputs.items, form.inputs, positions);
     write_ports(&writer, graph->outputs.items, form.outputs, positions);
+    write_updates(&writer, graph, &form);
     write_requirements(&writer, graph);
     append_bytes(context, &writer.body, writer.definitions.bytes, writer.definitions.length);
     form.symbols = counted(writer.symbols);

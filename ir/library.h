@@ -102,6 +102,9 @@ struct library {
     LIST(struct rule *) rules;
     struct table definition_names, rule_names;
     uint64_t digest[2]; // of all its text and its parent's
+    // What the language's gradients() calls, which a layer above provides. May be NULL.
+    bool (*differentiate)(struct graph *graph, struct node *loss, node_list values,
+                          struct node **gradients);
 };
 
 // An empty library on top of `parent`, which may be NULL.

@@ -34,6 +34,11 @@ static inline bool groups_rows(const struct node *grouped) {
     return grouped->operands[1]->rank == 3;
 }
 
+// What a scatter_set writes.
+static inline struct node *scatter_updates(const struct node *scatter) {
+    return scatter->operands[scatter->operand_count - 1];
+}
+
 axis_set node_axes(const struct node *node, int attribute);
 // Also of a scan or a ranking.
 enum op reduce_op(const struct node *reduce);

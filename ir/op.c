@@ -38,6 +38,9 @@ const struct op_info op_table[OP_COUNT] = {
     // scatter_add(updates, i0, i1, ...) is zeros of `shape`, with updates[p] added at
     // [i0[p], i1[p], ...] wherever that is inside. The updates have an accumulator type.
     [OP_SCATTER_ADD] = {"scatter_add", CLASS_SCATTER, OP_VARIADIC, FAMILY_NUMBER, 0, "D", {"shape"}},
+    // scatter_set(x, i0, i1, ..., updates) is x, with updates[p] put at [i0[p], i1[p], ...] wherever
+    // that is inside. Of several for one element, the last in row-major order stays.
+    [OP_SCATTER_SET] = {"scatter_set", CLASS_SCATTER, OP_VARIADIC, FAMILY_ANY, 0, "", {0}},
 
     // Operands have one shape and one type. Floats narrower than f32 are computed in f32 and
     // rounded; integers wrap.

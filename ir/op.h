@@ -19,6 +19,7 @@ enum op {
 
     OP_GATHER,
     OP_SCATTER_ADD,
+    OP_SCATTER_SET,
 
     OP_CAST,
     OP_CHECK_INDEX,

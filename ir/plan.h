@@ -14,6 +14,7 @@ enum kernel_kind {
     KERNEL_CHAIN,
     KERNEL_SCAN,
     KERNEL_SORT,
+    KERNEL_WRITE, // one scatter_set, over the space of its updates
 };
 
 enum member_role {

@@ -101,6 +101,8 @@ static unsigned demanded(const struct node *node, int i, const struct facts *kno
     case OP_GATHER:
     case OP_SCATTER_ADD:
         return i > 0 ? bit(ROLE_INDEX) : 0;
+    case OP_SCATTER_SET:
+        return i > 0 && i <= node->rank ? bit(ROLE_INDEX) : 0;
     default:
         if (!op_has(node->op, TRAIT_PREDICATE))
             return 0;

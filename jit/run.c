@@ -17,7 +17,7 @@ struct running {
     struct program *target;
     struct frame *target_frame;
     char *workspace;
-    bool asks_in_place;
+    bool asks_in_place, refuses_in_place;
     size_t bytes;
 };
 
@@ -73,8 +73,8 @@ static void *address_of(const struct running *running, char *workspace, int64_t 
 }
 
 // `preparing` is as in struct dispatch.
-static void execute_steps(const bool *preparing, char *workspace, void *data) {
-    const struct running *running = data;
+static struct dispatch bind_steps(const struct running *running, const bool *preparing,
+                                  char *workspace) {
     const struct frame *frame = running->target_frame;
     const struct executable *executable = frame->plan.executable;
     for (int64_t s = 0; s < executable->steps.count; s++) {
@@ -84,9 +84,44 @@ static void execute_steps(const bool *preparing, char *workspace, void *data) {
             frame->arguments[first + i] =
                 address_of(running, workspace, executable->arguments.items[first + i]);
     }
-    dispatch_steps(&(struct dispatch){&frame->plan, running->target->compiled->entries,
-                                      frame->arguments, workspace, preparing, running->run->host,
-                                      running->run->profile ? frame->milliseconds : NULL});
+    return (struct dispatch){&frame->plan,
+                             running->target->compiled->entries,
+                             frame->arguments,
+                             workspace,
+                             preparing,
+                             running->run->host,
+                             running->run->profile ? frame->milliseconds : NULL};
+}
+
+static void execute_preparing_steps(const bool *preparing, char *workspace, void *running) {
+    struct dispatch dispatch = bind_steps(running, preparing, workspace);
+    dispatch_steps(&dispatch);
+}
+
+// Stops short of the next update once an index check has failed.
+static void execute_steps(const struct running *running) {
+    const struct executable *executable = running->target_frame->plan.executable;
+    struct dispatch dispatch = bind_steps(running, NULL, running->workspace);
+    clear_index_checks(running->target_frame);
+    for (int64_t end = 1; end <= executable->steps.count && !failed(running->context); end++) {
+        if (end < executable->steps.count && !executable->steps.items[end].awaits_checks)
+            continue;
+        dispatch.skipped = executable->steps.count - end;
+        dispatch_steps(&dispatch);
+        dispatch.first = end;
+        report_index_checks(running->context, running->target_frame, &running->site);
+    }
+}
+
+// Code finds an updated input in its output's memory, so it is copied if the caller keeps them
+// apart.
+static void copy_updated_inputs(const struct binding_site *site) {
+    for (int i = 0; i < site->graph->outputs.count; i++) {
+        int input = updated_input(&site->graph->outputs.items[i]);
+        if (input >= 0 && !view_is_empty(&site->outputs[i]) &&
+            !are_same_tensor(&site->inputs[input], &site->outputs[i]))
+            view_copy(&site->inputs[input], &site->outputs[i]);
+    }
 }
 
 static void note_constants(const struct run *run) {
@@ -127,8 +162,8 @@ static bool prepare_constants(struct running *running) {
     const struct digest *digests =
         piece_digests(running->context, &frame->plan, stamp_constants(run),
                       running->target->snapshot->form.inputs.own);
-    struct preparation preparation = {&frame->plan, digests, !run->host.parallel_for, execute_steps,
-                                      running};
+    struct preparation preparation = {&frame->plan, digests, !run->host.parallel_for,
+                                      execute_preparing_steps, running};
     return prepared_renew(running->context, &frame->prepared, &run->program->prepared,
                           &preparation);
 }
@@ -178,6 +213,31 @@ static bool use_variant(struct running *running) {
     return running->target_frame != NULL;
 }
 
+static bool note_refusal(int output, int input, void *data) {
+    struct running *running = data;
+    running->refuses_in_place |= !code_allows_in_place(output, input, running->target);
+    return true;
+}
+
+// What may be done in place must not depend on sizes. So the code that knows no symbol decides, and
+// it runs if the variant that knows some cannot do the same.
+static bool specialize_in_place(struct running *running) {
+    struct context *context = running->context;
+    struct address_range *ranges = running->frame->ranges;
+    if (!check_memory(context, &running->site, ranges,
+                      (struct in_place_policy){code_allows_in_place, running->target}) ||
+        !use_variant(running) ||
+        !check_memory(context, &running->site, ranges,
+                      (struct in_place_policy){note_refusal, running}))
+        return false;
+    if (running->refuses_in_place) {
+        frame_return(running->target_frame);
+        running->target = running->run->program;
+        running->target_frame = running->frame;
+    }
+    return true;
+}
+
 static bool choose_code(struct running *running) {
     struct context *context = running->context;
     bool is_declared = strides_are_declared(&running->site);
@@ -189,10 +249,11 @@ static bool choose_code(struct running *running) {
     if (!check_memory(context, &running->site, running->frame->ranges,
                       (struct in_place_policy){note_in_place, running}))
         return false;
-    // What may be done in place must not depend on sizes.
+    if (running->asks_in_place && is_declared)
+        return specialize_in_place(running);
     if (running->asks_in_place)
         memset(running->frame->known, 0, (size_t)running->site.graph->symbols.count);
-    return (running->asks_in_place && is_declared) || use_variant(running);
+    return use_variant(running);
 }
 
 static void run_code(struct running *running) {
@@ -205,8 +266,8 @@ static void run_code(struct running *running) {
         !find_workspace(running) ||
         (running->target_frame->plan.pieces.count > 0 && !prepare_constants(running)))
         return;
-    execute_steps(NULL, running->workspace, running);
-    report_index_checks(context, running->target_frame, &running->site);
+    copy_updated_inputs(&running->site);
+    execute_steps(running);
     if (running->run->profile)
         write_profile(running);
 }
@@ -264,7 +325,7 @@ static void make_room(struct running *running) {
         running->bytes = workspace_size(&frame->plan);
 }
 
-// A run in place does without the variant, so there is room for both.
+// A run in place may do without the variant, so there is room for both.
 static void measure_guarded(void *data) {
     struct running *running = data;
     struct program *program = running->run->program;

@@ -14,6 +14,11 @@ struct primal_ports {
     int input_count, output_count;
 };
 
+// Sets gradients[i] to that of `loss`, a float scalar, by the float values.items[i]. False on an
+// error.
+bool build_gradients(struct graph *graph, struct node *loss, node_list values,
+                     struct node **gradients);
+
 // Makes `graph` the joint graph: it gains an input for the gradient of each of `outputs`, and an
 // output for that of each of `inputs`. False on an error.
 bool differentiate(struct graph *graph, struct port_selection inputs, struct port_selection outputs,

@@ -9,7 +9,7 @@ static inline bool is_sum(const struct node *node) {
 
 // Whether an element of `node` is made from many of its operands' elements.
 static inline bool accumulates(const struct node *node) {
-    return node->op == OP_REDUCE || is_product(node) || node->op == OP_SCATTER_ADD ||
+    return node->op == OP_REDUCE || is_product(node) || node_class(node) == CLASS_SCATTER ||
            node_class(node) == CLASS_LINE;
 }
 

@@ -1,6 +1,7 @@
 #include "passes/rule_set.h"
 
 #include "ir/heap.h"
+#include "passes/autodiff.h"
 #include "passes/embedded.h"
 
 #include <stdatomic.h>
@@ -50,6 +51,7 @@ static struct rule_set *extend(struct context *context, const struct rule_set *p
 
 static void add_embedded(void *data) {
     struct rule_set *set = ((struct addition *)data)->set;
+    set->library.differentiate = build_gradients;
     for (const struct embedded_file *file = embedded_rules; file->name; file++)
         library_parse(&set->context, &set->library, file->text, file->size,
                       formatted(&set->context, "built-in %s", file->name));

@@ -11,13 +11,20 @@
 struct given {
     const char *path; // NULL for an input that gets random values
     jit_tensor values;
+    bool is_mapped; // the values last as long as the run
 };
+
+static bool names_safetensors(const char *word) {
+    const char *suffix = strrchr(word, '.');
+    return suffix && strcmp(suffix, ".safetensors") == 0;
+}
 
 void check_input_syntax(const struct options *options) {
     for (int i = 0; i < options->inputs.count; i++) {
         const char *word = options->inputs.items[i], *equals = strchr(word, '=');
-        if (!equals || !equals[1])
-            stop(EXIT_BAD_USAGE, "--input expects NAME=FILE.npy, not '%s'", word);
+        if ((!equals || !equals[1]) && !names_safetensors(word))
+            stop(EXIT_BAD_USAGE, "--input expects NAME=FILE.npy or FILE.safetensors, not '%s'",
+                 word);
     }
     for (int i = 0; i < options->dims.count; i++) {
         const char *word = options->dims.items[i], *equals = strchr(word, '=');
@@ -38,8 +45,7 @@ static const char *name_list(struct scope *scope, const char *const *names, int 
 }
 
 // The name that NAME=VALUE sets. Both sides may hold a '=', so the longest name that fits wins.
-static int find_assigned(struct scope *scope, const char *word, const char *what,
-                         const char *const *names, int count) {
+static int assigned_name(const char *word, const char *const *names, int count) {
     int found = -1;
     for (int i = 0; i < count; i++) {
         size_t length = strlen(names[i]);
@@ -47,6 +53,12 @@ static int find_assigned(struct scope *scope, const char *word, const char *what
             (found < 0 || length > strlen(names[found])))
             found = i;
     }
+    return found;
+}
+
+static int find_assigned(struct scope *scope, const char *word, const char *what,
+                         const char *const *names, int count) {
+    int found = assigned_name(word, names, count);
     if (found < 0)
         stop(EXIT_BAD_INPUT, "the graph has no %s '%.*s'; it has %s", what, (int)strcspn(word, "="),
              word, name_list(scope, names, count));
@@ -120,8 +132,48 @@ static void match_scalar(jit_tensor *values, const jit_port *port) {
         *values = (jit_tensor){values->data, values->dtype, port->rank, port->shape, NULL};
 }
 
-static struct given *read_given(struct scope *scope, const struct options *options,
-                                const jit_program *program, int count) {
+static void release_file(void *file) {
+    jit_safetensors_release(file);
+}
+
+static const jit_safetensors *map_file(struct scope *scope, const char *path) {
+    jit_safetensors *file = NULL;
+    require(jit_safetensors_open(path, &file));
+    scope_hold(scope, file, release_file);
+    return file;
+}
+
+static struct given mapped_input(const jit_safetensors *file, const char *path, const char *name) {
+    struct given given = {path, .is_mapped = true};
+    require(jit_safetensors_tensor(file, name, &given.values));
+    return given;
+}
+
+// Gives its tensors to the inputs of their names, but for those that `is_assigned` marks.
+static void map_inputs(struct scope *scope, const char *path, const jit_program *program,
+                       const bool *is_assigned, struct given *given) {
+    const jit_safetensors *file = map_file(scope, path);
+    bool is_used = false;
+    for (int i = 0, input = 0; jit_safetensors_name(file, i); i++) {
+        const char *name = jit_safetensors_name(file, i);
+        if (jit_program_find_input(program, name, &input) != JIT_OK)
+            continue;
+        is_used = true;
+        if (is_assigned[input])
+            continue;
+        if (given[input].path)
+            stop(EXIT_BAD_USAGE, "both '%s' and '%s' give input '%s'", given[input].path, path,
+                 name);
+        given[input] = mapped_input(file, path, name);
+    }
+    if (!is_used)
+        stop(EXIT_BAD_INPUT, "%s: none of its tensors has the name of an input", path);
+}
+
+// What is mapped belongs to `lasting`.
+static struct given *read_given(struct scope *scope, struct scope *lasting,
+                                const struct options *options, const jit_program *program,
+                                int count) {
     struct given *given = NEW(scope, struct given, count);
     jit_port *ports = NEW(scope, jit_port, count);
     const char **names = NEW(scope, const char *, count);
@@ -130,15 +182,28 @@ static struct given *read_given(struct scope *scope, const struct options *optio
         require(jit_program_input(program, i, NULL, &ports[i]));
         names[i] = ports[i].name;
     }
+    bool *is_assigned = NEW(scope, bool, count);
+    struct words whole = {NEW(scope, const char *, options->inputs.count)};
     for (int i = 0; i < options->inputs.count; i++) {
         const char *word = options->inputs.items[i];
+        if (names_safetensors(word) && assigned_name(word, names, count) < 0) {
+            whole.items[whole.count++] = word;
+            continue;
+        }
         int input = find_assigned(scope, word, "input", names, count);
         if (given[input].path)
             stop(EXIT_BAD_USAGE, "--input gives '%s' twice", names[input]);
-        given[input].path = word + strlen(names[input]) + 1;
-        given[input].values = read_array(scope, given[input].path, &ports[input]);
-        match_scalar(&given[input].values, &ports[input]);
+        const char *path = word + strlen(names[input]) + 1;
+        is_assigned[input] = true;
+        given[input] = names_safetensors(path)
+                           ? mapped_input(map_file(lasting, path), path, names[input])
+                           : (struct given){path, read_array(scope, path, &ports[input])};
     }
+    for (int i = 0; i < whole.count; i++)
+        map_inputs(lasting, whole.items[i], program, is_assigned, given);
+    for (int i = 0; i < count; i++)
+        if (given[i].path)
+            match_scalar(&given[i].values, &ports[i]);
     return given;
 }
 
@@ -228,6 +293,26 @@ static void store_given(const struct given *given, const jit_port *port, const j
     scope_release(&scope);
 }
 
+// Whether a mapped tensor has the type and layout of its port, and so needs no copy.
+static bool serves_as_it_lies(const struct given *given, const jit_port *port) {
+    bool fits = given->is_mapped && given->values.dtype == port->dtype;
+    int64_t stride = 1;
+    for (int axis = port->rank - 1; fits && axis >= 0; stride *= port->shape[axis--])
+        fits = port->shape[axis] == 1 || port->strides[axis] == stride;
+    return fits;
+}
+
+static jit_tensor given_tensor(struct scope *scope, const struct given *given,
+                               const jit_port *port) {
+    if (serves_as_it_lies(given, port)) {
+        int64_t *shape = memcpy(NEW(scope, int64_t, JIT_MAX_RANK), port->shape, sizeof port->shape);
+        return (jit_tensor){given->values.data, port->dtype, port->rank, shape};
+    }
+    jit_tensor tensor = create_tensor(scope, port);
+    store_given(given, port, &tensor);
+    return tensor;
+}
+
 struct inputs prepare_inputs(struct scope *scope, const struct options *options,
                              const jit_program *program) {
     jit_program_info info = {.size = sizeof info};
@@ -239,7 +324,7 @@ struct inputs prepare_inputs(struct scope *scope, const struct options *options,
                             .seed = options->seed,
                             .symbols = bind_dims(scope, options, &info)};
     struct scope files = {0};
-    const struct given *given = read_given(&files, options, program, inputs.count);
+    const struct given *given = read_given(&files, scope, options, program, inputs.count);
     bind_shapes(&files, program, given, &inputs);
     for (int i = 0; i < info.symbol_count; i++) {
         if (inputs.symbols[i] == JIT_UNBOUND)
@@ -249,9 +334,9 @@ struct inputs prepare_inputs(struct scope *scope, const struct options *options,
     for (int i = 0; i < inputs.count; i++) {
         jit_port port = {.size = sizeof port};
         require(jit_program_input(program, i, inputs.symbols, &port));
-        inputs.tensors[i] = create_tensor(scope, &port);
+        inputs.tensors[i] =
+            given[i].path ? given_tensor(scope, &given[i], &port) : create_tensor(scope, &port);
         if (given[i].path) {
-            store_given(&given[i], &port, &inputs.tensors[i]);
             inputs.files.items[inputs.files.count++] = given[i].path;
         } else {
             fill_randomly(&port, options->seed, &inputs.tensors[i]);

@@ -36,7 +36,7 @@ struct flag {
 
 static const struct flag flags[] = {
     {"--input", "NAME=FILE.npy", FLAG_WORDS, FIELD(inputs), RUNNING,
-     "an input's values; the other inputs get random ones"},
+     "an input, or FILE.safetensors for many; the rest are random"},
     {"--dim", "NAME=N", FLAG_WORDS, FIELD(dims), COMPILING,
      "binds a symbolic dimension that no given input fixes"},
     {"--seed", "N", FLAG_SEED, FIELD(seed), RUNNING | COMMAND_CHECK_RULES,

@@ -24,11 +24,16 @@ void bind_trial(struct scope *scope, const struct options *options, const struct
     trial->inputs = inputs;
     trial->outputs = NEW(scope, jit_tensor, trial->info.output_count);
     trial->output_names = NEW(scope, const char *, trial->info.output_count);
+    trial->arguments = NEW(scope, jit_tensor, inputs->count);
+    for (int i = 0; i < inputs->count; i++)
+        trial->arguments[i] = inputs->tensors[i];
     for (int i = 0; i < trial->info.output_count; i++) {
         jit_port port = {.size = sizeof port};
         require(jit_program_output(trial->program, i, inputs->symbols, &port));
         trial->outputs[i] = create_tensor(scope, &port);
         trial->output_names[i] = port.name;
+        if (port.updates >= 0)
+            trial->arguments[port.updates] = trial->outputs[i];
     }
     trial->run_options = (jit_run_options){
         .size = sizeof trial->run_options, .threads = options->threads, .symbols = inputs->symbols};
@@ -45,9 +50,13 @@ static double run_once(const struct trial *trial) {
     jit_run_options options = trial->run_options;
     options.profile_count = trial->info.kernel_count;
     options.profile = trial->profile;
+    // Each run updates the same values in place, and putting those back is no part of its time.
+    for (int i = 0; i < trial->inputs->count; i++)
+        if (trial->arguments[i].data != trial->inputs->tensors[i].data)
+            require(jit_tensor_copy(&trial->inputs->tensors[i], &trial->arguments[i]));
     double start = now_ms();
-    require(jit_program_run(trial->program, trial->inputs->tensors, trial->inputs->count,
-                            trial->outputs, trial->info.output_count, &options));
+    require(jit_program_run(trial->program, trial->arguments, trial->inputs->count, trial->outputs,
+                            trial->info.output_count, &options));
     return now_ms() - start;
 }
 

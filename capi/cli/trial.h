@@ -11,6 +11,7 @@ struct trial {
     const struct inputs *inputs;
     jit_tensor *outputs;
     const char **output_names;
+    jit_tensor *arguments; // the inputs, but with its output in the place of each that is updated
     jit_run_options run_options;
     size_t scratch_bytes;
 

@@ -5,5 +5,12 @@
 
 #include "codegen/schedule.h"
 
-// Fills in `in_place`, once the steps are built.
+// These take a schedule whose steps are built.
+
+// Marks each output that overwrites the input that it updates while that is still needed. True if
+// it has marked one that was not marked yet.
+bool find_unsafe_updates(const struct schedule *schedule, const struct plan *plan, bool *is_unsafe);
+// Makes steps read each updated input from its output's memory, and sets `awaits_checks`.
+void bind_updates(struct schedule *schedule, const struct plan *plan);
+// Fills in `in_place`, for the ports that no update is declared for.
 void find_in_place(struct schedule *schedule, const struct plan *plan);

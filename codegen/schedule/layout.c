@@ -103,8 +103,7 @@ static struct layout temporary_layout(struct lowering *lowering, const struct me
     return layout;
 }
 
-// A member that is no output gets a temporary when it is first stored.
-static layout_list member_layouts(struct lowering *lowering, const struct member *member) {
+layout_list member_layouts(struct lowering *lowering, const struct member *member) {
     layout_list *layouts = &lowering->memory->layouts[member->node->id];
     if (layouts->count == 0)
         PUSH(lowering->builder->context, *layouts, temporary_layout(lowering, member));
@@ -127,6 +126,19 @@ struct store member_place(struct lowering *lowering, const struct member *member
     return place_in(lowering, member_layouts(lowering, member).items, member, point);
 }
 
+// Whether `from` is `to`, or is the input that the output `to` updates.
+static bool is_same_memory(const struct lowering *lowering, const struct buffer *from,
+                           const struct buffer *to) {
+    if (from == to || from->space != SPACE_ARGUMENT)
+        return from == to;
+    const struct storage *storages = lowering->memory->schedule->storages.items;
+    const struct storage *input = &storages[lowering->step.arguments.items[from->argument]];
+    const struct storage *output = &storages[lowering->step.arguments.items[to->argument]];
+    return input->kind == STORAGE_INPUT && output->kind == STORAGE_OUTPUT &&
+           updated_input(&lowering->memory->plan->graph->outputs.items[output->port]) ==
+               input->port;
+}
+
 static void add_member_stores(struct lowering *lowering, const struct member *member,
                               const struct point *point, store_list *stores) {
     int8_t axes[MAX_RANK];
@@ -136,8 +148,8 @@ static void add_member_stores(struct lowering *lowering, const struct member *me
     for (int i = 0; i < layouts.count; i++) {
         struct store store = place_in(lowering, &layouts.items[i], member, point);
         store.value = expr_cast(lowering->builder->pool, value, layouts.items[i].dtype);
-        // A total that was summed in its place is there already.
-        if (!is_plain_load(value) || value->buffer != store.buffer ||
+        // A total that was summed in its place is there already, as is what an update leaves alone.
+        if (!is_plain_load(value) || !is_same_memory(lowering, value->buffer, store.buffer) ||
             value->operands[0] != store.index)
             PUSH(lowering->builder->context, *stores, store);
     }

@@ -211,3 +211,17 @@ struct point reduced_point(const struct member *member, const struct point *poin
             reduced.at[kept++] = point->at[member->axes[axis]];
     return reduced;
 }
+
+const struct expr *scatter_target(struct lowering *lowering, const struct member *member,
+                                  const struct point *point, struct point *target) {
+    struct builder *builder = lowering->builder;
+    const struct node *node = member->node;
+    const struct expr *inside = expr_bool(builder->pool, true);
+    for (int axis = 0; axis < node->rank; axis++) {
+        const struct expr *index =
+            lower_at(lowering, node->operands[1 + axis], member->axes, point);
+        target->at[axis] = expr_cast(builder->pool, index, DTYPE_S64);
+        inside = bounded(builder, inside, target->at[axis], node->shape[axis]);
+    }
+    return inside == expr_bool(builder->pool, true) ? NULL : inside;
+}

@@ -47,6 +47,7 @@ extern const struct buffer placeholder_buffer;
 struct lowering *begin_step(struct memory *memory, const struct kernel *kernel, const char *name);
 void end_step(struct lowering *lowering);
 bool has_role(const struct kernel *kernel, enum member_role role);
+const struct dim *bytes_of(struct context *context, const struct node *node);
 
 // lower.c
 
@@ -61,6 +62,10 @@ const struct expr *lower_factor(struct lowering *lowering, const struct node *co
                                 const struct point *labels);
 // The position in a reduction's result that a point of the space adds to.
 struct point reduced_point(const struct member *member, const struct point *point);
+// The same for a scatter. Gives the condition that it is inside the result, or NULL if it always
+// is.
+const struct expr *scatter_target(struct lowering *lowering, const struct member *member,
+                                  const struct point *point, struct point *target);
 
 // Whether `index` is in [0, extent), and `guard` holds if there is one.
 const struct expr *bounded(struct builder *builder, const struct expr *guard,
@@ -74,6 +79,10 @@ const struct buffer *storage_buffer(struct lowering *lowering, int storage);
 const struct layout *leaf_layout(struct memory *memory, const struct node *leaf);
 const struct expr *layout_index(struct lowering *lowering, const struct layout *layout,
                                 const struct node *node, const struct expr *const *indices);
+
+// Everywhere that a member is stored. One that is no output gets a temporary when it is first
+// asked.
+layout_list member_layouts(struct lowering *lowering, const struct member *member);
 
 // The stores of a sum, a consumer or a side and of all that follows it, given its value at a point
 // of its result.

@@ -35,7 +35,7 @@ bool has_role(const struct kernel *kernel, enum member_role role) {
     return false;
 }
 
-static const struct dim *bytes_of(struct context *context, const struct node *node) {
+const struct dim *bytes_of(struct context *context, const struct node *node) {
     const struct dim *bits =
         dim_scale(context, node_elements(context, node), dtype_table[node->dtype].bits);
     return dim_floor_div(context, bits, dim_constant(context, 8));
@@ -114,11 +114,55 @@ static void schedule_kernel(struct lowering *lowering) {
     case KERNEL_SORT:
         schedule_sort(lowering);
         break;
+    case KERNEL_WRITE:
+        schedule_write(lowering);
+        break;
     }
 }
 
-struct schedule *schedule_plan(const struct plan *plan, const struct target *target,
-                               struct schedule_options options) {
+static void add_step(struct memory *memory, const struct kernel *kernel, const char *name) {
+    struct lowering *lowering = begin_step(memory, kernel, name);
+    lowering->builder->serial = shares_bytes(memory, kernel);
+    measure(lowering);
+    schedule_kernel(lowering);
+    // An update that leaves its input as it is has nothing to do.
+    if (lowering->step.kernel->phases.count > 0 || kernel->kind != KERNEL_ROWS)
+        end_step(lowering);
+}
+
+// Adds a step that copies an input to a temporary, which later steps read in its place.
+static void copy_input(struct memory *memory, struct node *input, int position) {
+    struct member member = {input, MEMBER_VALUE, .stored = true};
+    struct kernel kernel = {KERNEL_ROWS, position, input->rank, .members = {&member, 1}};
+    for (int axis = 0; axis < input->rank; axis++) {
+        kernel.shape[axis] = input->shape[axis];
+        member.axes[axis] = (int8_t)axis;
+    }
+    layout_list as_output = memory->layouts[input->id];
+    memory->layouts[input->id] = (layout_list){0};
+    add_step(memory, &kernel, "copy");
+    memory->leaves[input->id] = memory->layouts[input->id].items;
+    memory->layouts[input->id] = as_output;
+}
+
+// Copies the inputs that `kernel` is the first to overwrite, of those that need it.
+static void copy_inputs_before(struct memory *memory, const struct kernel *kernel, bool *is_due) {
+    const struct plan *plan = memory->plan;
+    for (int i = 0; i < kernel->members.count; i++) {
+        layout_list layouts = memory->layouts[kernel->members.items[i].node->id];
+        for (int j = 0; kernel->members.items[i].stored && j < layouts.count; j++) {
+            int output = layouts.items[j].storage;
+            if (output >= plan_output_count(plan) || !is_due[output])
+                continue;
+            copy_input(memory, plan->graph->outputs.items[output].updates, kernel->position);
+            is_due[output] = false;
+        }
+    }
+}
+
+// `needs_copy` is by output, and is of the input that it updates.
+static struct schedule *build_steps(const struct plan *plan, const struct target *target,
+                                    struct schedule_options options, const bool *needs_copy) {
     const struct graph *graph = plan->graph;
     struct context *context = graph->context;
     struct memory memory = {
@@ -130,20 +174,30 @@ struct schedule *schedule_plan(const struct plan *plan, const struct target *tar
         .layouts = NEW(context, layout_list, graph->node_count),
         .leaves = NEW(context, struct layout *, graph->node_count),
     };
-    if (!check_plan_requests(plan, options.plan))
-        return NULL;
-    context->derives_sizes = true;
+    bool *is_due = duplicate(context, needs_copy, (size_t)graph->outputs.count * sizeof(bool));
     place_outputs(&memory);
     for (int i = 0; i < plan->kernels.count && !failed(context); i++) {
         const struct kernel *kernel = plan->kernels.items[i];
-        struct lowering *lowering = begin_step(&memory, kernel, kernel_name(kernel));
-        lowering->builder->serial = shares_bytes(&memory, kernel);
-        measure(lowering);
-        schedule_kernel(lowering);
-        end_step(lowering);
+        copy_inputs_before(&memory, kernel, is_due);
+        add_step(&memory, kernel, kernel_name(kernel));
     }
     demote_unread_storages(&memory);
-    find_in_place(memory.schedule, plan);
+    return memory.schedule;
+}
+
+struct schedule *schedule_plan(const struct plan *plan, const struct target *target,
+                               struct schedule_options options) {
+    struct context *context = plan->graph->context;
+    if (!check_plan_requests(plan, options.plan))
+        return NULL;
+    context->derives_sizes = true;
+    bool *needs_copy = NEW(context, bool, plan->graph->outputs.count);
+    struct schedule *schedule = NULL;
+    do
+        schedule = build_steps(plan, target, options, needs_copy);
+    while (!failed(context) && find_unsafe_updates(schedule, plan, needs_copy));
+    find_in_place(schedule, plan);
+    bind_updates(schedule, plan);
     context->derives_sizes = false;
-    return failed(context) ? NULL : memory.schedule;
+    return failed(context) ? NULL : schedule;
 }

@@ -8,3 +8,4 @@ void schedule_product(struct lowering *lowering);
 void schedule_chain(struct lowering *lowering);
 void schedule_scan(struct lowering *lowering);
 void schedule_sort(struct lowering *lowering);
+void schedule_write(struct lowering *lowering);

@@ -35,7 +35,6 @@ struct store total_store(struct lowering *lowering, const struct total *total,
 
 struct store contribution(struct lowering *lowering, const struct total *total,
                           const struct expr *part, const struct point *point) {
-    struct builder *builder = lowering->builder;
     const struct member *member = total->member;
     const struct node *node = member->node;
     const struct expr *value = lower_at(lowering, node->operands[0], member->axes, point);
@@ -44,26 +43,14 @@ struct store contribution(struct lowering *lowering, const struct total *total,
         return total_store(lowering, total, part, &result, value);
     }
     struct point result = {0};
-    const struct expr *inside = expr_bool(builder->pool, true);
-    for (int axis = 0; axis < node->rank; axis++) {
-        const struct expr *index =
-            lower_at(lowering, node->operands[1 + axis], member->axes, point);
-        result.at[axis] = expr_cast(builder->pool, index, DTYPE_S64);
-        inside = bounded(builder, inside, result.at[axis], node->shape[axis]);
-    }
+    const struct expr *guard = scatter_target(lowering, member, point, &result);
     struct store store = total_store(lowering, total, part, &result, value);
-    store.guard = inside == expr_bool(builder->pool, true) ? NULL : inside;
+    store.guard = guard;
     return store;
 }
 
-struct result_block {
-    struct span rows, columns;
-    struct point point;
-};
-
-// Starts a phase over blocks of a result, each of whose elements is visited `visits` times.
-static struct result_block begin_result(struct builder *builder, const struct node *node,
-                                        const struct dim *visits) {
+struct result_block begin_result(struct builder *builder, const struct node *node,
+                                 const struct dim *visits) {
     struct context *context = builder->context;
     axis_set last = node->rank ? axis_bit(node->rank - 1) : 0;
     struct axes rows = axes_of(builder, node->shape, all_axes(node->rank) & ~last);

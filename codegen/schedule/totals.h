@@ -15,6 +15,15 @@ struct total {
 struct total plan_total(struct lowering *lowering, const struct member *member,
                         const struct dim *parts);
 
+struct result_block {
+    struct span rows, columns;
+    struct point point;
+};
+
+// Starts a phase over blocks of a result, each of whose elements is visited `visits` times.
+struct result_block begin_result(struct builder *builder, const struct node *node,
+                                 const struct dim *visits);
+
 // Adds the phase that sets every copy to the identity.
 void clear_total(struct lowering *lowering, const struct total *total);
 

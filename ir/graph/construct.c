@@ -2,6 +2,7 @@
 #include "ir/graph.h"
 
 #include "ir/graph/infer.h"
+#include "ir/node.h"
 
 #include <string.h>
 
@@ -81,6 +82,34 @@ bool graph_add_output(struct graph *graph, const char *name, struct node *node,
                        .node = node,
                        .strides = copy_dims(context, strides, node->rank)});
     *claim = node;
+    return true;
+}
+
+// Why `output` cannot update `input`, or NULL.
+static const char *update_obstacle(const struct graph *graph, const struct port *output,
+                                   const struct port *input) {
+    struct context *context = graph->context;
+    if (input->node->dtype != output->node->dtype || !same_shape(input->node, output->node))
+        return formatted(context, "it is %s; expected %s", type_text(context, graph, output->node),
+                         type_text(context, graph, input->node));
+    for (const struct port *other = graph->outputs.items; other < output; other++)
+        if (other->updates == input->node)
+            return formatted(context, "output '%s' does already", other->name);
+    return input->constant ? "that is marked constant" : NULL;
+}
+
+bool graph_declare_update(struct graph *graph, struct node *input) {
+    struct port *output = &graph->outputs.items[graph->outputs.count - 1];
+    if (input->op != OP_INPUT)
+        return fail(graph->context, FAILURE_INVALID,
+                    "output '%s' can update only an input, and not a computed value", output->name);
+    const struct port *port = &graph->inputs.items[node_integer(input, 0)];
+    const char *obstacle = update_obstacle(graph, output, port);
+    if (obstacle)
+        return fail(graph->context, FAILURE_INVALID, "output '%s' cannot update input '%s': %s",
+                    output->name, port->name, obstacle);
+    output->updates = input;
+    output->strides = output->strides ? output->strides : port->strides;
     return true;
 }
 

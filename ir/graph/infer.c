@@ -253,9 +253,9 @@ static void copy_shape(const struct inference *in, const struct node *from) {
 }
 
 static bool check_indices(const struct inference *in, int count, const struct node *like) {
-    if (in->node->operand_count != 1 + count)
-        return refuse(in, "expected %d indices, one for each axis, got %d", count,
-                      in->node->operand_count - 1);
+    int given = in->node->operand_count - (in->node->op == OP_SCATTER_SET ? 2 : 1);
+    if (given != count)
+        return refuse(in, "expected %d indices, one for each axis, got %d", count, given);
     for (int i = 1; i <= count; i++) {
         const struct node *index = in->node->operands[i];
         if (!dtype_is(index->dtype, FAMILY_INTEGER) || !same_shape(index, like))
@@ -270,6 +270,14 @@ static bool check_accumulator(const struct inference *in) {
     enum dtype wide = dtype_table[in->x->dtype].accumulator;
     return wide == in->x->dtype ||
            refuse(in, "cast %s to %s first", type_of(in, in->x), dtype_table[wide].name);
+}
+
+static bool infer_scatter_set(const struct inference *in) {
+    const struct node *updates = scatter_updates(in->node);
+    if (updates->dtype != in->x->dtype)
+        return refuse(in, "the updates %s must have the dtype of %s", type_of(in, updates),
+                      type_of(in, in->x));
+    return check_indices(in, in->x->rank, updates);
 }
 
 static bool infer_elementwise(const struct inference *in) {
@@ -460,6 +468,8 @@ static bool infer_type(const struct inference *in) {
         return check_indices(in, in->x->rank, node);
     case OP_SCATTER_ADD:
         return check_accumulator(in) && take_shape(in, 0) && check_indices(in, node->rank, in->x);
+    case OP_SCATTER_SET:
+        return infer_scatter_set(in);
     case OP_REDUCE:
         return infer_reduce(in);
     case OP_CONTRACT:

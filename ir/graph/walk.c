@@ -136,8 +136,10 @@ struct graph *graph_clone(struct context *context, const struct graph *source,
     }
     for (int i = 0; i < source->outputs.count; i++) {
         const struct port *port = &source->outputs.items[i];
-        graph_add_output(graph, port->name, images[port->node->id],
-                         substitute_dims(context, port->strides, port->node->rank, symbols));
+        if (graph_add_output(graph, port->name, images[port->node->id],
+                             substitute_dims(context, port->strides, port->node->rank, symbols)) &&
+            port->updates)
+            graph->outputs.items[i].updates = graph->inputs.items[updated_input(port)].node;
     }
     for (int i = 0; i < source->requirements.count; i++)
         graph_require(graph, dim_substitute(context, source->requirements.items[i], symbols));

@@ -13,6 +13,8 @@ const char *kernel_name(const struct kernel *kernel) {
         return "scan";
     case KERNEL_SORT:
         return "sort";
+    case KERNEL_WRITE:
+        return "write";
     }
     return NULL;
 }
@@ -100,7 +102,7 @@ static void print_kernel(struct printer *printer, const struct plan *plan,
                name_of(printer, footprint.loaded.items[i]));
     append(context, &printer->text, "\n");
     for (int i = 0; i < kernel->members.count; i++)
-        if (is_anchor(&kernel->members.items[i]))
+        if (is_anchor(&kernel->members.items[i]) && kernel->kind != KERNEL_WRITE)
             print_anchor(printer, &kernel->members.items[i]);
     print_fused(printer, footprint.computed);
     for (int i = 0; i < kernel->members.count; i++) {

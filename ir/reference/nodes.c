@@ -244,6 +244,25 @@ bool interpret_gather(const struct interpreter *interpreter, const struct node *
     return fill_by_runs(interpreter, node, operands, operands[0].dtype, result, gather_run);
 }
 
+bool interpret_scatter_set(const struct interpreter *interpreter, const struct node *node,
+                           const struct tensor *operands, struct tensor *result) {
+    const struct tensor *updates = &operands[node->operand_count - 1];
+    if (!create_like(interpreter, node, operands[0].dtype, result))
+        return false;
+    tensor_copy(&operands[0], result, interpreter->threads);
+    int64_t positions[RUN_LENGTH];
+    union scalar values[RUN_LENGTH];
+    for (int64_t first = 0, all = tensor_elements(updates); first < all; first += RUN_LENGTH) {
+        int count = all - first < RUN_LENGTH ? (int)(all - first) : RUN_LENGTH;
+        locate(result, operands + 1, first, count, positions);
+        tensor_read(updates, first, count, values);
+        for (int i = 0; i < count; i++)
+            if (positions[i] >= 0)
+                tensor_write(result, positions[i], 1, &values[i]);
+    }
+    return true;
+}
+
 static bool check_indices(const struct interpreter *interpreter, const struct node *node,
                           const struct tensor *indices) {
     struct index_range range = {node->attributes[2]->text};
@@ -265,6 +284,8 @@ bool interpret_node(const struct interpreter *interpreter, const struct node *no
                     const struct tensor *operands, struct tensor *result) {
     static const enum reading plainly[] = {READ_VALUES, READ_VALUES};
     *result = (struct tensor){0};
+    if (node->op == OP_SCATTER_SET)
+        return interpret_scatter_set(interpreter, node, operands, result);
     switch (node_class(node)) {
     case CLASS_LEAF:
         return interpret_leaf(interpreter, node, result);

@@ -13,11 +13,13 @@ static inline enum dtype working_type(enum dtype dtype) {
 bool create_like(const struct interpreter *interpreter, const struct node *node, enum dtype dtype,
                  struct tensor *result);
 
-// Views and gathers only move elements, so the first operand may have any type.
+// Views, gathers and scatter_set only move elements, so the first operand may have any type.
 bool interpret_view(const struct interpreter *interpreter, const struct node *node,
                     const struct tensor *operands, struct tensor *result);
 bool interpret_gather(const struct interpreter *interpreter, const struct node *node,
                       const struct tensor *operands, struct tensor *result);
+bool interpret_scatter_set(const struct interpreter *interpreter, const struct node *node,
+                           const struct tensor *operands, struct tensor *result);
 // The row-major position in `table` that each of `count` index tuples names, or -1 outside it.
 void locate(const struct tensor *table, const struct tensor *indices, int64_t first, int count,
             int64_t *positions);

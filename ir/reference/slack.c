@@ -62,7 +62,8 @@ static struct tensor *with_slack(const struct interpreter *interpreter, const st
 static void forget_doubtful_indices(const struct node *node, const struct tensor *slacks,
                                     const struct tensor *slack) {
     const union scalar unknown = {.real = INFINITY};
-    for (int index = 1 + is_product(node); index < node->operand_count; index++) {
+    int end = node->operand_count - (node->op == OP_SCATTER_SET);
+    for (int index = 1 + is_product(node); index < end; index++) {
         for (int64_t i = 0; slacks[index].data && i < tensor_elements(slack); i++) {
             union scalar doubt = unknown;
             if (node->op == OP_GATHER)
@@ -82,6 +83,19 @@ static bool moved_slack(const struct interpreter *interpreter, const struct node
     bool done = mixed && (gather ? interpret_gather(interpreter, node, mixed, slack)
                                  : interpret_view(interpreter, node, mixed, slack));
     if (done && gather)
+        forget_doubtful_indices(node, slacks, slack);
+    heap_free(mixed);
+    return done;
+}
+
+static bool written_slack(const struct interpreter *interpreter, const struct node *node,
+                          const struct tensor *operands, const struct tensor *slacks,
+                          struct tensor *slack) {
+    struct tensor *mixed = with_slack(interpreter, node, operands, slacks, node->operand_count);
+    for (int index = 1; mixed && index <= node->rank; index++)
+        mixed[index] = operands[index];
+    bool done = mixed && interpret_scatter_set(interpreter, node, mixed, slack);
+    if (done)
         forget_doubtful_indices(node, slacks, slack);
     heap_free(mixed);
     return done;
@@ -238,7 +252,8 @@ static bool widens(const struct node *node) {
 bool estimate_slack(const struct interpreter *interpreter, const struct node *node,
                     const struct tensor *operands, const struct tensor *slacks,
                     const struct tensor *value, struct tensor *slack) {
-    bool moves = node_class(node) == CLASS_VIEW || node_class(node) == CLASS_GATHER;
+    bool moves = node_class(node) == CLASS_VIEW || node_class(node) == CLASS_GATHER ||
+                 node->op == OP_SCATTER_SET;
     bool rounds =
         !moves && !widens(node) && node->operand_count > 0 && dtype_is(node->dtype, FAMILY_FLOAT);
     *slack = (struct tensor){0};
@@ -248,6 +263,8 @@ bool estimate_slack(const struct interpreter *interpreter, const struct node *no
         *slack = tensor_share(&slacks[0]);
         return true;
     }
+    if (node->op == OP_SCATTER_SET)
+        return written_slack(interpreter, node, operands, slacks, slack);
     if (moves)
         return moved_slack(interpreter, node, operands, slacks, slack);
     bool done = create_like(interpreter, node, slack_type(node), slack) &&

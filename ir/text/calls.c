@@ -125,7 +125,11 @@ static struct value apply_definition(struct machine *machine, const struct defin
         return run_body(machine, definition, arguments, machine->expand);
 
     // The body is the call's specification, and so gives its type.
+    int differentiations = machine->differentiations;
     struct value body = run_body(machine, definition, arguments, true);
+    // Gradients depend on how the arguments were computed, which rewriting would change.
+    if (machine->differentiations != differentiations)
+        return run_body(machine, definition, arguments, false);
     if (body.kind != VALUE_TENSOR)
         return contains(body, VALUE_TENSOR) ? run_body(machine, definition, arguments, false)
                                             : body;

@@ -6,7 +6,8 @@
 
 // A node of these has no choice of its last argument, so a header need not give it.
 static bool indexes(const struct callee *callee) {
-    return callee == primitive_callee(OP_GATHER) || callee == primitive_callee(OP_SCATTER_ADD);
+    return callee == primitive_callee(OP_GATHER) || callee == primitive_callee(OP_SCATTER_ADD) ||
+           callee == primitive_callee(OP_SCATTER_SET);
 }
 
 // Whether the node's arguments have the values that the gradient's header asks for.

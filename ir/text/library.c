@@ -18,8 +18,10 @@ const char *const phase_names[PHASE_COUNT] = {
 
 struct library library_extending(const struct library *parent) {
     struct library library = {.parent = parent};
-    if (parent)
+    if (parent) {
         memcpy(library.digest, parent->digest, sizeof library.digest);
+        library.differentiate = parent->differentiate;
+    }
     return library;
 }
 

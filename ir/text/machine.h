@@ -13,6 +13,7 @@ struct machine {
     bool in_graph_text;            // as opposed to a rule, a gradient or a call from C
     bool in_rewrite;               // a rule or a gradient
     int calls, depth;              // definitions and expressions in progress
+    int differentiations;          // calls of gradients() so far
     int64_t steps;                 // left
 
     // Where an error is: in the text at hand, then in an added definition, then in a built-in one.
@@ -82,7 +83,7 @@ struct value apply_named(struct machine *machine, const struct callee *callee, c
                          const struct argument *arguments, int count);
 struct value apply_region(struct machine *machine, struct value value, struct value inputs);
 
-// indexing.c: gather and scatter_add, whose last argument says what an index outside does.
+// indexing.c: gathers and scatters, whose last argument says what an index outside does.
 
 // That argument for the primitive itself, which checks nothing.
 struct value unchecked_option(struct context *context, enum op op);

@@ -11,14 +11,15 @@ enum {
 // A primitive takes its operands and then its attributes, but for what this table says.
 static const struct calling {
     const char *operands[3];
-    bool list;          // the last of those is a list of tensors
+    int list;           // which of those is a list of tensors, counted from 1
     bool leading;       // the first attribute comes before the operands
     const char *option; // a last parameter that is no attribute: see indexing.c
 } callings[OP_COUNT] = {
-    [OP_CONCAT] = {{"parts"}, .list = true},
+    [OP_CONCAT] = {{"parts"}, .list = 1},
     [OP_BESIDE] = {{"x", "other"}},
-    [OP_GATHER] = {{"table", "indices"}, .list = true, .option = "fill"},
-    [OP_SCATTER_ADD] = {{"updates", "indices"}, .list = true, .option = "drop"},
+    [OP_GATHER] = {{"table", "indices"}, .list = 2, .option = "fill"},
+    [OP_SCATTER_ADD] = {{"updates", "indices"}, .list = 2, .option = "drop"},
+    [OP_SCATTER_SET] = {{"x", "indices", "updates"}, .list = 2, .option = "drop"},
     [OP_SELECT] = {{"condition", "a", "b"}},
     [OP_PHILOX] = {{"seed", "offset", "index"}},
     [OP_REDUCE] = {{"x"}, .leading = true},
@@ -34,8 +35,9 @@ static const struct expression default_false = {.kind = EXPRESSION_BOOL};
 
 // The default of each primitive's last parameter.
 static const struct expression *const last_defaults[OP_COUNT] = {
-    [OP_BROADCAST] = &default_none, [OP_SLICE] = &default_one,         [OP_REPEAT] = &default_none,
-    [OP_GATHER] = &default_none,    [OP_SCATTER_ADD] = &default_false,
+    [OP_BROADCAST] = &default_none,    [OP_SLICE] = &default_one,
+    [OP_REPEAT] = &default_none,       [OP_GATHER] = &default_none,
+    [OP_SCATTER_ADD] = &default_false, [OP_SCATTER_SET] = &default_false,
 };
 
 static struct callee callees[OP_COUNT];
@@ -59,7 +61,7 @@ static void describe_primitive(enum op op) {
     for (int i = 0; i < 3 && operand_name(op, i); i++)
         list[count++] = (struct parameter){operand_name(op, i), PARAMETER_TENSOR};
     if (callings[op].list)
-        list[count - 1].kind = PARAMETER_TENSORS;
+        list[callings[op].list - 1].kind = PARAMETER_TENSORS;
     for (; info->attribute_kinds[attribute]; attribute++)
         list[count++] =
             (struct parameter){info->attribute_names[attribute], PARAMETER_ATTRIBUTE, attribute};
@@ -111,20 +113,22 @@ static struct value value_of_attribute(struct context *context, const struct att
 const struct value *primitive_arguments(struct context *context, const struct node *node) {
     const struct callee *callee = primitive_callee(node->op);
     struct value *arguments = NEW(context, struct value, callee->parameter_count);
-    int operand = 0;
+    int operand = 0, listed = node->operand_count;
+    for (int i = 0; i < callee->parameter_count; i++)
+        listed -= callee->parameters[i].kind == PARAMETER_TENSOR;
     for (int i = 0; i < callee->parameter_count; i++) {
         const struct parameter *parameter = &callee->parameters[i];
         if (parameter->kind == PARAMETER_TENSOR)
             arguments[i] = value_tensor(node->operands[operand++]);
         else if (parameter->kind == PARAMETER_TENSORS)
-            arguments[i] =
-                value_tensors(context, node->operands + operand, node->operand_count - operand);
+            arguments[i] = value_tensors(context, node->operands + operand, listed);
         else if (callings[node->op].option && i == callee->parameter_count - 1)
             arguments[i] = unchecked_option(context, node->op);
         else if (node->op == OP_CONSTANT && parameter->attribute == 2)
             arguments[i] = constant_data(context, node);
         else
             arguments[i] = value_of_attribute(context, node->attributes[parameter->attribute]);
+        operand += parameter->kind == PARAMETER_TENSORS ? listed : 0;
     }
     return arguments;
 }
@@ -207,7 +211,7 @@ static void complete(struct machine *machine, enum op op, const struct value *ar
     else if (op == OP_REPEAT && arguments[3].kind == VALUE_NONE)
         draft->attributes[2] =
             attribute_dim(machine->context, repeated_size(machine, operands[0], arguments));
-    else if (op == OP_GATHER)
+    else if (op == OP_GATHER || op == OP_SCATTER_SET)
         broadcast_together(graph, op, operands + 1, draft->operands.count - 1);
     else if (op == OP_SCATTER_ADD)
         broadcast_together(graph, op, operands, draft->operands.count);

@@ -244,6 +244,8 @@ static void print_output(struct printer *printer, const struct port *port) {
         PRINT(printer, " = %s", printer->names[port->node->id]);
     if (port->strides)
         print_dims(printer, " strides ", port->strides, port->node->rank);
+    if (port->updates)
+        PRINT(printer, " updates %s", printer->names[port->updates->id]);
     PRINT(printer, "\n");
 }
 

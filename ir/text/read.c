@@ -170,6 +170,19 @@ static void read_binding(struct reader *reader) {
     }
 }
 
+static void read_updated_input(struct reader *reader) {
+    struct machine *machine = &reader->machine;
+    struct position position = current(&reader->parser)->position;
+    const char *name = parse_name(&reader->parser);
+    struct node *input = table_find(&machine->graph->input_names, name, strlen(name));
+    if (!input)
+        reject_at(machine->context, FAILURE_INVALID, position,
+                  "`%s` is not an input; expected the input that this output updates", name);
+    visit_position(machine, position);
+    graph_declare_update(machine->graph, input);
+    machine_check(machine);
+}
+
 static void read_output(struct reader *reader) {
     struct machine *machine = &reader->machine;
     struct parser *parser = &reader->parser;
@@ -187,6 +200,8 @@ static void read_output(struct reader *reader) {
         define(reader, name, value_tensor(node));
     bool strided = take_in_line(parser, "strides");
     add_output(reader, name, node, strided ? linked(reader, parse_expression(parser)) : NULL);
+    if (take_in_line(parser, "updates"))
+        read_updated_input(reader);
 }
 
 static void read_statement(struct reader *reader) {

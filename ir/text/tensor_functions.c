@@ -159,6 +159,33 @@ static struct value to_integer(struct machine *machine, argument_list arguments)
     return integer(machine, (int64_t)real);
 }
 
+static struct node *as_float_tensor(struct machine *machine, struct value value) {
+    if (value.kind != VALUE_TENSOR || !dtype_is(value.node->dtype, FAMILY_FLOAT))
+        reject_value(machine, "a tensor of floats, since only those have gradients", value);
+    return value.node;
+}
+
+static struct value get_gradients(struct machine *machine, argument_list arguments) {
+    struct context *context = machine->context;
+    const struct library *library = machine->graph->library;
+    struct node *loss = as_float_tensor(machine, arguments[0]);
+    if (!dim_equals(node_elements(context, loss), 1))
+        reject_value(machine, "a loss of one element, such as a sum or a mean", arguments[0]);
+    if (!library || !library->differentiate || machine->in_rewrite)
+        machine_reject(machine, "a rule or a `grad` cannot call gradients()");
+    bool is_one = arguments[1].kind != VALUE_LIST;
+    struct value listed = is_one ? value_list(&arguments[1], 1) : arguments[1];
+    node_list values = {0};
+    for (int i = 0; i < listed.count; i++)
+        PUSH(context, values, as_float_tensor(machine, listed.items[i]));
+    struct node **gradients = NEW(context, struct node *, values.count);
+    machine_spend(machine, machine->graph->node_count);
+    machine->differentiations++;
+    library->differentiate(machine->graph, loss, values, gradients);
+    machine_check(machine);
+    return is_one ? value_tensor(gradients[0]) : value_tensors(context, gradients, values.count);
+}
+
 const struct callee tensor_functions[] = {
     FUNCTION("//", apply_floor_division, {"a"}, {"b"}),
     FUNCTION("shape", get_shape, {"x"}),
@@ -184,5 +211,6 @@ const struct callee tensor_functions[] = {
     FUNCTION("uses", get_uses, {"x"}),
     FUNCTION("users", get_users, {"x"}),
     FUNCTION("feeds_decision", get_feeds_decision, {"x"}),
+    FUNCTION("gradients", get_gradients, {"loss"}, {"values"}),
     {0},
 };

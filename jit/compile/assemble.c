@@ -123,6 +123,7 @@ static void add_step(struct assembly *assembly, const struct step *step, int ker
         .kernel = kernel_index,
         .shared = assembly->storages.count,
         .prepares = step->prepares,
+        .awaits_checks = step->awaits_checks,
         .flushes_denormals = kernel->flushes_denormals,
         .uses_amx = kernel->uses_amx,
     };

@@ -43,7 +43,7 @@ struct executable_step {
     int64_t kernel;                    // in `kernels`
     int64_t shared;                    // the storage that is its shared scratch
     int64_t local_bytes, flops, bytes; // values
-    int64_t prepares, flushes_denormals, uses_amx;
+    int64_t prepares, awaits_checks, flushes_denormals, uses_amx;
 };
 
 struct executable_kernel {

@@ -47,6 +47,11 @@ bool planning_group(struct planning *planning) {
     struct graph *graph = planning->graph;
     forget_idle_strides(graph->context, graph->inputs.items, graph->inputs.count);
     forget_idle_strides(graph->context, graph->outputs.items, graph->outputs.count);
+    // Code reads an updated input from the memory of its output.
+    for (int i = 0; i < graph->outputs.count; i++)
+        if (graph->outputs.items[i].updates)
+            graph->inputs.items[updated_input(&graph->outputs.items[i])].strides =
+                graph->outputs.items[i].strides;
     struct fusions *fusions = &planning->report->fusions;
     planning->plan = group_kernels(graph, fusions);
     for (int i = 0; i < FUSION_COUNT; i++)

@@ -2,6 +2,8 @@
 
 #include "ir/node.h"
 
+#include <string.h>
+
 const char *port_label(struct context *context, const struct graph *graph, int i) {
     return formatted(context, "%s '%.200s'", i < graph->inputs.count ? "input" : "output",
                      graph_port(graph, i)->name);
@@ -28,13 +30,24 @@ const int64_t *view_strides(const struct view *view, int64_t *dense) {
     return view->strides ? view->strides : row_major(view, dense);
 }
 
+static struct tensor tensor_of(const struct view *view) {
+    int64_t dense[MAX_RANK];
+    return tensor_wrap(view->dtype, view->rank, view->shape, view_strides(view, dense), view->data);
+}
+
+void view_copy(const struct view *from, const struct view *to) {
+    struct tensor source = tensor_of(from), target = tensor_of(to);
+    size_t bytes = (size_t)dtype_table[to->dtype].bits / 8;
+    if (bytes > 0 && tensor_is_dense(&source) && tensor_is_dense(&target))
+        memcpy(to->data, from->data, (size_t)tensor_elements(&target) * bytes);
+    else
+        tensor_copy(&source, &target, 1);
+}
+
 struct tensor *tensors_of(struct context *context, const struct view *views, int count) {
     struct tensor *tensors = NEW(context, struct tensor, count);
-    for (int i = 0; i < count; i++) {
-        int64_t dense[MAX_RANK];
-        tensors[i] = tensor_wrap(views[i].dtype, views[i].rank, views[i].shape,
-                                 view_strides(&views[i], dense), views[i].data);
-    }
+    for (int i = 0; i < count; i++)
+        tensors[i] = tensor_of(&views[i]);
     return tensors;
 }
 

@@ -51,6 +51,8 @@ const char *port_label(struct context *context, const struct graph *graph, int i
 bool view_is_empty(const struct view *view);
 // The view's strides, which are written to `dense` if it has none.
 const int64_t *view_strides(const struct view *view, int64_t *dense);
+// Between tensors of one type and shape that are not empty and do not overlap.
+void view_copy(const struct view *from, const struct view *to);
 // The interpreter's tensors for `count` views.
 struct tensor *tensors_of(struct context *context, const struct view *views, int count);
 

@@ -141,7 +141,7 @@ static void walk(struct teammate self, void *state) {
     const struct executable *executable = dispatch->plan->executable;
     uint64_t mode = float_mode();
     struct walker walker = {self, dispatch, .original_mode = mode, .mode = mode};
-    for (int64_t s = 0; s < executable->steps.count; s++) {
+    for (int64_t s = dispatch->first; s < executable->steps.count - dispatch->skipped; s++) {
         const struct executable_step *step = &executable->steps.items[s];
         if (!is_dispatched(dispatch->preparing, step, s))
             continue;

@@ -17,6 +17,7 @@ struct dispatch {
     const bool *preparing; // NULL for the steps of every run, or by step the preparing ones to run
     struct host_threads host; // zeroed for OpenMP
     double *milliseconds;     // NULL, or receives each step's time
+    int64_t first, skipped;   // how many steps to leave out at the start, and at the end
 };
 
 // Whether step `s` runs, where `preparing` is as above.

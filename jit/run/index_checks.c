@@ -31,6 +31,13 @@ static const char *places_of(struct context *context, const struct binding_site 
     return places.bytes;
 }
 
+void clear_index_checks(const struct frame *frame) {
+    for (int64_t i = 0; i < frame->plan.executable->checks.count; i++) {
+        frame->extremes[2 * i] = INT64_MAX;
+        frame->extremes[(2 * i) + 1] = INT64_MIN;
+    }
+}
+
 void report_index_checks(struct context *context, const struct frame *frame,
                          const struct binding_site *site) {
     const struct executable *executable = frame->plan.executable;

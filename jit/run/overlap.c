@@ -141,7 +141,7 @@ bool views_overlap(const struct view *a, const struct view *b) {
     return may_have_solution(&equation, (8 * distance + of_a.before + of_b.after) / unit - 1);
 }
 
-static bool are_same_tensor(const struct view *a, const struct view *b) {
+bool are_same_tensor(const struct view *a, const struct view *b) {
     if (a->data != b->data || a->rank != b->rank ||
         dtype_table[a->dtype].bits != dtype_table[b->dtype].bits)
         return false;
@@ -158,7 +158,8 @@ static bool check_pair(struct context *context, const struct binding_site *site,
                        int second, struct in_place_policy policy) {
     const struct view *a = site_view(site, first), *b = site_view(site, second);
     bool same = !site_is_output(site, first) && are_same_tensor(a, b);
-    if (same ? policy.allows(second - site->graph->inputs.count, first, policy.data)
+    bool is_declared = updated_input(graph_port(site->graph, second)) == first;
+    if (same ? is_declared || policy.allows(second - site->graph->inputs.count, first, policy.data)
              : !views_overlap(a, b))
         return true;
     return fail(context, FAILURE_INVALID, "%s %s %s; give it memory of its own",

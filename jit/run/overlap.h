@@ -12,7 +12,8 @@ struct address_range {
     int tensor;
 };
 
-// Says whether an output may be the very same tensor as an input.
+// Says whether an output may be the very same tensor as an input that it does not declare to
+// update.
 struct in_place_policy {
     bool (*allows)(int output, int input, void *data);
     void *data;
@@ -27,3 +28,4 @@ bool check_memory(struct context *context, const struct binding_site *site,
 // For tensors that are not empty and lie within the address space.
 bool view_overlaps_itself(const struct view *view);
 bool views_overlap(const struct view *a, const struct view *b);
+bool are_same_tensor(const struct view *a, const struct view *b);

@@ -203,6 +203,30 @@ static void pass_on(struct sweep *sweep, struct node *node) {
             add_share(sweep, node->operands[i], shares[i]);
 }
 
+static void sweep_back(struct sweep *sweep) {
+    for (int i = sweep->order.count - 1; i >= 0 && !failed(sweep->context); i--)
+        pass_on(sweep, sweep->order.items[i]);
+}
+
+static struct node *gradient_of(struct sweep *sweep, const struct node *node) {
+    struct node *total = total_of(sweep, node);
+    return total ? build_cast(sweep->graph, total, node->dtype)
+                 : build_full_like(sweep->graph, node, 0);
+}
+
+bool build_gradients(struct graph *graph, struct node *loss, node_list values,
+                     struct node **gradients) {
+    struct sweep sweep = {.graph = graph, .context = graph->context};
+    for (int i = 0; i < values.count; i++)
+        adjoint_of(&sweep, values.items[i])->active = true;
+    find_active(&sweep, loss);
+    add_share(&sweep, loss, build_full_like(graph, loss, 1));
+    sweep_back(&sweep);
+    for (int i = 0; i < values.count && !failed(graph->context); i++)
+        gradients[i] = gradient_of(&sweep, values.items[i]);
+    return !failed(graph->context);
+}
+
 // ---- Ports --------------------------------------------------------------------------------------
 
 typedef LIST(struct port) port_list;
@@ -271,9 +295,7 @@ static void seed(struct sweep *sweep, const struct port *output) {
 
 static void deliver(struct sweep *sweep, const struct port *input) {
     struct graph *graph = sweep->graph;
-    struct node *total = total_of(sweep, input->node);
-    total = total ? build_cast(graph, total, input->node->dtype)
-                  : build_full_like(graph, input->node, 0);
+    struct node *total = gradient_of(sweep, input->node);
     if (total)
         graph_add_output(graph, gradient_name(sweep->context, &graph->output_names, input), total,
                          NULL);
@@ -291,8 +313,7 @@ bool differentiate(struct graph *graph, struct port_selection inputs, struct por
         adjoint_of(&sweep, by.items[i].node)->active = true;
     for (int i = 0; i < of.count && !failed(context); i++)
         seed(&sweep, &of.items[i]);
-    for (int i = sweep.order.count - 1; i >= 0 && !failed(context); i--)
-        pass_on(&sweep, sweep.order.items[i]);
+    sweep_back(&sweep);
     for (int i = 0; i < by.count && !failed(context); i++)
         deliver(&sweep, &by.items[i]);
     return !failed(context);

@@ -141,10 +141,11 @@ struct plan *group_kernels(struct graph *graph, struct fusions *fusions) {
     plan->graph = graph;
     if (!extract_index_checks(plan))
         return NULL;
-    destination_list destinations = plan->destinations = output_destinations(context, graph);
+    plan->destinations = output_destinations(context, graph);
     const bool *is_constant = constants_to_hoist(plan, fusions);
     if (!is_constant)
         return NULL;
+    share_destinations(plan, is_constant);
     struct grouping grouping = {
         .graph = graph,
         .context = context,
@@ -156,14 +157,13 @@ struct plan *group_kernels(struct graph *graph, struct fusions *fusions) {
     grouping.plan->stored_by = NEW(context, const struct kernel *, graph->node_count);
     for (int id = 0; id < graph->node_count; id++)
         grouping.values[id].is_constant = is_constant[id];
-    struct node **roots = NEW(context, struct node *, destinations.count);
-    for (int i = 0; i < destinations.count; i++) {
-        roots[i] = destinations.items[i].node;
-        grouping.is_output[roots[i]->id] = true;
-    }
+    node_list roots = order_roots(&grouping);
+    for (int i = 0; i < roots.count; i++)
+        grouping.is_output[roots.items[i]->id] = true;
     find_partners(&grouping, graph_order(context, graph));
-    grouping.order = partners_first(&grouping, roots, destinations.count);
+    grouping.order = partners_first(&grouping, roots.items, roots.count);
     grouping.users = graph_users(context, graph, grouping.order);
+    mark_updates(&grouping);
 
     if (!fusions->disabled[FUSION_ATTENTION])
         find_regions(&grouping);

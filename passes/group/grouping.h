@@ -2,6 +2,7 @@
 //   index_checks.c  turns checks of indices into outputs
 //   regions/    finds the values that have the shape of attention scores
 //   constants.c  chooses which values of constants are computed once and kept
+//   updates.c   prepares for outputs that update inputs, and for scatter_set
 //   chains.c    cuts each region into kernels
 //   place.c     gives every other value a kernel, or leaves it free to be computed where it is used
 //   stores.c    decides which values reach memory
@@ -36,12 +37,13 @@ enum label {
 
 struct group {
     struct kernel *kernel;
-    int level;        // the order of creation: a group depends only on lower levels
-    int weight;       // about how many ops it computes
-    uint64_t sources; // as in value_state
-    bool reduces;     // `inner` is settled
-    bool sealed;      // takes no more reductions
-    node_list wanted; // members that other kernels use
+    int level;           // the order of creation: a group depends only on lower levels
+    int weight;          // about how many ops it computes
+    uint64_t sources;    // as in value_state
+    bool reduces;        // `inner` is settled
+    bool leads_to_check; // as in value_state, of some member
+    bool sealed;         // takes no more reductions
+    node_list wanted;    // members that other kernels use
 };
 
 struct value_state {
@@ -59,6 +61,11 @@ struct value_state {
     bool is_constant;  // depends on constant inputs and literals alone
     bool is_kept;      // is stored for varying work
     bool is_left_free; // is computed by varying work
+
+    // Updates in place.
+    bool is_update;      // is stored over an input
+    bool leads_to_check; // an index check needs it, and that check can come before any update
+    bool is_staged;      // is stored, so that a scatter_set does not read what it overwrites
 
     // Placement.
     struct group *home;         // NULL for a free value
@@ -132,6 +139,12 @@ bool *find_constants(const struct graph *graph);
 // False on an error.
 bool copy_constant_outputs(struct plan *plan, const bool *is_constant);
 void choose_kept_constants(struct grouping *grouping);
+
+// Gives the scatter_set beneath an output's the same destination, where nothing else needs it.
+void share_destinations(struct plan *plan, const bool *is_constant);
+// The destinations' values, in the order in which to place them.
+node_list order_roots(struct grouping *grouping);
+void mark_updates(struct grouping *grouping);
 
 void find_regions(struct grouping *grouping);
 

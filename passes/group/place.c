@@ -34,8 +34,10 @@ static bool complete_map(struct axis_map *map, const struct node *node,
     return true;
 }
 
+// An update stays out of a kernel that must be done before any input is overwritten.
 static bool has_room(const struct group *group, const struct value_state *value) {
-    return group->weight + weight_of(value) <= HEAVIEST_GROUP;
+    return group->weight + weight_of(value) <= HEAVIEST_GROUP &&
+           !(value->is_update && group->leads_to_check);
 }
 
 // Whether a value may join a group that it does not depend on.
@@ -233,15 +235,25 @@ static bool is_repeated(const struct grouping *grouping, const struct node *node
 
 static bool needs_a_kernel(const struct grouping *grouping, const struct node *node) {
     const struct value_state *value = value_of(grouping, node);
-    if (grouping->is_output[node->id] || value->is_kept || value->size > LARGEST_FREE_VALUE)
+    if (grouping->is_output[node->id] || value->is_kept || value->is_staged ||
+        value->size > LARGEST_FREE_VALUE)
         return true;
     return node->rank > 0 && !value->stays_free && is_repeated(grouping, node);
+}
+
+// Nothing joins a write, since that would be work on all of the tensor that is written to.
+static void place_write(struct grouping *grouping, struct node *node) {
+    const struct node *updates = scatter_updates(node);
+    settle(grouping, add_group(grouping, KERNEL_WRITE, updates),
+           make_member(node, MEMBER_SUM, identity_map(updates->rank)), identity_map(node->rank));
+    value_of(grouping, node)->aligned = false;
 }
 
 void place(struct grouping *grouping, struct node *node) {
     inherit(grouping, node);
     grouping->placed_count++;
-    value_of(grouping, node)->must_store |= value_of(grouping, node)->is_kept;
+    value_of(grouping, node)->must_store |=
+        value_of(grouping, node)->is_kept || value_of(grouping, node)->is_staged;
     struct axis_map identity = identity_map(node->rank);
     if (is_product(node)) {
         struct group *group = add_group(grouping, KERNEL_MATMUL, node);
@@ -256,6 +268,8 @@ void place(struct grouping *grouping, struct node *node) {
         group->sealed = true;
         settle(grouping, group,
                make_member(node, MEMBER_SUM, identity_map(node->operands[0]->rank)), identity);
+    } else if (node->op == OP_SCATTER_SET) {
+        place_write(grouping, node);
     } else if (node->op == OP_REDUCE) {
         if (!join_as_side(grouping, node))
             place_reduction(grouping, node);

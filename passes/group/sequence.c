@@ -1,17 +1,31 @@
 // Orders the kernels so that temporaries live briefly: each runs when it is first needed, but one
 // that only writes outputs, such as a weight's gradient, runs as soon as it can.
+//
+// A kernel that updates an input also waits for the index checks and for all that read the old
+// value, except those that need its own result.
 #include "passes/group/grouping.h"
 
+typedef LIST(int) level_list;
+
 struct turn {
-    LIST(int) needs, feeds; // levels
+    level_list needs, feeds;
     int waiting, next;
-    bool done;
+    bool is_loaded_from, done;
+    int reached_from; // the last search that found it to come after an update
 };
 
 struct sequencer {
     struct grouping *grouping;
-    struct turn *turns; // by level
+    struct turn *turns;  // by level
+    level_list *readers; // by input
+    int search;
 };
+
+static void add_edge(struct sequencer *sequencer, int earlier, int later) {
+    PUSH(sequencer->grouping->context, sequencer->turns[later].needs, earlier);
+    PUSH(sequencer->grouping->context, sequencer->turns[earlier].feeds, later);
+    sequencer->turns[later].waiting++;
+}
 
 static void link_sources(struct sequencer *sequencer, int level, node_list loaded, bool prepared) {
     struct grouping *grouping = sequencer->grouping;
@@ -19,9 +33,8 @@ static void link_sources(struct sequencer *sequencer, int level, node_list loade
         const struct kernel *source = grouping->plan->stored_by[loaded.items[i]->id];
         if (loaded.items[i]->op == OP_INPUT || source->prepares != prepared)
             continue;
-        PUSH(grouping->context, sequencer->turns[level].needs, source->position);
-        PUSH(grouping->context, sequencer->turns[source->position].feeds, level);
-        sequencer->turns[level].waiting++;
+        add_edge(sequencer, source->position, level);
+        sequencer->turns[source->position].is_loaded_from = true;
     }
 }
 
@@ -36,6 +49,46 @@ static void link_kernels(struct sequencer *sequencer) {
         // What is prepared comes last, so that it lives briefly if this kernel packs it.
         link_sources(sequencer, level, loaded, false);
         link_sources(sequencer, level, loaded, true);
+        for (int i = 0; i < loaded.count; i++)
+            if (loaded.items[i]->op == OP_INPUT)
+                PUSH(context, sequencer->readers[node_integer(loaded.items[i], 0)], level);
+    }
+}
+
+// Puts `level` after each of `others` that does not have to follow it.
+static void wait_for(struct sequencer *sequencer, int level, level_list others) {
+    level_list reached = {0};
+    PUSH(sequencer->grouping->context, reached, level);
+    sequencer->turns[level].reached_from = ++sequencer->search;
+    for (int i = 0; others.count && i < reached.count; i++) {
+        level_list feeds = sequencer->turns[reached.items[i]].feeds;
+        for (int j = 0; j < feeds.count; j++) {
+            if (sequencer->turns[feeds.items[j]].reached_from != sequencer->search)
+                PUSH(sequencer->grouping->context, reached, feeds.items[j]);
+            sequencer->turns[feeds.items[j]].reached_from = sequencer->search;
+        }
+    }
+    for (int i = 0; i < others.count; i++)
+        if (sequencer->turns[others.items[i]].reached_from != sequencer->search)
+            add_edge(sequencer, others.items[i], level);
+}
+
+static void link_updates(struct sequencer *sequencer) {
+    const struct plan *plan = sequencer->grouping->plan;
+    level_list checks = {0};
+    for (int i = 0; i < plan->destinations.count; i++)
+        if (plan->destinations.items[i].output >= plan_output_count(plan))
+            PUSH(sequencer->grouping->context, checks,
+                 plan->stored_by[plan->destinations.items[i].node->id]->position);
+    // Where both cannot be had, a check comes first, since a late reader only costs a copy.
+    for (int of_readers = 0; of_readers < 2; of_readers++) {
+        for (int i = 0; i < plan->destinations.count; i++) {
+            const struct destination *at = &plan->destinations.items[i];
+            int input = updated_input(&plan->graph->outputs.items[at->output]);
+            if (input >= 0)
+                wait_for(sequencer, plan->stored_by[at->node->id]->position,
+                         of_readers ? sequencer->readers[input] : checks);
+        }
     }
 }
 
@@ -49,18 +102,20 @@ static void run(struct sequencer *sequencer, int level) {
         PUSH(grouping->context, grouping->plan->kernels, kernel);
     for (int i = 0; i < turn->feeds.count; i++) {
         struct turn *fed = &sequencer->turns[turn->feeds.items[i]];
-        if (--fed->waiting == 0 && fed->feeds.count == 0)
+        if (--fed->waiting == 0 && !fed->is_loaded_from)
             run(sequencer, turn->feeds.items[i]);
     }
 }
 
 void sequence_kernels(struct grouping *grouping) {
     struct context *context = grouping->context;
-    struct sequencer sequencer = {grouping, NEW(context, struct turn, grouping->groups.count)};
+    struct sequencer sequencer = {grouping, NEW(context, struct turn, grouping->groups.count),
+                                  NEW(context, level_list, grouping->graph->inputs.count)};
     link_kernels(&sequencer);
+    link_updates(&sequencer);
     LIST(int) stack = {0};
     for (int level = grouping->groups.count - 1; level >= 0; level--)
-        if (sequencer.turns[level].feeds.count == 0)
+        if (!sequencer.turns[level].is_loaded_from)
             PUSH(context, stack, level);
     while (stack.count) {
         int level = stack.items[stack.count - 1];

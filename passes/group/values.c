@@ -35,6 +35,7 @@ void settle(struct grouping *grouping, struct group *group, struct member member
         member.role == MEMBER_SUM || member.role == MEMBER_CONSUMER || member.role == MEMBER_SIDE;
     group->weight += weight_of(value);
     group->sources |= value->sources;
+    group->leads_to_check |= value->leads_to_check;
     value->home = value->latest = group;
     value->member = group->kernel->members.count;
     value->aligned = true;

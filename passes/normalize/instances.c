@@ -117,6 +117,9 @@ static void relate_axes(const struct instance *instance) {
     case OP_SCATTER_ADD:
         share_operands(instance, 0, -1, updates);
         break;
+    case OP_SCATTER_SET:
+        share_operands(instance, 1, -1, updates);
+        break;
     case OP_CONTRACT:
         share_labels(instance);
         break;
@@ -171,7 +174,8 @@ static void match_reshapes(struct classifier *classifier, bool of_stored_leaves)
         if (instance->node->op != OP_RESHAPE)
             continue;
         enum op source = instance->node->operands[0]->op;
-        if ((source == OP_INPUT || source == OP_CONSTANT) == of_stored_leaves)
+        bool is_stored = source == OP_INPUT || source == OP_CONSTANT || source == OP_SCATTER_SET;
+        if (is_stored == of_stored_leaves)
             match_reshape(classifier, instance);
     }
 }

@@ -195,7 +195,7 @@ static struct node *split(struct graph *graph, const struct instance *instance) 
     case OP_CONTRACT:
         return split_contract(graph, instance);
     default:
-        return split_operands(graph, instance, node->op == OP_GATHER ? 1 : 0);
+        return split_operands(graph, instance, node->op == OP_GATHER || node->op == OP_SCATTER_SET);
     }
 }
 

@@ -60,6 +60,20 @@ def npy_seeds():
             yield file.getvalue()
 
 
+def safetensors_seeds():
+    for dtype, size in [("F32", 4), ("BF16", 2), ("I64", 8), ("BOOL", 1), ("I16", 2)]:
+        header, end = {"__metadata__": {"format": "pt"}}, 0
+        for shape in [(), (0, 2), (2, 1, 3)]:
+            begin, end = end, end + size * int(np.prod(shape))
+            header[f"t{len(shape)}"] = {
+                "dtype": dtype,
+                "shape": shape,
+                "data_offsets": [begin, end],
+            }
+            text = json.dumps(header, separators=(",", ":")).encode()
+            yield len(text).to_bytes(8, "little") + text + bytes(end)
+
+
 def cache_seeds():
     graphs = [
         "input x: f32[N]\noutput y = x + x",
@@ -78,6 +92,7 @@ SEEDS = {
     "rules": rules_seeds,
     "onednn": onednn_seeds,
     "npy": npy_seeds,
+    "safetensors": safetensors_seeds,
     "cache": cache_seeds,
 }
 

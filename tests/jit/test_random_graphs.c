@@ -56,12 +56,17 @@ static void symbolic(void **state) {
     assert_true(property_holds("symbolic", random_symbolic_graph, 30));
 }
 
+static void updates(void **state) {
+    (void)state;
+    assert_true(property_holds("updates", random_state_graph, 40));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(elementwise),  cmocka_unit_test(views),   cmocka_unit_test(reductions),
         cmocka_unit_test(contractions), cmocka_unit_test(matmuls), cmocka_unit_test(mixed),
         cmocka_unit_test(symbolic),     cmocka_unit_test(scans),   cmocka_unit_test(sorts),
-        cmocka_unit_test(groups),
+        cmocka_unit_test(groups),       cmocka_unit_test(updates),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

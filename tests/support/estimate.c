@@ -194,6 +194,8 @@ struct estimate estimate_node(const struct node *node, const struct estimate *op
         result = either(result, operands[i]);
         operand_error = result.error;
     }
+    if (node->op == OP_SCATTER_SET)
+        return either(operands[0], operands[node->operand_count - 1]);
     switch (node_class(node)) {
     case CLASS_LEAF:
         if (node->op == OP_CONSTANT)

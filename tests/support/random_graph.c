@@ -18,6 +18,7 @@ struct recipe {
     int mean_steps;
     bool matrices; // starts from a matrix or a batch of them, with large extents
     bool all_symbolic;
+    bool has_state; // a step in four is a scatter_set, and outputs update the inputs that they fit
 };
 
 // Tiny and prime sizes, those around a vector or a tile, and some beyond a cache block.
@@ -69,7 +70,7 @@ static bool is_acceptable(struct grower *grower, struct node *root) {
     node_list nodes = nodes_below(grower->context, grower->graph, &root, 1);
     for (int i = 0; i < nodes.count; i++) {
         const struct node *node = nodes.items[i];
-        struct estimate operands[1 + MAX_RANK];
+        struct estimate operands[2 + MAX_RANK];
         for (int j = 0; j < node->operand_count; j++)
             operands[j] = estimates[node->operands[j]->id];
         estimates[node->id] = node->op == OP_INPUT ? estimate_input(node->dtype)
@@ -101,7 +102,8 @@ static void take_steps(struct grower *grower, const struct recipe *recipe, int m
         int draw = choose(grower->choices, total), kind = 0;
         while (draw >= recipe->weights[kind])
             draw -= recipe->weights[kind++];
-        take_step(grower, steps[kind]);
+        take_step(grower,
+                  recipe->has_state && one_in(grower->choices, 4) ? grow_write : steps[kind]);
     }
 }
 
@@ -137,6 +139,23 @@ static void add_outputs(struct grower *grower, struct trial *trial) {
     }
 }
 
+static void declare_updates(struct grower *grower) {
+    struct graph *graph = grower->graph;
+    bool *is_updated = NEW(grower->context, bool, graph->inputs.count);
+    for (int i = 0; i < graph->outputs.count; i++) {
+        struct port *output = &graph->outputs.items[i];
+        for (int j = 0; j < graph->inputs.count && !output->updates; j++) {
+            struct port *input = &graph->inputs.items[j];
+            if (is_updated[j] || input->node->dtype != output->node->dtype ||
+                !same_shape(input->node, output->node) || one_in(grower->choices, 5))
+                continue;
+            is_updated[j] = true;
+            input->strides = output->strides;
+            output->updates = input->node;
+        }
+    }
+}
+
 static void grow_graph(struct trial *trial, struct choices *choices, const struct recipe *recipe) {
     struct grower grower = {.context = trial->context, .choices = choices};
     grower.graph = graph_create(trial->context, NULL);
@@ -147,6 +166,8 @@ static void grow_graph(struct trial *trial, struct choices *choices, const struc
     take_step(&grower, recipe->opening);
     take_steps(&grower, recipe, recipe->mean_steps);
     add_outputs(&grower, trial);
+    if (recipe->has_state)
+        declare_updates(&grower);
     trial->text = text_print_graph(trial->context, grower.graph);
 }
 
@@ -194,4 +215,11 @@ void random_symbolic_graph(struct trial *trial, struct choices *choices) {
     bool matrices = one_in(choices, 2);
     grow_graph(trial, choices,
                &(struct recipe){{5, 1, 4, 3, 4, 1}, grow_contraction, 5, matrices, true});
+}
+
+void random_state_graph(struct trial *trial, struct choices *choices) {
+    bool matrices = one_in(choices, 4);
+    grow_step opening = one_in(choices, 2) ? grow_write : grow_elementwise;
+    grow_graph(trial, choices,
+               &(struct recipe){{8, 1, 3, 2, 2, 1}, opening, 4, matrices, .has_state = true});
 }

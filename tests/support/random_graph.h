@@ -15,6 +15,8 @@ void random_grouped_graph(struct trial *trial, struct choices *choices);
 void random_mixed_graph(struct trial *trial, struct choices *choices);
 // Every extent is a symbol, or made of them.
 void random_symbolic_graph(struct trial *trial, struct choices *choices);
+// With scatter_set, and outputs that update inputs.
+void random_state_graph(struct trial *trial, struct choices *choices);
 
 // Attention in one of its spellings, which must fuse.
 void random_attention_forward(struct trial *trial, struct choices *choices);

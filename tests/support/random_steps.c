@@ -521,3 +521,23 @@ struct node *grow_indexing(struct grower *grower, struct node *x) {
     const struct attribute *attributes[] = {attribute_dims(grower->context, shape, rank)};
     return graph_node(graph, OP_SCATTER_ADD, operands, 1 + rank, attributes);
 }
+
+// `x` is either written to, or is the updates. Indices often repeat.
+struct node *grow_write(struct grower *grower, struct node *x) {
+    const struct dim *shape[MAX_RANK];
+    int rank = one_in(grower->choices, 2) ? x->rank : choose(grower->choices, 4);
+    for (int axis = 0; axis < rank; axis++)
+        shape[axis] =
+            rank == x->rank && !one_in(grower->choices, 3) ? x->shape[axis] : grow_extent(grower);
+    struct node *other = partner(grower, x->dtype, shape, rank);
+    bool is_updates = one_in(grower->choices, 3);
+    struct node *table = is_updates ? other : x, *updates = is_updates ? x : other;
+    struct node *operands[2 + MAX_RANK] = {table};
+    for (int axis = 0; axis < table->rank; axis++)
+        operands[1 + axis] =
+            axis < updates->rank && one_in(grower->choices, 2)
+                ? build_positions(grower->graph, updates->shape, updates->rank, axis)
+                : grow_index(grower, updates->shape, updates->rank);
+    operands[1 + table->rank] = updates;
+    return graph_node(grower->graph, OP_SCATTER_SET, operands, 2 + table->rank, NULL);
+}

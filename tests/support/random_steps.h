@@ -43,3 +43,4 @@ struct node *grow_indexing(struct grower *grower, struct node *x);
 struct node *grow_scan(struct grower *grower, struct node *x);
 struct node *grow_ranking(struct grower *grower, struct node *x);
 struct node *grow_grouped_contraction(struct grower *grower, struct node *x);
+struct node *grow_write(struct grower *grower, struct node *x);

@@ -155,6 +155,21 @@ static void bind_symbols(struct run *run) {
                 run->symbols[i] = run->trial->bindings.items[j].value;
 }
 
+// The inputs, with its output in the place of each that is updated. For one thread count in three
+// they stay apart, which a caller may choose too.
+static jit_tensor *updated_views(struct run *run, const struct fenced_tensor *outputs) {
+    jit_tensor *views = views_of(run, run->inputs, run->info.input_count);
+    for (int i = 0; outputs == run->actual && run->trial->threads < 3 && i < run->info.output_count;
+         i++) {
+        int64_t input = outputs[i].port.updates;
+        for (int64_t j = 0; input >= 0 && j < outputs[i].count; j++)
+            fenced_store(&outputs[i], j, fenced_load(&run->inputs[input], j));
+        if (input >= 0)
+            views[input] = fenced_view(&outputs[i]);
+    }
+    return views;
+}
+
 static bool execute(struct run *run, const jit_program *program, struct fenced_tensor *outputs) {
     jit_run_options options = {.size = sizeof options,
                                .threads = run->trial->threads + run->repeats,
@@ -171,7 +186,7 @@ static bool execute(struct run *run, const jit_program *program, struct fenced_t
     }
     int input_count = run->info.input_count, output_count = run->info.output_count;
     jit_status status =
-        jit_program_run(program, views_of(run, run->inputs, input_count), input_count,
+        jit_program_run(program, updated_views(run, outputs), input_count,
                         views_of(run, outputs, output_count), output_count, &options);
     fenced_unmap(&workspace);
     return succeeds(run, program == run->reference ? "the reference" : "running", status);

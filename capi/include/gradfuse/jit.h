@@ -33,12 +33,13 @@ extern "C" {
 
 #define JIT_API __attribute__((visibility("default")))
 
-typedef struct jit_rules jit_rules;         // definitions, gradients, rewrites and passes
-typedef struct jit_graph jit_graph;         // tensor ops in SSA form, with inputs and outputs
-typedef struct jit_value jit_value;         // a node of a graph, which owns it
-typedef struct jit_cache jit_cache;         // compiled code, in memory and on disk
-typedef struct jit_program jit_program;     // a compiled graph
-typedef struct jit_evaluator jit_evaluator; // a graph's values on given inputs
+typedef struct jit_rules jit_rules;             // definitions, gradients, rewrites and passes
+typedef struct jit_graph jit_graph;             // tensor ops in SSA form, with inputs and outputs
+typedef struct jit_value jit_value;             // a node of a graph, which owns it
+typedef struct jit_cache jit_cache;             // compiled code, in memory and on disk
+typedef struct jit_program jit_program;         // a compiled graph
+typedef struct jit_evaluator jit_evaluator;     // a graph's values on given inputs
+typedef struct jit_safetensors jit_safetensors; // a file of named tensors
 
 // ---- Errors and text ----------------------------------------------------------------------------
 
@@ -111,6 +112,15 @@ typedef struct jit_tensor {
 // Copies between tensors of one shape, which may overlap, converting as the `cast` op does.
 JIT_API jit_status jit_tensor_copy(const jit_tensor *from, const jit_tensor *to);
 
+// Maps a .safetensors file and checks its header. The file must not be changed while it is open.
+JIT_API jit_status jit_safetensors_open(const char *path, jit_safetensors **file);
+JIT_API void jit_safetensors_release(jit_safetensors *file);
+// NULL past the last tensor.
+JIT_API const char *jit_safetensors_name(const jit_safetensors *file, int index);
+// A view of the mapping. It may be written to, which leaves the file as it is.
+JIT_API jit_status jit_safetensors_tensor(const jit_safetensors *file, const char *name,
+                                          jit_tensor *tensor);
+
 // ---- Rules --------------------------------------------------------------------------------------
 
 // A set that starts as the built-in one. A graph keeps the set as it was when the graph was made.
@@ -169,12 +179,21 @@ JIT_API jit_status jit_graph_input(jit_graph *graph, const char *name, const cha
 JIT_API jit_status jit_graph_apply(jit_graph *graph, const char *expression,
                                    jit_value *const *operands, int operand_count,
                                    jit_value **value);
+// The same for an expression that gives a list, such as "gradients($0, [$1, $2])". It must have
+// `value_count` items.
+JIT_API jit_status jit_graph_apply_list(jit_graph *graph, const char *expression,
+                                        jit_value *const *operands, int operand_count,
+                                        jit_value **values, int value_count);
 // Copies the tensor's values into the graph.
 JIT_API jit_status jit_graph_constant(jit_graph *graph, const jit_tensor *tensor,
                                       jit_value **value);
 // `strides` is such as "[1, S]", or NULL for dense row-major.
 JIT_API jit_status jit_graph_output(jit_graph *graph, const char *name, jit_value *value,
                                     const char *strides);
+// Adds an output that updates `input`, and has its type and strides. A run that is given one tensor
+// for both works in place, whatever the graph, at the cost of what is written.
+JIT_API jit_status jit_graph_update(jit_graph *graph, const char *name, jit_value *value,
+                                    jit_value *input);
 
 // A multi-head attention layer. Only `query`, `key`, `value` and `heads` are always needed.
 typedef struct jit_attention_layer {
@@ -401,6 +420,7 @@ typedef struct jit_port {
     int64_t shape[JIT_MAX_RANK];   // JIT_UNBOUND where it depends on an unbound symbol
     int64_t strides[JIT_MAX_RANK]; // as declared if all are known; else those of a dense `shape`
     int64_t index_limit;           // the extent of a table that it is seen to index, or JIT_UNBOUND
+    int64_t updates;               // the index of the input that an output updates, or -1
 } jit_port;
 
 // `symbols` may be NULL if none is bound.
@@ -408,6 +428,10 @@ JIT_API jit_status jit_program_input(const jit_program *program, int index, cons
                                      jit_port *port);
 JIT_API jit_status jit_program_output(const jit_program *program, int index, const int64_t *symbols,
                                       jit_port *port);
+// The index of the port of that name.
+JIT_API jit_status jit_program_find_input(const jit_program *program, const char *name, int *index);
+JIT_API jit_status jit_program_find_output(const jit_program *program, const char *name,
+                                           int *index);
 // Binds the unbound symbols that `inputs` fix, and checks the rest. No data is read, and an input
 // of rank -1 is skipped. A run does this by itself; it serves to learn the outputs' shapes first.
 JIT_API jit_status jit_program_bind(const jit_program *program, const jit_tensor *inputs,
@@ -444,8 +468,8 @@ JIT_API jit_status jit_program_workspace(const jit_program *program, const jit_r
 //
 // Tensors may have strides other than the declared ones, which costs one more compile for each new
 // kind of layout, as does a large product whose symbolic rows turn out to be at most 4. An output
-// may overlap an input only by being the same tensor, and only where that is safe, as in `total +
-// matmul(x, y)`; anything else is refused.
+// may overlap an input only by being the same tensor, and only if it is declared to update that
+// input or that is safe anyway, as in `total + matmul(x, y)`; anything else is refused.
 JIT_API jit_status jit_program_run(const jit_program *program, const jit_tensor *inputs,
                                    int input_count, const jit_tensor *outputs, int output_count,
                                    const jit_run_options *options);

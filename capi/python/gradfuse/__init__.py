@@ -20,6 +20,7 @@ from .errors import (
     UnsupportedError,
 )
 from .evaluator import Evaluator
+from .files import load_tensors
 from .graph import Graph, Value
 from .host import HostInfo, host_info
 from .paths import get_cmake_dir, get_include, get_library_dir
@@ -60,6 +61,7 @@ __all__ = [
     "get_include",
     "get_library_dir",
     "host_info",
+    "load_tensors",
     "version",
 ]
 

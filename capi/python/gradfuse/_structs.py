@@ -154,6 +154,7 @@ class Port(Sized):
         ("constant", c_bool),
         *_fields(c_int64 * MAX_RANK, "shape strides"),
         ("index_limit", c_int64),
+        ("updates", c_int64),
     )
 
 

@@ -135,6 +135,15 @@ class Graph:
         pointers = (ctypes.c_void_p * len(operands))(*map(self._pointer_to, operands))
         return self._new_value(jit.graph_apply, encode(expression), pointers, len(operands))
 
+    def apply_list(self, expression: str, *operands: Value, count: int) -> list[Value]:
+        """The same for an expression that gives a list of `count` values."""
+        pointers = (ctypes.c_void_p * len(operands))(*map(self._pointer_to, operands))
+        results = (ctypes.c_void_p * max(count, 0))()
+        jit.graph_apply_list(
+            self.handle, encode(expression), pointers, len(operands), results, count
+        )
+        return [Value(self, pointer) for pointer in results]
+
     def constant(self, values: Any) -> Value:
         """Copies a tensor into the graph."""
         tensor = as_tensor(values)
@@ -143,6 +152,12 @@ class Graph:
     def output(self, name: str, value: Value, strides: str | None = None) -> None:
         """Adds an output, with strides such as "[1, S]" or else dense."""
         jit.graph_output(self.handle, encode(name), self._pointer_to(value), encode(strides))
+
+    def update(self, name: str, value: Value, input: Value) -> None:
+        """Adds an output that is written over `input`."""
+        jit.graph_update(
+            self.handle, encode(name), self._pointer_to(value), self._pointer_to(input)
+        )
 
     def values(self) -> list[Value]:
         """The values that the outputs depend on, operands first."""

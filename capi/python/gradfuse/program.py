@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,7 @@ from ._library import (
 )
 from .cache import Cache
 from .errors import InvalidError
+from .files import load_tensors
 from .tensor import DTYPES, Tensor, as_tensor, pack, scalar
 
 if TYPE_CHECKING:
@@ -78,6 +80,7 @@ class Port:
     strides: tuple[Any, ...]
     role: str
     constant: bool
+    updates: int | None = None  # the index of the input that an output is written over
 
 
 @dataclass(frozen=True)
@@ -141,7 +144,8 @@ class Program:
                 for numbers in (raw.shape, raw.strides)
             )
             name, dtype = decode(raw.name), DTYPES[raw.dtype]
-            ports.append(Port(name, dtype, shape, strides, _ROLES[raw.role], raw.constant))
+            updates = None if raw.updates < 0 else raw.updates
+            ports.append(Port(name, dtype, shape, strides, _ROLES[raw.role], raw.constant, updates))
         return tuple(ports)
 
     def _symbol_values(self, dims: Mapping[str, int] | None) -> ctypes.Array[ctypes.c_int64]:
@@ -160,6 +164,16 @@ class Program:
             self._ports(jit.program_input, len(self.inputs), symbols),
             self._ports(jit.program_output, len(self.outputs), symbols),
         )
+
+    def load_inputs(self, *paths: str | os.PathLike[str]) -> dict[str, Any]:
+        """The tensors of .safetensors or .npz files that have the names of inputs."""
+        names, inputs = {port.name for port in self.inputs}, dict[str, Any]()
+        for path in paths:
+            found = load_tensors(path, names)
+            if repeated := found.keys() & inputs.keys():
+                raise InvalidError(f"{path}: an earlier file gives input {min(repeated)} too")
+            inputs |= found
+        return inputs
 
     def info(self) -> ProgramInfo:
         raw = self._query()
@@ -210,7 +224,10 @@ class Program:
         workspace: Any = None,
         parallel_for: ParallelFor | None = None,
     ) -> Call:
-        """Prepares a run on these tensors, given in order or by name. Allocates missing outputs."""
+        """Prepares a run on these tensors, given in order or by name.
+
+        A missing output is the input that it updates, or else is allocated.
+        """
         return self._bind(
             inputs,
             out,
@@ -240,6 +257,9 @@ class Program:
         options = _structs.RunOptions(threads=threads, symbols=self._symbol_values(dims))
         jit.program_bind(self.handle, pack(tensors), len(tensors), options.symbols)
         results = _in_order(self.outputs, {} if out is None else out, "output")
+        for index, port in enumerate(self.outputs):
+            if results[index] is None and port.updates is not None:
+                results[index] = _updated(self.inputs[port.updates], items[port.updates])
         if any(result is None for result in results):
             ports = self.outputs
             if self.symbols:
@@ -314,10 +334,15 @@ class Call:
 
     def check(self) -> dict[str, Difference]:
         """Runs once, and raises MismatchError unless the reference interpreter agrees."""
+        inputs, outputs, _ = self._alive
+        written = {tensor.address for tensor in outputs}
+        before = [each.astype(each.dtype) if each.address in written else each for each in inputs]
         self()
         entries = _structs.Difference.array(len(self.outputs))
         graph = self.program.graph.handle
-        jit.graph_check(graph, *self._tensors, ctypes.byref(self._options), entries)
+        jit.graph_check(
+            graph, pack(before), *self._tensors[1:], ctypes.byref(self._options), entries
+        )
         return {
             name: Difference(e.error, e.tolerance, e.element, e.expected, e.actual)
             for name, e in zip(self.outputs, entries, strict=True)
@@ -373,6 +398,13 @@ def _writable(place: str, item: Any) -> Tensor:
     if tensor._is_copy():
         raise InvalidError(f"{place} {_COPY}, so it would not be written")
     return tensor
+
+
+def _updated(port: Port, item: Any) -> Any:
+    if _is_number(item):
+        raise InvalidError(f"input {port.name} is updated in place; expected an array, not {item}")
+    _writable(f"input {port.name}, which is updated in place,", item)
+    return item
 
 
 def _allocate(port: Port) -> Any:

@@ -65,8 +65,7 @@ struct axes merged_axes(const struct probe *probe, int first, axis_set allowed) 
     return axes;
 }
 
-// The axes that `index` tells apart: those that it is a row-major position in, if it is one.
-static axis_set distinguished_axes(const struct probe *probe, const struct expr *index) {
+axis_set distinguished_axes(const struct probe *probe, const struct expr *index) {
     struct builder *builder = probe->builder;
     const struct expr *rest = index;
     const struct dim *stride = fixed(builder, 1);

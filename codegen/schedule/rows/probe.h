@@ -20,3 +20,6 @@ int best_axis(const struct probe *probe, axis_set allowed, int load_weight, int 
 
 // `first`, and outside it every axis of `allowed` that continues it in all accesses.
 struct axes merged_axes(const struct probe *probe, int first, axis_set allowed);
+
+// The axes that `index` tells apart: those that it is a row-major position in, if it is one.
+axis_set distinguished_axes(const struct probe *probe, const struct expr *index);

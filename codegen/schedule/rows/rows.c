@@ -108,6 +108,6 @@ void schedule_rows(struct lowering *lowering) {
     struct probe probe = run_probe(lowering);
     if (has_row_values(lowering->kernel))
         schedule_sweeps(lowering, &probe);
-    else
+    else if (probe.stores.count > 0)
         schedule_one_pass(lowering, &probe);
 }
