@@ -25,7 +25,7 @@ static const struct calling {
     [OP_REDUCE] = {{"x"}, .leading = true},
     [OP_CONTRACT] = {{"a", "b"}, .leading = true},
     [OP_GROUPED_CONTRACT] = {{"a", "b", "offsets"}},
-    [OP_SCAN] = {{"terms"}, .list = true, .leading = true},
+    [OP_SCAN] = {{"terms"}, .list = 1, .leading = true},
     [OP_RANKING] = {{"x"}, .leading = true},
 };
 
@@ -61,7 +61,7 @@ static void describe_primitive(enum op op) {
     for (int i = 0; i < 3 && operand_name(op, i); i++)
         list[count++] = (struct parameter){operand_name(op, i), PARAMETER_TENSOR};
     if (callings[op].list)
-        list[callings[op].list - 1].kind = PARAMETER_TENSORS;
+        list[callings[op].leading + callings[op].list - 1].kind = PARAMETER_TENSORS;
     for (; info->attribute_kinds[attribute]; attribute++)
         list[count++] =
             (struct parameter){info->attribute_names[attribute], PARAMETER_ATTRIBUTE, attribute};

@@ -221,5 +221,5 @@ void random_state_graph(struct trial *trial, struct choices *choices) {
     bool matrices = one_in(choices, 4);
     grow_step opening = one_in(choices, 2) ? grow_write : grow_elementwise;
     grow_graph(trial, choices,
-               &(struct recipe){{8, 1, 3, 2, 2, 1}, opening, 4, matrices, .has_state = true});
+               &(struct recipe){{8, 1, 3, 2, 2, 1, 1, 1}, opening, 4, matrices, .has_state = true});
 }
