@@ -5,13 +5,15 @@
 // overflow where the running one does not.
 #include "codegen/schedule/rows/probe.h"
 #include "codegen/schedule/schedules.h"
+#include "codegen/schedule/specialize.h"
+#include "codegen/substitute.h"
 
 enum {
     TILE_ELEMENTS = 1024, // which stay in L1
     WIDEST_BLOCK = 1024,
     NARROWEST_BLOCK = 64, // of lines that lie side by side, so that whole cache lines are read
-    TRANSPOSED_LINES = 32,
-    TRANSPOSED_STEPS = 64,
+    TRANSPOSED_LINES = 16,
+    GROUP_STEPS = 8,
     PART_ELEMENTS = 1 << 15,
     ELEMENT_COST = 4, // in scalar operations
 };
@@ -68,10 +70,17 @@ static void lower_terms(struct scanner *scanner) {
                      scanner->lowering->kernel->members.items[0].axes, &scanner->point);
 }
 
-static const struct dim *tile_steps(const struct scanner *scanner) {
+// Too few lines for a vector are quicker one at a time.
+static const struct dim *transposed_width(const struct scanner *scanner) {
     const struct builder *builder = scanner->builder;
-    return clamped(builder, scanner->step->dim, 1,
-                   fixed(builder, scanner->walk == WALK_ALONG ? TILE_ELEMENTS : TRANSPOSED_STEPS));
+    bool are_few = is_at_most(scanner->lines.extent, target_lanes(builder->target) - 1);
+    return fixed(builder, are_few ? 1 : TRANSPOSED_LINES);
+}
+
+static const struct dim *tile_steps(const struct scanner *scanner) {
+    int64_t lines = scanner->walk == WALK_ALONG ? 1 : transposed_width(scanner)->constant;
+    int64_t steps = TILE_ELEMENTS / lines;
+    return clamped(scanner->builder, scanner->step->dim, 1, fixed(scanner->builder, steps));
 }
 
 static const struct dim *choose_block_lines(const struct scanner *scanner) {
@@ -84,7 +93,7 @@ static const struct dim *choose_block_lines(const struct scanner *scanner) {
         even_block(builder, lines, blocks_of(builder, builder->threads, scanner->outer.extent),
                    is_across ? NARROWEST_BLOCK : target_lanes(builder->target));
     return clamped(builder, dim_min(builder->context, share, lines), 1,
-                   fixed(builder, is_across ? WIDEST_BLOCK : TRANSPOSED_LINES));
+                   is_across ? fixed(builder, WIDEST_BLOCK) : transposed_width(scanner));
 }
 
 static void choose_parts(struct scanner *scanner) {
@@ -222,25 +231,69 @@ static void scan_along(const struct scanner *scanner, struct task task) {
               onto_total(scanner, lines, expr_load(pool, dtype, tile.buffer, last, NULL)));
 }
 
+// Takes several steps at a time, so that the totals seldom wait for a trip through memory.
+static void scan_staged(const struct scanner *scanner, struct span lines, struct span steps,
+                        const struct expr *const *terms, struct store result) {
+    struct builder *builder = scanner->builder;
+    struct expr_pool *pool = builder->pool;
+    struct groups groups = group_span(builder, steps, GROUP_STEPS);
+    const struct expr *operands[3] = {load_total(scanner, lines)};
+    store_list stores = {0};
+    for (int i = 0; i < GROUP_STEPS; i++) {
+        const struct expr *step = index_add(pool, groups.first, index_constant(pool, i));
+        for (int j = 0; j < scanner->node->operand_count; j++)
+            operands[1 + j] = expr_substitute(pool, terms[j], steps.variable, step);
+        operands[0] = expr_apply(pool, scanner->op, operands);
+        PUSH(builder->context, stores,
+             (struct store){result.buffer,
+                            expr_substitute(pool, result.index, steps.variable, step),
+                            operands[0]});
+    }
+    PUSH(builder->context, stores, total_store(scanner, lines, operands[0]));
+    add_map(builder, groups.whole, lines, stores);
+
+    result.value = next_total(scanner, lines, terms);
+    struct store last[] = {result, total_store(scanner, lines, result.value)};
+    if (groups.has_rest)
+        add_map(builder, groups.rest, lines, (store_list){last, COUNT_OF(last)});
+}
+
+// The place for a value in a new tile, where the lines lie side by side.
+static struct store add_transposed_tile(const struct scanner *scanner, enum dtype dtype,
+                                        struct span lines, struct span steps) {
+    struct builder *builder = scanner->builder;
+    const struct dim *width = transposed_width(scanner);
+    struct matrix tile = {add_scratch(builder, SPACE_LOCAL, "tile", dtype,
+                                      times(builder, tile_steps(scanner), width)),
+                          index_constant(builder->pool, 0), width, fixed(builder, 1)};
+    return (struct store){tile.buffer, tile_index(builder, tile, steps, lines)};
+}
+
 static void scan_transposed(const struct scanner *scanner, struct task task) {
     struct builder *builder = scanner->builder;
+    struct expr_pool *pool = builder->pool;
     enum dtype dtype = scanner->node->dtype;
     struct span lines = task.lines,
                 steps = enter_blocks(builder, "block", task.steps, tile_steps(scanner), NULL);
-    const struct expr *staged[2] = {0};
+    const struct expr *terms[2] = {0};
     struct store stores[2] = {0};
     for (int i = 0; i < scanner->node->operand_count; i++) {
-        struct matrix tile = add_tile(builder, "terms", dtype, tile_steps(scanner),
-                                      fixed(builder, TRANSPOSED_LINES));
-        stores[i] =
-            (struct store){tile.buffer, tile_index(builder, tile, steps, lines), scanner->terms[i]};
-        staged[i] = load_matrix(builder, dtype, tile, steps, lines);
+        // A term is cheaper to transpose before it is widened.
+        const struct expr *term = scanner->terms[i];
+        if (term->kind == EXPR_APPLY && term->op == OP_CAST &&
+            dtype_table[term->operands[0]->dtype].bits == 32)
+            term = term->operands[0];
+        stores[i] = add_transposed_tile(scanner, term->dtype, lines, steps);
+        stores[i].value = term;
+        terms[i] = expr_cast(
+            pool, expr_load(pool, term->dtype, stores[i].buffer, stores[i].index, NULL), dtype);
     }
     add_transposing_map(builder, lines, steps, (store_list){stores, scanner->node->operand_count});
-    stores[0].value = next_total(scanner, lines, staged);
-    stores[1] = total_store(scanner, lines, stores[0].value);
-    add_map(builder, steps, lines, (store_list){stores, 2});
-    add_transposing_map(builder, lines, steps, stores_of(scanner, staged[0]));
+    struct store result = add_transposed_tile(scanner, dtype, lines, steps);
+    scan_staged(scanner, lines, steps, terms, result);
+    add_transposing_map(
+        builder, lines, steps,
+        stores_of(scanner, expr_load(pool, dtype, result.buffer, result.index, NULL)));
 }
 
 void schedule_scan(struct lowering *lowering) {
@@ -248,6 +301,8 @@ void schedule_scan(struct lowering *lowering) {
     struct scanner scanner = {lowering, lowering->builder, node, reduce_op(node)};
     choose_axes(&scanner);
     lower_terms(&scanner);
+    if (scanner.walk == WALK_TRANSPOSED)
+        offer_specialization(lowering, scanner.lines.extent);
     scanner.block_lines = choose_block_lines(&scanner);
     choose_parts(&scanner);
     scanner.totals =

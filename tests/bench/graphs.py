@@ -1,7 +1,7 @@
 """Each workload as a gradfuse graph, spelled as a user would spell it."""
 
 from products import GROUP, Chain, Linear, integer_step
-from workloads import SEED, Attention, Decode, GraphFile, Layer, Matmul, Mlp, Stream
+from workloads import SEED, Attention, Decode, GraphFile, Layer, Lines, Matmul, Mlp, Stream
 
 import gradfuse
 
@@ -130,6 +130,11 @@ def stream(work, inputs):
     return parse(declare(inputs), f"output y = {y[work.kind]}"), None
 
 
+def lines(work, inputs):
+    y = f"top_k(a, {work.k})[0]" if work.kind == "topk" else f"{work.kind}(a)"
+    return parse(declare(inputs), f"output y = {y}"), None
+
+
 def graph_file(work, _):
     return gradfuse.Graph.load(work.path), None
 
@@ -143,6 +148,7 @@ BUILDERS = {
     Layer: layer,
     Decode: decode,
     Stream: stream,
+    Lines: lines,
     GraphFile: graph_file,
 }
 

@@ -1,4 +1,4 @@
-"""Whole training steps of GPT-2, T5 and Llama under eager PyTorch, Inductor and gradfuse.
+"""Whole training steps of language models under eager PyTorch, Inductor and gradfuse.
 
 Each runner has a process of its own with empty caches, so its first step and peak memory are its
 own. The processes then take turns at the timed steps.
@@ -16,10 +16,10 @@ import tempfile
 import time
 from pathlib import Path
 
-MODELS = ("gpt2", "t5", "llama")
+MODELS = ("gpt2", "t5", "llama", "moe")
 RUNNERS = ("eager", "inductor", "gradfuse")
-BARS = {"gpt2": 2.0, "t5": 1.7, "llama": 1.25}
-VOCABULARY, BATCH, LENGTH, TARGET_LENGTH = 8192, 2, 1024, 128
+BARS = {"gpt2": 2.0, "t5": 1.7, "llama": 1.25, "moe": 1.5}
+VOCABULARY, BATCH, LENGTH, TARGET_LENGTH, MOE_LENGTH = 8192, 2, 1024, 128, 512
 # ReLU's kinks make a few elements of a gradient differ between any two orders of summing.
 TOLERANCE = 5e-3
 
@@ -40,6 +40,19 @@ def build(name):
         config = transformers.T5Config(num_layers=2, decoder_start_token_id=0, **common)
         model = transformers.T5ForConditionalGeneration(config)
         batch["labels"] = torch.randint(VOCABULARY, (BATCH, TARGET_LENGTH))
+    elif name == "moe":
+        config = transformers.Qwen3MoeConfig(
+            num_hidden_layers=4,
+            hidden_size=512,
+            num_attention_heads=8,
+            num_key_value_heads=2,
+            num_experts=64,
+            num_experts_per_tok=8,
+            moe_intermediate_size=256,
+            **common,
+        )
+        model = transformers.Qwen3MoeForCausalLM(config)
+        batch = dict.fromkeys(batch, tokens[:, :MOE_LENGTH].contiguous())
     else:
         config = transformers.LlamaConfig(
             num_hidden_layers=4,

@@ -6,7 +6,17 @@ from pathlib import Path
 
 import machine
 from products import Chain, Linear
-from workloads import Attention, AttentionBackward, Decode, GraphFile, Layer, Matmul, Mlp, Stream
+from workloads import (
+    Attention,
+    AttentionBackward,
+    Decode,
+    GraphFile,
+    Layer,
+    Lines,
+    Matmul,
+    Mlp,
+    Stream,
+)
 
 
 @dataclass(frozen=True)
@@ -186,6 +196,15 @@ def quantised_rows():
         yield Row("mlp-int4", "Gated MLP, int4 weights", "main", GraphFile(str(packed)), 4, (peer,))
 
 
+def line_rows():
+    for title, work in [
+        ("cumsum of 16 x 131072", Lines("cumsum", 16, 131072)),
+        ("topk(40) of 32 x 49152", Lines("topk", 32, 49152, 40)),
+        ("sort of 32 x 49152", Lines("sort", 32, 49152)),
+    ]:
+        yield against(f"lines-{work.kind}", title, "main", work, 1, ["eager"])
+
+
 def resource_rows():
     for kind in ("add", "row_sums", "column_sums", "total"):
         title = f"Share of memory bandwidth: {kind.replace('_', ' ')}"
@@ -249,5 +268,5 @@ def sweep_rows():
 
 def all_rows():
     makers = [matmul_rows, attention_rows, quantised_rows, resource_rows, narrow_rows]
-    makers += [chain_rows, epilogue_rows, corpus_rows, sweep_rows]
+    makers += [line_rows, chain_rows, epilogue_rows, corpus_rows, sweep_rows]
     return [row for make in makers for row in make()]

@@ -16,7 +16,7 @@ class Suite:
     group: str
 
 
-MODEL_TITLES = {"gpt2": "GPT-2", "t5": "T5", "llama": "Llama"}
+MODEL_TITLES = {"gpt2": "GPT-2", "t5": "T5", "llama": "Llama", "moe": "Qwen3-MoE"}
 SUITES = [Suite("engine", "The cache, and the cost of a call", "engine")]
 SUITES += [Suite(f"model-{name}", title, "models") for name, title in MODEL_TITLES.items()]
 

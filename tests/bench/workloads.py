@@ -213,6 +213,19 @@ class Stream:
 
 
 @dataclass(frozen=True)
+class Lines:
+    """Work along each row: "cumsum", "sort", or "topk" of the `k` largest."""
+
+    kind: str
+    rows: int
+    columns: int
+    k: int = 0
+
+    def inputs(self):
+        return several({"a": (self.rows, self.columns)})
+
+
+@dataclass(frozen=True)
 class GraphFile:
     """A oneDNN Graph file."""
 

@@ -2,7 +2,7 @@
 
 import torch
 from torch.nn import functional
-from workloads import Attention, Decode, Layer, Matmul, Mlp, Stream
+from workloads import Attention, Decode, Layer, Lines, Matmul, Mlp, Stream
 
 from . import Job
 
@@ -68,6 +68,15 @@ def stream(work, _):
     return lambda a, b=None: a + b if work.kind == "add" else a.sum(axes[work.kind]), []
 
 
+def lines(work, _):
+    functions = {
+        "cumsum": lambda a: a.cumsum(-1),
+        "sort": lambda a: a.sort().values,
+        "topk": lambda a: a.topk(work.k).values,
+    }
+    return functions[work.kind], []
+
+
 BUILDERS = {
     Matmul: matmul,
     Mlp: mlp,
@@ -75,6 +84,7 @@ BUILDERS = {
     Layer: layer,
     Decode: lambda *_: (lambda q, k, v: attend(q, k, v), []),
     Stream: stream,
+    Lines: lines,
 }
 
 

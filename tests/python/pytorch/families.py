@@ -69,6 +69,60 @@ def gemma2(dropout, **settings):
     return transformers.Gemma2ForCausalLM(config), tokens()
 
 
+EXPERTS = TEXT | {"num_key_value_heads": 2, "num_experts_per_tok": 2}
+
+
+def mixtral(dropout, **settings):
+    config = transformers.MixtralConfig(
+        **EXPERTS, num_local_experts=4, attention_dropout=dropout, **settings
+    )
+    # This adds the loss that balances the experts.
+    return transformers.MixtralForCausalLM(config), tokens() | {"output_router_logits": True}
+
+
+def qwen3_moe(dropout, **settings):
+    config = transformers.Qwen3MoeConfig(
+        **EXPERTS,
+        num_experts=32,
+        moe_intermediate_size=16,
+        norm_topk_prob=True,
+        attention_dropout=dropout,
+        **settings,
+    )
+    return transformers.Qwen3MoeForCausalLM(config), tokens()
+
+
+def deepseek_v3(dropout, **settings):
+    config = transformers.DeepseekV3Config(
+        **EXPERTS | {"num_key_value_heads": 4},
+        n_routed_experts=12,
+        n_group=4,
+        topk_group=2,
+        first_k_dense_replace=0,
+        moe_intermediate_size=16,
+        kv_lora_rank=8,
+        q_lora_rank=12,
+        qk_rope_head_dim=4,
+        qk_nope_head_dim=6,
+        v_head_dim=6,
+        attention_dropout=dropout,
+        **settings,
+    )
+    return transformers.DeepseekV3ForCausalLM(config), tokens()
+
+
+def gpt_oss(dropout, **settings):
+    config = transformers.GptOssConfig(
+        **EXPERTS | {"max_position_embeddings": 131072},
+        num_local_experts=6,
+        head_dim=8,
+        sliding_window=7,
+        attention_dropout=dropout,
+        **settings,
+    )
+    return transformers.GptOssForCausalLM(config), tokens()
+
+
 def bert(dropout, **settings):
     config = transformers.BertConfig(
         **TEXT, hidden_dropout_prob=dropout, attention_probs_dropout_prob=dropout, **settings

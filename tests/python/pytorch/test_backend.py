@@ -23,9 +23,9 @@ from gradfuse.pytorch._memory import Layout, allocate
 
 def test_independent_fallbacks_cost_one_split():
     def function(x):
-        y = (x * 2).sort().values.exp()
+        y = (x * 2).median(1, True).values.exp()
         z = x.cos().atan() * 3
-        return y + z + (x + 1).cummax(0).values
+        return y + z + (x + 1).kthvalue(2, 0).values
 
     fast, record = compiled(function)
     x = torch.randn(4, 9)

@@ -5,6 +5,8 @@ import math
 import families
 import pytest
 import torch
+import transformers
+from packaging.version import Version
 from support import assert_same_step, compiled, saved_shapes, step
 
 import gradfuse
@@ -29,6 +31,20 @@ def test_step_matches_eager(family, attention):
     convolutions = {"aten.convolution.default", "aten.convolution_backward.default"}
     expected = convolutions if (family, attention) in VISION_MODELS else set()
     assert {fallback.op for fallback in record.fallbacks} == expected
+
+
+@pytest.mark.skipif(
+    Version(transformers.__version__) < Version("5.27"),
+    reason="the backward pass of its experts may not be traceable",
+)
+@pytest.mark.parametrize("family", ["mixtral", "qwen3_moe", "deepseek_v3", "gpt_oss"])
+def test_a_mixture_of_experts_matches_eager(family):
+    model, batch = families.build(family)
+    expected = step(model, model, batch)
+    fast, record = compiled(model)
+    assert_same_step(step(model, fast, batch), expected)
+    assert [len(graph.programs) for graph in record.graphs] == [1, 1]
+    assert not record.fallbacks
 
 
 @pytest.mark.parametrize(

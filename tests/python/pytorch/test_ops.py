@@ -5,8 +5,10 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from support import compiled
+from support import compiled, results
 from transformers.models.t5.modeling_t5 import T5Attention
+
+from gradfuse.pytorch import linear_scan
 
 EDGES = [0.0, -0.0, 1e-9, -1e-9, 0.5, -2.5, 3.5, 90.0, -90.0, math.inf, -math.inf, math.nan]
 
@@ -42,6 +44,7 @@ CASES = {
     "integers": lambda x, y, i: [
         *(f(i - 2, d) for f in (torch.floor_divide, torch.remainder, torch.fmod) for d in (2, -3)),
         (i - 2).div(2, rounding_mode="trunc"), i & 3, i | 8, i ^ i[0], ~i, ~(i > 1), i.floor(),
+        i << i * 20 - 1, -i >> i * 20 - 1, 1 << i, i.to(torch.uint8) << 7, i.int() >> 1,
         torch.logical_and(i, x), torch.logical_not(i), torch.logical_xor(i > 1, x > 0),
     ],
     "choices": lambda x, y, i: [
@@ -71,7 +74,20 @@ CASES = {
         (i > 0).sum(1), (i > 0).all(1), (i > 3).any(), i.prod(0), x.var(1), x.std(0, correction=0),
         x.logsumexp(1), x.norm(dim=1), x[:0].sum(0),
     ],
-    "running sums": lambda x, y, i: [x.cumsum(1), i.cumsum(0), (i > 1).cumsum(-1)],
+    "scans": lambda x, y, i: [
+        x.cumsum(1), i.cumsum(0), (i > 1).cumsum(-1), x.cumprod(1), *x.cummax(1), *i.cummin(0),
+        y.logcumsumexp(0), *x.detach().log().cummax(0),
+    ],
+    "sorting": lambda x, y, i: [
+        *x.sort(), *i.sort(dim=0, descending=True, stable=True), *x.topk(3),
+        *y.topk(2, 0, largest=False), *x.detach().log().sort(descending=True, stable=True),
+        x.detach().histc(4, -1, 1), i.float().histc(5, 0, 4),
+    ],
+    "writes": lambda x, y, i: [
+        x.scatter(1, i.argsort(stable=True)[:3, :4], y[:3, :4]),
+        x.index_copy(0, i[:, 0].argsort(), y),
+        assign(x, i[:, 1].argsort()[:2], y[:1]),
+    ],
     "extremes": lambda x, y, i: [
         *x.max(1), *y.min(0, keepdim=True), x.max(), x.argmax(), i.argmax(1), i.argmin(0),
         x.detach().log().argmax(-1), assign(x, i > 2, 5), assign(x, i[:, 0] > 2, 5),
@@ -138,17 +154,55 @@ def test_op_with_symbolic_sizes(case):
     assert_matches(CASES[case], operands(), dynamic=True)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.int64])
-@pytest.mark.parametrize("bound", [None, 50])
-def test_a_running_sum_of_floats_is_compiled_only_if_it_stays_short(dtype, bound):
-    fast, record = compiled(lambda x: (x * 2).cumsum(0))
-    for length in (5, bound or 20_000):
-        x = torch.ones(length, dtype=dtype)
-        torch._dynamo.mark_dynamic(x, 0, **({"min": 2, "max": bound} if bound else {}))
-        assert fast(x).tolist() == list(range(2, 2 * length + 1, 2))
+def test_one_program_scans_and_sorts_any_length():
+    def function(x):
+        return (x > 0).cumsum(-1), x.cumsum(-1), *x.topk(3), x.argsort(stable=True)
+
+    fast, record = compiled(function, dynamic=True)
+    for length in (5, 131_072):
+        x = torch.randn(2, length)
+        torch.testing.assert_close(fast(x), function(x))
     assert len(record.graphs) == 1
-    stays = bound or dtype == torch.int64
-    assert [item.op for item in record.fallbacks] == ([] if stays else ["aten.cumsum.default"])
+    assert not record.fallbacks
+
+
+def test_linear_scan():
+    def by_steps(a, b, h):
+        return torch.stack([h := a[:, t] * h + b[:, t] for t in range(b.shape[1])], 1)
+
+    def by_scan(a, b, h):
+        return linear_scan(a, b, 1, initial=h)
+
+    inputs = torch.rand(2, 6, 1), torch.randn(2, 6, 3), torch.randn(3)
+    fast, record = compiled(by_scan, dynamic=True)
+    for function in (by_scan, fast):
+        torch.testing.assert_close(results(function, *inputs), results(by_steps, *inputs))
+    assert not record.fallbacks
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_grouped_mm(dtype):
+    def function(x, w, offsets):
+        return [
+            F.grouped_mm(x, w.mT, offs=offsets),
+            F.grouped_mm(x.T, x * 2, offs=offsets),
+            F.grouped_mm(w, x.T, offs=offsets),
+        ]
+
+    def linear(run, x, w):
+        leaves = [x.clone().requires_grad_(), w.clone().requires_grad_()]
+        outputs = run(*leaves, torch.tensor([8, 8, 24], dtype=torch.int32))
+        return outputs, gradients(outputs, leaves, [y.detach().sign() for y in outputs])
+
+    x, w = (torch.randint(-1, 2, shape).to(dtype) for shape in [(24, 16), (3, 8, 16)])
+    if dtype == torch.float32 and torch.__version__ < "2.16":
+        pytest.skip("PyTorch traces only bf16")
+    fast, record = compiled(function)
+    torch.testing.assert_close(linear(fast, x, w), linear(function, x, w))
+    assert not record.fallbacks
+    for bad in ([8, 4, 24], [8, 8, 25], [-1, 8, 24]):
+        with pytest.raises(IndexError, match="_grouped_mm"):
+            fast(x.requires_grad_(), w.requires_grad_(), torch.tensor(bad, dtype=torch.int32))
 
 
 def test_a_slice_may_start_past_a_symbolic_end():

@@ -16,6 +16,7 @@ from torch._higher_order_ops.passes.inline_invoke_subgraph import inline_invoke_
 
 from ..errors import Error
 from ._layouts import decompositions_with_layouts
+from ._linear_scan import linear_scan
 from ._lowering import lower
 from ._memory import empty_cache
 from ._nodes import place_of
@@ -25,7 +26,15 @@ from ._report import Explanation, Fallback, Fused, GraphReport, describe
 from ._storage import addressing_calls
 from ._unused import backward_variants, can_skip_gradients, skip_gradients
 
-__all__ = ["Explanation", "Fallback", "Fused", "GraphReport", "backend", "empty_cache"]
+__all__ = [
+    "Explanation",
+    "Fallback",
+    "Fused",
+    "GraphReport",
+    "backend",
+    "empty_cache",
+    "linear_scan",
+]
 
 
 def _lower(options: Options, kind: str, graph: Any) -> Any:

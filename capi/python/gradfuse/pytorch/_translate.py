@@ -13,7 +13,7 @@ from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
 
 from ._nodes import is_item, is_random, traced
-from ._ops import TRANSLATIONS, Result
+from ._ops import Result, translation_of
 from ._report import describe
 from ._storage import needing_whole_storage
 from ._text import (
@@ -139,7 +139,8 @@ class Translator:
             self.reasons[node] = f"its translation failed: {describe(error)}"
 
     def _translate(self, node: Node) -> Statements:
-        if node.target not in TRANSLATIONS:
+        translation = translation_of(node.target)
+        if translation is None:
             random = "it draws from PyTorch's generator"
             if isinstance(node.target, torch._ops.HigherOrderOperator):
                 raise UntranslatableError("it calls other code")
@@ -152,7 +153,7 @@ class Translator:
         operands: list[Node] = []
         arguments, options = map_arg((node.args, node.kwargs), lambda n: self._operand(n, operands))
         out = Result(results)
-        texts = TRANSLATIONS[node.target](out, *arguments, **options)
+        texts = translation(out, *arguments, **options)
         texts = [texts] if isinstance(texts, str) else texts
         lines = [f"{v}: {v.type} = {text}" for v, text in zip(results, texts, strict=True)]
         if not self.symbols.keys() >= set(symbols_in("\n".join(lines))):

@@ -1,7 +1,7 @@
 """Translations of ATen ops. Importing a module fills in its rows of the table."""
 
-from . import creation, elementwise, indexing, reductions, views
-from .table import CHEAP, TRANSLATIONS, Result
+from . import creation, elementwise, grouped, indexing, reductions, sequences, views
+from .table import CHEAP, TRANSLATIONS, Result, translation_of
 
 __all__ = [
     "CHEAP",
@@ -9,7 +9,10 @@ __all__ = [
     "Result",
     "creation",
     "elementwise",
+    "grouped",
     "indexing",
     "reductions",
+    "sequences",
+    "translation_of",
     "views",
 ]

@@ -112,6 +112,11 @@ for _name, _operator in _COMPARISONS.items():
 for _name, _formula in _LOGIC.items():
     _bitwise = "bitwise_not" if _name == "not" else f"bitwise_{_name}.Tensor bitwise_{_name}.Scalar"
     translates(f"logical_{_name} {_bitwise}")(_logic(_formula))
+for _name, _operator in (("left", "<<"), ("right", ">>")):
+    _overloads = f"bitwise_{_name}_shift.Tensor bitwise_{_name}_shift.Tensor_Scalar "
+    _overloads += f"bitwise_{_name}_shift.Scalar_Tensor "
+    _overloads += f"__{_name[0]}shift__.Tensor __{_name[0]}shift__.Scalar"
+    translates(_overloads)(_logic(f"{{0}} {_operator} {{1}}"))
 
 
 @translates("_to_copy prims::convert_element_type clone lift_fresh_copy")

@@ -6,7 +6,6 @@ from .._text import Shape, UntranslatableError, Value, accumulator_type, call, c
 from .table import Result, translates
 
 _NO_REDUCTION, _MEAN = 0, 1
-_ONLY_ADDS = "gradfuse scatters only by adding"
 
 
 def _checked(out: Result, index: Value, extent: Any) -> str:
@@ -62,12 +61,17 @@ def gather(out: Result, x: Value, dim: int, index: Value, *, sparse_grad: bool =
     return call("gather", x, _along(out, x, dim, index), "fill=0")
 
 
-@translates("scatter_add", cheap=False)
-def scatter_add(out: Result, x: Value, dim: int, index: Value, source: Value) -> str:
-    indices, updates = _along(out, x, dim, index), source.text
+def _scattered_part(source: Value, index: Value) -> str:
+    updates = source.text
     for axis, extent in enumerate(index.shape):
         updates = call("slice", updates, axis, 0, extent)
-    return _add_at(out, updates, source.dtype, indices, x)
+    return updates
+
+
+@translates("scatter_add", cheap=False)
+def scatter_add(out: Result, x: Value, dim: int, index: Value, source: Value) -> str:
+    indices = _along(out, x, dim, index)
+    return _add_at(out, _scattered_part(source, index), source.dtype, indices, x)
 
 
 @translates("scatter.value", cheap=False)
@@ -78,12 +82,24 @@ def scatter_number(out: Result, x: Value, dim: int, index: Value, value: Any) ->
 
 
 @translates("scatter.src")
-def scatter_one(out: Result, x: Value, dim: int, index: Value, source: Value) -> str:
+def scatter(out: Result, x: Value, dim: int, index: Value, source: Value) -> str:
     one_per_row = [1 if axis == dim % x.rank else extent for axis, extent in enumerate(x.shape)]
     if not index.shape == source.shape == one_per_row or x.rank == 0:
-        raise UntranslatableError(_ONLY_ADDS)
+        indices = _along(out, x, dim, index)
+        return call("scatter_set", x, indices, _scattered_part(source, index), "drop=true")
+    # A comparison fuses with what is around it, where a write would not.
     chosen = f"{call('positions', x.shape, dim)} == {_checked(out, index, x.shape[dim])}"
     return call("select", chosen, source, x)
+
+
+@translates("index_copy", cheap=False)
+def index_copy(out: Result, x: Value, dim: int, index: Value, source: Value) -> str:
+    if x.rank == 0 or source.rank != x.rank:
+        raise UntranslatableError("it indexes a scalar, or copies one")
+    indices = [call("positions", source.shape, axis) for axis in range(x.rank)]
+    places = call("reshape", _checked(out, index, x.shape[dim]), [source.shape[dim]])
+    indices[dim] = call("broadcast", places, source.shape, [dim % x.rank])
+    return call("scatter_set", x, indices, source, "drop=true")
 
 
 def _broadcast_shape(values: list[Value]) -> Shape:
@@ -128,10 +144,12 @@ def index_put(
     if len(indices) == 1 and mask and mask.dtype == "bool" and values.rank == 0 and not accumulate:
         chosen = call("broadcast", mask, x.shape, range(mask.rank))
         return call("select", chosen, cast(values, out.dtype), x)
-    if not accumulate:
-        raise UntranslatableError(_ONLY_ADDS)
     shape, places = _advanced(out, x, indices)
-    return _add_at(out, call("broadcast", values, shape), values.dtype, places, x)
+    fitted = call("reshape", values, values.shape[max(values.rank - len(shape), 0) :])
+    updates = call("broadcast", fitted, shape)
+    if accumulate:
+        return _add_at(out, updates, values.dtype, places, x)
+    return call("scatter_set", x, places, convert(updates, values.dtype, out.dtype), "drop=true")
 
 
 def _class_weights(target: Value, weight: Value | None, ignored: Any, dtype: str) -> str:

@@ -3,16 +3,10 @@
 import math
 from typing import Any
 
-from torch.fx.experimental.symbolic_shapes import statically_known_true
-
 from .._text import FLOATS, UntranslatableError, Value, accumulator_type, call, cast, convert
 from .creation import converted
 from .scalars import switches_off
 from .table import Result, Translation, translates
-
-# A running sum is spelled as a masked sum, whose work grows with the square of its length.
-_LONGEST_INTEGER_SCAN = 8192
-_LONGEST_FLOAT_SCAN = 64
 
 
 def _axes(x: Value, dims: int | list[int] | None) -> list[int]:
@@ -113,27 +107,6 @@ def _spread(formula: str) -> Translation:
 
 translates("var.correction var_mean.correction", cheap=False)(_spread("{}"))
 translates("std.correction std_mean.correction", cheap=False)(_spread("sqrt({})"))
-
-
-@translates("cumsum", cheap=False)
-def running_sum(out: Result, x: Value, dim: int, **_: Any) -> str:
-    if x.rank == 0:
-        return converted(x, out.dtype)
-    axis, dtype = dim % x.rank, "f64" if out.dtype == "f32" else accumulator_type(out.dtype)
-    length = x.fake.shape[axis]
-    if out.dtype in FLOATS:
-        is_short = statically_known_true(length <= _LONGEST_FLOAT_SCAN)
-    else:  # positions of tokens, whose attention is quadratic too, and far slower
-        is_short = (
-            length if isinstance(length, int) else length.node.hint
-        ) <= _LONGEST_INTEGER_SCAN
-    if not is_short:
-        raise UntranslatableError("PyTorch is faster at a running sum that may be long")
-    square = [*x.shape[: axis + 1], *x.shape[axis:]]
-    earlier = f"{call('positions', square, axis + 1)} <= {call('positions', square, axis)}"
-    operand = convert(converted(x, out.dtype), out.dtype, dtype)
-    terms = call("select", earlier, call("unsqueeze", operand, axis), 0)
-    return convert(call("reduce", "add", terms, [axis + 1]), dtype, out.dtype)
 
 
 def _product(a: Value, b: Value) -> str:

@@ -19,6 +19,8 @@ Translation = Callable[..., str | list[str]]
 _Function = TypeVar("_Function", bound=Translation)
 
 TRANSLATIONS: dict[Any, Translation] = {}
+# By name, since their packages may be imported later or never.
+_FOREIGN: dict[str, Translation] = {}
 # The ops that cost little enough to be done again in the backward pass.
 CHEAP: set[Any] = set()
 
@@ -71,3 +73,18 @@ def translates(names: str, *, cheap: bool = True) -> Callable[[_Function], _Func
         return function
 
     return register
+
+
+def translates_foreign(name: str) -> Callable[[_Function], _Function]:
+    """Registers a translation of another package's custom op."""
+
+    def register(function: _Function) -> _Function:
+        _FOREIGN[name] = function
+        return function
+
+    return register
+
+
+def translation_of(target: Any) -> Translation | None:
+    is_op = isinstance(target, torch._ops.OpOverload)
+    return TRANSLATIONS.get(target) or (_FOREIGN.get(target.name()) if is_op else None)
