@@ -102,6 +102,19 @@ def index_copy(out: Result, x: Value, dim: int, index: Value, source: Value) -> 
     return call("scatter_set", x, indices, source, "drop=true")
 
 
+@translates("index_fill.int_Scalar", cheap=False)
+def index_fill(out: Result, x: Value, dim: int, index: Value, value: Any) -> str:
+    if x.rank == 0:
+        raise UntranslatableError("it indexes a scalar")
+    extent, places = x.shape[dim], cast(index, "s64")
+    places = f"select({places} < 0, {places} + {spell(extent)}, {places})"
+    out.require_index(places, extent)
+    unmarked = call("broadcast", cast(False, "bool"), [extent])
+    marked = call("scatter_set", unmarked, [places], cast(True, "bool"), "drop=true")
+    chosen = call("broadcast", marked, x.shape, [dim % x.rank])
+    return call("select", chosen, cast(value, out.dtype), x)
+
+
 def _broadcast_shape(values: list[Value]) -> Shape:
     rank = max(value.rank for value in values)
     shapes = [[1] * (rank - value.rank) + value.shape for value in values]
