@@ -1,7 +1,7 @@
 // The tile IR: what schedules build and the emitter reads.
 //
 // A kernel is a list of phases with a barrier after each. A phase is a number of independent tasks
-// that threads take in any order. A task is a tree of loops and conditions over five statements
+// that threads take in any order, perhaps for several rounds. A task is a tree of loops and conditions over five statements
 // that work on whole tiles: map, mma, unpack, transpose and scan.
 #pragma once
 
@@ -158,9 +158,9 @@ struct phase {
     const struct dim *task_count;
     const struct expr *task; // a variable
     statement_list body;
-    // It has no body or variable of its own, and runs those of the next phase, whose code is then
-    // not compiled twice.
-    bool runs_next;
+    // How often all the tasks are run, with a barrier after each round; NULL for once.
+    const struct dim *rounds;
+    const struct expr *round; // a variable, or NULL
 };
 
 typedef LIST(const struct buffer *) buffer_list;
@@ -168,7 +168,6 @@ typedef LIST(const struct buffer *) buffer_list;
 struct tile_kernel {
     struct expr_pool pool;
     const struct expr *thread; // a variable: which of the run's threads this is
-    const struct expr *phase;  // a variable: the number of the running phase
     LIST(struct phase *) phases;
     int argument_count;
     buffer_list scratch;
@@ -186,7 +185,7 @@ struct tile_kernel {
 // The generated function. `shared` and `local` are aligned to 64 bytes; arguments, only to their
 // elements. `thread` is below the run's thread count, and no two running tasks have the same.
 typedef void (*kernel_entry)(void *const *arguments, const int64_t *scalars, void *shared,
-                             void *local, int64_t phase, int64_t task, int64_t thread);
+                             void *local, int64_t phase, int64_t round, int64_t task, int64_t thread);
 
 // The index, value and guard of each store that has them.
 expr_list store_roots(struct context *context, store_list stores);

@@ -13,7 +13,10 @@ struct walk {
     struct table dims, operations; // remembered by dim, and by map
     int64_t *variables;            // by id
     int64_t statements;
-    double work; // of the current task
+    double work;           // of the current task
+    double total, longest; // the work of all threads, and of each round's longest
+    int team;              // the threads that need scratch
+    bool was_alone;
     struct tile_cost *cost;
 };
 
@@ -68,7 +71,7 @@ static union scalar value_of(struct walk *walk, const struct expr *expr) {
     case EXPR_LOAD:
         break;
     }
-    fail(walk->context, FAILURE_UNSUPPORTED, "a kernel's cost depends on the values of its inputs");
+    walk->cost->depends_on_data = true;
     return (union scalar){0};
 }
 
@@ -135,7 +138,7 @@ static void count_scan(struct walk *walk, const struct scan *scan) {
 static bool take_step(struct walk *walk) {
     if (++walk->statements > MOST_STATEMENTS)
         fail(walk->context, FAILURE_LIMIT, "a kernel of this size takes too long to walk through");
-    return !failed(walk->context);
+    return !failed(walk->context) && !walk->cost->depends_on_data;
 }
 
 static void walk_body(struct walk *walk, statement_list body);
@@ -213,33 +216,36 @@ static double walk_phase(struct walk *walk, const struct phase *phase, int64_t t
     return longest;
 }
 
+// The team meets after a round that it shares, and before it unless it has just met.
+static void count_round(struct walk *walk, const struct phase *phase, int threads) {
+    int64_t tasks = dim_value(walk, phase->task_count);
+    if (tasks <= 0)
+        return;
+    walk->longest += walk_phase(walk, phase, tasks, threads, &walk->total);
+    walk->cost->tasks += tasks;
+    bool is_alone = tasks == 1 || threads == 1;
+    walk->cost->barriers += is_alone ? 0 : 1 + walk->was_alone;
+    walk->team = is_alone ? walk->team : threads;
+    walk->was_alone = is_alone;
+}
+
 bool tile_cost(struct context *context, const struct tile_kernel *kernel,
                const struct target *target, const int64_t *symbols, int threads,
                struct tile_cost *cost) {
-    struct walk walk = {context, target, symbols, .cost = cost,
+    struct walk walk = {context, target, symbols, .cost = cost, .team = 1,
                         .variables = NEW(context, int64_t, kernel->pool.count)};
     *cost = (struct tile_cost){0};
-    double total = 0, longest = 0;
-    bool was_alone = false;
-    int team = 1;
     for (int i = 0; i < kernel->phases.count; i++) {
         const struct phase *phase = kernel->phases.items[i];
-        int64_t tasks = dim_value(&walk, phase->task_count);
-        if (tasks <= 0)
-            continue;
-        if (kernel->phase)
-            walk.variables[kernel->phase->id] = i;
-        longest +=
-            walk_phase(&walk, kernel->phases.items[i + phase->runs_next], tasks, threads, &total);
-        cost->tasks += tasks;
-        // The team meets after a phase that it shares, and before it unless it has just met.
-        bool is_alone = tasks == 1 || threads == 1;
-        cost->barriers += is_alone ? 0 : 1 + was_alone;
-        team = is_alone ? team : threads;
-        was_alone = is_alone;
+        int64_t rounds = phase->rounds ? dim_value(&walk, phase->rounds) : 1;
+        for (int64_t round = 0; round < rounds; round++) {
+            if (phase->round)
+                walk.variables[phase->round->id] = round;
+            count_round(&walk, phase, threads);
+        }
     }
     cost->scratch = (double)dim_value(&walk, kernel->shared_bytes) +
-                    ((double)dim_value(&walk, kernel->local_bytes) * team);
-    cost->longest = total > 0 ? longest * threads / total : 1;
+                    ((double)dim_value(&walk, kernel->local_bytes) * walk.team);
+    cost->longest = walk.total > 0 ? walk.longest * threads / walk.total : 1;
     return !failed(context);
 }

@@ -349,13 +349,10 @@ const char *tile_text(struct context *context, const struct tile_kernel *kernel)
     const char *thread = declare(&printer, kernel->thread);
     for (int i = 0; i < kernel->phases.count; i++) {
         const struct phase *phase = kernel->phases.items[i];
-        if (phase->runs_next) {
-            LINE(&printer, "phase %d: as the next, with its number in %s", i,
-                 declare(&printer, kernel->phase));
-            continue;
-        }
         const char *task = declare(&printer, phase->task);
-        LINE(&printer, "phase %d: %s on %s", i, task, thread);
+        const char *round = phase->round ? declare(&printer, phase->round) : NULL;
+        LINE(&printer, "phase %d: %s on %s%s%s", i, task, thread, round ? " in " : "",
+             round ? round : "");
         print_body(&printer, &phase->body);
     }
     return text_string(&printer.text);

@@ -78,6 +78,7 @@ void emit_entry(struct code *code, const struct tile_kernel *kernel, const char 
         SHARED,
         LOCAL,
         PHASE,
+        ROUND,
         TASK,
         THREAD,
         PARAMETER_COUNT
@@ -94,18 +95,13 @@ void emit_entry(struct code *code, const struct tile_kernel *kernel, const char 
                               .variables = NEW(code->context, ssa, kernel->pool.count),
                               .facts = NEW(code->context, struct facts, kernel->pool.count)};
     emitter.variables[kernel->thread->id] = parameters[THREAD];
-    if (kernel->phase)
-        emitter.variables[kernel->phase->id] = parameters[PHASE];
     for (int i = 0; i < kernel->phases.count; i++) {
         const struct phase *phase = kernel->phases.items[i];
         struct branch branch = {0};
-        if (phase->runs_next)
-            continue;
-        int more = i > 0 && kernel->phases.items[i - 1]->runs_next;
-        if (kernel->phases.count > 1 + more)
-            branch.condition =
-                ssa_compare(code, LLVMIntULE, ssa_sub(code, ssa_i64(code, i), parameters[PHASE]),
-                            ssa_i64(code, more));
+        if (kernel->phases.count > 1)
+            branch.condition = ssa_compare(code, LLVMIntEQ, parameters[PHASE], ssa_i64(code, i));
+        if (phase->round)
+            emitter.variables[phase->round->id] = parameters[ROUND];
         emitter.variables[phase->task->id] = parameters[TASK];
         branch_open(code, &branch);
         emit_body(&emitter, &phase->body);

@@ -171,19 +171,18 @@ void begin_grid(struct builder *builder, const struct dim *const *counts, int ra
     index_unflatten(builder->pool, unit, counts, rank, indices);
 }
 
+const struct expr *repeat_phase(struct builder *builder, const struct dim *rounds) {
+    struct phase *phase = builder->kernel->phases.items[builder->kernel->phases.count - 1];
+    phase->rounds = rounds;
+    if (is_at_most(rounds, 1))
+        return index_constant(builder->pool, 0);
+    return phase->round = expr_variable(builder->pool, "round", rounds);
+}
+
 const struct expr *run_phase_twice(struct builder *builder, const struct dim *is_run) {
-    struct tile_kernel *kernel = builder->kernel;
-    if (is_at_most(is_run, 0))
-        return expr_bool(builder->pool, false);
-    struct phase *later = kernel->phases.items[0],
-                 *earlier = NEW(builder->context, struct phase, 1);
-    earlier->task_count =
-        dim_select(builder->context, is_run, later->task_count, fixed(builder, 0));
-    earlier->runs_next = true;
-    kernel->phases.items[0] = earlier;
-    PUSH(builder->context, kernel->phases, later);
-    kernel->phase = expr_variable(builder->pool, "phase", fixed(builder, 2));
-    return expr_binary(builder->pool, OP_LE, kernel->phase, index_constant(builder->pool, 0));
+    const struct dim *earlier = clamped(builder, is_run, 0, fixed(builder, 1));
+    const struct expr *round = repeat_phase(builder, dim_offset(builder->context, earlier, 1));
+    return expr_binary(builder->pool, OP_LT, round, index_dim(builder->pool, earlier));
 }
 
 struct statement *add_statement(struct builder *builder, enum statement_kind kind) {
@@ -223,6 +222,22 @@ const struct expr *enter_later_parts(struct builder *builder, const struct dim *
     enter_span(builder, (struct span){part, index_constant(pool, 1),
                                       index_dim(pool, dim_offset(builder->context, parts, -1))});
     return part;
+}
+
+void enter_cyclic_share(struct builder *builder, struct span span, const struct expr *part,
+                        const struct dim *parts) {
+    struct expr_pool *pool = builder->pool;
+    if (dim_equals(parts, 1)) {
+        enter_span(builder, span);
+        return;
+    }
+    const struct expr *skipped = index_remainder(pool, index_sub(pool, part, span.begin), parts);
+    const struct expr *first = index_add(pool, span.begin, skipped);
+    const struct expr *turn = expr_variable(pool, "turn", span_capacity(builder, span));
+    span.count = index_sub(pool, span.count, skipped);
+    enter_span(builder,
+               (struct span){turn, index_constant(pool, 0), count_blocks(builder, span, parts)});
+    enter_let(builder, span.variable, index_step(pool, first, turn, parts));
 }
 
 void enter_let(struct builder *builder, const struct expr *counter, const struct expr *value) {

@@ -81,8 +81,9 @@ const struct expr *begin_phase(struct builder *builder, const struct dim *units,
 void begin_grid(struct builder *builder, const struct dim *const *counts, int rank,
                 const struct dim *cost, const struct expr **indices);
 
-// Puts a phase in front of the kernel's only one, which runs the same tasks if `is_run` is
-// positive. Gives the condition that a task is in that earlier phase.
+// Has the current phase run that many rounds, and gives the round.
+const struct expr *repeat_phase(struct builder *builder, const struct dim *rounds);
+// Gives it an earlier round if `is_run` is positive, and the condition that a task is in that one.
 const struct expr *run_phase_twice(struct builder *builder, const struct dim *is_run);
 
 // Each of these makes the new statement's body the place where statements go.
@@ -93,6 +94,9 @@ struct span enter_blocks(struct builder *builder, const char *name, struct span 
                          const struct dim *size, const struct expr **index);
 // Loops over every part but the first, and gives the part.
 const struct expr *enter_later_parts(struct builder *builder, const struct dim *parts);
+// Loops over the values of a span that leave the remainder `part` when divided by `parts`.
+void enter_cyclic_share(struct builder *builder, struct span span, const struct expr *part,
+                        const struct dim *parts);
 // Gives a counter one value.
 void enter_let(struct builder *builder, const struct expr *counter, const struct expr *value);
 // Binds an index that is below `count` to a variable, so that it is one term in those made from it.

@@ -24,6 +24,7 @@ struct memory {
     const struct dim *threads;
     struct schedule_options options;
     layout_list *layouts;   // by node id: everywhere that it is stored
+    struct table summaries; // the storages that hold masks by tile, for later chains to find
     struct layout **leaves; // by node id: where an input or a constant is read from
 };
 

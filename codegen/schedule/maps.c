@@ -41,6 +41,25 @@ void add_fill(struct builder *builder, const struct buffer *buffer, const struct
               (struct store){buffer, index_add(builder->pool, index, element), value});
 }
 
+const struct expr *add_scalar(struct builder *builder, const char *name, enum dtype dtype) {
+    return expr_load(builder->pool, dtype,
+                     add_scratch(builder, SPACE_LOCAL, name, dtype, fixed(builder, 1)),
+                     index_constant(builder->pool, 0), NULL);
+}
+
+struct store assignment(const struct expr *place, const struct expr *value) {
+    return (struct store){place->buffer, place->operands[0], value};
+}
+
+struct store combination(const struct expr *place, enum op combine, const struct expr *value) {
+    return (struct store){place->buffer, place->operands[0], value, .combines = true,
+                          .combine = combine};
+}
+
+void assign(struct builder *builder, const struct expr *place, const struct expr *value) {
+    add_store(builder, single_span(builder), single_span(builder), assignment(place, value));
+}
+
 // How far `index` moves from lane to lane, or NULL if that varies. A quotient by whole vectors
 // stays the same within one, given that blocks begin at whole vectors.
 static const struct dim *lane_stride(struct builder *builder, const struct expr *index,

@@ -15,6 +15,12 @@ void add_fill(struct builder *builder, const struct buffer *buffer, const struct
               const struct expr *count, const struct expr *value);
 
 void add_scan(struct builder *builder, struct scan scan);
+// A value in local scratch, as the load that reads it.
+const struct expr *add_scalar(struct builder *builder, const char *name, enum dtype dtype);
+// The stores that set what a load reads, and that combine a value into it.
+struct store assignment(const struct expr *place, const struct expr *value);
+struct store combination(const struct expr *place, enum op combine, const struct expr *value);
+void assign(struct builder *builder, const struct expr *place, const struct expr *value);
 
 // Sets whole rows to 0, with their padding.
 void clear_matrix(struct builder *builder, struct matrix matrix, const struct dim *rows,

@@ -34,8 +34,9 @@ void add_row_reduction(struct lowering *lowering, struct row_program *program,
     partial.combines = true;
     partial.combine = reduce_op(member->node);
     add_work(context, program, partial, member);
-    int sweep = program->works.items[program->works.count - 1].sweep;
-    PUSH(context, program->sources, (struct source){result, sweep + 1, false});
+    struct work *work = &program->works.items[program->works.count - 1];
+    work->result = result;
+    PUSH(context, program->sources, (struct source){result, work->sweep + 1, false});
     bind_anchor(lowering, member->node, result);
 }
 
@@ -103,7 +104,7 @@ static const struct buffer *find_slot(struct builder *builder, slot_list *slots,
         }
     }
     const struct buffer *buffer =
-        add_scratch(builder, saving->space, "saved", dtype, saving->elements);
+        add_scratch(builder, SPACE_LOCAL, "saved", dtype, saving->elements);
     PUSH(builder->context, *slots, (struct slot){buffer, dtype, until});
     return buffer;
 }

@@ -11,6 +11,7 @@ struct work {
     struct store store;
     const struct member *member; // of a reduction or a consumer
     int sweep;
+    const struct expr *result;     // of a row reduction
     const struct buffer *saved_in; // where its sweep also saves the value, if anywhere
 };
 
@@ -39,9 +40,8 @@ void add_row_reduction(struct lowering *lowering, struct row_program *program,
                        const struct member *member, const struct point *point, struct store partial,
                        const struct expr *result);
 
-// Where saved values go: each gets a buffer of `elements`, and is at `index` in it.
+// Where saved values go: each gets a local buffer of `elements`, and is at `index` in it.
 struct saving {
-    enum buffer_space space;
     const struct dim *elements;
     const struct expr *index;
 };

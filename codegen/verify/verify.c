@@ -259,24 +259,19 @@ static void verify_body(struct verifier *verifier, statement_list body) {
 }
 
 static void verify_phase(struct verifier *verifier) {
-    const struct tile_kernel *kernel = verifier->kernel;
-    struct phase *const *phase = &kernel->phases.items[verifier->phase];
-    const struct dim *tasks = (*phase)->task_count;
-    if (!require_rule(verifier, tasks, "it has no count of tasks"))
+    const struct phase *phase = verifier->kernel->phases.items[verifier->phase];
+    const struct dim *tasks = phase->task_count;
+    if (!require_rule(verifier, tasks, "it has no count of tasks") ||
+        !require_rule(verifier, !phase->round || phase->round->dim == phase->rounds,
+                      "its variable does not count its rounds") ||
+        (phase->round && !bind_variable(verifier, phase->round, 0, 0)) ||
+        !bind_variable(verifier, phase->task, 0, dim_is_constant(tasks) ? tasks->constant : 0))
         return;
-    if ((*phase)->runs_next) {
-        require_rule(verifier, !(*phase)->task && (*phase)->body.count == 0,
-                     "it runs the next phase, but has a body or a variable");
-        require_rule(verifier, verifier->phase + 1 < kernel->phases.count && !phase[1]->runs_next,
-                     "it runs the next phase, but there is none with a body");
-        require_rule(verifier, kernel->phase,
-                     "it runs the next phase, which cannot tell them apart");
-    } else if (bind_variable(verifier, (*phase)->task, 0,
-                             dim_is_constant(tasks) ? tasks->constant : 0)) {
-        verifier->empty_spans = dim_equals(tasks, 0);
-        verify_body(verifier, (*phase)->body);
-        verifier->known[(*phase)->task->id].is_bound = false;
-    }
+    verifier->empty_spans = dim_equals(tasks, 0);
+    verify_body(verifier, phase->body);
+    verifier->known[phase->task->id].is_bound = false;
+    if (phase->round)
+        verifier->known[phase->round->id].is_bound = false;
 }
 
 bool tile_verify(struct context *context, const struct tile_kernel *kernel, const char *name,
@@ -286,8 +281,6 @@ bool tile_verify(struct context *context, const struct tile_kernel *kernel, cons
     require_rule(&verifier, kernel->flushes_denormals || !kernel->approximates_exp,
                  "it approximates exp, but does not flush denormals");
     bind_variable(&verifier, kernel->thread, 0, 0);
-    if (kernel->phase)
-        bind_variable(&verifier, kernel->phase, 0, 0);
     for (; verifier.phase < kernel->phases.count && !failed(context); verifier.phase++)
         verify_phase(&verifier);
     return !failed(context);

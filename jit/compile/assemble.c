@@ -137,6 +137,12 @@ static void add_step(struct assembly *assembly, const struct step *step, int ker
         PUSH(context, assembly->numbers, add_dim(assembly, kernel->scalars.items[i]));
     for (int i = 0; i < kernel->phases.count; i++)
         PUSH(context, assembly->numbers, add_dim(assembly, kernel->phases.items[i]->task_count));
+    item.rounds = (struct section){assembly->numbers.count, kernel->phases.count};
+    for (int i = 0; i < kernel->phases.count; i++) {
+        const struct dim *rounds = kernel->phases.items[i]->rounds;
+        PUSH(context, assembly->numbers,
+             rounds ? add_dim(assembly, rounds) : add_constant(assembly, 1));
+    }
     PUSH(context, assembly->steps, item);
 }
 

@@ -101,6 +101,8 @@ static bool valid_steps(const struct executable *executable, const struct execut
            within(item->arguments, executable->arguments.count) &&
            within(item->scalars, executable->numbers.count) &&
            within(item->task_counts, executable->numbers.count) &&
+           within(item->rounds, executable->numbers.count) &&
+           item->rounds.count == item->task_counts.count &&
            below(item->kernel, executable->kernels.count) &&
            below(item->shared, executable->storages.count) &&
            executable->storages.items[item->shared].kind == STORAGE_TEMPORARY &&

@@ -1,4 +1,5 @@
 // The plan's products, and what each would cost in a given run.
+#include "codegen/schedule/product/request.h"
 #include "codegen/tile_cost.h"
 #include "jit/compile/kernel_set.h"
 #include "jit/dump.h"
@@ -88,12 +89,15 @@ const struct dim *const *specialized_symbols(const struct plan *plan,
 static void append_cost(struct context *context, struct text *text, const struct step *step,
                         const struct target *target, const int64_t *symbols, int threads) {
     struct tile_cost cost;
-    if (tile_cost(context, step->kernel, target, symbols, threads, &cost))
-        append(context, text,
-               "  cost: threads=%d tasks=%" PRId64 " barriers=%" PRId64
-               " scratch_bytes=%.0f packed_bytes=%.0f decoded_bytes=%.0f longest_thread=%.3f\n",
-               threads, cost.tasks, cost.barriers, cost.scratch, cost.packed, cost.decoded,
-               cost.longest);
+    if (!tile_cost(context, step->kernel, target, symbols, threads, &cost))
+        return;
+    append(context, text,
+           "  cost: threads=%d tasks=%" PRId64 " barriers=%" PRId64 " scratch_bytes=%.0f", threads,
+           cost.tasks, cost.barriers, cost.scratch);
+    if (!cost.depends_on_data)
+        append(context, text, " packed_bytes=%.0f decoded_bytes=%.0f longest_thread=%.3f",
+               cost.packed, cost.decoded, cost.longest);
+    append(context, text, "\n");
 }
 
 const char *dump_plan(const struct plan *plan, const struct settings *settings,
@@ -107,11 +111,8 @@ const char *dump_plan(const struct plan *plan, const struct settings *settings,
         const struct step *step = &schedule->steps.items[i];
         if (!step->plan)
             continue;
-        append(context, &text, "product %d: %s\n", step->position, step->plan);
-        const struct node *product = plan->kernels.items[step->position]->members.items[0].node;
-        if (symbols && product->op == OP_GROUPED_CONTRACT)
-            append(context, &text, "  cost: depends on the offsets\n");
-        else if (symbols && !step->prepares)
+        append(context, &text, "%s %d: %s\n", plan_subject(plan->kernels.items[step->position]), step->position, step->plan);
+        if (symbols && !step->prepares)
             append_cost(context, &text, step, &target, symbols,
                         (int)symbols[plan->graph->symbols.count]);
     }

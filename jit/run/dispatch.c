@@ -4,11 +4,11 @@
 #include "jit/host/process.h"
 #include "jit/host/threads.h"
 
-// One phase of one step.
+// One round of one phase of one step.
 struct work {
     const struct dispatch *dispatch;
     const struct executable_step *step;
-    int64_t phase, task_count;
+    int64_t phase, task_count, round;
     int turn; // which counter of the queues it uses
 };
 
@@ -35,7 +35,7 @@ run_task(const struct work *work, int64_t task, int thread) {
         dispatch->arguments + step->arguments.first, plan->numbers + step->scalars.first,
         dispatch->workspace + plan->offsets[step->shared],
         dispatch->workspace + layout->local_offset + thread * layout->local_bytes, work->phase,
-        task, thread);
+        work->round, task, thread);
 }
 
 // Each thread starts on a range of its own, where its claims are uncontended and its data is likely
@@ -118,11 +118,13 @@ static void run_step(struct walker *walker, const struct executable_step *step) 
     const struct buffer_plan *plan = walker->dispatch->plan;
     for (int64_t phase = 0; phase < step->task_counts.count; phase++) {
         struct work work = {walker->dispatch, step, phase,
-                            plan->numbers[step->task_counts.first + phase], 0};
-        if (work.task_count > 1 && layout_of(walker->dispatch)->threads > 1)
-            run_together(walker, &work);
-        else if (work.task_count > 0)
-            run_alone(walker, &work);
+                            plan->numbers[step->task_counts.first + phase]};
+        for (; work.round < plan->numbers[step->rounds.first + phase]; work.round++) {
+            if (work.task_count > 1 && layout_of(walker->dispatch)->threads > 1)
+                run_together(walker, &work);
+            else if (work.task_count > 0)
+                run_alone(walker, &work);
+        }
     }
 }
 

@@ -106,6 +106,7 @@ static void absorb_step(struct digest *digest, const struct naming *naming,
     absorb_pair(digest, step->flushes_denormals, step->arguments.count);
     absorb_numbers(digest, naming->plan, step->scalars);
     absorb_numbers(digest, naming->plan, step->task_counts);
+    absorb_numbers(digest, naming->plan, step->rounds);
     for (int64_t i = 0; i < step->arguments.count; i++)
         absorb_storage(digest, naming, step_storage(executable, step, i));
 }

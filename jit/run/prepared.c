@@ -38,7 +38,7 @@ struct prepared prepared_create(struct context *context, const struct buffer_pla
     for (int64_t s = 0; s < executable->steps.count; s++) {
         const struct executable_step *step = &executable->steps.items[s];
         if (step->prepares)
-            length += step->arguments.count + step->scalars.count + step->task_counts.count;
+            length += step->arguments.count + step->scalars.count + step->task_counts.count + step->rounds.count;
     }
     return (struct prepared){NEW(context, struct held_piece, plan->pieces.count), false, length,
                              NEW(context, int64_t, length), NEW(context, int64_t, length)};
@@ -63,6 +63,7 @@ static void write_recipe(const struct buffer_plan *plan, uint64_t stamp, int64_t
         }
         recipe = add_numbers(recipe, plan->numbers, step->scalars);
         recipe = add_numbers(recipe, plan->numbers, step->task_counts);
+        recipe = add_numbers(recipe, plan->numbers, step->rounds);
     }
 }
 

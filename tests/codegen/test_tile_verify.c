@@ -141,7 +141,7 @@ static void the_message_names_the_kernel_and_the_statement(void **state) {
     struct sample *s = *state;
     BREAK(
         s->mma->c.buffer, &input,
-        "bad tile IR in sample, phase 1, statement 6 (for block, if, mma): it writes to an input");
+        "bad tile IR in sample, phase 0, statement 6 (for block, if, mma): it writes to an input");
 }
 
 static void scopes(void **state) {
@@ -237,11 +237,9 @@ static void tiles_and_formats(void **state) {
 static void phases(void **state) {
     struct sample *s = *state;
     struct phase **phase = s->kernel->phases.items;
-    BREAK(phase[0]->body, phase[1]->body, "has a body or a variable");
-    BREAK(phase[1]->runs_next, true, "none with a body");
-    BREAK(s->kernel->phases.count, 1, "none with a body");
-    BREAK(s->kernel->phase, NULL, "cannot tell them apart");
-    BREAK(phase[1]->task_count, NULL, "no count of tasks");
+    BREAK(phase[0]->rounds, NULL, "does not count its rounds");
+    BREAK(phase[0]->round, NULL, "round is not in scope");
+    BREAK(phase[0]->task_count, NULL, "no count of tasks");
     BREAK(s->kernel->approximates_exp, true, "does not flush denormals");
 }
 

@@ -14,6 +14,8 @@ enum {
     USES = 3,
     PHASES = 3,
     MAX_TASKS = 50,
+    MAX_ROUNDS = 3,
+    NUMBERS = 1 + (2 * PHASES), // of a step: a scalar, the task counts and the rounds
     LOCAL_BYTES = 100
 };
 
@@ -27,7 +29,7 @@ struct sample {
     struct operation operations[CONSTANTS];
     struct executable_storage storages[STORAGES + 1];
     struct executable_step steps[STEPS];
-    int64_t arguments[STEPS * USES], numbers[STEPS * (PHASES + 1)];
+    int64_t arguments[STEPS * USES], numbers[STEPS * NUMBERS];
     struct executable executable;
     struct buffer_plan plan;
 };
@@ -38,17 +40,20 @@ static int64_t constant(int value) {
 
 static void make_steps(struct sample *sample, unsigned *seed) {
     for (int s = 0; s < STEPS; s++) {
-        int first = s * (PHASES + 1);
+        int first = s * NUMBERS;
         sample->steps[s] = (struct executable_step){.arguments = {s * USES, USES},
                                                     .scalars = {first, 1},
                                                     .task_counts = {first + 1, PHASES},
+ .rounds = {first + 1 + PHASES, PHASES},
                                                     .shared = STORAGES,
                                                     .local_bytes = constant(LOCAL_BYTES),
                                                     .flushes_denormals = s % 2};
         sample->numbers[first] = constant(s);
-        for (int i = 1; i <= PHASES; i++)
+        for (int i = 1; i <= PHASES; i++) {
+ sample->numbers[first + PHASES + i] = constant(rand_r(seed) % (MAX_ROUNDS + 1));
             sample->numbers[first + i] =
                 constant(rand_r(seed) % (rand_r(seed) % 2 ? 3 : MAX_TASKS));
+}
         for (int i = 0; i < USES; i++)
             sample->arguments[s * USES + i] = (s + rand_r(seed) % 12) % STORAGES;
     }
@@ -66,7 +71,7 @@ static struct sample *sample_create(unsigned seed, int threads) {
                                              .storages = {sample->storages, STORAGES + 1},
                                              .steps = {sample->steps, STEPS},
                                              .arguments = {sample->arguments, STEPS * USES},
-                                             .numbers = {sample->numbers, STEPS * (PHASES + 1)}};
+                                             .numbers = {sample->numbers, STEPS * NUMBERS}};
     buffer_plan_create(&sample->context, &sample->executable, &sample->plan);
     sample->plan.values[0] = threads;
     assert_true(buffer_plan_fill(&sample->context, &sample->plan));
@@ -126,16 +131,20 @@ static struct {
 } record;
 
 static int64_t task_count(int phase) {
-    return record.sample->plan.numbers[phase / PHASES * (PHASES + 1) + 1 + phase % PHASES];
+    return record.sample->plan.numbers[phase / PHASES * NUMBERS + 1 + phase % PHASES];
+}
+
+static int64_t round_count(int phase) {
+    return record.sample->plan.numbers[phase / PHASES * NUMBERS + 1 + PHASES + phase % PHASES];
 }
 
 static void recording_kernel(void *const *arguments, const int64_t *scalars, void *shared,
-                             void *local, int64_t phase, int64_t task, int64_t thread) {
+                             void *local, int64_t phase, int64_t round, int64_t task, int64_t thread) {
     (void)arguments, (void)shared;
     int step = (int)scalars[0], position = step * PHASES + (int)phase;
-    int64_t earlier = 0;
+    int64_t earlier = round * task_count(position);
     for (int i = 0; i < position; i++)
-        earlier += task_count(i);
+        earlier += round_count(i) * task_count(i);
     record.faults += record.finished < earlier || record.busy[thread]++ != 0 ||
                      (uintptr_t)local % 64 != 0 ||
                      (float_mode() & ~(uint64_t)FLOAT_MODE_FLAGS) != float_mode_for(step % 2);
@@ -160,7 +169,7 @@ static void run_sample(unsigned seed, int threads, struct host_threads host) {
     assert_int_equal(record.faults, 0);
     for (int phase = 0; phase < STEPS * PHASES; phase++)
         for (int task = 0; task < MAX_TASKS; task++)
-            assert_int_equal(record.runs[phase][task], task < task_count(phase));
+            assert_int_equal(record.runs[phase][task], task < task_count(phase) ? round_count(phase) : 0);
     sample_destroy(sample);
 }
 

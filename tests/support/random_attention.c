@@ -54,6 +54,15 @@ static const char *extent(struct attention *attention, const char *name, int siz
     return name;
 }
 
+// Small blocks bring chunks, ranges, rounds and segments within reach of small sizes.
+static void choose_plan(struct attention *attention, bool has_few_rows) {
+    static const char *const plans[] = {NULL, "chain: block=12x16x32", "chain: tile=2x1 block=4x1x1",
+                                        "chain: tile=3x1 block=18x24x96"};
+    attention->trial->plan = has_few_rows && one_in(attention->choices, 2)
+                                 ? "chain: split=columns tile=4x1 block=48x1x32"
+                                 : CHOOSE_FROM(attention->choices, plans);
+}
+
 static void choose_shape(struct attention *attention) {
     static const int lengths[] = {2,  3,  5,  1,  8,   13,  16,  17, 31,
                                   48, 64, 67, 97, 130, 199, 300, 530};
@@ -70,6 +79,7 @@ static void choose_shape(struct attention *attention) {
     if (batch * key_heads * group * queries * keys > MAX_SCORES)
         batch = key_heads = 1;
     bool symbolic = one_in(choices, 4);
+    choose_plan(attention, !symbolic && queries * group <= 16);
     attention->batch = extent(attention, "B", batch, one_in(choices, 2) && symbolic);
     attention->queries = extent(attention, "L", queries, one_in(choices, 2) && symbolic);
     attention->keys = extent(attention, "S", keys, symbolic);
@@ -213,7 +223,7 @@ static void add_modifier(struct attention *attention) {
 
 static const char *choose_opening(struct attention *attention) {
     int step = attention->step, width = 1 + 9 * choose(attention->choices, 8);
-    switch (choose(attention->choices, 8)) {
+    switch (choose(attention->choices, 12)) {
     case 0:
     case 1:
         return "j <= i";
@@ -228,13 +238,38 @@ static const char *choose_opening(struct attention *attention) {
     case 6:
         line(attention, "input shift%d: s32[] role index", step);
         return TEXT(attention, "s32(i) + shift%d >= s32(j)", step);
+    case 7:
+        line(attention, "input marks%d: bool[%s + %s]", step, attention->queries, attention->keys);
+        line(attention, "ids%d = s32(iota(%s + %s) // %d) * 3 + s32(marks%d)", step,
+             attention->queries, attention->keys, width + 3, step);
+        return TEXT(attention, "take(ids%d, i) == take(ids%d, j)", step, step);
+    case 8:
+        line(attention, "input shift%d: s64[] role index", step);
+        return TEXT(attention, "~(j %% %d > shift%d + 30) & (s8(j - i) < 9)", width + 40, step);
+    case 9:
+        line(attention, "input mask%d: bool[%s]", step, broadcast_shape(attention));
+        return TEXT(attention, "mask%d & (j < i + %d)", step, width);
     default:
         line(attention, "input mask%d: bool[%s]", step, broadcast_shape(attention));
         return TEXT(attention, "mask%d", step);
     }
 }
 
+// No predicate closes a tile of this mask: only its values show that.
+static void add_additive_mask(struct attention *attention) {
+    int step = attention->step;
+    line(attention, "input floor%d: f32[%s]", step, broadcast_shape(attention));
+    const char *far = one_in(attention->choices, 2) ? "j - i" : "j - 20";
+    const char *low = one_in(attention->choices, 2) ? "3e38" : "1e30";
+    add_step(attention,
+             TEXT(attention, "floor%d - f32(clamp(%s, 0, 1)) * %s", step, far, low), "x + t", "g");
+}
+
 static void add_mask(struct attention *attention) {
+    if (one_in(attention->choices, 5)) {
+        add_additive_mask(attention);
+        return;
+    }
     const char *open = choose_opening(attention), *fill = "-inf";
     int kind = choose(attention->choices, 5);
     attention->may_close_rows = true;

@@ -198,7 +198,7 @@ void rig_run(struct rig *rig, void *const *arguments, int64_t m, int64_t n, int6
     assert_true(rig->kernel.scalars.count <= COUNT_OF(scalars));
     for (int i = 0; i < rig->kernel.scalars.count; i++)
         assert_true(dim_evaluate(rig->kernel.scalars.items[i], symbols, &scalars[i]));
-    ((kernel_entry)rig->code->entry)(arguments, scalars, NULL, NULL, 0, 0, 0);
+    ((kernel_entry)rig->code->entry)(arguments, scalars, NULL, NULL, 0, 0, 0, 0);
 }
 
 static bool agree(const struct rig_argument *argument, union scalar got, union scalar wanted) {

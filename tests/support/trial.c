@@ -22,7 +22,8 @@ struct run {
 void trial_choose_settings(struct trial *trial, struct choices *choices) {
     static const char *const targets[] = {NULL, NULL, NULL, "avx2", "avx512", "neon", "sse2"};
     trial->target = CHOOSE_FROM(choices, targets);
-    trial->threads = 1 + choose(choices, 3);
+    static const int threads[] = {1, 2, 3, 2, 3, 7, 16};
+    trial->threads = CHOOSE_FROM(choices, threads);
     trial->evaluator = one_in(choices, 12);
     trial->other_strides = one_in(choices, 5);
     trial->flush_with_start = one_in(choices, 4);
@@ -32,6 +33,8 @@ const char *trial_text(const struct trial *trial) {
     struct context *context = trial->context;
     struct text text = {0};
     append(context, &text, "# gradfuse run FILE --check --threads %d", trial->threads);
+    if (trial->plan)
+        append(context, &text, " --plan '%s'", trial->plan);
     if (trial->target)
         append(context, &text, " --target %s", trial->target);
     if (trial->pack_constants)
@@ -138,6 +141,7 @@ static bool compile(struct run *run) {
     jit_compile_options plain = {.size = sizeof plain, .engine = JIT_ENGINE_REFERENCE};
     options.engine = trial->evaluator ? JIT_ENGINE_EVAL : JIT_ENGINE_JIT;
     options.pack_constants = trial->pack_constants;
+    options.plan = trial->plan;
     run->info.size = sizeof run->info;
     return succeeds(
                run, "parsing",

@@ -21,6 +21,7 @@ struct trial {
     LIST(const char *) rewrites;       // that must fire
 
     const char *target; // NULL for the host
+    const char *plan;   // what is forced, or NULL
     int threads;
     bool evaluator;        // in place of generated code
     bool pack_constants;   // it is then run again, with other values for the inputs that vary

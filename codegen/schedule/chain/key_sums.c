@@ -1,15 +1,15 @@
 // Consumers that sum over the queries, as dK and dV do.
 //
 // A task that has a whole head sums it in its thread's matrix, and stores it at its end. Where
-// heads are shared out, each share has a matrix that outlasts its task, for a last phase to
-// combine. Which holds depends on the thread count, so the code has both.
+// heads are shared out, a head has a matrix whose blocks pass from task to task, or a few copies of
+// one, for a last phase to store. Which holds depends on the thread count, so the code has both.
 #include "codegen/schedule/chain/chain.h"
 
 enum {
     BLOCK_COST = 1 << 14 // of storing one block of keys, in scalar operations
 };
 
-bool has_key_sums(struct chain *chain) {
+bool has_key_sums(const struct chain *chain) {
     EACH_CONTRACTION(each, chain) {
         if (each->kind == OVER_QUERIES)
             return true;
@@ -17,15 +17,18 @@ bool has_key_sums(struct chain *chain) {
     return false;
 }
 
-// 1 if heads are shared out, and else 0.
 static const struct dim *is_shared(const struct chain *chain) {
-    return clamped(chain->builder, dim_offset(chain->builder->context, chain->parts, -1), 0,
-                   fixed(chain->builder, 1));
+    return are_several(chain, chain->grid.parts);
+}
+
+// Those of the keys are padded to whole blocks.
+static const struct dim *key_rows(const struct chain *chain) {
+    return times(chain->builder, chain->key_blocks, chain->block_keys);
 }
 
 static const struct expr *has_whole_head(const struct chain *chain) {
     struct expr_pool *pool = chain->builder->pool;
-    return expr_binary(pool, OP_LE, index_dim(pool, chain->parts), index_constant(pool, 1));
+    return expr_binary(pool, OP_LE, index_dim(pool, chain->grid.parts), index_constant(pool, 1));
 }
 
 static axis_set head_axes(const struct chain *chain) {
@@ -41,7 +44,7 @@ static axis_set kept_axes(const struct chain *chain, const struct chain_contract
 static const struct expr *key_row(struct chain *chain, const struct chain_contraction *consumer,
                                   const struct expr *key) {
     return index_step(chain->builder->pool, key, batch_position(chain, kept_axes(chain, consumer)),
-                      chain->keys.extent);
+                      key_rows(chain));
 }
 
 static struct matrix own_matrix(struct chain *chain, const struct chain_contraction *consumer,
@@ -50,27 +53,32 @@ static struct matrix own_matrix(struct chain *chain, const struct chain_contract
     const struct expr *owner =
         expr_select(builder->pool, has_whole_head(chain), builder->kernel->thread,
                     batch_position(chain, head_axes(chain)));
-    return partial_matrix(builder, &consumer->partials, owner, chain->part, row);
+    const struct expr *copy = index_quotient(builder->pool, chain->task.part, chain->grid.key_parts);
+    return partial_matrix(builder, &consumer->partials, owner, copy, row);
 }
 
 void begin_key_sums(struct chain *chain) {
     struct builder *builder = chain->builder;
-    struct expr_pool *pool = builder->pool;
-    const struct expr *zero = index_constant(pool, 0);
-    const struct dim *shares = times(builder, chain->parts, batch_count(chain, head_axes(chain)));
-    const struct dim *is_whole = dim_sub(builder->context, fixed(builder, 1), is_shared(chain));
-    const struct dim *matrices = dim_max(builder->context, times(builder, is_shared(chain), shares),
-                                         times(builder, is_whole, builder->threads));
+    struct context *context = builder->context;
+    const struct dim *copies = dim_floor_div(context, chain->grid.parts, chain->grid.key_parts);
+    const struct dim *matrices =
+        dim_select(context, is_shared(chain),
+                   times(builder, copies, batch_count(chain, head_axes(chain))), builder->threads);
+    statement_list *outside = builder->body;
     EACH_CONTRACTION(each, chain) {
         if (each->kind != OVER_QUERIES)
             continue;
         enum dtype dtype = each->member->node->dtype;
         const struct dim *rows =
-            times(builder, batch_count(chain, kept_axes(chain, each)), chain->keys.extent);
-        each->partials =
-            plan_partials(builder, dtype, chain->parts, matrices, rows, each->free->dim);
-        each->sums = own_matrix(chain, each, key_row(chain, each, zero));
-        clear_matrix(builder, own_matrix(chain, each, zero), rows, dtype);
+            times(builder, batch_count(chain, kept_axes(chain, each)), key_rows(chain));
+        each->partials = plan_partials(builder, dtype, copies, matrices, rows, each->free->dim);
+        each->sums = own_matrix(chain, each, key_row(chain, each, index_constant(builder->pool, 0)));
+        enter_if(builder, chain->task.is_first);
+        enter_axes(chain, kept_axes(chain, each));
+        enter_key_blocks(chain);
+        clear_matrix(builder, own_matrix(chain, each, key_row(chain, each, chain->key.begin)),
+                     chain->block_keys, dtype);
+        builder->body = outside;
     }
 }
 
@@ -102,7 +110,7 @@ void finish_key_sums(struct chain *chain) {
     enter_if(builder, has_whole_head(chain));
     enter_loop(builder, chain->key_block);
     store_block(chain, false);
-    if (dim_equals(chain->parts, 1))
+    if (dim_equals(chain->grid.parts, 1))
         return;
 
     const struct dim *counts[] = {

@@ -2,53 +2,50 @@
 #include "codegen/schedule/chain/chain.h"
 
 static bool uses_gemv(const struct chain *chain, const struct chain_contraction *contraction) {
-    return chain->is_gemv && contraction->kind != OVER_QUERIES;
+    return chain->plan.algorithm == ALGORITHM_GEMV && contraction->kind != OVER_QUERIES;
 }
 
-// The operand that has the keys, over a span of them.
-static struct factor key_factor(struct chain *chain, const struct chain_contraction *contraction,
-                                struct span keys) {
-    struct span free = whole_span(chain->builder, contraction->free);
-    return contraction->kind == SCORES ? (struct factor){contraction->key_operand, keys, free}
-                                       : (struct factor){contraction->key_operand, free, keys};
+// Where the keys go round, a block's sums wait in shared scratch for the next round.
+static bool outlasts_round(const struct chain *chain, const struct chain_contraction *consumer) {
+    return !dim_equals(chain->grid.key_parts, 1) && !consumer->summed_batch;
 }
 
-// Whether an operand is packed once for all blocks of queries, and not tile by tile. One that needs
-// no transposing is cheap to pack again, so a backward pass over many keys spends no memory on it.
-static bool stays_packed(struct chain *chain, const struct chain_contraction *contraction) {
-    enum {
-        MANY_KEYS = 2048
-    };
-    if (is_at_most(chain->query_blocks, 1))
-        return false;
-    return contraction->kind == SCORES || !has_key_sums(chain) ||
-           is_at_most(chain->keys.extent, MANY_KEYS - 1);
+static struct matrix add_lasting_sums(struct chain *chain,
+                                      const struct chain_contraction *consumer) {
+    struct builder *builder = chain->builder;
+    const struct dim *stride = padded_row(builder, consumer->free->dim);
+    const struct dim *elements = times(builder, span_capacity(builder, chain->query), stride);
+    const struct dim *is_shared = are_several(chain, chain->grid.key_parts);
+    axis_set batch = batch_axes(chain->kernel);
+    const struct expr *block = index_step(builder->pool, chain->query_block,
+                                          batch_position(chain, batch), chain->query_blocks);
+    return (struct matrix){
+        add_shareable(builder, "sums", consumer->member->node->dtype, elements, is_shared,
+                      times(builder, batch_count(chain, batch), chain->query_blocks)),
+        index_scale(builder->pool, block, times(builder, elements, is_shared)), stride,
+        fixed(builder, 1)};
 }
 
-void pack_keys(struct chain *chain) {
-    struct span all = whole_span(chain->builder, chain->key.variable);
+void place_query_sums(struct chain *chain) {
+    struct builder *builder = chain->builder;
     EACH_CONTRACTION(each, chain) {
-        if (each->key_operand && each->sweep >= 0 && stays_packed(chain, each))
-            each->packed = stage_right(chain->builder, packing_of(each->registers),
-                                       key_factor(chain, each, all));
+        if (each->kind == OVER_KEYS)
+            each->sums = outlasts_round(chain, each)
+                             ? add_lasting_sums(chain, each)
+                             : add_tile(builder, "sums", each->member->node->dtype,
+                                        span_capacity(builder, chain->query), each->free->dim);
     }
 }
 
-static struct panels key_panels(struct chain *chain, const struct chain_contraction *contraction) {
-    struct builder *builder = chain->builder;
-    if (!stays_packed(chain, contraction))
-        return stage_right(builder, packing_of(contraction->registers),
-                           key_factor(chain, contraction, chain->key));
-    const struct expr *zero = index_constant(builder->pool, 0), *begin = chain->key.begin;
-    bool across = contraction->kind == SCORES;
-    return panels_from(builder, packing_of(contraction->registers), contraction->packed,
-                       across ? begin : zero, across ? zero : begin);
+const struct expr *query_sum(struct chain *chain, const struct chain_contraction *consumer) {
+    return load_matrix(chain->builder, consumer->member->node->dtype, consumer->sums, chain->query,
+                       whole_span(chain->builder, consumer->free));
 }
 
-void stage_queries(struct chain *chain, int first_sweep, int end_sweep) {
+void stage_queries(struct chain *chain) {
     struct builder *builder = chain->builder;
     EACH_CONTRACTION(each, chain) {
-        if (!each->query_operand || each->sweep < first_sweep || each->sweep >= end_sweep)
+        if (!each->query_operand || each->sweep < 0)
             continue;
         struct span free = whole_span(builder, each->free);
         if (each->kind == OVER_QUERIES) {
@@ -58,17 +55,23 @@ void stage_queries(struct chain *chain, int first_sweep, int end_sweep) {
         }
         enum dtype dtype = each->value->dtype;
         struct packing packing =
-            packing_of(chain->is_gemv ? usual_tile(chain, dtype, dtype) : each->registers);
+            packing_of(uses_gemv(chain, each) ? registers_for(chain, dtype, dtype) : each->registers);
         each->staged_queries =
             stage_left(builder, packing, (struct factor){each->query_operand, chain->query, free});
     }
 }
 
 void clear_query_sums(struct chain *chain, int first_sweep, int end_sweep) {
+    struct builder *builder = chain->builder;
+    statement_list *outside = builder->body;
     EACH_CONTRACTION(each, chain) {
-        if (each->kind == OVER_KEYS && each->sweep >= first_sweep && each->sweep < end_sweep)
-            clear_matrix(chain->builder, each->sums, span_capacity(chain->builder, chain->query),
-                         each->member->node->dtype);
+        if (each->kind != OVER_KEYS || each->sweep < first_sweep || each->sweep >= end_sweep)
+            continue;
+        if (outlasts_round(chain, each))
+            enter_if(builder, chain->task.is_first);
+        clear_matrix(builder, each->sums, span_capacity(builder, chain->query),
+                     each->member->node->dtype);
+        builder->body = outside;
     }
 }
 
@@ -82,7 +85,7 @@ void add_scores(struct chain *chain, const struct chain_contraction *product,
         const struct expr *queries =
             load_matrix(builder, dtype, product->staged_queries, chain->query, depth);
         add_gemv(builder, (struct factor){queries, chain->query, depth},
-                 key_factor(chain, product, chain->key), product->tile, dtype);
+                 key_factor(chain, product), product->tile, dtype);
         return;
     }
     struct block_product block = {product->registers,  chain->query,
@@ -107,7 +110,7 @@ void add_consumer(struct chain *chain, const struct chain_contraction *consumer)
     }
     struct factor left = {tile, block.rows, block.depth};
     if (uses_gemv(chain, consumer)) {
-        add_gemv(builder, left, key_factor(chain, consumer, chain->key), consumer->sums,
+        add_gemv(builder, left, key_factor(chain, consumer), consumer->sums,
                  consumer->member->node->dtype);
         return;
     }
@@ -118,20 +121,22 @@ void add_consumer(struct chain *chain, const struct chain_contraction *consumer)
 
 void finish_queries(struct chain *chain) {
     struct builder *builder = chain->builder;
+    statement_list *outside = builder->body;
     EACH_CONTRACTION(each, chain) {
         if (each->kind != OVER_KEYS)
             continue;
         struct span width = whole_span(builder, each->free);
-        const struct expr *value =
-            load_matrix(builder, each->member->node->dtype, each->sums, chain->query, width);
-        value = apply_row_factor(chain, each->row_factor, value);
+        const struct expr *value = apply_row_factor(chain, each->row_factor, query_sum(chain, each));
+        if (outlasts_round(chain, each))
+            enter_if(builder, chain->task.is_last);
         if (each->summed_batch)
             add_store(
                 builder, chain->query, width,
-                total_store(chain->lowering, &each->total, chain->copy, &each->labels, value));
+                total_store(chain->lowering, &each->total, chain->task.copy, &each->labels, value));
         else
             add_transposing_map(builder, chain->query, width,
                                 result_stores(chain->lowering, each->member, &each->labels, value));
+        builder->body = outside;
     }
     add_map(builder, single_span(builder), chain->query,
             space_stores(chain->lowering, &chain->point, true));

@@ -28,12 +28,12 @@ static void lower_row(struct chain *chain, const struct member *member) {
     struct chain_row row = {
         member, chain->program.works.count,
         add_scratch(builder, SPACE_LOCAL, "lanes", dtype, times(builder, height, lanes)),
-        add_scratch(builder, SPACE_LOCAL, "rows", dtype, height)};
+        add_row_values(chain, "rows", dtype)};
     const struct expr *query = span_offset(builder, chain->query);
     add_row_reduction(
         chain->lowering, &chain->program, member, &chain->point,
         (struct store){row.lanes, index_scale(builder->pool, query, lanes), .spreads = true},
-        expr_load(builder->pool, dtype, row.results, query, NULL));
+        row.result);
     PUSH(builder->context, chain->rows, row);
 }
 
@@ -44,49 +44,66 @@ static void lower_consumer(struct chain *chain, struct chain_contraction *consum
                                         member->axes, &chain->point);
     value = defer_row_factor(chain, consumer, value);
     if (consumer->registers.instruction->depth == 1 ||
-        (chain->is_gemv && consumer->kind == OVER_KEYS))
+        (chain->plan.algorithm == ALGORITHM_GEMV && consumer->kind == OVER_KEYS))
         value = expr_cast(chain->builder->pool, value, member->node->dtype);
     add_work(chain->builder->context, &chain->program, (struct store){.value = value}, member);
 }
 
-// Nothing may be added up for good before the closed tiles are known to be idle.
-static void find_closed_tiles(struct chain *chain) {
-    struct context *context = chain->builder->context;
-    struct row_program *program = &chain->program;
-    if (chain->splits_keys || is_at_most(chain->key_blocks, 1))
+static void find_mask(struct chain *chain) {
+    struct builder *builder = chain->builder;
+    struct mask *mask = &chain->mask;
+    if (is_at_most(chain->key_blocks, 1))
         return;
-    chain->closure = find_closure(chain->builder, program, chain->key.variable);
-    for (int i = 0; i < chain->closure.vanishing.count; i++) {
-        int sweep = earliest_sweep(context, program, chain->closure.vanishing.items[i]);
-        chain->checked_sweeps = sweep > chain->checked_sweeps ? sweep : chain->checked_sweeps;
+    mask->closure = find_closure(builder, &chain->program, chain->key.variable);
+    if (!mask->closure.values.count || !bound_mask(chain)) {
+        *mask = (struct mask){0};
+        return;
+    }
+    mask->blocks = add_scratch(builder, SPACE_LOCAL, "open", DTYPE_S64, chain->key_blocks);
+    mask->count = add_scalar(builder, "open_count", DTYPE_S64);
+}
+
+// Sweeps that only set a block's own rows and sums can be run again. Anything else waits until the
+// closed tiles are known to be idle.
+static void find_attempted_sweeps(struct chain *chain) {
+    struct row_program *program = &chain->program;
+    expr_list vanishing = chain->mask.closure.vanishing;
+    if (chain->is_online || chain->repeats) {
+        chain->attempted_sweeps = program->sweep_count;
+        return;
+    }
+    for (int i = 0; i < vanishing.count; i++) {
+        int sweep = earliest_sweep(chain->builder->context, program, vanishing.items[i]);
+        chain->attempted_sweeps = sweep > chain->attempted_sweeps ? sweep : chain->attempted_sweeps;
     }
     for (int i = 0; i < program->works.count; i++) {
         struct work *work = &program->works.items[i];
         bool is_row = work->member && work->member->role == MEMBER_ROW;
-        if (!is_row && work->sweep < chain->checked_sweeps)
-            work->sweep = chain->checked_sweeps;
+        if (!is_row && work->sweep < chain->attempted_sweeps)
+            work->sweep = chain->attempted_sweeps;
     }
 }
 
+// Values are saved for each tile that a sweep covers: a chunk's, or a whole row's.
 static struct saving saving_of(struct chain *chain) {
     struct builder *builder = chain->builder;
+    int64_t chunk = chain->plan.chunk_keys / chain->plan.block_keys;
+    const struct dim *slots = chain->key_blocks, *used = slots;
+    if (chain->is_online && !is_at_most(slots, chunk)) {
+        slots = fixed(builder, chunk);
+        used = dim_min(builder->context, used, slots);
+    }
+    chain->slot = chain->is_online ? expr_variable(builder->pool, "slot", slots)
+                                   : counter(builder, "slot", slots);
     const struct dim *tile =
         times(builder, span_capacity(builder, chain->query), chain->block_keys);
-    struct matrix block = {NULL, index_scale(builder->pool, chain->key_block, tile),
-                           chain->block_keys, fixed(builder, 1)};
-    struct saving saving = {SPACE_LOCAL, times(builder, tile, chain->key_blocks)};
-    if (chain->splits_keys) {
-        block.index = index_step(builder->pool, block.index, batch_position(chain, chain->owned),
-                                 saving.elements);
-        saving.space = SPACE_SHARED;
-        saving.elements = times(builder, saving.elements, batch_count(chain, chain->owned));
-    }
-    chain->saved_tile = block;
-    saving.index = tile_index(builder, block, chain->query, chain->key);
-    return saving;
+    chain->saved_tile = (struct matrix){NULL, index_scale(builder->pool, chain->slot, tile),
+                                        chain->block_keys, fixed(builder, 1)};
+    return (struct saving){times(builder, tile, used),
+                           tile_index(builder, chain->saved_tile, chain->query, chain->key)};
 }
 
-static struct chain_contraction *contraction_for(struct chain *chain, const struct member *member) {
+struct chain_contraction *contraction_for(struct chain *chain, const struct member *member) {
     struct chain_contraction *contraction = chain->contractions.items;
     while (contraction->member != member)
         contraction++;
@@ -151,7 +168,7 @@ static void score_into_saved(struct chain *chain) {
     struct builder *builder = chain->builder;
     struct row_program *program = &chain->program;
     struct chain_contraction *product = chain->contractions.items;
-    if (chain->is_gemv || !product || product->kind != SCORES || product->sweep != 0)
+    if (chain->plan.algorithm == ALGORITHM_GEMV || !product || product->kind != SCORES || product->sweep != 0)
         return;
     struct matrix tile = chain->saved_tile;
     for (int i = 0; i < program->works.count && !tile.buffer; i++) {
@@ -208,7 +225,7 @@ void lower_chain(struct chain *chain) {
     for (int i = 0; i < chain->sums.count; i++) {
         const struct chain_sum *sum = &chain->sums.items[i];
         add_work(context, &chain->program,
-                 contribution(chain->lowering, &sum->total, sum->is_owned ? only : chain->copy,
+                 contribution(chain->lowering, &sum->total, sum->is_owned ? only : chain->task.copy,
                               &chain->point),
                  sum->total.member);
     }
@@ -217,7 +234,9 @@ void lower_chain(struct chain *chain) {
         add_work(context, &chain->program, stores.items[i], NULL);
 
     find_reuse(chain);
-    find_closed_tiles(chain);
+    find_online_form(chain);
+    find_mask(chain);
+    find_attempted_sweeps(chain);
     save_between_sweeps(chain->builder, &chain->program, chain->key.variable, saving_of(chain));
     place_products(chain);
     for (int sweep = 0; sweep < chain->program.sweep_count; sweep++)

@@ -10,12 +10,7 @@ enum {
 };
 
 static bool scales_freely(enum dtype dtype) {
-    return dtype == DTYPE_F64 || dtype == DTYPE_F32 || dtype == DTYPE_BF16;
-}
-
-static const struct expr *early_factor(struct chain *chain, struct row_factor factor) {
-    return expr_load(chain->builder->pool, factor.value->dtype, factor.early,
-                     span_offset(chain->builder, chain->query), NULL);
+    return dtype == DTYPE_F64 || dtype == DTYPE_F32 || dtype == DTYPE_BF16 || dtype == DTYPE_F16;
 }
 
 // `value` with the early factor in place of the one that the whole row shares and that is known
@@ -26,14 +21,21 @@ static const struct expr *split_row_factor(struct chain *chain, const struct exp
     const struct expr *const *x = value->operands;
     if (value->kind != EXPR_APPLY)
         return value;
-    // Rounding to bf16 is relative, over all of f32's range, so it is the same before as after.
+    // Rounding is relative within a type's range, so it is the same before as after.
     bool keeps_scale =
         value->op == OP_CAST && scales_freely(value->dtype) && scales_freely(x[0]->dtype);
+    factor->is_narrow |= value->dtype == DTYPE_F16;
     if (keeps_scale)
         return expr_cast(pool, split_row_factor(chain, x[0], factor), value->dtype);
-    if (value->op == OP_SELECT && is_zero(x[2])) {
+    if (value->op == OP_SELECT && (is_zero(x[1]) || is_zero(x[2]))) {
+        const struct expr *keeps = is_zero(x[2]) ? x[0] : expr_unary(pool, OP_NOT, x[0]);
+        const struct expr *kept = split_row_factor(chain, x[is_zero(x[2]) ? 1 : 2], factor);
+        if (!expr_uses(pool->context, keeps, chain->key.variable)) {
+            factor->is_kept = expr_binary(pool, OP_AND, factor->is_kept, keeps);
+            return kept;
+        }
         factor->is_masked = true;
-        return expr_select(pool, x[0], split_row_factor(chain, x[1], factor), x[2]);
+        return expr_select(pool, keeps, kept, expr_real(pool, value->dtype, 0));
     }
     for (int side = 1; side >= 0 && (value->op == OP_MUL || (value->op == OP_DIV && side));
          side--) {
@@ -45,7 +47,7 @@ static const struct expr *split_row_factor(struct chain *chain, const struct exp
             factor->value = expr_binary(pool, value->op, factor->value,
                                         expr_cast(pool, x[side], factor->value->dtype));
             return expr_binary(pool, OP_MUL, x[1 - side],
-                               expr_cast(pool, early_factor(chain, *factor), value->dtype));
+                               expr_cast(pool, factor->early, value->dtype));
         }
         if (value->op == OP_MUL) {
             operands[side] = split_row_factor(chain, x[side], factor);
@@ -66,50 +68,33 @@ const struct expr *defer_row_factor(struct chain *chain, struct chain_contractio
         return value;
     if (has_key_sums(chain))
         return value; // that sweep is needed anyway
-    if (chain->splits_keys || chain->sums.count > 0)
+    if (chain->sums.count > 0)
         return value; // their sweeps cannot be repeated
     if (dim_is_at_most(pool->context, chain->keys.extent, consumer->free->dim))
         return value; // scaling so few terms costs no more than checking their sums
     enum dtype dtype = consumer->member->node->dtype;
-    struct row_factor factor = {expr_real(pool, dtype, 1)};
-    factor.early =
-        add_scratch(builder, SPACE_LOCAL, "early", dtype, span_capacity(builder, chain->query));
+    struct row_factor factor = {expr_real(pool, dtype, 1), expr_bool(pool, true),
+                                .early = add_row_values(chain, "early", dtype)};
     const struct expr *rest = split_row_factor(chain, value, &factor);
     if (earliest_sweep(pool->context, &chain->program, rest) ==
         earliest_sweep(pool->context, &chain->program, value))
         return value;
     consumer->row_factor = factor;
     if (!chain->repeats)
-        chain->repeats =
-            add_scratch(builder, SPACE_LOCAL, "repeats", DTYPE_BOOL, fixed(builder, 1));
+        chain->repeats = add_scalar(builder, "repeats", DTYPE_BOOL);
     return rest;
 }
 
-static const struct expr *is_repeated(struct chain *chain) {
-    struct expr_pool *pool = chain->builder->pool;
-    return expr_load(pool, DTYPE_BOOL, chain->repeats, index_constant(pool, 0), NULL);
-}
-
-void enter_attempts(struct chain *chain) {
+void set_early_factors(struct chain *chain) {
     struct builder *builder = chain->builder;
     struct expr_pool *pool = builder->pool;
-    if (!chain->repeats)
-        return;
-    const struct expr *zero = index_constant(pool, 0);
-    add_store(builder, single_span(builder), single_span(builder),
-              (struct store){chain->repeats, zero, expr_bool(pool, false)});
-    const struct expr *attempt = counter(builder, "attempt", fixed(builder, 2));
-    enter_loop(builder, attempt);
-    enter_if(builder,
-             expr_binary(pool, OP_OR, expr_binary(pool, OP_LE, attempt, zero), is_repeated(chain)));
     store_list stores = {0};
     EACH_CONTRACTION(each, chain) {
         struct row_factor factor = each->row_factor;
         if (factor.value)
             PUSH(builder->context, stores,
-                 (struct store){factor.early, span_offset(builder, chain->query),
-                                expr_select(pool, is_repeated(chain), factor.value,
-                                            expr_real(pool, factor.value->dtype, 1))});
+                 assignment(factor.early, expr_select(pool, chain->repeats, factor.value,
+                                                      expr_real(pool, factor.value->dtype, 1))));
     }
     add_map(builder, single_span(builder), chain->query, stores);
 }
@@ -120,22 +105,23 @@ void check_deferred_sums(struct chain *chain) {
     struct builder *builder = chain->builder;
     struct expr_pool *pool = builder->pool;
     EACH_CONTRACTION(each, chain) {
-        if (!each->row_factor.value)
+        struct row_factor factor = each->row_factor;
+        if (!factor.value)
             continue;
         enum dtype dtype = each->member->node->dtype;
         const struct expr *infinity = expr_real(pool, dtype, INFINITY);
-        struct span width = whole_span(builder, each->free);
-        const struct expr *sum = load_matrix(builder, dtype, each->sums, chain->query, width);
-        const struct expr *size = expr_unary(pool, OP_ABS, each->row_factor.value);
-        struct store flag = {chain->repeats, index_constant(pool, 0), .combines = true,
-                             .combine = OP_MAX};
-        flag.value = expr_unary(pool, OP_NOT,
-                                expr_binary(pool, OP_LT, expr_unary(pool, OP_ABS, sum), infinity));
-        add_store(builder, chain->query, width, flag);
-        flag.value = expr_binary(
-            pool, OP_AND, expr_binary(pool, OP_LT, expr_real(pool, dtype, LARGE_FACTOR), size),
-            expr_binary(pool, OP_LT, size, infinity));
-        add_store(builder, single_span(builder), chain->query, flag);
+        const struct expr *is_finite =
+            expr_binary(pool, OP_LT, expr_unary(pool, OP_ABS, query_sum(chain, each)), infinity);
+        add_store(builder, chain->query, whole_span(builder, each->free),
+                  combination(chain->repeats, OP_MAX,
+                              expr_binary(pool, OP_AND, factor.is_kept,
+                                          expr_unary(pool, OP_NOT, is_finite))));
+        const struct expr *size = expr_unary(pool, OP_ABS, factor.value);
+        const struct expr *limit = expr_real(pool, dtype, factor.is_narrow ? 2 : LARGE_FACTOR);
+        add_store(builder, single_span(builder), chain->query,
+                  combination(chain->repeats, OP_MAX,
+                              expr_binary(pool, OP_AND, expr_binary(pool, OP_LT, limit, size),
+                                          expr_binary(pool, OP_LT, size, infinity))));
     }
 }
 
@@ -149,6 +135,8 @@ const struct expr *apply_row_factor(struct chain *chain, struct row_factor facto
         factor.is_masked ? expr_binary(pool, OP_EQ, sum, expr_real(pool, sum->dtype, 0))
                          : expr_binary(pool, OP_LE, index_dim(pool, chain->keys.extent),
                                        index_constant(pool, 0));
-    return expr_select(pool, expr_binary(pool, OP_OR, is_empty, is_repeated(chain)), sum,
-                       expr_binary(pool, OP_MUL, sum, factor.value));
+    const struct expr *scaled =
+        expr_select(pool, expr_binary(pool, OP_OR, is_empty, chain->repeats), sum,
+                    expr_binary(pool, OP_MUL, sum, factor.value));
+    return expr_select(pool, factor.is_kept, scaled, expr_real(pool, sum->dtype, 0));
 }

@@ -1,106 +1,113 @@
-// Decoding has few queries in all. Each sweep is then a phase whose tasks are segments of the keys.
+// Decoding has few queries in all, so tasks share out a row's open tiles. Each leaves its rows'
+// results and its sums, and in a second round one task merges them as an online softmax does chunks.
 #include "codegen/schedule/chain/chain.h"
+#include "codegen/substitute.h"
 
-enum {
-    SEGMENT_BLOCKS = 4,
-    COMBINING_COST = 1 << 10, // for one head, in scalar operations
-};
+void plan_segments(struct chain *chain) {
+    struct builder *builder = chain->builder;
+    const struct dim *segments = chain->grid.segments;
+    if (dim_equals(segments, 1))
+        return;
+    const struct dim *units = times(builder, are_several(chain, segments),
+                                    times(builder, batch_count(chain, chain->owned), segments));
+    EACH_ROW(row, chain) {
+        row->segments = add_scratch(builder, SPACE_SHARED, "segment_rows", row->result->dtype,
+                                    times(builder, units, chain->queries.extent));
+    }
+    EACH_CONTRACTION(each, chain) {
+        if (each->kind == OVER_KEYS)
+            each->partials = plan_partials(builder, each->member->node->dtype, segments, units,
+                                           chain->queries.extent, each->free->dim);
+    }
+}
 
-// The index of a query's entry in what a segment of the current head leaves for later phases.
-static const struct expr *segment_row(struct chain *chain, const struct expr *segment) {
+struct tiles segment_tiles(struct chain *chain) {
     struct expr_pool *pool = chain->builder->pool;
-    const struct expr *slot =
-        index_step(pool, segment, batch_position(chain, chain->owned), chain->segments);
-    return index_scale(pool, slot, chain->queries.extent);
+    const struct dim *segments = chain->grid.segments;
+    struct tiles all = open_tiles(chain);
+    if (dim_equals(segments, 1))
+        return all;
+    const struct expr *start = expr_binary(pool, OP_MUL, all.count, chain->task.segment);
+    const struct expr *first = index_quotient(pool, start, segments);
+    const struct expr *end = index_quotient(pool, index_add(pool, start, all.count), segments);
+    return (struct tiles){
+        first, expr_select(pool, chain->task.is_last, all.count, index_sub(pool, end, first))};
 }
 
-// Combines what the segments found for the rows in the sweeps before `sweep`.
-static void gather_rows(struct chain *chain, int sweep) {
+static const struct expr *segment_row(struct chain *chain, const struct chain_row *row,
+                                      const struct expr *segment) {
+    struct expr_pool *pool = chain->builder->pool;
+    const struct expr *unit =
+        index_step(pool, segment, batch_position(chain, chain->owned), chain->grid.segments);
+    return expr_load(pool, row->result->dtype, row->segments,
+                     index_step(pool, chain->query.variable, unit, chain->queries.extent), NULL);
+}
+
+static const struct expr *segment_sum(struct chain *chain, const struct chain_contraction *consumer,
+                                      const struct expr *segment) {
     struct builder *builder = chain->builder;
-    struct expr_pool *pool = builder->pool;
-    struct span segment = whole_span(builder, expr_variable(pool, "segment", chain->segments));
-    const struct expr *query = chain->query.variable;
-    store_list starts = {0}, stores = {0};
-    for (int i = 0; i < chain->rows.count; i++) {
-        const struct chain_row *row = &chain->rows.items[i];
-        const struct work *work = &chain->program.works.items[row->work];
-        enum dtype dtype = row->member->node->dtype;
-        if (work->sweep >= sweep)
-            continue;
-        const struct expr *index = index_add(pool, segment_row(chain, segment.variable), query);
-        PUSH(builder->context, starts,
-             (struct store){row->results, query, identity_of(builder, work->store.combine, dtype)});
-        PUSH(builder->context, stores,
-             (struct store){row->results, query, expr_load(pool, dtype, row->segments, index, NULL),
-                            .combines = true, .combine = work->store.combine});
+    struct matrix sums = partial_matrix(builder, &consumer->partials,
+                                        batch_position(chain, chain->owned), segment,
+                                        index_constant(builder->pool, 0));
+    return load_matrix(builder, consumer->partials.dtype, sums, chain->query,
+                       whole_span(builder, consumer->free));
+}
+
+void leave_segment(struct chain *chain) {
+    struct builder *builder = chain->builder;
+    store_list rows = {0};
+    EACH_ROW(row, chain) {
+        PUSH(builder->context, rows,
+             assignment(segment_row(chain, row, chain->task.segment), row->result));
     }
-    add_map(builder, single_span(builder), chain->query, starts);
-    add_map(builder, segment, chain->query, stores);
+    add_map(builder, single_span(builder), chain->query, rows);
+    EACH_CONTRACTION(each, chain) {
+        if (each->kind == OVER_KEYS)
+            add_store(builder, chain->query, whole_span(builder, each->free),
+                      assignment(segment_sum(chain, each, chain->task.segment),
+                                 query_sum(chain, each)));
+    }
 }
 
-static void leave_rows(struct chain *chain, int sweep, const struct expr *segment) {
-    struct builder *builder = chain->builder;
-    const struct expr *query = chain->query.variable;
+static void merge_rows(struct chain *chain, int sweep, struct span segments,
+                       const struct expr *segment) {
     store_list stores = {0};
-    for (int i = 0; i < chain->rows.count; i++) {
-        const struct chain_row *row = &chain->rows.items[i];
-        if (chain->program.works.items[row->work].sweep == sweep)
-            PUSH(builder->context, stores,
-                 (struct store){row->segments,
-                                index_add(builder->pool, segment_row(chain, segment), query),
-                                expr_load(builder->pool, row->member->node->dtype, row->results,
-                                          query, NULL)});
+    EACH_ROW(row, chain) {
+        const struct work *work = work_of(chain, row);
+        if (work->sweep == sweep)
+            PUSH(chain->builder->context, stores,
+                 combination(row->result, work->store.combine,
+                             rescaled(chain, row->rescaling, segment_row(chain, row, segment))));
     }
-    add_map(builder, single_span(builder), chain->query, stores);
+    add_map(chain->builder, segments, chain->query, stores);
 }
 
-void schedule_segments(struct chain *chain) {
+void merge_segments(struct chain *chain) {
     struct builder *builder = chain->builder;
-    struct context *context = builder->context;
-    struct expr_pool *pool = builder->pool;
-    const struct dim *heads = batch_count(chain, chain->owned);
-    chain->segments = parts_for_threads(
-        builder, heads, dim_floor_div(context, chain->key_blocks, fixed(builder, SEGMENT_BLOCKS)));
-    const struct dim *units = times(builder, heads, chain->segments);
-    const struct dim *rows = times(builder, units, chain->queries.extent);
-    const struct expr *head = batch_position(chain, chain->owned), *zero = index_constant(pool, 0);
-    // A sweep has about half of the products.
-    const struct dim *cost =
-        product_cost(builder, dim_floor_div(context, head_work(chain), fixed(builder, 2)));
-    lower_chain(chain);
-    for (int i = 0; i < chain->rows.count; i++)
-        chain->rows.items[i].segments = add_scratch(builder, SPACE_SHARED, "segment_rows",
-                                                    chain->rows.items[i].member->node->dtype, rows);
-    EACH_CONTRACTION(each, chain) {
-        if (each->kind == OVER_KEYS)
-            each->partials = plan_partials(builder, each->member->node->dtype, chain->segments,
-                                           units, chain->queries.extent, each->free->dim);
-    }
+    statement_list *outside = builder->body;
+    const struct expr *segment = expr_variable(builder->pool, "segment", chain->grid.segments);
+    clear_sweeps(chain, 0, chain->program.sweep_count);
+    merge_rows(chain, 0, whole_span(builder, segment), segment);
 
-    for (int sweep = 0; sweep < chain->program.sweep_count; sweep++) {
-        const struct expr *unit = begin_phase(builder, units, cost);
-        const struct expr *segment = index_remainder(pool, unit, chain->segments);
-        enter_position(chain, chain->owned, index_quotient(pool, unit, chain->segments));
-        chain->key_range = share_of(builder, chain->key_block, segment, chain->segments);
-        EACH_CONTRACTION(each, chain) {
-            if (each->kind == OVER_KEYS)
-                each->sums = partial_matrix(builder, &each->partials, head, segment, zero);
+    enter_loop(builder, segment);
+    store_list maxima = {0};
+    for (int i = 0; i < chain->rescalings.count; i++) {
+        const struct rescaling *rescaling = chain->rescalings.items[i];
+        EACH_ROW(row, chain) {
+            if (row->result == rescaling->maximum)
+                PUSH(builder->context, maxima,
+                     assignment(rescaling->previous, segment_row(chain, row, segment)));
         }
-        gather_rows(chain, sweep);
-        stage_queries(chain, sweep, sweep + 1);
-        clear_query_sums(chain, sweep, sweep + 1);
-        clear_rows(chain, sweep, sweep + 1);
-        add_chain_sweep(chain, sweep);
-        leave_rows(chain, sweep, segment);
     }
-
-    enter_position(chain, chain->owned,
-                   begin_phase(builder, heads, fixed(builder, COMBINING_COST)));
-    gather_rows(chain, chain->program.sweep_count);
+    add_map(builder, single_span(builder), chain->query, maxima);
+    set_scales(chain);
+    merge_rows(chain, 1, single_span(builder), segment);
     EACH_CONTRACTION(each, chain) {
         if (each->kind == OVER_KEYS)
-            each->sums = combine_partials(builder, &each->partials, head, zero, chain->query,
-                                          whole_span(builder, each->free));
+            add_store(builder, chain->query, whole_span(builder, each->free),
+                      combination(query_sum(chain, each), OP_ADD,
+                                  rescaled(chain, each->rescaling,
+                                           segment_sum(chain, each, segment))));
     }
-    finish_queries(chain);
+    builder->body = outside;
 }

@@ -179,13 +179,9 @@ static void choose_tile(struct product *product, const struct plan_request *requ
         int64_t tiles = ((rows->constant - 1) / size[0]) + 1;
         size[0] = ((rows->constant - 1) / tiles) + 1;
     }
-    requested_sizes(request, FIELD_TILE, size, COUNT_OF(size));
-    require_possible(request, FIELD_TILE,
-                     size[0] <= most_tile_rows(plan->tile.instruction) &&
-                         size[1] <= MAX_TILE_VECTORS,
-                     "a tile has at most 8 rows, or 32 with AMX, and 4 vectors");
     plan->tile.rows = (int)size[0];
     plan->tile.vectors = (int)size[1];
+    plan->tile = requested_tile(request, plan->tile);
 }
 
 // ---- Operands and blocks ------------------------------------------------------------------------

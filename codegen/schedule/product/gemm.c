@@ -339,7 +339,7 @@ void schedule_product(struct lowering *lowering) {
     if (member->node->op == OP_GROUPED_CONTRACT)
         product.ragged = groups_rows(member->node) ? RAGGED_ROWS : RAGGED_DEPTH;
     struct plan_request request =
-        plan_request_for(context, lowering->memory->options.plan, lowering->kernel->position);
+        plan_request_for(context, lowering->memory->options.plan, lowering->kernel);
     choose_plan(&product, &request);
     lowering->step.plan = product_plan_text(context, &product.plan);
     if (product.plan.b == ACCESS_PREPARED) {

@@ -140,24 +140,8 @@ static bool suits_gemv(const struct product *product) {
 static const struct instruction *choose_instruction(const struct product *product,
                                                     const struct plan_request *request,
                                                     bool in_groups) {
-    const struct target *target = product->builder->target;
-    enum dtype left = product->left_value->dtype, right = product->right_value->dtype;
-    const char *name = request->values[FIELD_INSTRUCTION];
-    struct text names = {0};
-    for (int i = 0; instruction_at(i); i++) {
-        const struct instruction *each = instruction_at(i);
-        if (!instruction_runs_on(each, target) ||
-            !(in_groups ? instruction_multiplies_groups(each)
-                        : instruction_multiplies(each, left, right)))
-            continue;
-        if (!name || strcmp(name, each->name) == 0)
-            return each;
-        append(request->context, &names, " %s", each->name);
-    }
-    require_possible(request, FIELD_INSTRUCTION, in_groups,
-                     formatted(product->builder->context, "on %s its types can use:%s",
-                               target->name, text_string(&names)));
-    return NULL;
+    return requested_instruction(request, product->builder->target, product->left_value->dtype,
+                                 product->right_value->dtype, in_groups);
 }
 
 // The kind of format that is forced, or else `usual`. What follows the first dot is not a choice.

@@ -6,6 +6,7 @@
 
 enum {
     EVERY_PRODUCT = -1,
+    EVERY_CHAIN = -2,
     LARGEST_NUMBER = 1 << 24,
 };
 
@@ -22,16 +23,34 @@ static int64_t read_number(const char **text) {
     return number <= LARGEST_NUMBER ? number : -1;
 }
 
-// Reads the `product N:` that a part may start with.
+static bool skip_word(const char **text, const char *word) {
+    bool is_there = strncmp(*text, word, strlen(word)) == 0;
+    *text += is_there ? strlen(word) : 0;
+    return is_there;
+}
+
+// Reads the `product N:`, `chain N:` or `chain:` that a part may start with.
 static int read_position(const char **text) {
     const char *at = *text + strspn(*text, SPACES);
-    if (strncmp(at, "product ", strlen("product ")) == 0)
-        at += strlen("product ");
+    if (skip_word(&at, "chain:")) {
+        *text = at;
+        return EVERY_CHAIN;
+    }
+    if (!skip_word(&at, "product "))
+        skip_word(&at, "chain ");
     int64_t position = read_number(&at);
     if (position < 0 || *at != ':')
         return EVERY_PRODUCT;
     *text = at + 1;
     return (int)position;
+}
+
+static bool has_plan(const struct kernel *kernel) {
+    return kernel->kind == KERNEL_MATMUL || kernel->kind == KERNEL_CHAIN;
+}
+
+const char *plan_subject(const struct kernel *kernel) {
+    return kernel->kind == KERNEL_CHAIN ? "chain" : "product";
 }
 
 static bool read_setting(struct context *context, const char *word, size_t length,
@@ -65,8 +84,8 @@ bool check_plan_requests(const struct plan *plan, const char *text) {
     while (text && *text) {
         const char *values[FIELD_COUNT];
         int position = read_position(&text);
-        if (position != EVERY_PRODUCT && (position >= plan->kernels.count ||
-                                          plan->kernels.items[position]->kind != KERNEL_MATMUL)) {
+        if (position >= plan->kernels.count ||
+            (position >= 0 && !has_plan(plan->kernels.items[position]))) {
             fail(context, FAILURE_INVALID, "plan: the graph has no product %d", position);
             return false;
         }
@@ -76,11 +95,13 @@ bool check_plan_requests(const struct plan *plan, const char *text) {
     return true;
 }
 
-struct plan_request plan_request_for(struct context *context, const char *text, int position) {
-    struct plan_request request = {context, position}, others;
+struct plan_request plan_request_for(struct context *context, const char *text,
+                                     const struct kernel *kernel) {
+    struct plan_request request = {context, kernel}, others;
+    int every = kernel->kind == KERNEL_CHAIN ? EVERY_CHAIN : EVERY_PRODUCT;
     while (text && *text) {
         int own = read_position(&text);
-        bool applies = own == EVERY_PRODUCT || own == position;
+        bool applies = own == every || own == kernel->position;
         read_settings(context, &text, applies ? request.values : others.values);
     }
     return request;
@@ -89,8 +110,8 @@ struct plan_request plan_request_for(struct context *context, const char *text, 
 void require_possible(const struct plan_request *request, enum plan_field field, bool is_possible,
                       const char *reason) {
     if (request->values[field] && !is_possible)
-        abandon(request->context, FAILURE_INVALID, "plan: product %d cannot have %s=%s: %s",
-                request->position, plan_fields[field].name, request->values[field], reason);
+        abandon(request->context, FAILURE_INVALID, "plan: %s %d cannot have %s=%s: %s",
+                plan_subject(request->kernel), request->kernel->position, plan_fields[field].name, request->values[field], reason);
 }
 
 int requested_word(const struct plan_request *request, enum plan_field field, int usual) {
@@ -123,4 +144,34 @@ void requested_sizes(const struct plan_request *request, enum plan_field field, 
                          formatted(request->context,
                                    "expected %d numbers from 1 to 2^24, with x between", count));
     }
+}
+
+const struct instruction *requested_instruction(const struct plan_request *request,
+                                                const struct target *target, enum dtype left,
+                                                enum dtype right, bool in_groups) {
+    const char *name = request->values[FIELD_INSTRUCTION];
+    struct text names = {0};
+    for (int i = 0; instruction_at(i); i++) {
+        const struct instruction *each = instruction_at(i);
+        if (!instruction_runs_on(each, target) ||
+            !(in_groups ? instruction_multiplies_groups(each)
+                        : instruction_multiplies(each, left, right)))
+            continue;
+        if (!name || strcmp(name, each->name) == 0)
+            return each;
+        append(request->context, &names, " %s", each->name);
+    }
+    require_possible(request, FIELD_INSTRUCTION, in_groups,
+                     formatted(request->context, "on %s its types can use:%s", target->name,
+                               text_string(&names)));
+    return NULL;
+}
+
+struct register_tile requested_tile(const struct plan_request *request, struct register_tile usual) {
+    int64_t size[] = {usual.rows, usual.vectors};
+    requested_sizes(request, FIELD_TILE, size, COUNT_OF(size));
+    require_possible(request, FIELD_TILE,
+                     size[0] <= most_tile_rows(usual.instruction) && size[1] <= MAX_TILE_VECTORS,
+                     "a tile has at most 8 rows, or 32 with AMX, and 4 vectors");
+    return (struct register_tile){usual.instruction, (int)size[0], (int)size[1], usual.lanes};
 }

@@ -41,7 +41,7 @@ static struct row_program lower_rows(struct lowering *lowering, const struct swe
         const struct expr *inner =
             index_step(pool, sweeper->column, sweeper->middle, sweeper->column->dim);
         save_between_sweeps(builder, &program, sweeper->column,
-                            (struct saving){SPACE_LOCAL, times(builder, sweeper->height, length),
+                            (struct saving){times(builder, sweeper->height, length),
                                             index_step(pool, inner, row, length)});
     }
     return program;
