@@ -1,8 +1,8 @@
 // The tile IR: what schedules build and the emitter reads.
 //
 // A kernel is a list of phases with a barrier after each. A phase is a number of independent tasks
-// that threads take in any order, perhaps for several rounds. A task is a tree of loops and conditions over five statements
-// that work on whole tiles: map, mma, unpack, transpose and scan.
+// that threads take in any order, perhaps for several rounds. A task is a tree of loops and
+// conditions over five statements that work on whole tiles: map, mma, unpack, transpose and scan.
 #pragma once
 
 #include "codegen/expr.h"
@@ -185,7 +185,8 @@ struct tile_kernel {
 // The generated function. `shared` and `local` are aligned to 64 bytes; arguments, only to their
 // elements. `thread` is below the run's thread count, and no two running tasks have the same.
 typedef void (*kernel_entry)(void *const *arguments, const int64_t *scalars, void *shared,
-                             void *local, int64_t phase, int64_t round, int64_t task, int64_t thread);
+                             void *local, int64_t phase, int64_t round, int64_t task,
+                             int64_t thread);
 
 // The index, value and guard of each store that has them.
 expr_list store_roots(struct context *context, store_list stores);

@@ -232,8 +232,9 @@ static void count_round(struct walk *walk, const struct phase *phase, int thread
 bool tile_cost(struct context *context, const struct tile_kernel *kernel,
                const struct target *target, const int64_t *symbols, int threads,
                struct tile_cost *cost) {
-    struct walk walk = {context, target, symbols, .cost = cost, .team = 1,
-                        .variables = NEW(context, int64_t, kernel->pool.count)};
+    struct walk walk = {context,   target,
+                        symbols,   .cost = cost,
+                        .team = 1, .variables = NEW(context, int64_t, kernel->pool.count)};
     *cost = (struct tile_cost){0};
     for (int i = 0; i < kernel->phases.count; i++) {
         const struct phase *phase = kernel->phases.items[i];

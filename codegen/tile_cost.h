@@ -9,7 +9,7 @@ struct tile_cost {
     int64_t tasks, barriers;
     // Bytes: of scratch, of operands copied into it, and of codes decoded from those copies.
     double scratch, packed, decoded;
-    double longest; // the work of each phase's longest thread, over that of the mean thread
+    double longest;       // the work of each phase's longest thread, over that of the mean thread
     bool depends_on_data; // then only the tasks, the barriers and the scratch are known
 };
 

@@ -36,13 +36,13 @@ struct executable_storage {
 };
 
 struct executable_step {
-    struct section name;               // in `pool`, with a NUL after it
-    struct section arguments;          // in `arguments`
-    struct section scalars;            // in `numbers`
+    struct section name;                // in `pool`, with a NUL after it
+    struct section arguments;           // in `arguments`
+    struct section scalars;             // in `numbers`
     struct section task_counts, rounds; // in `numbers`: one for each phase
-    int64_t kernel;                    // in `kernels`
-    int64_t shared;                    // the storage that is its shared scratch
-    int64_t local_bytes, flops, bytes; // values
+    int64_t kernel;                     // in `kernels`
+    int64_t shared;                     // the storage that is its shared scratch
+    int64_t local_bytes, flops, bytes;  // values
     int64_t prepares, awaits_checks, flushes_denormals, uses_amx;
 };
 

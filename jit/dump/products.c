@@ -111,7 +111,8 @@ const char *dump_plan(const struct plan *plan, const struct settings *settings,
         const struct step *step = &schedule->steps.items[i];
         if (!step->plan)
             continue;
-        append(context, &text, "%s %d: %s\n", plan_subject(plan->kernels.items[step->position]), step->position, step->plan);
+        append(context, &text, "%s %d: %s\n", plan_subject(plan->kernels.items[step->position]),
+               step->position, step->plan);
         if (symbols && !step->prepares)
             append_cost(context, &text, step, &target, symbols,
                         (int)symbols[plan->graph->symbols.count]);

@@ -38,7 +38,8 @@ struct prepared prepared_create(struct context *context, const struct buffer_pla
     for (int64_t s = 0; s < executable->steps.count; s++) {
         const struct executable_step *step = &executable->steps.items[s];
         if (step->prepares)
-            length += step->arguments.count + step->scalars.count + step->task_counts.count + step->rounds.count;
+            length += step->arguments.count + step->scalars.count + step->task_counts.count +
+                      step->rounds.count;
     }
     return (struct prepared){NEW(context, struct held_piece, plan->pieces.count), false, length,
                              NEW(context, int64_t, length), NEW(context, int64_t, length)};

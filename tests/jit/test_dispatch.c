@@ -44,16 +44,16 @@ static void make_steps(struct sample *sample, unsigned *seed) {
         sample->steps[s] = (struct executable_step){.arguments = {s * USES, USES},
                                                     .scalars = {first, 1},
                                                     .task_counts = {first + 1, PHASES},
- .rounds = {first + 1 + PHASES, PHASES},
+                                                    .rounds = {first + 1 + PHASES, PHASES},
                                                     .shared = STORAGES,
                                                     .local_bytes = constant(LOCAL_BYTES),
                                                     .flushes_denormals = s % 2};
         sample->numbers[first] = constant(s);
         for (int i = 1; i <= PHASES; i++) {
- sample->numbers[first + PHASES + i] = constant(rand_r(seed) % (MAX_ROUNDS + 1));
+            sample->numbers[first + PHASES + i] = constant(rand_r(seed) % (MAX_ROUNDS + 1));
             sample->numbers[first + i] =
                 constant(rand_r(seed) % (rand_r(seed) % 2 ? 3 : MAX_TASKS));
-}
+        }
         for (int i = 0; i < USES; i++)
             sample->arguments[s * USES + i] = (s + rand_r(seed) % 12) % STORAGES;
     }
@@ -139,7 +139,8 @@ static int64_t round_count(int phase) {
 }
 
 static void recording_kernel(void *const *arguments, const int64_t *scalars, void *shared,
-                             void *local, int64_t phase, int64_t round, int64_t task, int64_t thread) {
+                             void *local, int64_t phase, int64_t round, int64_t task,
+                             int64_t thread) {
     (void)arguments, (void)shared;
     int step = (int)scalars[0], position = step * PHASES + (int)phase;
     int64_t earlier = round * task_count(position);
@@ -169,7 +170,8 @@ static void run_sample(unsigned seed, int threads, struct host_threads host) {
     assert_int_equal(record.faults, 0);
     for (int phase = 0; phase < STEPS * PHASES; phase++)
         for (int task = 0; task < MAX_TASKS; task++)
-            assert_int_equal(record.runs[phase][task], task < task_count(phase) ? round_count(phase) : 0);
+            assert_int_equal(record.runs[phase][task],
+                             task < task_count(phase) ? round_count(phase) : 0);
     sample_destroy(sample);
 }
 

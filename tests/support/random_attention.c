@@ -28,6 +28,7 @@ struct attention {
     // Extents as text. `heads` is one axis, or two in the grouped spelling.
     const char *batch, *key_heads, *group, *heads, *queries, *keys, *depth, *value_depth;
     bool may_close_rows;
+    bool is_small, compares_scores; // a forward pass saves scores that are both
     bool bias_is_level;             // along the keys, so that its gradient is a plain row sum
     bool spans_scores;              // each product sums over two or more elements
     int step;                       // the scores so far are x<step>
@@ -56,7 +57,8 @@ static const char *extent(struct attention *attention, const char *name, int siz
 
 // Small blocks bring chunks, ranges, rounds and segments within reach of small sizes.
 static void choose_plan(struct attention *attention, bool has_few_rows) {
-    static const char *const plans[] = {NULL, "chain: block=12x16x32", "chain: tile=2x1 block=4x1x1",
+    static const char *const plans[] = {NULL, "chain: block=12x16x32",
+                                        "chain: tile=2x1 block=4x1x1",
                                         "chain: tile=3x1 block=18x24x96"};
     attention->trial->plan = has_few_rows && one_in(attention->choices, 2)
                                  ? "chain: split=columns tile=4x1 block=48x1x32"
@@ -90,6 +92,8 @@ static void choose_shape(struct attention *attention) {
                            : TEXT(attention, "%d", key_heads * group);
     attention->depth = TEXT(attention, "%d", depth);
     attention->value_depth = TEXT(attention, "%d", value_depth);
+    attention->is_small =
+        queries <= 4 || keys <= 4 || batch * key_heads * group * queries * keys <= 4096;
     attention->spans_scores = keys > 1 && depth > 1 && value_depth > 1;
 }
 
@@ -218,6 +222,7 @@ static void add_modifier(struct attention *attention) {
         {"0.5", "select((i + j) % 2 == 0, x, x * t)", "select((i + j) % 2 == 0, g, g * t)"},
     };
     const char *const *modifier = CHOOSE_FROM(attention->choices, modifiers);
+    attention->compares_scores |= strstr(modifier[1], "x > 0") != NULL;
     add_step(attention, modifier[0], modifier[1], modifier[2]);
 }
 
@@ -261,8 +266,8 @@ static void add_additive_mask(struct attention *attention) {
     line(attention, "input floor%d: f32[%s]", step, broadcast_shape(attention));
     const char *far = one_in(attention->choices, 2) ? "j - i" : "j - 20";
     const char *low = one_in(attention->choices, 2) ? "3e38" : "1e30";
-    add_step(attention,
-             TEXT(attention, "floor%d - f32(clamp(%s, 0, 1)) * %s", step, far, low), "x + t", "g");
+    add_step(attention, TEXT(attention, "floor%d - f32(clamp(%s, 0, 1)) * %s", step, far, low),
+             "x + t", "g");
 }
 
 static void add_mask(struct attention *attention) {
@@ -439,7 +444,9 @@ void random_attention_gradient(struct trial *trial, struct choices *choices) {
     add_output(&attention);
     if (one_in(choices, 8))
         line(&attention, "output inner = p");
+    bool as_pair = one_in(choices, 2);
+    attention.spans_scores &= !(as_pair && attention.is_small && attention.compares_scores);
     finish(&attention, attention.bias_step > 0);
     int first = only_mask ? 3 : 0, end = attention.bias_step ? 4 : 3;
-    trial->text = differentiated(trial, inputs + first, end - first, one_in(choices, 2));
+    trial->text = differentiated(trial, inputs + first, end - first, as_pair);
 }

@@ -105,8 +105,9 @@ static void arrange_sum(struct chain *chain, const struct member *member) {
             summed |= has_axis(dropped, axis) ? axis_bit(member->axes[axis]) : 0;
         sum.summed_batch = summed & batch_axes(chain->kernel);
         const struct dim *batch = batch_count(chain, sum.summed_batch);
-        const struct dim *tasks = times(
-            chain->builder, batch_count(chain, batch_axes(chain->kernel) & ~summed), chain->query_blocks);
+        const struct dim *tasks =
+            times(chain->builder, batch_count(chain, batch_axes(chain->kernel) & ~summed),
+                  chain->query_blocks);
         sum.is_owned = summed == sum.summed_batch &&
                        (!is_at_most(tasks, FEW_TASKS - 1) || is_at_most(batch, LARGE_BATCH - 1));
         sum.is_opened = sum.is_owned && reduce_op(member->node) == OP_ADD &&

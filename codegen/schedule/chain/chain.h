@@ -21,9 +21,10 @@
 
 struct chain_plan {
     enum algorithm algorithm;
-    struct register_tile tile; // of the first product, and of any whose best instruction is the same
+    struct register_tile
+        tile; // of the first product, and of any whose best instruction is the same
     const struct instruction *best;
-    enum split split;          // SPLIT_COLUMNS lets tasks share out the keys of a row
+    enum split split; // SPLIT_COLUMNS lets tasks share out the keys of a row
     int64_t block_queries, block_keys;
     int64_t chunk_keys; // that an online softmax takes at a time
     int64_t share_work; // the multiply-adds that are worth a task

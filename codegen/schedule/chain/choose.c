@@ -26,7 +26,7 @@ static int64_t rounded_up(int64_t value, int64_t unit) {
 }
 
 static void choose_registers(struct chain_plan *plan, const struct lowering *lowering,
-                                             const struct plan_request *request) {
+                             const struct plan_request *request) {
     const struct target *target = lowering->builder->target;
     enum dtype left = DTYPE_F32, right = DTYPE_F32;
     for (int i = lowering->kernel->members.count - 1; i >= 0; i--) {
@@ -44,7 +44,8 @@ static void choose_registers(struct chain_plan *plan, const struct lowering *low
 struct register_tile registers_for(const struct chain *chain, enum dtype left, enum dtype right) {
     const struct target *target = chain->builder->target;
     const struct instruction *best = best_instruction(target, left, right);
-    bool suits = best == chain->plan.best && instruction_multiplies(chain->plan.tile.instruction, left, right);
+    bool suits = best == chain->plan.best &&
+                 instruction_multiplies(chain->plan.tile.instruction, left, right);
     return suits ? chain->plan.tile : tile_for(target, best);
 }
 

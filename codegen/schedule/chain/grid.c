@@ -1,9 +1,9 @@
 // How tasks share a chain. A task is a head, or a part of one when heads are too few.
 //
 // Parts take a head's blocks of queries in turn, which evens out a causal mask's work. If there are
-// sums over the queries, the blocks of keys are dealt out too, and the tasks pass them on from round
-// to round. Each task is then alone with its rows of dQ and with its rows of dK and dV, and every
-// element gets its terms in a fixed order.
+// sums over the queries, the blocks of keys are dealt out too, and the tasks pass them on from
+// round to round. Each task is then alone with its rows of dQ and with its rows of dK and dV, and
+// every element gets its terms in a fixed order.
 #include "codegen/schedule/chain/chain.h"
 
 enum {
@@ -48,8 +48,10 @@ static bool can_share_summed(const struct chain *chain) {
 static void deal_keys(struct chain *chain, struct chain_grid *grid) {
     struct builder *builder = chain->builder;
     struct context *context = builder->context;
-    const struct dim *rows = times(builder, batch_count(chain, chain->summed), chain->queries.extent);
-    const struct dim *room = dim_floor_div(context, rows, dim_scale(context, chain->keys.extent, 2));
+    const struct dim *rows =
+        times(builder, batch_count(chain, chain->summed), chain->queries.extent);
+    const struct dim *room =
+        dim_floor_div(context, rows, dim_scale(context, chain->keys.extent, 2));
     grid->rounds = grid->key_parts = clamped(builder, grid->parts, 1, chain->key_blocks);
     const struct dim *copies = dim_floor_div(context, grid->parts, grid->key_parts);
     grid->parts = times(builder, grid->key_parts, clamped(builder, copies, 1, room));
@@ -69,9 +71,9 @@ struct chain_grid cut_chain(struct chain *chain) {
         return grid;
     // A row reduction needs all its keys in one task, so then every part has a copy.
     if (has_role(chain->kernel, MEMBER_ROW))
-        grid.parts = clamped(
-            builder, grid.parts, 1,
-            blocks_of(builder, dim_scale(context, builder->threads, COPYING_TASKS), heads));
+        grid.parts =
+            clamped(builder, grid.parts, 1,
+                    blocks_of(builder, dim_scale(context, builder->threads, COPYING_TASKS), heads));
     else
         deal_keys(chain, &grid);
     return grid;
@@ -96,8 +98,9 @@ static const struct expr *begin_unit(struct chain *chain, const struct dim *each
     const struct dim *cost = product_cost(builder, head_work(chain));
     if (!copies)
         return begin_phase(builder, units, cost);
-    enter_let(builder, chain->task.copy,
-              begin_phase(builder, copies, times(builder, cost, blocks_of(builder, units, copies))));
+    enter_let(
+        builder, chain->task.copy,
+        begin_phase(builder, copies, times(builder, cost, blocks_of(builder, units, copies))));
     const struct expr *unit = counter(builder, "unit", units);
     enter_span(builder, share_of(builder, unit, chain->task.copy, copies));
     return unit;
@@ -121,9 +124,10 @@ void begin_chain_task(struct chain *chain, const struct dim *copies) {
     task->segment = named_index(builder, "segment", indices[3], grid->segments);
 
     const struct expr *round = repeat_phase(builder, grid->rounds);
-    task->key_part = named_index(
-        builder, "key_part",
-        index_remainder(pool, index_add(pool, task->part, round), grid->key_parts), grid->key_parts);
+    task->key_part =
+        named_index(builder, "key_part",
+                    index_remainder(pool, index_add(pool, task->part, round), grid->key_parts),
+                    grid->key_parts);
     task->is_first = expr_binary(pool, OP_LE, round, index_constant(pool, 0));
     task->is_last = expr_binary(pool, OP_LE, index_dim(pool, grid->rounds),
                                 index_add(pool, round, index_constant(pool, 1)));

@@ -53,7 +53,8 @@ static struct matrix own_matrix(struct chain *chain, const struct chain_contract
     const struct expr *owner =
         expr_select(builder->pool, has_whole_head(chain), builder->kernel->thread,
                     batch_position(chain, head_axes(chain)));
-    const struct expr *copy = index_quotient(builder->pool, chain->task.part, chain->grid.key_parts);
+    const struct expr *copy =
+        index_quotient(builder->pool, chain->task.part, chain->grid.key_parts);
     return partial_matrix(builder, &consumer->partials, owner, copy, row);
 }
 
@@ -72,7 +73,8 @@ void begin_key_sums(struct chain *chain) {
         const struct dim *rows =
             times(builder, batch_count(chain, kept_axes(chain, each)), key_rows(chain));
         each->partials = plan_partials(builder, dtype, copies, matrices, rows, each->free->dim);
-        each->sums = own_matrix(chain, each, key_row(chain, each, index_constant(builder->pool, 0)));
+        each->sums =
+            own_matrix(chain, each, key_row(chain, each, index_constant(builder->pool, 0)));
         enter_if(builder, chain->task.is_first);
         enter_axes(chain, kept_axes(chain, each));
         enter_key_blocks(chain);

@@ -1,6 +1,7 @@
 // The online softmax. A row program's second sweep waits for the maximum that its first one finds,
-// so a whole row of scores is saved between them. But if it only sums multiples of exp(x - maximum),
-// it can follow the first a chunk of keys at a time, and scale its sums down as the maximum grows.
+// so a whole row of scores is saved between them. But if it only sums multiples of exp(x -
+// maximum), it can follow the first a chunk of keys at a time, and scale its sums down as the
+// maximum grows.
 #include "codegen/schedule/chain/chain.h"
 #include "codegen/substitute.h"
 
@@ -133,7 +134,8 @@ void set_scales(struct chain *chain) {
         const struct expr *is_void =
             expr_binary(pool, OP_AND, expr_binary(pool, OP_EQ, each->previous, lowest),
                         expr_binary(pool, OP_LT, lowest, each->maximum));
-        const struct expr *before = expr_substitute(pool, each->shift, each->maximum, each->previous);
+        const struct expr *before =
+            expr_substitute(pool, each->shift, each->maximum, each->previous);
         const struct expr *scale =
             expr_unary(pool, OP_EXP, expr_binary(pool, OP_SUB, before, each->shift));
         PUSH(builder->context, stores,

@@ -9,8 +9,9 @@ enum {
 
 struct factor key_factor(struct chain *chain, const struct chain_contraction *contraction) {
     struct span free = whole_span(chain->builder, contraction->free);
-    return contraction->kind == SCORES ? (struct factor){contraction->key_operand, chain->key, free}
-                                       : (struct factor){contraction->key_operand, free, chain->key};
+    return contraction->kind == SCORES
+               ? (struct factor){contraction->key_operand, chain->key, free}
+               : (struct factor){contraction->key_operand, free, chain->key};
 }
 
 // One that needs no transposing is cheap to pack again, so a backward pass over many keys spends no

@@ -54,8 +54,8 @@ void stage_queries(struct chain *chain) {
             continue;
         }
         enum dtype dtype = each->value->dtype;
-        struct packing packing =
-            packing_of(uses_gemv(chain, each) ? registers_for(chain, dtype, dtype) : each->registers);
+        struct packing packing = packing_of(
+            uses_gemv(chain, each) ? registers_for(chain, dtype, dtype) : each->registers);
         each->staged_queries =
             stage_left(builder, packing, (struct factor){each->query_operand, chain->query, free});
     }
@@ -84,8 +84,8 @@ void add_scores(struct chain *chain, const struct chain_contraction *product,
         clear_matrix(builder, product->tile, chain->queries.extent, dtype);
         const struct expr *queries =
             load_matrix(builder, dtype, product->staged_queries, chain->query, depth);
-        add_gemv(builder, (struct factor){queries, chain->query, depth},
-                 key_factor(chain, product), product->tile, dtype);
+        add_gemv(builder, (struct factor){queries, chain->query, depth}, key_factor(chain, product),
+                 product->tile, dtype);
         return;
     }
     struct block_product block = {product->registers,  chain->query,
@@ -126,7 +126,8 @@ void finish_queries(struct chain *chain) {
         if (each->kind != OVER_KEYS)
             continue;
         struct span width = whole_span(builder, each->free);
-        const struct expr *value = apply_row_factor(chain, each->row_factor, query_sum(chain, each));
+        const struct expr *value =
+            apply_row_factor(chain, each->row_factor, query_sum(chain, each));
         if (outlasts_round(chain, each))
             enter_if(builder, chain->task.is_last);
         if (each->summed_batch)

@@ -168,7 +168,8 @@ static void score_into_saved(struct chain *chain) {
     struct builder *builder = chain->builder;
     struct row_program *program = &chain->program;
     struct chain_contraction *product = chain->contractions.items;
-    if (chain->plan.algorithm == ALGORITHM_GEMV || !product || product->kind != SCORES || product->sweep != 0)
+    if (chain->plan.algorithm == ALGORITHM_GEMV || !product || product->kind != SCORES ||
+        product->sweep != 0)
         return;
     struct matrix tile = chain->saved_tile;
     for (int i = 0; i < program->works.count && !tile.buffer; i++) {

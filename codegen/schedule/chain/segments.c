@@ -1,5 +1,6 @@
 // Decoding has few queries in all, so tasks share out a row's open tiles. Each leaves its rows'
-// results and its sums, and in a second round one task merges them as an online softmax does chunks.
+// results and its sums, and in a second round one task merges them as an online softmax does
+// chunks.
 #include "codegen/schedule/chain/chain.h"
 #include "codegen/substitute.h"
 
@@ -46,9 +47,9 @@ static const struct expr *segment_row(struct chain *chain, const struct chain_ro
 static const struct expr *segment_sum(struct chain *chain, const struct chain_contraction *consumer,
                                       const struct expr *segment) {
     struct builder *builder = chain->builder;
-    struct matrix sums = partial_matrix(builder, &consumer->partials,
-                                        batch_position(chain, chain->owned), segment,
-                                        index_constant(builder->pool, 0));
+    struct matrix sums =
+        partial_matrix(builder, &consumer->partials, batch_position(chain, chain->owned), segment,
+                       index_constant(builder->pool, 0));
     return load_matrix(builder, consumer->partials.dtype, sums, chain->query,
                        whole_span(builder, consumer->free));
 }
@@ -63,9 +64,9 @@ void leave_segment(struct chain *chain) {
     add_map(builder, single_span(builder), chain->query, rows);
     EACH_CONTRACTION(each, chain) {
         if (each->kind == OVER_KEYS)
-            add_store(builder, chain->query, whole_span(builder, each->free),
-                      assignment(segment_sum(chain, each, chain->task.segment),
-                                 query_sum(chain, each)));
+            add_store(
+                builder, chain->query, whole_span(builder, each->free),
+                assignment(segment_sum(chain, each, chain->task.segment), query_sum(chain, each)));
     }
 }
 
@@ -104,10 +105,10 @@ void merge_segments(struct chain *chain) {
     merge_rows(chain, 1, single_span(builder), segment);
     EACH_CONTRACTION(each, chain) {
         if (each->kind == OVER_KEYS)
-            add_store(builder, chain->query, whole_span(builder, each->free),
-                      combination(query_sum(chain, each), OP_ADD,
-                                  rescaled(chain, each->rescaling,
-                                           segment_sum(chain, each, segment))));
+            add_store(
+                builder, chain->query, whole_span(builder, each->free),
+                combination(query_sum(chain, each), OP_ADD,
+                            rescaled(chain, each->rescaling, segment_sum(chain, each, segment))));
     }
     builder->body = outside;
 }

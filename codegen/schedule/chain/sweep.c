@@ -79,9 +79,9 @@ void clear_closed_tiles(struct chain *chain) {
     assign(builder, next, index_constant(pool, 0));
     enter_if(builder, skips_tiles(chain));
     enter_key_blocks(chain);
-    statement_list *closed = enter_if(
-        builder,
-        expr_binary(pool, OP_AND, is_listed, expr_binary(pool, OP_EQ, listed, chain->key_block)));
+    statement_list *closed =
+        enter_if(builder, expr_binary(pool, OP_AND, is_listed,
+                                      expr_binary(pool, OP_EQ, listed, chain->key_block)));
     assign(builder, next, index_add(pool, next, index_constant(pool, 1)));
     builder->body = closed;
     add_map(builder, chain->query, chain->key, stores);
@@ -127,8 +127,8 @@ void add_chain_sweep(struct chain *chain, int sweep, struct tiles tiles) {
     struct expr_pool *pool = builder->pool;
     if (sweep >= chain->program.sweep_count)
         return;
-    struct span lane =
-        whole_span(builder, expr_variable(pool, "lane", fixed(builder, target_lanes(builder->target))));
+    struct span lane = whole_span(
+        builder, expr_variable(pool, "lane", fixed(builder, target_lanes(builder->target))));
     store_list stores = open_stores(chain, sweep), starts = {0}, folds = {0};
     EACH_ROW(row, chain) {
         const struct work *work = work_of(chain, row);

@@ -42,9 +42,9 @@ static void add_block(struct chain *chain) {
     struct expr_pool *pool = builder->pool;
     bool is_split = !dim_equals(chain->grid.segments, 1);
     if (is_split)
-        enter_if(builder,
-                 expr_binary(pool, OP_OR, expr_unary(pool, OP_NOT, chain->task.is_last),
-                             expr_binary(pool, OP_LE, chain->task.segment, index_constant(pool, 0))));
+        enter_if(builder, expr_binary(pool, OP_OR, expr_unary(pool, OP_NOT, chain->task.is_last),
+                                      expr_binary(pool, OP_LE, chain->task.segment,
+                                                  index_constant(pool, 0))));
     stage_queries(chain);
     list_open_tiles(chain);
     sweep_block(chain);

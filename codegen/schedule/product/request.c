@@ -111,7 +111,8 @@ void require_possible(const struct plan_request *request, enum plan_field field,
                       const char *reason) {
     if (request->values[field] && !is_possible)
         abandon(request->context, FAILURE_INVALID, "plan: %s %d cannot have %s=%s: %s",
-                plan_subject(request->kernel), request->kernel->position, plan_fields[field].name, request->values[field], reason);
+                plan_subject(request->kernel), request->kernel->position, plan_fields[field].name,
+                request->values[field], reason);
 }
 
 int requested_word(const struct plan_request *request, enum plan_field field, int usual) {
@@ -167,7 +168,8 @@ const struct instruction *requested_instruction(const struct plan_request *reque
     return NULL;
 }
 
-struct register_tile requested_tile(const struct plan_request *request, struct register_tile usual) {
+struct register_tile requested_tile(const struct plan_request *request,
+                                    struct register_tile usual) {
     int64_t size[] = {usual.rows, usual.vectors};
     requested_sizes(request, FIELD_TILE, size, COUNT_OF(size));
     require_possible(request, FIELD_TILE,

@@ -15,7 +15,8 @@ struct plan_request {
 
 // Whether `text`, which may be NULL, is well formed and names only kernels that have plans.
 bool check_plan_requests(const struct plan *plan, const char *text);
-struct plan_request plan_request_for(struct context *context, const char *text, const struct kernel *kernel);
+struct plan_request plan_request_for(struct context *context, const char *text,
+                                     const struct kernel *kernel);
 // What a kernel is called before its plan.
 const char *plan_subject(const struct kernel *kernel);
 

@@ -155,7 +155,8 @@ static bool close_works(struct assumption *assumption, const struct row_program 
         bool sums = (store->combines && store->combine == OP_ADD) || !store->buffer;
         bool is_row = work->member && work->member->role == MEMBER_ROW;
         // A plain store must be of zeros, which are exact; absorbed scores are only nearly so.
-        bool picks = store->combine == OP_MAX || (store->combine == OP_MIN && value->dtype == DTYPE_BOOL);
+        bool picks =
+            store->combine == OP_MAX || (store->combine == OP_MIN && value->dtype == DTYPE_BOOL);
         bool idle = is_row && !sums ? picks && !varies(assumption, value)
                                     : is_zero(value) && (sums || !store->combines);
         if (!idle || assumption->is_unsound)

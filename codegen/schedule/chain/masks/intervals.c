@@ -65,7 +65,8 @@ static const struct expr *widened(const struct walk *walk, const struct expr *va
     return cast(walk, value, is_narrow ? DTYPE_F32 : bound_type(value));
 }
 
-static const struct expr *over_queries(struct walk *walk, const struct expr *value, enum side side) {
+static const struct expr *over_queries(struct walk *walk, const struct expr *value,
+                                       enum side side) {
     struct mask *mask = &walk->chain->mask;
     const struct expr *wide = widened(walk, value);
     mask->is_loose = true;
@@ -75,7 +76,8 @@ static const struct expr *over_queries(struct walk *walk, const struct expr *val
         i++;
     if (i == mask->query_bounds.count)
         PUSH(walk->pool->context, mask->query_bounds,
-             combination(add_scalar(walk->chain->builder, "bound", wide->dtype), toward(side), wide));
+             combination(add_scalar(walk->chain->builder, "bound", wide->dtype), toward(side),
+                         wide));
     const struct store *store = &mask->query_bounds.items[i];
     return cast(walk, expr_load(walk->pool, wide->dtype, store->buffer, store->index, NULL),
                 bound_type(value));
@@ -111,8 +113,10 @@ static bool require_within(struct walk *walk, const struct expr *low, const stru
                            enum dtype dtype) {
     if (!low || !high)
         return false;
-    const struct expr *least = cast(walk, identity_of(walk->chain->builder, OP_MAX, dtype), DTYPE_S64);
-    const struct expr *most = cast(walk, identity_of(walk->chain->builder, OP_MIN, dtype), DTYPE_S64);
+    const struct expr *least =
+        cast(walk, identity_of(walk->chain->builder, OP_MAX, dtype), DTYPE_S64);
+    const struct expr *most =
+        cast(walk, identity_of(walk->chain->builder, OP_MIN, dtype), DTYPE_S64);
     walk->is_exact = binary(
         walk, OP_AND, walk->is_exact,
         binary(walk, OP_AND, binary(walk, OP_LE, least, low), binary(walk, OP_LE, high, most)));
@@ -152,7 +156,8 @@ static const struct expr *sum_bound(struct walk *walk, const struct expr *sum, e
         const struct expr *term = sum->operands[i];
         bool along_queries = by_query(walk, term);
         if (along_queries != by_key(walk, term))
-            groups[along_queries] = index_step(pool, groups[along_queries], term, sum->coefficients[i]);
+            groups[along_queries] =
+                index_step(pool, groups[along_queries], term, sum->coefficients[i]);
         else
             total = binary(walk, OP_ADD, total,
                            scaled_bound(walk, term, index_dim(pool, sum->coefficients[i]), side));
@@ -368,8 +373,8 @@ static void bound_level(struct chain *chain, int number) {
             continue;
         const struct expr *is_closed = closes(builder, highest, mask);
         is_open = binary(&walk, OP_AND, is_open, negation(&walk, is_closed));
-        level->highest = expr_select(builder->pool, is_closed, cast(&walk, highest, DTYPE_F64),
-                                     level->highest);
+        level->highest =
+            expr_select(builder->pool, is_closed, cast(&walk, highest, DTYPE_F64), level->highest);
     }
     level->may_be_open = binary(&walk, OP_OR, is_open, negation(&walk, walk.is_exact));
 }

@@ -38,9 +38,9 @@ struct mask {
     struct key_level levels[MOST_LEVELS];
     int level_count;
     LIST(struct summary) summaries;
-    expr_list query_values;  // that are bounded by looking at each query,
-    store_list query_bounds; // with these stores
-    bool is_loose;           // a tile that may be open is worth testing
+    expr_list query_values;      // that are bounded by looking at each query,
+    store_list query_bounds;     // with these stores
+    bool is_loose;               // a tile that may be open is worth testing
     const struct buffer *blocks; // the list of open ones, or NULL if there is no mask
     const struct expr *count;
 };

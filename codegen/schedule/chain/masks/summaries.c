@@ -70,8 +70,9 @@ static struct text describe(struct chain *chain, const struct expr *value, enum 
     int *places = NEW(context, int, value->id + 1);
     for (int i = 0; i < parts.count; i++) {
         const struct expr *part = parts.items[i];
-        const int64_t head[] = {part->kind,          part->dtype,         part->op,
-                                (intptr_t)part->dim, part->operand_count, role_of(chain, part, axes)};
+        const int64_t head[] = {
+            part->kind,          part->dtype,         part->op,
+            (intptr_t)part->dim, part->operand_count, role_of(chain, part, axes)};
         append_bytes(context, &key, head, sizeof head);
         for (int j = 0; j < part->operand_count; j++) {
             describe_number(chain, &key, places[part->operands[j]->id]);
