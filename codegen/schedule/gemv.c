@@ -194,7 +194,8 @@ static struct matrix stage_rows(struct builder *builder, struct factor left, int
 
 void add_gemv(struct builder *builder, struct factor left, struct factor right,
               struct matrix result, enum dtype dtype) {
-    int rows = (int)left.across.variable->dim->constant;
+    const struct dim *count = index_as_dim(left.across.count);
+    int rows = (int)(count && dim_is_constant(count) ? count : left.across.variable->dim)->constant;
     if (rows == 0)
         return;
     left.value = expr_cast(builder->pool, left.value, dtype);

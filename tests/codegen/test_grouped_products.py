@@ -35,7 +35,7 @@ def product_of_depth(a, b, offsets):
     return np.stack([a[:, steps] @ b[steps] for _, steps in groups(offsets)])
 
 
-@pytest.mark.parametrize("engine", ["jit", "reference"])
+@pytest.mark.parametrize("engine", ["jit", "eval", "reference"])
 def test_a_layer_and_its_gradients(engine):
     rng = np.random.default_rng(0)
     program = parse(LAYER.format("f32", "f32")).differentiate().compile(engine=engine)
@@ -67,6 +67,22 @@ def test_groups_begin_anywhere_in_a_word_or_a_block(dtype, wide, plan):
     results = run(parse(text).compile(plan=plan), {"x": x, "w": w, "offsets": offsets})
     assert_array_equal(results["y"], product_of_rows(x, w.transpose(0, 2, 1), offsets))
     assert_array_equal(results["z"], product_of_depth(x.T, x, offsets))
+
+
+@pytest.mark.parametrize("weights", ["w", "transpose(w)"])
+def test_a_few_rows_among_many_groups_need_no_packing(weights):
+    text = "input x: f32[6, 40]; input w: f32[12, 40, 40]; input offsets: s32[12]\n"
+    graph, rng = (
+        parse(text + f"output y = grouped_matmul(x, {weights}, offsets)"),
+        np.random.default_rng(3),
+    )
+    assert "algorithm=gemv" in graph.dump("plan")
+    x, w = integers(rng, 6, 40), integers(rng, 12, 40, 40)
+    offsets = np.cumsum([0, 1, 0, 0, 3, 0, 0, 0, 0, 0, 0, 1])
+    y = run(graph.compile(), {"x": x, "w": w, "offsets": offsets})["y"]
+    assert_array_equal(
+        y, product_of_rows(x, w if weights == "w" else w.transpose(0, 2, 1), offsets)
+    )
 
 
 def test_the_work_around_it_is_fused_and_quantised_weights_are_prepared():

@@ -84,6 +84,16 @@ def test_a_recurrence_starts_from_its_initial_state(axis, rng):
     assert_allclose(decayed, recurrence(np.full_like(a, 0.5), b), rtol=1e-5)
 
 
+def test_the_checker_allows_for_rounding_before_a_scan_or_a_sort(rng):
+    text = """
+        input x: f32[3, 3000]
+        y = exp(x) - 1
+        output sums = scan(add, [y], 1); output states = linear_scan(sigmoid(x), y)
+        output order = argsort(cumsum(y)); output best = top_k(y, 9)[0]
+    """
+    parse(text).compile().bind([rng.normal(size=(3, 3000)).astype(np.float32)]).check()
+
+
 def test_a_scan_takes_in_the_work_around_it():
     plan = parse("input x: f32[4, 99]; output y = tanh(cumsum(exp(x))) + x").dump("plan")
     assert plan.count("kernel") == 1

@@ -445,7 +445,7 @@ struct node *grow_grouped_contraction(struct grower *grower, struct node *x) {
     bool of_rows = one_in(grower->choices, 2);
     const struct dim *groups = one_in(grower->choices, 2)
                                    ? grower->extents.items[0]
-                                   : fixed(grower, 1 + choose(grower->choices, 6));
+                                   : fixed(grower, 1 + choose(grower->choices, 20));
     const struct dim *shape[] = {groups, x->shape[1], grow_extent(grower)};
     if (value_of(grower, groups) == 0)
         return NULL;

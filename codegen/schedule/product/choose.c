@@ -11,6 +11,8 @@ enum {
     WIDEST_BLOCK = 2048,
     MANY_ROWS = 256, // with which packing the right operand again costs next to nothing
 
+    GROUPED_BLOCKS = 4, // of the usual rows, in a block that groups divide
+
     FEW_TILES = 3,
     REREAD_WORDS = 4096, // half of the smallest L1
 
@@ -302,9 +304,24 @@ static void choose_gemm_block(struct product *product, const struct panels *in_p
                   is_direct ? tuning->direct_depth : tuning->scratch_depth);
 }
 
+// A group that is cut in two has its right operand fetched twice, and only its own rows need to
+// stay in cache. Each block serves few of them, so it gives up some depth to pack them only once.
+static void fit_block_to_groups(struct product *product) {
+    struct product_plan *plan = &product->plan;
+    const struct dim *columns = product->columns.extent;
+    if (product->ragged == RAGGED_ROWS)
+        plan->block_rows = (int64_t)GROUPED_BLOCKS * product->builder->target->tuning->block_rows;
+    if (plan->a != ACCESS_PACKED || plan->b != ACCESS_PACKED ||
+        is_at_most(columns, plan->block_columns) ||
+        !is_at_most(columns, plan->block_columns * 3 / 2))
+        return;
+    plan->block_depth = (plan->block_depth * plan->block_columns / columns->constant) + 1;
+    plan->block_columns = columns->constant;
+}
+
 static void choose_gemv_block(struct product *product) {
     struct product_plan *plan = &product->plan;
-    int64_t rows = product->rows.extent->constant;
+    int64_t rows = product->ragged ? 1 : product->rows.extent->constant;
     plan->block_rows = GEMV_ROWS;
     plan->block_columns = GEMV_RESULT / (rows > 1 ? rows : 1);
     plan->block_depth =
@@ -342,11 +359,8 @@ static void choose_block(struct product *product, const struct plan_request *req
     if (plan->b == ACCESS_PREPARED && plan->split == SPLIT_DEPTH &&
         plan->block_depth > PARTED_DEPTH)
         plan->block_depth = PARTED_DEPTH;
-    // A group that is cut in two has its right operand fetched twice.
-    int64_t tallest = product->builder->target->tuning->block_rows;
-    if (product->ragged == RAGGED_ROWS && plan->block_rows < tallest &&
-        plan->sums == SUMS_IN_RESULT)
-        plan->block_rows = tallest;
+    if (product->ragged && plan->sums == SUMS_IN_RESULT)
+        fit_block_to_groups(product);
     // Scores that something decides on are summed in one run, as fused attention sums them.
     if (product->member->decides && product->batch.count > 0 && plan->block_depth < DECIDING_DEPTH)
         plan->block_depth = DECIDING_DEPTH;

@@ -49,7 +49,12 @@ struct span enter_row_groups(const struct product *product, struct span block) {
     rows.begin = named_index(builder, "first_row", rows.begin, product->rows.extent);
     rows.count =
         named_index(builder, "group_rows", rows.count, dim_offset(builder->context, most, 1));
-    return rows;
+    if (product->plan.algorithm != ALGORITHM_GEMV)
+        return rows;
+    struct span each = {expr_variable(pool, "only_row", product->rows.extent), rows.begin,
+                        rows.count};
+    enter_span(builder, each);
+    return (struct span){rows.variable, each.variable, index_constant(pool, 1)};
 }
 
 struct span enter_depth_group(const struct product *product) {

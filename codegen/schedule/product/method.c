@@ -130,6 +130,10 @@ static bool should_prepare(const struct product *product) {
 
 // An mma that needs no packing either does better, once three rows keep it busy.
 static bool suits_gemv(const struct product *product) {
+    // Groups are multiplied a row at a time, which suits them if few have a second.
+    if (product->ragged)
+        return product->ragged == RAGGED_ROWS && dim_is_constant(product->batch.extent) &&
+               is_at_most(product->rows.extent, product->batch.extent->constant / 2);
     struct panels panels;
     return is_at_most(product->rows.extent, 2) ||
            (is_at_most(product->rows.extent, GEMV_ROWS) &&
@@ -194,14 +198,16 @@ void choose_method(struct product *product, const struct plan_request *request) 
 
     bool is_free = !request->values[FIELD_B] && !request->values[FIELD_TILE] &&
                    !request->values[FIELD_INSTRUCTION] && !request->values[FIELD_FORMAT];
-    bool is_gemv = is_free && !product->ragged && plan->b != ACCESS_PREPARED &&
-                   plan->format.kind == FORMAT_PLAIN && suits_gemv(product);
+    bool is_gemv = is_free && plan->b != ACCESS_PREPARED && plan->format.kind == FORMAT_PLAIN &&
+                   suits_gemv(product);
     plan->algorithm =
         requested_word(request, FIELD_ALGORITHM, is_gemv ? ALGORITHM_GEMV : ALGORITHM_GEMM);
     if (plan->algorithm == ALGORITHM_GEMM)
         return;
-    require_possible(request, FIELD_ALGORITHM, !product->ragged, "it has groups");
-    require_possible(request, FIELD_ALGORITHM, is_at_most(product->rows.extent, GEMV_ROWS),
+    require_possible(request, FIELD_ALGORITHM, product->ragged != RAGGED_DEPTH,
+                     "its groups divide the depth");
+    require_possible(request, FIELD_ALGORITHM,
+                     product->ragged || is_at_most(product->rows.extent, GEMV_ROWS),
                      "it needs a constant number of rows, at most 4");
     plan->format = (struct format){FORMAT_PLAIN};
     plan->b = ACCESS_IN_PLACE;

@@ -16,7 +16,7 @@ struct task {
 
 // The rows of a block that come after the last group.
 struct span ungrouped_rows(const struct product *product, struct span block);
-// Loops over the groups that have rows in a block, and gives those rows.
+// Loops over the groups that have rows in a block, and gives those rows: for a gemv, one by one.
 struct span enter_row_groups(const struct product *product, struct span block);
 // Gives the steps of the current group.
 struct span enter_depth_group(const struct product *product);

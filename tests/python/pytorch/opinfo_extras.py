@@ -58,6 +58,12 @@ FUNCTIONS = {
     "select_scatter": lambda x, y: x.select_scatter(y[0], 0, 1) * 2,
     "slice_scatter": lambda x, y: x.slice_scatter(y[:2], 0, 1, None, 2) * 2,
     "scatter.src": lambda x, y: x.scatter(0, _rows()[None], y[:1]),
+    "histc": lambda x, y: x.detach().histc(5, -4, 6),
+    "shifts": lambda x, y: (x << y, x >> y, x << 2, x >> 2),
+    "shifts of a number": lambda x, y: (
+        torch.bitwise_left_shift(3, x),
+        torch.bitwise_right_shift(-99, x),
+    ),
     "_unsafe_index": lambda x, y: aten._unsafe_index(x, [_rows()]),
     "_unsafe_index_put": lambda x, y: aten._unsafe_index_put(x, [_rows()], y[:3], True),
 }
@@ -91,9 +97,30 @@ def _filled(info):
     return filled
 
 
+def _without_ties(info):
+    """Eager's `topk` picks any of several equal values, so each gets a rank of its own."""
+
+    def op(x, *arguments, **options):
+        values = info.op(x.detach(), *arguments, **options).values
+        ranks = x.detach().flatten().argsort(stable=True).argsort().view(x.shape)
+        return values, *info.op(
+            ranks + x.double().nan_to_num().clamp(0, 0.5), *arguments, **options
+        )
+
+    untied = copy.copy(info)
+    untied.op = op
+    return untied
+
+
+def _comparable(info):
+    if info.name == "topk":
+        return _without_ties(info)
+    return _filled(info) if "empty" in info.name else info
+
+
 def entries():
     return [
-        *(_filled(info) if "empty" in info.name else info for info in op_db),
+        *map(_comparable, op_db),
         *(_entry(name, function, _pair) for name, function in FUNCTIONS.items()),
         *(
             _entry(op.__name__, op, _with_numbers)

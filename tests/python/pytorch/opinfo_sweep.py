@@ -101,10 +101,17 @@ EXCLUSIONS = [
         "index edges",
         "they are private, and leave it to the caller to keep indices in range",
     ),
+    (
+        "msort",
+        "inf -inf nan zeros",
+        "eager's is not stable, so it routes the gradients of ties anyhow",
+    ),
 ]
 # Translations that no sample can reach, and why.
 UNREACHED = {
     "gradfuse.dropout_mask.default": "its masks are not eager's, so test_dropout.py tests it",
+    "gradfuse.linear_scan.default": "PyTorch has no such op, so test_ops.py tests it",
+    "aten._grouped_mm.default": "its offsets must fit together, so test_ops.py tests it",
     "aten.lift_fresh.default": "functionalisation turns it into lift_fresh_copy",
 }
 
