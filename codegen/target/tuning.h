@@ -20,6 +20,8 @@ struct tuning {
     int panel_rows;    // takes prepared weights by one panel at a time
     int decoded_rows;  // decodes weights in registers, once for each tile
 
+    int chain_queries, chain_keys; // a tile of scores, where both are many
+
     int prefetch_bytes;    // how far ahead prepared weights are fetched for one tile of rows
     bool prefetches_pages; // the hardware fetches ahead only within a page, so several are read at
                            // once

@@ -5,10 +5,12 @@
 #include <inttypes.h>
 
 enum {
-    // A tile has this many register tiles of queries and about this many keys, to stay in L1.
+    // A tile has this many register tiles of queries and about this many keys, so that little is
+    // wasted at the edges of a sequence or a mask. From LONG_SIDE on, the target's may be larger.
     QUERY_TILES = 8,
     TILE_KEYS = 64,
-    CHUNK_KEYS = 512,
+    LONG_SIDE = 768,
+    CHUNK_TILES = 8,
     SHARE_WORK = 1 << 18,
     // Keys are split when there are few rows, few of them in all, and enough keys to share.
     SPLIT_QUERIES = 16,
@@ -61,6 +63,21 @@ static bool suits_segments(const struct kernel *kernel, struct extents extents, 
            (!dim_is_constant(extents.batch) || extents.batch->constant < SPLIT_BATCH);
 }
 
+// A mask of positions, such as a window, may leave each row only a few keys.
+static bool uses_positions(const struct lowering *lowering) {
+    node_list computed =
+        kernel_footprint(lowering->builder->context, lowering->memory->plan, lowering->kernel).computed;
+    for (int i = 0; i < computed.count; i++)
+        if (op_has(computed.items[i]->op, TRAIT_PREDICATE) &&
+            dtype_is(computed.items[i]->operands[0]->dtype, FAMILY_INTEGER))
+            return true;
+    return false;
+}
+
+static bool is_long(const struct dim *extent) {
+    return dim_is_constant(extent) && extent->constant >= LONG_SIDE;
+}
+
 // Blocks are whole register tiles both ways, and an even number of steps of a depth.
 static void choose_blocks(struct chain_plan *plan, const struct lowering *lowering,
                           const struct plan_request *request, struct extents extents) {
@@ -69,7 +86,12 @@ static void choose_blocks(struct chain_plan *plan, const struct lowering *loweri
         plan->tile.instruction->matrix == MATRIX_NONE
             ? plan->tile
             : tile_for(target, best_instruction(target, DTYPE_F32, DTYPE_F32));
-    int64_t size[] = {(int64_t)QUERY_TILES * tile.rows, TILE_KEYS, CHUNK_KEYS};
+    int64_t size[] = {(int64_t)QUERY_TILES * tile.rows, TILE_KEYS, 0};
+    if (is_long(extents.queries) && is_long(extents.keys)) {
+        size[0] = uses_positions(lowering) ? size[0] : target->tuning->chain_queries;
+        size[1] = target->tuning->chain_keys;
+    }
+    size[2] = CHUNK_TILES * size[1];
     requested_sizes(request, FIELD_BLOCK, size, COUNT_OF(size));
     bool suits = suits_segments(lowering->kernel, extents, size[0]);
     plan->split = requested_word(request, FIELD_SPLIT, suits ? SPLIT_COLUMNS : SPLIT_ROWS);
