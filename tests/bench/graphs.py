@@ -1,5 +1,6 @@
 """Each workload as a gradfuse graph, spelled as a user would spell it."""
 
+from masks import Masked
 from products import GROUP, Chain, Linear, integer_step
 from workloads import SEED, Attention, Decode, GraphFile, Layer, Lines, Matmul, Mlp, Stream
 
@@ -93,6 +94,15 @@ def attention(work, _):
     return graph, work.trained if work.step else None
 
 
+def masked(work, inputs):
+    return parse(
+        declare(inputs, mask={"documents": "s64", "bool": "bool"}.get(work.mask, "f32")),
+        f"s = matmul(q, k, transpose_b=true) * {work.depth**-0.5}",
+        "i = positions(shape(s), -2); j = positions(shape(s), -1)",
+        f"output y = matmul(softmax({work.scores}), v)",
+    ), None
+
+
 def layer(work, inputs):
     graph = gradfuse.Graph()
     x, weights = (graph.input(name, kind) for name, kind in declare(inputs).items())
@@ -145,6 +155,7 @@ BUILDERS = {
     Linear: linear,
     Mlp: mlp,
     Attention: attention,
+    Masked: masked,
     Layer: layer,
     Decode: decode,
     Stream: stream,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import machine
+from masks import Masked
 from products import Chain, Linear
 from workloads import (
     Attention,
@@ -186,6 +187,18 @@ def attention_rows():
         yield Row(f"weights-{name}", title, "own", replace(masked, fill=fill), 0.8, (usual,))
 
 
+def mask_rows():
+    for mask, words in [("window", "a window of 128"), ("documents", "packed documents")]:
+        short = Entry("gradfuse", Masked(mask, 20480), "ten of 20480", compared=False, factor=10)
+        title = f"Attention 2x204800x64 under {words}"
+        yield Row(f"mask-{mask}", title, "own", Masked(mask, 204800), 10 / 13, (short,))
+    causal = Masked("causal", 2048, heads=8)
+    predicate = Entry("gradfuse", causal, "the predicate")
+    for mask in ("bool", "additive"):
+        title = f"Attention 8x2048x64, causal by a tensor, {mask}"
+        yield Row(f"mask-{mask}", title, "own", replace(causal, mask=mask), 1 / 1.25, (predicate,))
+
+
 def quantised_rows():
     peers = tuple(Entry(runner, Decode("f32"), f"{runner}, f32 cache") for runner in FRAMEWORKS)
     yield Row("decode-int8", "One token, 8192 keys in int8", "main", Decode("s8"), 3, peers)
@@ -267,6 +280,6 @@ def sweep_rows():
 
 
 def all_rows():
-    makers = [matmul_rows, attention_rows, quantised_rows, resource_rows, narrow_rows]
+    makers = [matmul_rows, attention_rows, mask_rows, quantised_rows, resource_rows, narrow_rows]
     makers += [line_rows, chain_rows, epilogue_rows, corpus_rows, sweep_rows]
     return [row for make in makers for row in make()]

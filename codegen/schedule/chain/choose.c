@@ -66,7 +66,8 @@ static bool suits_segments(const struct kernel *kernel, struct extents extents, 
 // A mask of positions, such as a window, may leave each row only a few keys.
 static bool uses_positions(const struct lowering *lowering) {
     node_list computed =
-        kernel_footprint(lowering->builder->context, lowering->memory->plan, lowering->kernel).computed;
+        kernel_footprint(lowering->builder->context, lowering->memory->plan, lowering->kernel)
+            .computed;
     for (int i = 0; i < computed.count; i++)
         if (op_has(computed.items[i]->op, TRAIT_PREDICATE) &&
             dtype_is(computed.items[i]->operands[0]->dtype, FAMILY_INTEGER))
