@@ -40,6 +40,10 @@ struct node *text_apply(struct graph *graph, const char *expression, struct node
 const char *text_print_graph(struct context *context, const struct graph *graph);
 // For each id, the name that text_print_graph() gives a live node, spelled as it is there.
 const char *const *text_node_names(struct context *context, const struct graph *graph);
+// One statement for each of `nodes`, with "; " between. `names` has, by id, the name of each and of
+// its operands.
+const char *text_print_statements(struct context *context, const struct graph *graph,
+                                  node_list nodes, const char **names);
 
 // ---- Spelling -----------------------------------------------------------------------------------
 

@@ -27,3 +27,23 @@ bool differentiate(struct graph *graph, struct port_selection inputs, struct por
 // Cuts a joint graph in two. `joint` becomes the forward graph, which gains outputs for what is
 // saved, and the backward graph is given. NULL on an error.
 struct graph *split_backward(struct graph *joint, struct primal_ports primal);
+
+// What is known of a value of a joint graph. The public jit_trait tells what each means.
+enum joint_trait {
+    JOINT_RESULT = 1,
+    JOINT_GRADIENT = 2,
+    JOINT_BACKWARD = 4,
+    JOINT_INCOMING = 8,
+    JOINT_VIEW = 16,
+    JOINT_OPAQUE = 32,
+    JOINT_DECIDES = 64,
+    JOINT_CHECKPOINTED = 128,
+    JOINT_BOUNDARY = 256,
+    JOINT_EDITABLE = 512,
+    JOINT_SAVED = 1024,
+    JOINT_COMPUTED = 2048,
+};
+
+// As jit_graph_partition(), which gives the changes. NULL on an error.
+const char *partition_trace(struct graph *graph, unsigned *traits, const int *operands,
+                            int operand_count, const int64_t *symbols);

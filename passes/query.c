@@ -9,6 +9,11 @@ bool is_half_cast(const struct node *node) {
            is_half_or_single(node->operands[0]->dtype);
 }
 
+bool is_batched(const struct node *node) {
+    struct contraction product = contraction_of(node);
+    return (product.in_operand[0] & product.in_operand[1] & ~product.summed) != 0;
+}
+
 bool is_all_zeros(struct context *context, struct node *node) {
     return value_equals(splat_value(context, node), value_real(0));
 }

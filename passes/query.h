@@ -16,6 +16,9 @@ static inline bool accumulates(const struct node *node) {
 // A cast among bf16, f16 and f32: what a pass that approximates may drop.
 bool is_half_cast(const struct node *node);
 
+// Whether a contraction keeps an axis that both operands have.
+bool is_batched(const struct node *node);
+
 bool is_all_zeros(struct context *context, struct node *node);
 
 // The first position of `node`, or -1.

@@ -222,7 +222,16 @@ static void print_node(struct printer *printer, const struct node *node) {
         print_elementwise(printer, node);
     else
         print_call(printer, node);
-    PRINT(printer, "\n");
+}
+
+const char *text_print_statements(struct context *context, const struct graph *graph,
+                                  node_list nodes, const char **names) {
+    struct printer printer = {context, graph, nodes, names};
+    for (int i = 0; i < nodes.count; i++) {
+        PRINT(&printer, "%s", i ? "; " : "");
+        print_node(&printer, nodes.items[i]);
+    }
+    return text_string(&printer.text);
 }
 
 static void print_input(struct printer *printer, const struct port *port) {
@@ -265,8 +274,10 @@ const char *text_print_graph(struct context *context, const struct graph *graph)
     size_t length = printer->text.length;
     for (int i = 0; i < printer->order.count; i++) {
         const struct node *node = printer->order.items[i];
-        if (node->op != OP_INPUT && printer->names[node->id])
-            print_node(printer, node);
+        if (node->op == OP_INPUT || !printer->names[node->id])
+            continue;
+        print_node(printer, node);
+        PRINT(printer, "\n");
     }
     PRINT(printer, "%s", printer->text.length > length ? "\n" : "");
     for (int i = 0; i < graph->outputs.count; i++)

@@ -1,4 +1,5 @@
 // Compile-time functions of tensors, types and numbers.
+#include "ir/build.h"
 #include "ir/decisions.h"
 #include "ir/text/functions.h"
 #include "ir/text/link.h"
@@ -150,6 +151,24 @@ static struct value get_feeds_decision(struct machine *machine, argument_list ar
                                      users_known(machine, "feeds_decision")));
 }
 
+static struct value get_operand_gradients(struct machine *machine, argument_list arguments) {
+    struct node *y = as_tensor(machine, arguments[0]), *dy = as_tensor(machine, arguments[1]);
+    if (dy->dtype != y->dtype || !same_shape(dy, y))
+        reject_value(machine, "a gradient of the type of `y`", arguments[1]);
+    if (machine->in_rewrite)
+        machine_reject(machine, "a rule or a gradient may not call `operand_gradients`");
+    const struct gradient *gradient = gradient_find(machine->graph, y);
+    if (!gradient)
+        reject_value(machine, "the result of an op that has a `grad`", arguments[0]);
+    struct node **shares = NEW(machine->context, struct node *, y->operand_count);
+    gradient_apply(machine->graph, gradient, y, dy, shares);
+    machine_check(machine);
+    for (int i = 0; i < y->operand_count; i++)
+        shares[i] = shares[i] ? build_cast(machine->graph, shares[i], y->operands[i]->dtype)
+                              : build_full_like(machine->graph, y->operands[i], 0);
+    return value_tensors(machine->context, shares, y->operand_count);
+}
+
 static struct value to_integer(struct machine *machine, argument_list arguments) {
     double real;
     if (arguments[0].kind == VALUE_DIM)
@@ -207,6 +226,7 @@ const struct callee tensor_functions[] = {
     FUNCTION("is_uniform", is_uniform, {"x"}),
     FUNCTION("op", get_op, {"x"}),
     FUNCTION("operands", get_operands, {"x"}),
+    FUNCTION("operand_gradients", get_operand_gradients, {"y"}, {"dy"}),
     FUNCTION("attribute", get_attribute, {"x"}, {"name"}),
     FUNCTION("uses", get_uses, {"x"}),
     FUNCTION("users", get_users, {"x"}),

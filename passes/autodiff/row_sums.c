@@ -7,7 +7,7 @@
 
 enum {
     MAX_STEPS = 8,
-    MAX_CASTS = 3,
+    MAX_COPIES = 12,
     MAX_USERS = 16
 };
 
@@ -16,6 +16,7 @@ struct forward_pass {
     int node_count;
     const node_list *users;
     bool *holds; // by id
+    node_list shortened;
 };
 
 static bool is_forward(const struct forward_pass *forward, const struct node *node) {
@@ -27,13 +28,23 @@ static bool is_float_cast(const struct node *node) {
            dtype_is(node->operands[0]->dtype, FAMILY_FLOAT);
 }
 
-static struct node *below_casts(struct node *node) {
-    for (int i = 0; i < MAX_CASTS && is_float_cast(node); i++)
+// Whether `node` has the rows of its operand, in the same order.
+static bool copies_rows(const struct node *node) {
+    if (node->op == OP_BROADCAST)
+        return same_shape(node, node->operands[0]);
+    if (node->op != OP_RESHAPE)
+        return is_float_cast(node);
+    const struct node *x = node->operands[0];
+    return node->rank > 0 && x->rank > 0 && node->shape[node->rank - 1] == x->shape[x->rank - 1];
+}
+
+static struct node *below_copies(struct node *node) {
+    for (int i = 0; i < MAX_COPIES && copies_rows(node); i++)
         node = node->operands[0];
     return node;
 }
 
-// A use of a value, or of a cast of it, in the forward pass.
+// A use of a value, or of a copy of its rows, in the forward pass.
 struct use {
     struct node *user;
     int operand;
@@ -41,7 +52,7 @@ struct use {
 
 typedef LIST(struct use) use_list;
 
-static void find_uses(const struct forward_pass *forward, const struct node *node, int casts,
+static void find_uses(const struct forward_pass *forward, const struct node *node, int copies,
                       use_list *uses) {
     node_list users = forward->users[node->id];
     for (int i = 0; i < users.count && i < MAX_USERS; i++) {
@@ -49,10 +60,10 @@ static void find_uses(const struct forward_pass *forward, const struct node *nod
         int operand = 0;
         while (user->operands[operand] != node)
             operand++;
-        if (!is_float_cast(user))
+        if (!copies_rows(user))
             PUSH(forward->graph->context, *uses, (struct use){user, operand});
-        else if (casts < MAX_CASTS)
-            find_uses(forward, user, casts + 1, uses);
+        else if (copies < MAX_COPIES)
+            find_uses(forward, user, copies + 1, uses);
     }
 }
 
@@ -73,9 +84,25 @@ static struct node *before_transpose(struct context *context, struct use use,
             is_all_zeros(context, user->operands[other]) && is_all_zeros(context, operands[other]);
         return fills_with_zeros ? operands[use.operand] : NULL;
     }
-    bool keeps_rows = user->op == OP_RESHAPE && user->rank > 0 && same_shape(user, operands[0]) &&
-                      user->shape[user->rank - 1] == gradient->shape[gradient->rank - 1];
-    return keeps_rows ? operands[0] : NULL;
+    return NULL;
+}
+
+// `contract` on `x` itself, if its operand `side` is a permute of `x`.
+static const struct node *without_permute(struct graph *graph, const struct node *contract,
+                                          int side, struct node *x) {
+    const struct node *permute = contract->operands[side];
+    if (permute->op != OP_PERMUTE || permute->operands[0] != x)
+        return contract;
+    const struct contraction before = contraction_of(contract);
+    struct contraction after = before;
+    int result[MAX_RANK];
+    for (int axis = 0; axis < x->rank; axis++)
+        after.labels[side][node_axis(permute, 0, axis)] = before.labels[side][axis];
+    for (int axis = 0; axis < contract->rank; axis++)
+        result[axis] = axis;
+    return build_labelled_contract(graph, side ? contract->operands[0] : x, after.labels[0],
+                                   side ? x : contract->operands[1], after.labels[1], result,
+                                   contract->rank);
 }
 
 // dO, if `gradient` is what the product passes back to this operand and the product sums its rows.
@@ -84,8 +111,9 @@ static struct node *incoming_of(struct graph *graph, struct use use, const struc
     struct contraction contraction = contraction_of(product);
     const int *own = contraction.labels[use.operand], *other = contraction.labels[1 - use.operand];
     struct node *incoming = gradient->operands[use.operand];
-    if (gradient->operands[1 - use.operand] != values || !same_shape(incoming, product) ||
-        contraction.summed != axis_bit(own[gradient->rank - 1]))
+    gradient = without_permute(graph, gradient, 1 - use.operand, values);
+    if (!gradient || gradient->operands[1 - use.operand] != values ||
+        !same_shape(incoming, product) || contraction.summed != axis_bit(own[gradient->rank - 1]))
         return NULL;
     int result[MAX_RANK];
     for (int axis = 0; axis < product->rank; axis++)
@@ -97,6 +125,23 @@ static struct node *incoming_of(struct graph *graph, struct use use, const struc
     return expected == gradient ? incoming : NULL;
 }
 
+// `result`, read back from the last of the views that it alone goes through: with the heads side by
+// side, as the next layer saves it.
+static struct node *through_last_view(const struct forward_pass *forward, struct node *result,
+                                      int steps) {
+    node_list users = forward->users[result->id];
+    struct node *view = users.count == 1 && steps > 0 ? users.items[0] : NULL;
+    if (!view || (view->op != OP_RESHAPE && view->op != OP_PERMUTE))
+        return result;
+    struct node *seen = through_last_view(forward, view, steps - 1);
+    if (view->op == OP_RESHAPE)
+        return build_reshape(forward->graph, seen, result->shape, result->rank);
+    int order[MAX_RANK];
+    for (int axis = 0; axis < view->rank; axis++)
+        order[node_axis(view, 0, axis)] = axis;
+    return build_permute(forward->graph, seen, order);
+}
+
 // The row sums of O * dO, in the order of the operand's rows. O is taken as it is stored.
 static struct node *sum_of_results(const struct forward_pass *forward, struct use use,
                                    struct node *incoming) {
@@ -106,6 +151,7 @@ static struct node *sum_of_results(const struct forward_pass *forward, struct us
     if (users.count == 1 && is_float_cast(users.items[0]) &&
         users.items[0]->dtype == incoming->dtype)
         stored = users.items[0];
+    stored = through_last_view(forward, stored, MAX_STEPS);
     struct contraction contraction = contraction_of(product);
     axis_set rows = contraction.in_operand[use.operand] & all_axes(product->rank);
     struct node *terms = build_binary(graph, OP_MUL, build_cast(graph, stored, product->dtype),
@@ -121,9 +167,9 @@ static struct node *sum_of_results(const struct forward_pass *forward, struct us
 static struct node *short_sums(const struct forward_pass *forward, struct node *value,
                                struct node *gradient) {
     for (int step = 0; step < MAX_STEPS && gradient; step++) {
-        struct node *here = below_casts(gradient);
+        struct node *here = below_copies(gradient);
         use_list uses = {0};
-        value = below_casts(value);
+        value = below_copies(value);
         if (!is_forward(forward, value))
             return NULL;
         find_uses(forward, value, 0, &uses);
@@ -150,16 +196,21 @@ static struct node *shorten(struct graph *graph, const struct node *original, st
     if (terms->op != OP_MUL || node_axes(sum, 1) != axis_bit(sum->rank) ||
         terms->rank != sum->rank + 1)
         return sum;
-    struct node *found = short_sums(data, terms->operands[0], terms->operands[1]);
-    return found ? build_cast(graph, build_reshape(graph, found, sum->shape, sum->rank), sum->dtype)
-                 : sum;
+    struct forward_pass *forward = data;
+    struct node *found = short_sums(forward, terms->operands[0], terms->operands[1]);
+    if (!found)
+        return sum;
+    found = build_cast(graph, build_reshape(graph, found, sum->shape, sum->rank), sum->dtype);
+    PUSH(graph->context, forward->shortened, found);
+    return found;
 }
 
-bool shorten_row_sums(struct graph *joint, node_list forward) {
+node_list shorten_row_sums(struct graph *joint, node_list forward) {
     struct forward_pass pass = {joint, joint->node_count,
                                 graph_users(joint->context, joint, forward),
                                 NEW(joint->context, bool, joint->node_count)};
     for (int i = 0; i < forward.count; i++)
         pass.holds[forward.items[i]->id] = true;
-    return graph_transform(joint, shorten, &pass);
+    graph_transform(joint, shorten, &pass);
+    return pass.shortened;
 }

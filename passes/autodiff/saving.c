@@ -1,211 +1,268 @@
-// What a forward pass saves for its backward pass. Contractions and reductions are saved, since
-// they are dear to repeat, and elementwise work is not. Attention's scores are the exception: they
-// are far larger than what they are computed from, and the fused backward kernel makes them again.
-#include "ir/decisions.h"
-#include "passes/autodiff/steps.h"
+// What a forward pass saves for its backward pass: the cut of the joint graph with the fewest
+// bytes. Elementwise work is free to repeat, and contractions and reductions are not. Attention's
+// scores are the exception, so no cut passes through a score, a probability or a mask.
+#include "passes/autodiff/joint.h"
+#include "passes/autodiff/min_cut.h"
+
+#include <math.h>
 
 enum {
-    CHEAP_DEPTH = 512,
-    SHORT_SIDE = 4,
-    FEW_ELEMENTS = 64 * 64,
+    // A value is not computed again from more saved tensors of its own size than this. Otherwise a
+    // residual stream would be rebuilt from the first layer on.
+    MOST_SOURCES = 2,
+    TYPICAL_EXTENT = 512,
+    LAST_RESORT = 1000, // multiplies the cost of what a checkpoint should not save
 };
 
-// What a value reaches through elementwise work, views and reductions.
-enum reach {
-    REACHES_CONTRACTION = 1,
-    REACHES_BATCHED_CONTRACTION = 2,
-    REACHES_SOFTMAX = 4,       // and through it a contraction
-    REACHES_WHOLE_SOFTMAX = 8, // the same, with no broadcast or reduction before the softmax
-    IS_SUMMED = 16,            // as it stands, or but for views, casts and selects
+static const double prohibitive_cost = 1e30;
+
+struct facts {
+    double elements;
+    bool is_generated;  // cheap work makes it of the inputs, as it does masks and position biases
+    bool is_repeatable; // the backward pass may compute it
+    bool is_batch_operand; // cheap work that keeps its size leads to a batched product
+    int source_count;
+    int sources[MOST_SOURCES + 1]; // what it would be computed from, of at least its own size
 };
 
-static bool is_broadcast_along(const struct node *node, int axis) {
-    if (node->op != OP_BROADCAST)
-        return false;
-    for (int own = 0; own < node->operands[0]->rank; own++)
-        if (node_axis(node, 1, own) == axis)
-            return dim_equals(node->operands[0]->shape[own], 1);
-    return true;
+struct saver {
+    struct joint *joint;
+    struct context *context;
+    joint_list forward;
+    struct facts *facts; // by position
+};
+
+void add_joint_value(struct joint *joint, struct joint_value *value) {
+    for (int i = 0; i < value->operands.count; i++)
+        value->traits |= value->operands.items[i]->traits & (JOINT_BACKWARD | JOINT_INCOMING);
+    value->traits |= has_trait(value, JOINT_INCOMING) ? JOINT_BACKWARD : 0;
+    value->position = joint->values.count;
+    PUSH(joint->graph->context, joint->values, value);
 }
 
-// A weight has no batch axes, so this tells a product of two activations from a linear layer.
-static bool has_batch_axis(const struct node *contract) {
-    struct contraction contraction = contraction_of(contract);
-    axis_set varies[2] = {0};
-    for (int side = 0; side < 2; side++)
-        for (int axis = 0; axis < contract->operands[side]->rank; axis++)
-            if (!is_broadcast_along(contract->operands[side], axis))
-                varies[side] |= axis_bit(contraction.labels[side][axis]);
-    return (varies[0] & varies[1] & ~contraction.summed) != 0;
+static struct facts *facts_of(const struct saver *saver, const struct joint_value *value) {
+    return &saver->facts[value->position];
 }
 
-// What the operands of `node` reach by way of it.
-static unsigned reach_through(const struct node *node, unsigned reach) {
-    switch (node_class(node)) {
-    case CLASS_CONTRACT:
-        return REACHES_CONTRACTION | (has_batch_axis(node) ? REACHES_BATCHED_CONTRACTION : 0);
-    case CLASS_REDUCE:
-        // A reduction that gives the scores stands in for their contraction.
-        reach = reach & REACHES_WHOLE_SOFTMAX ? 0 : reach & ~(unsigned)IS_SUMMED;
-        return reach | (is_sum(node) ? IS_SUMMED : 0);
-    case CLASS_VIEW:
-        return node->op == OP_BROADCAST && !same_shape(node, node->operands[0])
-                   ? reach & ~(unsigned)REACHES_WHOLE_SOFTMAX
-                   : reach;
-    case CLASS_ELEMENTWISE:
-        if (node->op == OP_EXP && (reach & IS_SUMMED) && (reach & REACHES_CONTRACTION))
-            reach |= REACHES_SOFTMAX | REACHES_WHOLE_SOFTMAX;
-        return node->op == OP_CAST || node->op == OP_SELECT ? reach : reach & ~(unsigned)IS_SUMMED;
-    case CLASS_GATHER:
-        return reach & REACHES_SOFTMAX;
-    default:
-        return 0;
-    }
+// ---- What may be repeated -----------------------------------------------------------------------
+
+// The contraction or reduction in its body that gives scores, or NULL.
+static const struct node *scores_in(const struct joint *joint, const struct joint_value *value) {
+    for (int i = 0; i < value->body.count; i++)
+        if (joint->scores.is_source[value->body.items[i]->id])
+            return value->body.items[i];
+    return NULL;
 }
 
-static unsigned *find_reaches(const struct graph *graph, node_list forward) {
-    unsigned *reaches = NEW(graph->context, unsigned, graph->node_count);
-    for (int i = forward.count - 1; i >= 0; i--) {
-        const struct node *node = forward.items[i];
-        unsigned reach = reach_through(node, reaches[node->id]);
-        for (int j = 0; j < node->operand_count; j++)
-            reaches[node->operands[j]->id] |= reach;
-    }
-    return reaches;
-}
-
-static bool is_cheap_for_its_size(struct context *context, const struct node *contract) {
-    struct contraction contraction = contraction_of(contract);
-    const struct dim *depth = dim_product(context, contraction.extents + contract->rank,
-                                          contraction.label_count - contract->rank);
-    const struct dim *operands = dim_add(context, node_elements(context, contract->operands[0]),
-                                         node_elements(context, contract->operands[1]));
-    return !dim_is_constant(depth) || depth->constant <= CHEAP_DEPTH ||
-           !dim_is_at_most(context, node_elements(context, contract), operands);
-}
-
-// `of_scores` tells that an operand is computed from scores, as the probabilities are in P V.
-static bool is_scores(struct context *context, const struct node *node, unsigned reach,
-                      bool of_scores) {
-    if (node->op != OP_CONTRACT)
-        return node->op == OP_REDUCE && (reach & REACHES_WHOLE_SOFTMAX);
-    bool feeds_attention = (reach & REACHES_SOFTMAX) || ((reach & REACHES_BATCHED_CONTRACTION) &&
-                                                         has_batch_axis(node) && !of_scores);
-    return feeds_attention && is_cheap_for_its_size(context, node);
-}
-
-// Kernels of every kind sum a product in the order of its depth, unless it has a short side or few
-// elements. Such a product is also cheap to save.
-static bool has_own_order(struct context *context, const struct node *contract) {
-    struct contraction contraction = contraction_of(contract);
-    for (int side = 0; side < 2; side++) {
-        const struct dim *own = dim_constant(context, 1);
-        for (int label = 0; label < contract->rank; label++)
-            if (!has_axis(contraction.in_operand[1 - side], label))
-                own = dim_mul(context, own, contraction.extents[label]);
-        if (dim_is_constant(own) && own->constant <= SHORT_SIDE)
+static bool is_dear(const struct joint *joint, const struct joint_value *value) {
+    for (int i = 0; i < value->body.count; i++) {
+        int id = value->body.items[i]->id;
+        bool is_spared =
+            joint->scores.is_source[id] ? !joint->is_pinned[id] : joint->is_retaken[id];
+        if (accumulates(value->body.items[i]) && !is_spared)
             return true;
     }
-    const struct dim *elements = node_elements(context, contract);
-    return dim_is_constant(elements) && elements->constant <= FEW_ELEMENTS;
+    return has_trait(value, JOINT_OPAQUE) || is_given(value);
 }
 
-// Where the backward pass decides on scores, they must be the forward pass's to the last bit. An
-// extreme is taken again with them, since its gradient finds its place by equality.
-static void keep_decisions_alike(const struct graph *graph, node_list backward,
-                                 const bool *of_scores, bool *saved) {
-    enum {
-        DECIDES = 1,
-        IS_COMPARED = 2, // and not by way of an exponential, as a softmax's maximum is
-    };
-    unsigned *marks = NEW(graph->context, unsigned, graph->node_count);
-    for (int i = backward.count - 1; i >= 0; i--) {
-        const struct node *node = backward.items[i];
-        unsigned mark = marks[node->id];
-        bool is_extreme = node->op == OP_REDUCE && is_decision(node);
-        if ((mark & IS_COMPARED) && is_extreme && of_scores[node->operands[0]->id])
-            saved[node->id] = false;
-        if (mark && node->op == OP_CONTRACT && of_scores[node->id])
-            saved[node->id] = has_own_order(graph->context, node);
-        if (accumulates(node))
-            mark = is_extreme ? mark : 0;
-        else if (is_decision(node))
-            mark = DECIDES | IS_COMPARED;
-        else if (node->op == OP_EXP)
-            mark &= DECIDES;
-        for (int j = 0; j < node->operand_count; j++)
-            marks[node->operands[j]->id] |= mark;
+static void add_source(struct facts *facts, int source) {
+    for (int i = 0; i < facts->source_count; i++)
+        if (facts->sources[i] == source)
+            return;
+    if (facts->source_count <= MOST_SOURCES)
+        facts->sources[facts->source_count++] = source;
+}
+
+// A framework's op may have an operand that only another of its results is made of.
+static bool reads(const struct joint_value *value, const struct joint_value *operand) {
+    bool found = value->node == operand->node || has_trait(value, JOINT_OPAQUE);
+    for (int i = 0; i < value->body.count && !found; i++)
+        for (int j = 0; j < value->body.items[i]->operand_count && !found; j++)
+            found = value->body.items[i]->operands[j] == operand->node;
+    return found;
+}
+
+static void judge_repeating(struct saver *saver, const struct joint_value *value) {
+    struct facts *facts = facts_of(saver, value);
+    bool is_scores = scores_in(saver->joint, value);
+    facts->is_generated = is_cheap(value);
+    for (int i = 0; i < value->operands.count; i++) {
+        const struct facts *operand = facts_of(saver, value->operands.items[i]);
+        facts->is_generated &= operand->is_generated;
+        bool inherits =
+            !is_scores && operand->source_count && reads(value, value->operands.items[i]);
+        for (int j = 0; inherits && j < operand->source_count; j++)
+            if (saver->facts[operand->sources[j]].elements >= facts->elements)
+                add_source(facts, operand->sources[j]);
+    }
+    facts->is_repeatable = has_trait(value, JOINT_VIEW | JOINT_CHECKPOINTED) ||
+                           (!is_dear(saver->joint, value) && facts->source_count <= MOST_SOURCES);
+    if (!facts->is_repeatable && !is_given(value)) {
+        facts->source_count = 0;
+        add_source(facts, value->position);
+    }
+    // What checkpoints hand on is kept, unless it is like a bias that they share.
+    if (has_trait(value, JOINT_BOUNDARY) && !facts->is_generated)
+        facts->is_repeatable = false;
+}
+
+// ---- What saving costs --------------------------------------------------------------------------
+
+static double typical_elements(const struct node *node, const int64_t *symbols) {
+    double elements = 1;
+    for (int axis = 0; axis < node->rank; axis++) {
+        int64_t extent = 0;
+        bool known = dim_evaluate(node->shape[axis], symbols, &extent);
+        elements *= known ? fmax((double)extent, 0) : (double)INT64_MAX;
+    }
+    return elements;
+}
+
+static void measure_values(struct saver *saver) {
+    const struct joint *joint = saver->joint;
+    int64_t *typical = NEW(saver->context, int64_t, joint->graph->symbols.count);
+    for (int i = 0; i < joint->graph->symbols.count; i++)
+        typical[i] = joint->symbols ? joint->symbols[i] : TYPICAL_EXTENT;
+    for (int i = 0; i < joint->values.count; i++)
+        saver->facts[i].elements = typical_elements(joint->values.items[i]->node, typical);
+}
+
+static bool is_matrix(const struct node *node) {
+    return node->rank >= 2 && !dim_equals(node->shape[node->rank - 1], 1) &&
+           !dim_equals(node->shape[node->rank - 2], 1);
+}
+
+// A mask is as large as the scores, and so too large to copy.
+static void borrow_masks(struct saver *saver) {
+    const struct joint *joint = saver->joint;
+    bool *is_mask = NEW(saver->context, bool, joint->values.count);
+    for (int i = saver->forward.count - 1; i >= 0; i--) {
+        struct joint_value *value = saver->forward.items[i];
+        const struct node *product = scores_in(joint, value);
+        bool passes = joint->scores.is_made_of[value->node->id] ||
+                      (is_mask[value->position] && is_cheap(value));
+        for (int j = 0; passes && j < value->operands.count; j++) {
+            const struct joint_value *operand = value->operands.items[j];
+            bool is_factor =
+                product && (product->operands[0] == operand->node ||
+                            product->operands[product->operand_count - 1] == operand->node);
+            is_mask[operand->position] |= !is_factor && is_matrix(operand->node);
+        }
+        if (is_mask[value->position])
+            value->traits &= ~(unsigned)JOINT_EDITABLE;
     }
 }
 
-static bool *find_dear_values(const struct graph *graph, node_list forward, node_list backward) {
-    const unsigned *reaches = find_reaches(graph, forward);
-    bool *saved = NEW(graph->context, bool, graph->node_count);
-    bool *of_scores = NEW(graph->context, bool, graph->node_count);
-    for (int i = 0; i < forward.count; i++) {
-        const struct node *node = forward.items[i];
-        for (int j = 0; j < node->operand_count; j++)
-            of_scores[node->id] |= of_scores[node->operands[j]->id];
-        if (accumulates(node)) {
-            bool scores = is_scores(graph->context, node, reaches[node->id], of_scores[node->id]);
-            of_scores[node->id] = scores;
-            saved[node->id] = !scores;
+static void find_batch_operands(struct saver *saver) {
+    for (int i = saver->forward.count - 1; i >= 0; i--) {
+        const struct joint_value *value = saver->forward.items[i];
+        const struct facts *facts = facts_of(saver, value);
+        bool multiplies = false, passes = facts->is_batch_operand && is_cheap(value);
+        for (int j = 0; j < value->body.count; j++)
+            multiplies |=
+                value->body.items[j]->op == OP_CONTRACT && is_batched(value->body.items[j]);
+        for (int j = 0; j < value->operands.count; j++) {
+            struct facts *operand = facts_of(saver, value->operands.items[j]);
+            operand->is_batch_operand |=
+                multiplies || (passes && 2 * facts->elements > operand->elements);
         }
     }
-    keep_decisions_alike(graph, backward, of_scores, saved);
-    return saved;
 }
 
-struct demand {
-    int uses; // by the backward pass, given what is saved
-    struct node *user;
-    bool in_forward;
-};
+static double cost_per_byte(const struct saver *saver, const struct joint_value *value) {
+    if (is_given(value))
+        return has_trait(value, JOINT_EDITABLE) ? 1 : 0;
+    // A result is written in any case: logits, say, but not log-probabilities.
+    if (has_trait(value, JOINT_RESULT))
+        return 0.5;
+    if (has_trait(value, JOINT_CHECKPOINTED))
+        return LAST_RESORT;
+    // A framework copies the operands of a batched product, which a kernel reads in any layout.
+    return value->body.count == 0 && facts_of(saver, value)->is_batch_operand ? 2 : 1;
+}
 
-static struct demand *find_demands(const struct graph *graph, node_list forward, node_list backward,
-                                   node_list gradients, const bool *saved) {
-    struct demand *demands = NEW(graph->context, struct demand, graph->node_count);
-    for (int i = 0; i < forward.count; i++)
-        demands[forward.items[i]->id].in_forward = true;
-    for (int i = 0; i < gradients.count; i++)
-        demands[gradients.items[i]->id].uses += 2;
-    for (int i = backward.count - 1; i >= 0; i--) {
-        struct node *node = backward.items[i];
-        for (int j = 0; demands[node->id].uses && !saved[node->id] && j < node->operand_count;
-             j++) {
-            demands[node->operands[j]->id].uses++;
-            demands[node->operands[j]->id].user = node;
+static double saving_cost(const struct saver *saver, const struct joint_value *value) {
+    if (has_trait(value, JOINT_VIEW) || saver->joint->is_retaken[value->node->id])
+        return prohibitive_cost;
+    // Even an empty tensor costs something.
+    double bytes =
+        2 + (facts_of(saver, value)->elements * dtype_table[value->node->dtype].bits / 8);
+    return fmin(bytes * cost_per_byte(saver, value), prohibitive_cost / 2);
+}
+
+// ---- The cut ------------------------------------------------------------------------------------
+
+// A value of the forward pass is an edge from this vertex to the next.
+static int vertex_of(const struct joint_value *value) {
+    return FIRST_FREE_VERTEX + (2 * value->position);
+}
+
+static void cut(struct saver *saver) {
+    joint_list values = saver->joint->values;
+    struct network network = network_create(saver->context, FIRST_FREE_VERTEX + (2 * values.count));
+    for (int i = 0; i < values.count; i++) {
+        const struct joint_value *value = values.items[i];
+        int start = has_trait(value, JOINT_BACKWARD) ? VERTEX_SINK : vertex_of(value);
+        for (int j = 0; j < value->operands.count; j++)
+            if (!has_trait(value->operands.items[j], JOINT_BACKWARD))
+                network_connect(&network, vertex_of(value->operands.items[j]) + 1, start, INFINITY);
+        if (start == VERTEX_SINK)
+            continue;
+        network_connect(&network, start, start + 1, saving_cost(saver, value));
+        if (!saver->facts[i].is_repeatable)
+            network_connect(&network, VERTEX_SOURCE, start, INFINITY);
+        if (has_trait(value, JOINT_GRADIENT))
+            network_connect(&network, start + 1, VERTEX_SINK, INFINITY);
+    }
+    const bool *in_backward = minimum_cut(&network);
+    for (int i = 0; i < saver->forward.count; i++) {
+        struct joint_value *value = saver->forward.items[i];
+        if (!in_backward[vertex_of(value)] && in_backward[vertex_of(value) + 1])
+            value->traits |= JOINT_SAVED;
+    }
+}
+
+// Marks what the backward pass computes, and saves nothing that it does not read.
+static void settle_traits(struct joint *joint) {
+    bool *needed = NEW(joint->graph->context, bool, joint->values.count);
+    for (int i = joint->values.count - 1; i >= 0; i--) {
+        struct joint_value *value = joint->values.items[i];
+        value->traits &= ~(unsigned)JOINT_COMPUTED;
+        if (!needed[i] && !has_trait(value, JOINT_GRADIENT)) {
+            value->traits &= ~(unsigned)JOINT_SAVED;
+        } else if (!has_trait(value, JOINT_SAVED)) {
+            value->traits |= JOINT_COMPUTED;
+            for (int j = 0; j < value->operands.count; j++)
+                needed[value->operands.items[j]->position] = true;
         }
     }
-    return demands;
 }
 
-// Follows a value while the backward pass needs it for one thing only, which the forward pass
-// computes too and which is no larger: a bias, a cast to a narrow type, a residual sum.
-static struct node *last_worth_saving(struct node *node, const struct demand *demands,
-                                      const bool *saved) {
-    struct node *best = node;
-    while (demands[node->id].uses == 1) {
-        node = demands[node->id].user;
-        bool rearranges = node->op == OP_RESHAPE || node->op == OP_PERMUTE;
-        if (!demands[node->id].in_forward || (!rearranges && node_class(node) != CLASS_ELEMENTWISE))
-            break;
-        if (dtype_table[node->dtype].bits > dtype_table[best->dtype].bits)
-            break;
-        if (!rearranges)
-            best = node;
-        if (saved[node->id])
-            break;
+void choose_saved_values(struct joint *joint) {
+    struct graph *graph = joint->graph;
+    struct context *context = graph->context;
+    struct saver saver = {joint, context, {0}, NEW(context, struct facts, joint->values.count)};
+    node_list forward = {0}, gradients = {0};
+    for (int i = 0; i < joint->values.count; i++) {
+        struct joint_value *value = joint->values.items[i];
+        if (has_trait(value, JOINT_GRADIENT))
+            PUSH(context, gradients, value->node);
+        if (!has_trait(value, JOINT_BACKWARD)) {
+            PUSH(context, saver.forward, value);
+            PUSH(context, forward, value->node);
+        }
     }
-    return best;
-}
-
-bool *choose_saved_values(const struct graph *graph, node_list forward, node_list gradients) {
-    node_list backward = nodes_below(graph->context, graph, gradients.items, gradients.count);
-    bool *saved = find_dear_values(graph, forward, backward);
-    const struct demand *demands = find_demands(graph, forward, backward, gradients, saved);
-    for (int i = 0; i < forward.count; i++)
-        if (saved[forward.items[i]->id] && accumulates(forward.items[i]))
-            saved[last_worth_saving(forward.items[i], demands, saved)->id] = true;
-    return saved;
+    joint->scores = find_scores(graph, nodes_below(context, graph, forward.items, forward.count));
+    find_compared_scores(joint, nodes_below(context, graph, gradients.items, gradients.count));
+    measure_values(&saver);
+    for (int i = 0; i < saver.forward.count; i++)
+        judge_repeating(&saver, saver.forward.items[i]);
+    borrow_masks(&saver);
+    find_batch_operands(&saver);
+    cut(&saver);
+    settle_traits(joint);
+    if (!joint->rounds_alike) {
+        save_decisions(joint);
+        settle_traits(joint);
+    }
 }

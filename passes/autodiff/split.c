@@ -1,5 +1,5 @@
 // Cutting a joint graph into a forward and a backward graph.
-#include "passes/autodiff/steps.h"
+#include "passes/autodiff/joint.h"
 
 #include "ir/build.h"
 #include "ir/library.h"
@@ -25,17 +25,46 @@ static void reserve_name(struct split *split, const char *name) {
     *table_slot(split->forward->context, &split->names, name, strlen(name)) = split;
 }
 
-static bool *find_needed(const struct graph *graph, node_list order, node_list gradients,
-                         const bool *saved) {
-    bool *needed = NEW(graph->context, bool, graph->node_count);
-    for (int i = 0; i < gradients.count; i++)
-        needed[gradients.items[i]->id] = true;
-    for (int i = order.count - 1; i >= 0; i--) {
-        const struct node *node = order.items[i];
-        for (int j = 0; needed[node->id] && !saved[node->id] && j < node->operand_count; j++)
-            needed[node->operands[j]->id] = true;
+static void add_primitives(struct joint *joint, struct joint_value *values, node_list nodes,
+                           unsigned traits) {
+    for (int i = 0; i < nodes.count; i++) {
+        struct node *node = nodes.items[i];
+        struct joint_value *value = &values[node->id];
+        if (value->node)
+            continue;
+        value->node = node;
+        value->body = (node_list){&value->node, 1, 1};
+        value->traits |= traits;
+        if (node_class(node) == CLASS_VIEW && node->op != OP_CONCAT &&
+            !has_trait(value, JOINT_RESULT))
+            value->traits |= JOINT_VIEW;
+        for (int j = 0; j < node->operand_count; j++)
+            PUSH(joint->graph->context, value->operands, &values[node->operands[j]->id]);
+        add_joint_value(joint, value);
     }
-    return needed;
+}
+
+// Gives, by id, whether a value is saved, and fills in `needed`.
+static const bool *find_saved(struct split *split, node_list results, node_list gradients) {
+    struct graph *graph = split->forward;
+    struct context *context = graph->context;
+    struct joint joint = {.graph = graph, .rounds_alike = true};
+    struct joint_value *values = NEW(context, struct joint_value, graph->node_count);
+    for (int i = 0; i < results.count; i++)
+        values[results.items[i]->id].traits |= JOINT_RESULT;
+    for (int i = 0; i < gradients.count; i++)
+        values[gradients.items[i]->id].traits |= JOINT_GRADIENT;
+    add_primitives(&joint, values, nodes_below(context, graph, results.items, results.count), 0);
+    add_primitives(&joint, values, nodes_below(context, graph, gradients.items, gradients.count),
+                   JOINT_BACKWARD);
+    choose_saved_values(&joint);
+    bool *saved = NEW(context, bool, split->node_count);
+    split->needed = NEW(context, bool, split->node_count);
+    for (int id = 0; id < split->node_count; id++) {
+        saved[id] = has_trait(&values[id], JOINT_SAVED);
+        split->needed[id] = has_trait(&values[id], JOINT_SAVED | JOINT_COMPUTED);
+    }
+    return saved;
 }
 
 static struct graph *graph_with_symbols_of(const struct graph *source) {
@@ -129,16 +158,16 @@ struct graph *split_backward(struct graph *joint, struct primal_ports primal) {
         return NULL;
     node_list roots = port_nodes(context, joint->outputs.items, primal.output_count);
     node_list forward = nodes_below(context, joint, roots.items, roots.count);
-    if (!shorten_row_sums(joint, forward))
+    shorten_row_sums(joint, forward);
+    if (failed(context))
         return NULL;
     const struct port *outputs = joint->outputs.items, *results = outputs + primal.output_count;
     node_list gradients = port_nodes(context, results, joint->outputs.count - primal.output_count);
     node_list order = nodes_below(context, joint, gradients.items, gradients.count);
-    const bool *saved = choose_saved_values(joint, forward, gradients);
 
     struct split split = {.forward = joint, .backward = graph_with_symbols_of(joint)};
     split.node_count = joint->node_count;
-    split.needed = find_needed(joint, order, gradients, saved);
+    const bool *saved = find_saved(&split, roots, gradients);
     split.copies = NEW(context, struct node *, joint->node_count);
     for (int i = 0; i < joint->outputs.count; i++)
         reserve_name(&split, outputs[i].name);

@@ -201,8 +201,8 @@ def test_an_mlp_saves_its_biased_product_in_its_narrow_type(activation):
 
 def test_a_norm_saves_only_its_rows():
     assert saved("input x: f32[7, 8]\ninput w: f32[8]\noutput y = layer_norm(x, w)") == [
-        (7, "f64"),
-        (7, "f64"),
+        (7, "f32"),
+        (7, "f32"),
     ]
 
 

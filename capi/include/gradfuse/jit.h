@@ -269,6 +269,32 @@ JIT_API jit_status jit_graph_differentiate(const jit_graph *graph,
                                            const jit_gradient_options *options, jit_graph **forward,
                                            jit_graph **backward);
 
+// What a framework knows of a value of its joint graph, and what jit_graph_partition() chose.
+typedef enum jit_trait {
+    JIT_TRAIT_RESULT = 1,         // the forward pass gives it
+    JIT_TRAIT_GRADIENT = 2,       // the backward pass must give it, or must run it for its effect
+    JIT_TRAIT_BACKWARD = 4,       // it belongs to the backward pass
+    JIT_TRAIT_INCOMING = 8,       // the same, and it cannot be moved to the forward pass
+    JIT_TRAIT_VIEW = 16,          // it has no memory of its own
+    JIT_TRAIT_OPAQUE = 32,        // the framework computes it, and an input stands for it
+    JIT_TRAIT_DECIDES = 64,       // it is discontinuous in its operands
+    JIT_TRAIT_CHECKPOINTED = 128, // it is to be computed again, whatever that costs
+    JIT_TRAIT_BOUNDARY = 256,     // it passes from one checkpoint to the next
+    JIT_TRAIT_EDITABLE = 512,     // an input that must be copied to be saved
+    JIT_TRAIT_SAVED = 1024,       // chosen: the forward pass saves it
+    JIT_TRAIT_COMPUTED = 2048,    // chosen: the backward pass computes it
+} jit_trait;
+
+// For a framework that differentiates by itself: chooses what to save, as for a pair.
+//
+// `joint` has an output for each of the framework's `count` values, operands first, and marks its
+// weights `constant`. `operands` has, for each value in turn, the numbers of its operands and then
+// -1. `symbols` has a typical value for each symbol, or is NULL. `traits` is read, and then gains
+// the choices. `changes` has a line for each value to compute otherwise; see docs/autodiff.md.
+JIT_API jit_status jit_graph_partition(const jit_graph *joint, unsigned *traits, int count,
+                                       const int *operands, int operand_count,
+                                       const int64_t *symbols, char **changes);
+
 typedef struct jit_optimize_options {
     size_t size;
     const char *passes;  // names to run in order, with commas between; NULL for all

@@ -67,6 +67,7 @@ SIGNATURES = {
     "value_extent": "l:pi",
     "value_attribute": "!:ppsp",
     "graph_differentiate": "!:pppp",
+    "graph_partition": "!:ppipipp",
     "graph_optimize": "!:pppp",
     "graph_attention_layer": "!:pppp",
     "attention_layer_weight_count": "!:pp",

@@ -82,6 +82,23 @@ class GradientOptions(Sized):
     )
 
 
+class Trait:
+    """The bits of a jit_trait."""
+
+    RESULT = 1
+    GRADIENT = 2
+    BACKWARD = 4
+    INCOMING = 8
+    VIEW = 16
+    OPAQUE = 32
+    DECIDES = 64
+    CHECKPOINTED = 128
+    BOUNDARY = 256
+    EDITABLE = 512
+    SAVED = 1024
+    COMPUTED = 2048
+
+
 class OptimizeOptions(Sized):
     _fields_ = (*_fields(c_char_p, "passes disable"), ("print_each", c_bool), ("explain", c_char_p))
 

@@ -22,11 +22,6 @@ bool is_shallow(const struct node *node, int limit) {
     return is_within(extent_of(product.extents, product.summed), limit);
 }
 
-bool is_batched(const struct node *node) {
-    struct contraction product = contraction_of(node);
-    return (product.in_operand[0] & product.in_operand[1] & ~product.summed) != 0;
-}
-
 bool spans_at_least(const struct node *node, int64_t length) {
     struct contraction product = contraction_of(node);
     int64_t rows = extent_of(product.extents, product.in_operand[0] & ~product.in_operand[1]);

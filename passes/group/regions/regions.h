@@ -48,8 +48,6 @@ int64_t extent_of(const struct dim *const *extents, axis_set axes);
 bool is_within(int64_t depth, int limit);
 // Whether `node` is a contraction of floats whose depth is within `limit`.
 bool is_shallow(const struct node *node, int limit);
-// Whether a contraction keeps an axis that both operands have.
-bool is_batched(const struct node *node);
 // Whether a product is batched or square, as no classifier's is, and at least `length` each way.
 bool spans_at_least(const struct node *node, int64_t length);
 // Whether `node` is a contraction of floats that spans at least its own depth.

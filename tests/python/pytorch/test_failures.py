@@ -34,9 +34,10 @@ def fallen(**options):
 def test_only_the_op_that_fails_runs_in_pytorch(monkeypatch, stage, check):
     parse, compile_graph, texts = gradfuse.Graph.parse, gradfuse.Graph.compile, []
 
-    def parse_or_fail(text, *arguments):
+    def parse_or_fail(text, rules, name):
         texts.append(text)
-        return fail() if stage == "parse" and "erf(" in text else parse(text, *arguments)
+        fails = stage == "parse" and "erf(" in text and name != "joint"
+        return fail() if fails else parse(text, rules, name)
 
     def compile_or_fail(graph, **options):
         return fail() if "erf(" in texts[-1] else compile_graph(graph, **options)
@@ -51,7 +52,7 @@ def test_only_the_op_that_fails_runs_in_pytorch(monkeypatch, stage, check):
 @pytest.mark.parametrize(
     ("owner", "name"),
     [
-        (_partition, "_cheapest_cut"),
+        (jit, "graph_partition"),
         (_partition, "Editable"),
         (_translate, "needing_whole_storage"),
         (_programs, "split"),

@@ -1,9 +1,10 @@
 """The torch.compile backend. The names in `__all__` are the public ones.
 
-While PyTorch traces, _decompositions opens composite ops. _partition then parts the forward pass
-from the backward. For each pass, _translate spells every op that _ops knows as graph text,
-_segments groups them around the ops left to PyTorch, _programs compiles each group, and _lowering
-joins the calls. Fusion is the library's work. What fails at any of these stages runs in PyTorch.
+While PyTorch traces, _decompositions opens composite ops. _translate spells every op that _ops
+knows as graph text. _joint hands the library both passes as one graph, and _partition parts them
+where it says to. For each pass, _segments groups the ops around those left to PyTorch, _programs
+compiles each group, and _lowering joins the calls. What to save and what to fuse are the library's
+choices. What fails at any of these stages runs in PyTorch.
 """
 
 import functools
@@ -76,7 +77,7 @@ def _compile(options: Options, module: Any, inputs: Any) -> Any:
         fw_compiler=lower_forward,
         bw_compiler=lambda graph, _: backward_variants(graph, lower_backward),
         inference_compiler=lambda graph, _: _lower(options, "inference", graph),
-        partition_fn=functools.partial(partition, check=options.check, explain=explain_partition),
+        partition_fn=functools.partial(partition, settings=options, explain=explain_partition),
         decompositions=decompositions_with_layouts(),
     )(module, inputs)
     return skip_gradients(function) if skips else function

@@ -8,7 +8,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from ..errors import MismatchError
 from ._eager import Eager
-from ._nodes import is_item, is_random, traced
+from ._nodes import has_effect, is_backward, is_item, is_random, traced
 from ._runner import Step
 
 _TOLERANCE = 1e-4
@@ -41,8 +41,8 @@ def checked(step: Step, eager: Eager, name: str) -> Step:
         results, references = step(symbols, inputs), eager(symbols, inputs)
         exact: list[Any] = []
         for index, (actual, expected) in enumerate(zip(results, references, strict=True)):
-            if eager.segment.outputs[index].meta.get("saved_decision"):
-                continue  # near its threshold, it may rightly go either way
+            if eager.segment.outputs[index].meta.get("is_unchecked"):
+                continue  # a decision, which may rightly go either way, or a statistic
             error, allowed = _distance(actual, expected), tolerance * _scale(expected)
             if error > allowed:
                 exact = exact or eager(symbols, inputs, wide=True)
@@ -69,16 +69,19 @@ def _whole_step(joint: GraphModule, given: list[Node], gradients: list[Node]) ->
     return GraphModule(joint, graph)
 
 
-def check_gradients(joint: GraphModule, forward: list[Node], count: int) -> list[Node]:
+def check_gradients(joint: GraphModule, count: int) -> list[Node]:
     """Ends the backward pass with a check of the whole step, and returns what that needs saved.
 
     Each pass may be right for its own inputs, and yet the second be at odds with the first. Only
     finiteness is compared, since rounding may put two right steps on either side of a kink.
     """
     graph, output = joint.graph, joint.graph.output_node()
+    if any(map(has_effect, graph.nodes)):
+        return []  # the step cannot be run a second time
     results = list(output.args[0])
     places = [i for i in range(count, len(results)) if isinstance(results[i], Node)]
     gradients = [results[place] for place in places]
+    forward = (node for node in graph.nodes if not is_backward(node))
     drawn = [n for n in forward if is_random(n.args[0] if is_item(n) else n)]
     given = graph.find_nodes(op="placeholder")
     given += [node for node in drawn if not isinstance(traced(node), tuple | list)]

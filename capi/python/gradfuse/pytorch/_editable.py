@@ -10,6 +10,9 @@ from torch.fx import Graph, GraphModule, Node
 
 from ._memory import snapshot
 from ._nodes import SYMBOLIC, add_op, aten, base, element_count, is_backward, is_view, traced
+from ._ops import TRANSLATIONS
+
+_PRODUCTS = (aten.mm.default, aten.addmm.default, aten.bmm.default, aten.baddbmm.default)
 
 
 def _saved_in_eager(joint: Graph) -> set[Node]:
@@ -21,6 +24,27 @@ def _saved_in_eager(joint: Graph) -> set[Node]:
         if not is_view(node) and not isinstance(traced(node), SYMBOLIC)
         for operand in node.all_input_nodes
     }
+
+
+def _is_users_copy(node: Node) -> bool:
+    """PyTorch's own copies, as in `reshape`, name a memory format."""
+    return node.target is aten.clone.default and not node.kwargs
+
+
+def _is_matrix(node: Node) -> bool:
+    sizes = traced(node).shape[-2:] if element_count(node) else ()
+    return sum(not isinstance(size, int) or size > 1 for size in sizes) == 2
+
+
+def _made_of(graph: Graph, inputs: set[Node]) -> set[Node]:
+    """The inputs, and what translated ops other than products make of them alone."""
+    found = set(inputs)
+    for node in graph.nodes:
+        operands = [operand for operand in node.all_input_nodes if element_count(operand)]
+        passes = node.target in TRANSLATIONS and node.target not in _PRODUCTS
+        if passes and operands and found.issuperset(operands):
+            found.add(node)
+    return found
 
 
 class Editable:
@@ -46,11 +70,28 @@ class Editable:
                 self._names.add(base(node).name)
                 self._differentiable |= {base(node).name} if role in tangents else set()
         # A jagged gradient must have the very offsets of its tensor.
-        self.exempt({node for node in output.args[0][output_count:] if isinstance(node, Node)})
+        self._exempt({node for node in output.args[0][output_count:] if isinstance(node, Node)})
 
-    def exempt(self, nodes: set[Node]) -> None:
+    def _exempt(self, nodes: set[Node]) -> None:
         """Lets these be saved as they are. Autograd raises if one is then edited."""
         self._names -= {node.name for node in nodes} - self._written
+
+    def exempt_frozen_weights(self, joint: Graph, parameters: set[Node]) -> None:
+        """The frozen weights of products, such as quantised ones, are too large to copy."""
+        roles = joint.output_node().meta["desc"]
+        trained = {role.grad_of for role in roles if hasattr(role, "grad_of")}
+        frozen = {node for node in parameters if node.meta.get("desc") not in trained}
+        products = (n for n in joint.nodes if n.target in _PRODUCTS and not is_backward(n))
+        found = {x for node in products for x in node.args[-2:]} & _made_of(joint, frozen)
+        for node in reversed(joint.nodes):
+            if node in found and not _is_users_copy(node):
+                found.update(filter(_is_matrix, node.all_input_nodes))
+        self._exempt(set(filter(_is_matrix, found & frozen)))
+
+    def exempt_masks(self, joint: Graph, masks: set[Node]) -> None:
+        """The library finds them. One that the model copies for itself is copied here too."""
+        copies = filter(_is_users_copy, joint.nodes)
+        self._exempt(masks - {base(node.args[0]) for node in copies})
 
     def needs_copy(self, node: Node) -> bool:
         return base(node).name in self._names

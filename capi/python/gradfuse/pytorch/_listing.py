@@ -6,7 +6,7 @@ from torch.fx import Node
 
 from ._nodes import traced
 from ._segments import Segment
-from ._text import Value, spell, symbol_name, symbols_in
+from ._text import BUILTIN, Value, spell, symbol_name, symbols_in
 from ._translate import Translator
 
 
@@ -29,7 +29,7 @@ class Listing:
     The checks are the last outputs. `symbols` also has those that only PyTorch's ops would need.
     """
 
-    def __init__(self, segment: Segment, translator: Translator) -> None:
+    def __init__(self, segment: Segment, translator: Translator, *, has_rules: bool) -> None:
         lines: list[tuple[str, Node | None]] = []
         for node in segment.inputs:
             value = Value.like(traced(node), node.name)
@@ -49,6 +49,8 @@ class Listing:
         lines[:0] = [("gradfuse 1", None), (symbols and f"symbol {symbols}", None)]
 
         self.text = "".join(line + "\n" for line, _ in lines)
+        if not has_rules:
+            self.text = self.text.replace(BUILTIN, "")
         self.origins = [node for _, node in lines]
         self.guarded = list(checks.values())
         dims = (translator.dim_of(item) for node in segment.nodes for item in node.all_input_nodes)

@@ -22,6 +22,7 @@ from ._nodes import base, is_item, is_view, place_of, traced
 from ._options import OptionError, Options
 from ._programs import Compiled, Compiler
 from ._report import Fallback, Fused, GraphReport, describe
+from ._respelled import respelled, statistic
 from ._runner import IndexOutOfRangeError, Runner, Step
 from ._text import negative_part, symbol_name
 from ._translate import Formula, Translator, read_symbol
@@ -47,11 +48,16 @@ def lower(module: GraphModule, options: Options, report: GraphReport) -> Any:
     return run
 
 
+def _is_op(node: Node) -> bool:
+    is_added = node.target in (respelled, statistic)
+    return node.op == "call_function" and not is_item(node) and not is_added
+
+
 def _fallbacks(nodes: Iterable[Node], reason: str) -> list[Fallback]:
     return [
         Fallback(str(node.target), reason, place_of(node))
         for node in nodes
-        if node.op == "call_function" and not is_item(node) and not is_view(node)
+        if _is_op(node) and not is_view(node)
     ]
 
 
@@ -170,7 +176,7 @@ class _Lowering:
         results = torch.utils._pytree.tree_leaves(traced(node))
         gives_tensor = any(isinstance(result, torch.Tensor) for result in results)
         is_ours = draws_seed(node) or node.meta.get("is_bookkeeping")
-        if gives_tensor and not is_item(node) and not is_ours:
+        if gives_tensor and _is_op(node) and not is_ours:
             reason = self._translator.reasons[node]
             self._report.fallbacks.append(Fallback(str(node.target), reason, place_of(node)))
 
@@ -190,7 +196,7 @@ class _Lowering:
         segment, listing, program = compiled.segment, compiled.listing, compiled.program
         name = f"{next(_numbers)}_{self._report.kind}"
         self._dump(name, listing.text)
-        ops = [str(node.target) for node in segment.nodes if not is_item(node)]
+        ops = [str(node.target) for node in segment.nodes if _is_op(node)]
         self._report.programs.append(Fused(ops, listing.text, program, self._options.for_compile()))
         errors = [f"{place_of(n)}: index out of range in {n.target}" for n in listing.guarded]
         seen = [node in self._seen for node in segment.outputs]

@@ -56,6 +56,12 @@ def is_random(node: Node) -> bool:
     return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
 
 
+def has_effect(node: Node) -> bool:
+    """Whether `node` is an op with an ordered effect, or a collective."""
+    is_collective = getattr(node.target, "namespace", None) == "_c10d_functional"
+    return is_collective or node.target is torch.ops.higher_order.with_effects
+
+
 def mutates(node: Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
 
@@ -79,13 +85,11 @@ def _add(graph: Any, value: Any, target: Any, *arguments: Any, **options: Any) -
     return node
 
 
-def add_op(graph: Any, target: Any, *arguments: Any, **options: Any) -> Node:
-    """Traces an op of the backward pass, at the graph's insertion point."""
+def add_op(graph: Any, target: Any, *arguments: Any) -> Node:
+    """Traces an op at the graph's insertion point."""
     with traced(arguments[0]).fake_mode, torch._dispatch.python.enable_python_dispatcher():
-        value = target(*map_arg(arguments, traced), **options)
-    node = _add(graph, value, target, *arguments, **options)
-    node.meta["partitioner_tag"] = "is_backward"
-    return node
+        value = target(*map_arg(arguments, traced))
+    return _add(graph, value, target, *arguments)
 
 
 def _numbers(node: Node, query: Any, values: Any) -> list[Any]:
@@ -95,7 +99,7 @@ def _numbers(node: Node, query: Any, values: Any) -> list[Any]:
     ]
 
 
-def sizes_of(node: Node) -> list[Any]:
+def _sizes_of(node: Node) -> list[Any]:
     """Adds a node for each symbolic size, at the graph's insertion point."""
     return _numbers(node, aten.sym_size.int, traced(node).shape)
 
@@ -103,6 +107,6 @@ def sizes_of(node: Node) -> list[Any]:
 def blank_like(node: Node) -> Node:
     """Adds a tensor with the layout of `node` but not its data."""
     like = traced(node)
-    layout = sizes_of(node), _numbers(node, aten.sym_stride.int, like.stride())
+    layout = _sizes_of(node), _numbers(node, aten.sym_stride.int, like.stride())
     options = {"dtype": like.dtype, "device": like.device}
     return _add(node.graph, like, aten.empty_strided.default, *layout, **options)

@@ -1,57 +1,48 @@
-"""Chooses what the forward pass saves and what the backward pass computes again.
+"""Parts the joint graph into a forward and a backward pass, where the library says to.
 
-It is the cut of the joint graph with the fewest bytes. Elementwise work is free to repeat, and so
-are the products that give attention's scores, whose operands the backward pass needs in any case.
-So no cut ever passes through a score, a probability or a mask. _decisions then adds what must not
-be computed twice, and _editable copies what the user could change.
+_joint asks it, and this module edits the graph to match. _editable then copies what the user could
+change between the passes.
 """
 
+import re
 from collections.abc import Callable
-from operator import attrgetter
 from typing import Any
 
-import networkx as nx
 import torch
 from torch._functorch import partitioners
 from torch.fx import Graph, GraphModule, Node
-from torch.utils.checkpoint import CheckpointPolicy
 
+from .._structs import Trait
 from ._check import check_gradients
-from ._decisions import decisions_to_save, find_maxima_again
 from ._editable import Editable
+from ._joint import Joint
 from ._nodes import (
     SYMBOLIC,
     aten,
-    base,
     blank_like,
-    element_count,
+    has_effect,
     is_backward,
     is_item,
-    is_random,
     is_view,
     mutates,
     traced,
 )
-from ._ops import CHEAP, TRANSLATIONS
-from ._row_terms import take_row_terms_from_outputs
+from ._options import Options
+from ._respelled import respelled, statistic
+from ._text import TORCH_DTYPES
 
-_BATCHED_PRODUCTS = (aten.bmm.default, aten.baddbmm.default)
-_PRODUCTS = (*_BATCHED_PRODUCTS, aten.mm.default, aten.addmm.default)
 _UNREAD_OPERANDS = {aten.nll_loss_backward: 1} | dict.fromkeys(
     (aten.zeros_like, aten.ones_like, aten.full_like, aten.new_zeros, aten.new_ones, aten.new_full),
     0,
 )
-# A value is not recomputed from more saved tensors of its own size than this. Otherwise a residual
-# stream would be rebuilt from the first layer on.
-_MOST_SOURCES = 2
-_LAST_RESORT = 1000  # multiplies the cost of what should not be saved
+_NUMBER = re.compile(r"\$(\d+)")
 
 
 def partition(
     joint: GraphModule,
     inputs: Any,
     *,
-    check: bool,
+    settings: Options,
     explain: Callable[[Exception], None],
     **options: Any,
 ) -> tuple[GraphModule, GraphModule]:
@@ -64,7 +55,7 @@ def partition(
     if all(map(_is_plain, joint.graph.nodes)):
         try:
             parameters = options.get("static_lifetime_input_indices") or []
-            passes = _cut(joint, editable, parameters, count, check)
+            passes = _cut(joint, editable, parameters, count, settings)
         except Exception as error:
             explain(error)
     forward, backward = passes or _cut_as_in_eager(joint, inputs, options)
@@ -73,76 +64,49 @@ def partition(
 
 
 def _cut(
-    joint: GraphModule, editable: Editable, parameter_indices: list[int], count: int, check: bool
+    module: GraphModule, editable: Editable, indices: list[int], count: int, settings: Options
 ) -> tuple[GraphModule, GraphModule]:
-    graph = joint.graph
-    take_row_terms_from_outputs(joint)
-    _merge_repeats(joint)
-    if partitioners.has_recomputable_ops(joint):
-        partitioners.cleanup_recompute_tags(joint, is_default_partition=False)
-    forward, placeholders = _forward_nodes(graph), graph.find_nodes(op="placeholder")
-    parameters = {placeholders[index] for index in parameter_indices}
-    products, scores = _scores(forward, parameters)
-    editable.exempt(_large_inputs(forward, _frozen(graph, parameters), scores))
-    find_maxima_again(graph, scores)
+    graph = module.graph
+    if partitioners.has_recomputable_ops(module):
+        partitioners.cleanup_recompute_tags(module, is_default_partition=False)
+    placeholders = graph.find_nodes(op="placeholder")
+    parameters = {placeholders[index] for index in indices}
+    editable.exempt_frozen_weights(graph, parameters)
+    joint = Joint(module, parameters, settings.rules)
+    joint.choose(count, editable)
+    borrowed = {node for node in placeholders if not joint.traits.get(node, 0) & Trait.EDITABLE}
+    editable.exempt_masks(graph, borrowed)
 
-    gradients = _gradients(graph, count)
-    rates = _surcharges(forward, graph.output_node(), editable)
-    saved = _cheapest_cut(forward, _repeatable(forward, products), rates, set(gradients))
-    saved += decisions_to_save(graph, saved, gradients, set(filter(_is_cheap, graph.nodes)))
-    if check:
-        saved += check_gradients(joint, forward, count)
-    saved = list(dict.fromkeys(saved))
-    passes = partitioners._extract_fwd_bwd_modules(
-        joint,
+    chosen = {node for node, traits in joint.traits.items() if traits & Trait.SAVED}
+    for node in chosen:
+        node.meta["is_unchecked"] = bool(joint.traits[node] & Trait.DECIDES)
+    chosen |= _apply_changes(graph, joint)
+    _hold_effects(graph, joint)
+    if settings.check:
+        chosen |= set(check_gradients(module, count))
+    saved = _read_by_backward(graph, count, chosen, joint)
+    forward, backward = partitioners._extract_fwd_bwd_modules(
+        module,
         [node for node in saved if not isinstance(traced(node), SYMBOLIC)],
         [node for node in saved if isinstance(traced(node), SYMBOLIC)],
         num_fwd_outputs=count,
     )
+    _spell_as_traced(forward)
     # Recomputing as late as possible is what makes checkpointing save memory.
-    return passes[0], partitioners.reordering_to_mimic_autograd_engine(passes[1])
+    return forward, partitioners.reordering_to_mimic_autograd_engine(backward)
 
 
 def _cut_as_in_eager(joint: GraphModule, inputs: Any, options: dict[str, Any]) -> Any:
-    """PyTorch's partition, which computes again only what is in a checkpoint."""
-    graph, forward = joint.graph, set(_forward_nodes(joint.graph))
-    saved = [node for node in forward if not partitioners.must_recompute(node)]
-    kept = set(
-        decisions_to_save(graph, saved, _gradients(graph, options["num_fwd_outputs"]), set())
-    )
-    for node in reversed(graph.nodes):
-        if node in kept and node in forward and not is_view(node):
-            node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
-        elif node in kept:
-            kept.update(node.all_input_nodes)
+    """PyTorch's partition. It repeats nothing, so the passes cannot round a value in two ways."""
+    _spell_as_traced(joint)
+    for node in joint.graph.nodes:
+        node.meta.pop("recompute", None)
     return partitioners.default_partition(joint, inputs, **options)
 
 
-def _gradients(graph: Graph, count: int) -> list[Node]:
-    return [node for node in graph.output_node().args[0][count:] if isinstance(node, Node)]
-
-
 def _is_plain(node: Node) -> bool:
-    """Whether `node` has no effect or state, which only PyTorch's partitioner can place."""
-    if node.op == "output":
-        return True
-    if mutates(node) or node.target is torch.ops.higher_order.with_effects:
-        return False
-    if getattr(node.target, "namespace", None) == "_c10d_functional":
-        return False
-    if node.op == "get_attr":
-        constant = attrgetter(node.target)(node.graph.owning_module)
-        return isinstance(constant, torch.Tensor | GraphModule)
-    return node.op == "call_function" or isinstance(traced(node), (torch.Tensor, *SYMBOLIC))
-
-
-def _forward_nodes(graph: Graph) -> list[Node]:
-    backward = {graph.output_node()}
-    for node in graph.nodes:
-        follows = not backward.isdisjoint(node.all_input_nodes)
-        if partitioners._is_tangent(node) or follows or is_backward(node):
-            backward.add(node)
-    return [node for node in graph.nodes if node not in backward]
+    """Whether `node` has no state of a kind that only PyTorch's partitioner can place."""
+    return not mutates(node) and not partitioners._is_backward_state(node)
 
 
 def _forget_unread_operands(joint: GraphModule) -> None:
@@ -154,176 +118,101 @@ def _forget_unread_operands(joint: GraphModule) -> None:
                 node.update_arg(position, blank_like(node.args[position]))
 
 
-def _merge_repeats(joint: GraphModule) -> None:
-    """Lets the backward pass use forward values that it spells again."""
-    returned = {base(node) for node in joint.graph.output_node().all_input_nodes}
-    seen: dict[str, Node] = {}
-    for node in list(joint.graph.nodes):
-        if node.target not in TRANSLATIONS or base(node) in returned:
+def _hold_effects(graph: Graph, joint: Joint) -> None:
+    """Keeps each effect and collective in its own pass, unless a checkpoint repeats it."""
+    for node in filter(has_effect, graph.nodes):
+        results = (node, *filter(is_item, node.users))
+        if is_backward(node):
+            node.meta["partitioner_tag"] = "must_be_in_backward"
+        elif not any(joint.traits.get(result, 0) & Trait.COMPUTED for result in results):
+            node.meta["partitioner_tag"] = "must_be_in_forward"
+
+
+def _apply_changes(graph: Graph, joint: Joint) -> set[Node]:
+    """Gives the statistics that it adds, which are all to be saved."""
+    nodes = dict(enumerate(joint.values))
+    statistics: dict[int, str] = {}
+
+    def add(target: Any, line: str, owner: Node, *first: Node) -> Node:
+        own, *others = dict.fromkeys(map(int, _NUMBER.findall(line)))
+        for number in (number for number in others if number not in nodes):
+            nodes[number] = add(statistic, statistics[number], owner)
+        places = {number: i for i, number in enumerate(others, 1 + len(first))} | {own: 0}
+        text = _NUMBER.sub(lambda match: f"${places[int(match[1])]}", line)
+        with graph.inserting_after(owner) if first else graph.inserting_before(owner):
+            node = graph.call_function(target, (text, *first, *map(nodes.get, others)))
+        node.meta = dict(owner.meta) if first else _statistic_meta(text, owner)
+        return node
+
+    for line in joint.changes:
+        number = int(_NUMBER.findall(line)[0])
+        if number >= len(joint.values):
+            statistics[number] = line
+        elif same := re.fullmatch(r"\$\d+ = \$(\d+)", line):
+            _merge(nodes[number], nodes[int(same[1])])
+        else:
+            old = nodes[number]
+            new = nodes[number] = add(respelled, line, old, old)
+            old.replace_all_uses_with(new, delete_user_cb=lambda user, new=new: user is not new)
+    return {nodes[number] for number in statistics if number in nodes}
+
+
+def _statistic_meta(text: str, owner: Node) -> dict[str, Any]:
+    """A statistic has the extents of the value that it serves, or 1."""
+    ((dtype, extents),) = re.findall(r"\$0: (\w+)\[(.*?)\]", text)
+    while "(" in extents:
+        extents = re.sub(r"\([^()]*\)", "_", extents)
+    like = traced(owner)
+    shape = [1 if e == "1" else n for e, n in zip(extents.split(", "), like.shape, strict=True)]
+    with like.fake_mode:
+        value = torch.empty(shape, dtype=TORCH_DTYPES[dtype], device=like.device)
+    return {"val": value, "is_unchecked": True}
+
+
+def _merge(node: Node, twin: Node) -> None:
+    """The library knows nothing of layouts, which an op may see."""
+    layouts = (str(traced(x).stride()) if torch.is_tensor(traced(x)) else "" for x in (node, twin))
+    if len(set(layouts)) == 1:
+        node.replace_all_uses_with(twin)
+
+
+def _spell_as_traced(module: GraphModule) -> None:
+    for node in module.graph.find_nodes(op="call_function", target=respelled):
+        node.replace_all_uses_with(node.args[1])
+    module.graph.eliminate_dead_code()
+    module.recompile()
+
+
+def _read_by_backward(graph: Graph, count: int, chosen: set[Node], joint: Joint) -> list[Node]:
+    """What is chosen, and what the library does not see: sizes, and the values of failed merges."""
+    results = graph.output_node().args[0][count:]
+    needed = {node for node in results if isinstance(node, Node)}
+    needed |= {node for node, traits in joint.traits.items() if traits & Trait.GRADIENT}
+    saved, computable = [], _computable(graph, joint)
+    for node in reversed(graph.nodes):
+        if node not in needed or partitioners._is_tangent(node):
             continue
-        first = seen.setdefault(f"{node.target}{node.args}{node.kwargs}", node)
-        same_region = first.meta.get("ac_graph_id") == node.meta.get("ac_graph_id")
-        if first is not node and (same_region or is_backward(node)):
-            node.replace_all_uses_with(first)
-            joint.graph.erase_node(node)
+        if node in chosen or node not in computable:
+            saved.append(node)
+        else:
+            needed.update(node.all_input_nodes)
+    return saved[::-1]
 
 
-def _is_cheap(node: Node) -> bool:
-    return node.target in CHEAP or node.op == "get_attr" or is_view(node)
-
-
-def _feeding(forward: list[Node], goals: set[Node]) -> set[Node]:
-    """The values that reach one of `goals` by cheap ops that keep their size."""
+def _computable(graph: Graph, joint: Joint) -> set[Node]:
+    """What the backward pass may compute. It is given a size, in place of a tensor to ask."""
     found: set[Node] = set()
-    for node in reversed(forward):
-        passing = (user for user in node.users if user in found and _is_cheap(user))
-        if not goals.isdisjoint(node.users) or any(
-            element_count(user) * 2 > element_count(node) for user in passing
-        ):
+    late: set[Node] = set()
+    for node in graph.nodes:
+        traits, operands = joint.traits.get(node), node.all_input_nodes
+        if (traits or 0) & Trait.BACKWARD or not late.isdisjoint(operands):
+            late.add(node)
+        if traits is not None:
+            computes = traits & Trait.COMPUTED or is_view(node)
+        elif isinstance(traced(node), SYMBOLIC):
+            computes = is_backward(node) and joint.traits.keys().isdisjoint(operands)
+        else:
+            computes = node.op != "placeholder"
+        if computes or node in late:
             found.add(node)
     return found
-
-
-def _weights(forward: list[Node], parameters: set[Node]) -> set[Node]:
-    """The parameters, and what cheap ops make of them alone."""
-    weights = set(parameters)
-    for node in forward:
-        operands = [operand for operand in node.all_input_nodes if element_count(operand)]
-        if _is_cheap(node) and operands and weights.issuperset(operands):
-            weights.add(node)
-    return weights
-
-
-def _scores(forward: list[Node], parameters: set[Node]) -> tuple[set[Node], set[Node]]:
-    """The products of two activations whose result goes on to another such product.
-
-    With them comes all that cheap ops make of them at the same size.
-    """
-    weights = _weights(forward, parameters)
-    products = {n for n in forward if n.target in _PRODUCTS and weights.isdisjoint(n.args[-2:])}
-    batched = {node for node in products if node.target in _BATCHED_PRODUCTS}
-    # Weights may come as plain inputs, so with no batch only a softmax tells attention from an MLP.
-    maxima = {node for node in forward if node.target is aten.amax.default}
-    candidates = batched & _feeding(forward, batched)
-    candidates |= products & _feeding(forward, products) & _feeding(forward, maxima)
-
-    scores: set[Node] = set()
-    derived: set[Node] = set()
-    for node in forward:
-        operands = [operand for operand in node.all_input_nodes if operand in derived]
-        if node in candidates and derived.isdisjoint(node.args[-2:]):
-            scores.add(node)
-            derived.add(node)
-        elif _is_cheap(node) and element_count(node) in map(element_count, operands):
-            derived.add(node)
-    return scores, derived
-
-
-def _frozen(graph: Graph, parameters: set[Node]) -> set[Node]:
-    roles = graph.output_node().meta["desc"]
-    trained = [role.grad_of for role in roles if hasattr(role, "grad_of")]
-    return {node for node in parameters if node.meta.get("desc") not in trained}
-
-
-def _large_inputs(forward: list[Node], frozen: set[Node], scores: set[Node]) -> set[Node]:
-    """The inputs that are too large to copy: frozen weights of products, and masks of scores."""
-    found = {x for node in forward if node.target in _PRODUCTS for x in node.args[-2:]}
-    found &= _weights(forward, frozen)
-    for node in scores:
-        operands = node.args[:-2] if node.target in _PRODUCTS else node.all_input_nodes
-        found.update(operand for operand in operands if operand not in scores)
-    for node in reversed(forward):
-        if node in found and _is_cheap(node) and not _is_users_copy(node):
-            found.update(x for x in node.all_input_nodes if _is_matrix(x))
-    return {node for node in found if node.op == "placeholder" and _is_matrix(node)}
-
-
-def _is_matrix(node: Node) -> bool:
-    return (
-        element_count(node) > 0
-        and sum(not isinstance(size, int) or size > 1 for size in traced(node).shape[-2:]) == 2
-    )
-
-
-def _is_users_copy(node: Node) -> bool:
-    """PyTorch's own copies, as in `reshape`, name a memory format."""
-    return node.target is aten.clone.default and not node.kwargs
-
-
-def _generated(forward: list[Node]) -> set[Node]:
-    """The values that cheap ops make from inputs alone, such as masks and position biases."""
-    found: set[Node] = set()
-    for node in forward:
-        operands = (operand for operand in node.all_input_nodes if element_count(operand))
-        if node.op == "placeholder" or (_is_cheap(node) and found.issuperset(operands)):
-            found.add(node)
-    return found
-
-
-def _repeatable(forward: list[Node], scores: set[Node]) -> set[Node]:
-    repeatable: set[Node] = set()
-    sources: dict[Node, set[Node]] = {}
-    for node in forward:
-        size = element_count(node)
-        inherited = {
-            source
-            for operand in node.all_input_nodes
-            for source in sources[operand]
-            if element_count(source) >= size
-        }
-        if node in scores:
-            inherited = set()
-        chosen = node in scores or (_is_cheap(node) and len(inherited) <= _MOST_SOURCES)
-        if partitioners.must_recompute(node):
-            chosen = node.op == "call_function" and not is_random(node)
-        if chosen or is_view(node) or (is_item(node) and node.args[0] in repeatable):
-            repeatable.add(node)
-        is_source = node not in repeatable and node.op != "placeholder"
-        sources[node] = {node} if is_source else inherited
-    # What passes from one checkpoint to the next is kept, unless it is like a bias that they share.
-    kept = (node for node in forward if node.meta.get("recompute") == CheckpointPolicy.MUST_SAVE)
-    return repeatable - ({base(node) for node in kept if element_count(node)} - _generated(forward))
-
-
-def _surcharges(forward: list[Node], output: Node, editable: Editable) -> dict[Node, float]:
-    """What saving costs for each byte, where that is not 1."""
-    # PyTorch copies the operands of a batched product, which we can read in any layout.
-    operands = _feeding(forward, {node for node in forward if node.target in _BATCHED_PRODUCTS})
-    rates = {node: 2.0 for node in operands if node.target is aten.clone.default}
-    rates |= dict.fromkeys(filter(partitioners.must_recompute, forward), _LAST_RESORT)
-    # What the user receives is written in any case: logits, say, but not log-probabilities.
-    rates |= dict.fromkeys(map(base, output.all_input_nodes), 0.5)
-    for node in forward:
-        if node.op == "placeholder":
-            rates[node] = 1 if editable.needs_copy(node) else 0
-    return rates
-
-
-def _saving_cost(node: Node, rate: float) -> int | None:
-    """None where `node` cannot be saved. A view's base is saved in its place."""
-    value = traced(node)
-    if isinstance(value, SYMBOLIC):
-        return 1
-    if not isinstance(value, torch.Tensor) or is_view(node):
-        return None
-    return int((2 + element_count(node) * value.element_size()) * rate)
-
-
-def _cheapest_cut(
-    forward: list[Node], repeatable: set[Node], rates: dict[Node, float], gradients: set[Node]
-) -> list[Node]:
-    # Each value is an edge from 2i to 2i + 1. An edge with no capacity cannot be cut.
-    source, sink = -1, -2
-    number = {node: 2 * index for index, node in enumerate(forward)}
-    network = nx.DiGraph()
-    network.add_nodes_from((source, sink))
-    for node, start in number.items():
-        cost = _saving_cost(node, rates.get(node, 1))
-        network.add_edge(start, start + 1, **({} if cost is None else {"capacity": cost}))
-        if node not in repeatable:
-            network.add_edge(source, start)
-        for user in node.users:
-            if user.op != "output" or node in gradients:
-                network.add_edge(start + 1, number.get(user, sink))
-    _, (before, after) = nx.minimum_cut(network, source, sink)
-    return [node for node, start in number.items() if start in before and start + 1 in after]

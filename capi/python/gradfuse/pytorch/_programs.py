@@ -57,8 +57,11 @@ class Compiler:
                 self._translator.refuse(node, f"gradfuse could not compile it: {describe(error)}")
             return None
 
+    def _listing(self, segment: Segment) -> Listing:
+        return Listing(segment, self._translator, has_rules=self._options.rules is not None)
+
     def _compile(self, segment: Segment) -> Compiled:
-        listing = Listing(segment, self._translator)
+        listing = self._listing(segment)
         if listing.text not in self._programs:
             self._programs[listing.text] = self._compile_text(listing.text)
         return Compiled(segment, listing, self._programs[listing.text])
@@ -84,7 +87,7 @@ class Compiler:
     def _culprits(self, segment: Segment, error: Exception) -> list[Node]:
         """The op that the error names, or else the first with which the segment fails."""
         if line := re.match(r"aten:(\d+):", str(error)):
-            origin = Listing(segment, self._translator).origins[int(line[1]) - 1]
+            origin = self._listing(segment).origins[int(line[1]) - 1]
             if origin is not None:
                 return [origin]
         ends = [i for i, node in enumerate(segment.nodes) if not is_view(node)]

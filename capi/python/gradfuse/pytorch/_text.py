@@ -28,6 +28,7 @@ DTYPES = {
 }
 TORCH_DTYPES = {name: dtype for dtype, name in DTYPES.items()}
 FLOATS = ("f64", "f32", "bf16", "f16")
+BUILTIN = "builtin."
 
 _SYMBOL = re.compile(r"\bdim_\w+")
 _INFIX = {"Add": " + ", "Mul": "*", "FloorDiv": " // ", "CleanDiv": " // "}
@@ -157,6 +158,11 @@ def spell(item: Any) -> str:
 
 def call(function: str, *arguments: Any) -> str:
     return f"{function}({', '.join(map(spell, arguments))})"
+
+
+def builtin(function: str, *arguments: Any) -> str:
+    """A call that keeps its meaning where the user's rules define something else of that name."""
+    return call(BUILTIN + function, *arguments)
 
 
 def cast(item: Any, dtype: str) -> str:

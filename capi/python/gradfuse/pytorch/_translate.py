@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 import sympy
@@ -15,6 +17,7 @@ from torch.utils._pytree import tree_leaves
 from ._nodes import is_item, is_random, traced
 from ._ops import Result, translation_of
 from ._report import describe
+from ._respelled import respelled, statistic
 from ._storage import needing_whole_storage
 from ._text import (
     FORMULAS,
@@ -116,6 +119,19 @@ class Translator:
         symbols = getattr(dim, "free_symbols", ())
         return dim if all(symbol_name(symbol) in self.symbols for symbol in symbols) else None
 
+    def hint(self, symbol: str) -> int:
+        """The value that a symbol had in tracing, or 1 if that takes working out."""
+        source = self.symbols[symbol]
+        if isinstance(source, Formula):
+            return 1
+        value = traced(source.node)
+        number = getattr(value, source.method)(source.axis) if source.method else value
+        return read_symbol(int(number.node.hint or 1), None, 0, source.sign)
+
+    def example(self, node: Node) -> Any:
+        """What `node` gave in tracing, or the constant that it is."""
+        return attrgetter(node.target)(self.module) if node.op == "get_attr" else traced(node)
+
     def refuse(self, node: Node, reason: str) -> None:
         """Leaves `node` to PyTorch, with its results."""
         node = node.args[0] if is_item(node) else node
@@ -132,7 +148,7 @@ class Translator:
                 )
             return
         try:
-            self.statements[node] = self._translate(node)
+            self.statements[node] = self._statements(node)
         except UntranslatableError as error:
             self.reasons[node] = str(error)
         except Exception as error:
@@ -152,20 +168,44 @@ class Translator:
             results = [Value.like(fake, node.name)]
         operands: list[Node] = []
         arguments, options = map_arg((node.args, node.kwargs), lambda n: self._operand(n, operands))
-        out = Result(results)
+        out = Result(results, node, lambda other: self._operand(other, operands))
         texts = translation(out, *arguments, **options)
         texts = [texts] if isinstance(texts, str) else texts
         lines = [f"{v}: {v.type} = {text}" for v, text in zip(results, texts, strict=True)]
-        if not self.symbols.keys() >= set(symbols_in("\n".join(lines))):
-            raise UntranslatableError("a size is not among the graph's inputs")
         return Statements(lines, operands, out.checks)
+
+    def _respell(self, node: Node) -> Statements:
+        operands: list[Node] = []
+        names = [node.name, *(str(self._operand(x, operands)) for x in node.args[1:])]
+        text = re.sub(r"\$(\d+)(_?)", lambda m: names[int(m[1])] + 2 * m[2], node.args[0])
+        return Statements(text.split("; "), operands)
+
+    def _has_symbols(self, statements: Statements) -> bool:
+        return self.symbols.keys() >= set(symbols_in("\n".join(statements.lines)))
+
+    def _statements(self, node: Node) -> Statements:
+        """A pass reuses what was made for the joint graph, whose nodes it has copies of."""
+        operands = {operand.name: operand for operand in node.all_input_nodes}
+        key = node.name, node.target, *operands
+        known_key, lines, names, checks = node.meta.get("statements", (None, [], [], []))
+        if known_key == key and operands.keys() >= set(names):
+            statements = Statements(lines, [operands[name] for name in names], checks)
+            if self._has_symbols(statements):
+                return statements
+        is_added = node.target in (respelled, statistic)
+        statements = self._respell(node) if is_added else self._translate(node)
+        if not self._has_symbols(statements):
+            raise UntranslatableError("a size is not among the graph's inputs")
+        names = [operand.name for operand in statements.operands]
+        node.meta["statements"] = key, statements.lines, names, statements.checks
+        return statements
 
     def _operand(self, node: Node, operands: list[Node]) -> Any:
         dim = self.dim_of(node)
         if dim is not None:
             return dim
         if node.op == "get_attr":
-            constant = getattr(self.module, node.target)
+            constant = self.example(node)
             value = Value.like(constant, node.name)
             if constant.ndim == 0:  # a literal, so that a mask's fill value is known
                 with torch._subclasses.fake_tensor.unset_fake_temporarily():

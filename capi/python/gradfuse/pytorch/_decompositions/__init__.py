@@ -1,4 +1,4 @@
-"""Opens up composite ops while PyTorch traces, so that their parts can be saved or recomputed.
+"""Opens up composite ops while PyTorch traces, into parts that have translations.
 
 A decomposition that returns NotImplemented keeps its op whole.
 """

@@ -1,4 +1,4 @@
-"""Softmax and attention, in parts that the backward pass can compute again."""
+"""PyTorch's fused attention, as products and a softmax."""
 
 import math
 from typing import Any
@@ -6,47 +6,6 @@ from typing import Any
 import torch
 
 from .common import aten, widen
-
-
-def _is_degenerate(x: Any) -> bool:
-    return any(isinstance(size, int) and size == 0 for size in x.shape)
-
-
-def _normalise(x: Any, dim: int, *, safe: bool) -> tuple[Any, Any, Any]:
-    """The softmax, and the row maximum and sum that are all that it takes to recompute it."""
-    shift = x.amax(dim, keepdim=True)
-    if safe:
-        shift = shift.masked_fill(shift == -math.inf, 0)
-    weights = (x - shift).exp()
-    total = weights.sum(dim, keepdim=True)
-    if safe:
-        total = total.masked_fill(total == 0, 1)
-    return weights * total.reciprocal(), shift, total
-
-
-def _softmax(x: Any, dim: int, half_to_float: bool) -> Any:
-    if _is_degenerate(x) or half_to_float:
-        return NotImplemented
-    return _normalise(widen(x), dim, safe=False)[0].to(x.dtype).contiguous()
-
-
-def _safe_softmax(x: Any, dim: int, dtype: Any = None) -> Any:
-    if _is_degenerate(x):
-        return NotImplemented
-    x = x.to(dtype or x.dtype)
-    return _normalise(widen(x), dim, safe=True)[0].to(x.dtype).contiguous()
-
-
-def _softmax_backward(gradient: Any, y: Any, dim: int, dtype: Any) -> Any:
-    gradient, y = widen(gradient), widen(y)
-    return (y * (gradient - (gradient * y).sum(dim, keepdim=True))).to(dtype).contiguous()
-
-
-def _log_softmax(x: Any, dim: int, half_to_float: bool) -> Any:
-    if _is_degenerate(x) or half_to_float:
-        return NotImplemented
-    shifted = widen(x) - widen(x).amax(dim, keepdim=True)
-    return (shifted - shifted.exp().sum(dim, keepdim=True).log()).to(x.dtype).contiguous()
 
 
 def _laid_out(x: Any, order: list[int]) -> Any:
@@ -62,14 +21,19 @@ def _share_heads(x: Any, heads: Any) -> Any:
     return shared.reshape(batch, heads, length, depth)
 
 
-def _weights(query: Any, key: Any, causal: bool, mask: Any, scale: Any) -> tuple[Any, Any, Any]:
+def _scores(query: Any, key: Any, causal: bool, mask: Any, scale: Any) -> Any:
     scores = widen(query) @ _share_heads(key, query.shape[1]).transpose(2, 3) * scale
     if mask is not None:
         scores = scores + mask
     if causal:
         rows, columns = (torch.arange(size, device=query.device) for size in scores.shape[2:])
         scores = scores.masked_fill(columns > rows.unsqueeze(1), -math.inf)
-    return _normalise(scores, -1, safe=True)
+    return scores
+
+
+def _as_operand(x: Any, like: Any) -> Any:
+    """Eager's kernel rounds to the type of the inputs before it multiplies, and sums in f32."""
+    return widen(x.to(like.dtype))
 
 
 def _default_scale(query: Any, scale: float | None) -> float:
@@ -86,10 +50,13 @@ def _attention(
     attn_mask: Any = None,
     scale: float | None = None,
 ) -> Any:
-    weights, shift, total = _weights(query, key, is_causal, attn_mask, _default_scale(query, scale))
+    scores = _scores(query, key, is_causal, attn_mask, _default_scale(query, scale))
+    weights = _as_operand(aten._safe_softmax(scores, -1), query)
     output = (weights @ _share_heads(value, query.shape[1])).to(query.dtype)
+    logsumexp = scores.logsumexp(-1)
+    logsumexp = logsumexp.masked_fill(logsumexp == -math.inf, 0)
     order = list(torch._prims_common.compute_elementwise_output_logical_to_physical_perm(query)[0])
-    return _laid_out(output, order), _laid_out((shift + total.log()).squeeze(3), [0, 2, 1])
+    return _laid_out(output, order), _laid_out(logsumexp, [0, 2, 1])
 
 
 def _attention_backward(
@@ -105,12 +72,13 @@ def _attention_backward(
     attn_mask: Any = None,
     scale: float | None = None,
 ) -> Any:
-    # The rounded log-sum-exp is not used. The row statistics are spelled as in the forward pass,
-    # and the partitioner then finds them there.
+    # The rounded log-sum-exp is not used. The softmax is spelled as in the forward pass, and the
+    # library then finds its row statistics there.
     heads, scale, gradient = query.shape[1], _default_scale(query, scale), widen(gradient)
-    weights = _weights(query, key, is_causal, attn_mask, scale)[0]
+    weights = aten._safe_softmax(_scores(query, key, is_causal, attn_mask, scale), -1)
     d_weights = gradient @ _share_heads(value, heads).transpose(2, 3)
     d_scores = weights * (d_weights - (gradient * output).sum(3, keepdim=True)) * scale
+    weights, d_scores = _as_operand(weights, query), _as_operand(d_scores, query)
 
     def finish(d_input: Any, like: Any) -> Any:
         if like.shape[1] != heads:
@@ -125,10 +93,6 @@ def _attention_backward(
 
 
 DECOMPOSITIONS = {
-    aten._softmax.default: _softmax,
-    aten._safe_softmax.default: _safe_softmax,
-    aten._softmax_backward_data.default: _softmax_backward,
-    aten._log_softmax.default: _log_softmax,
     aten._scaled_dot_product_flash_attention_for_cpu.default: _attention,
     aten._scaled_dot_product_flash_attention_for_cpu_backward.default: _attention_backward,
 }

@@ -49,11 +49,12 @@ def _is_empty(x: Any) -> bool:
 
 
 def _layer_norm(x: Any, shape: list[int], weight: Any, bias: Any, eps: float) -> Any:
-    if _is_empty(x):
-        return NotImplemented
-    y, mean, scale, _ = _standardise(x.contiguous(), list(range(x.ndim - len(shape), x.ndim)), eps)
+    """It stays whole. Tracing gives its statistics the type of `x`, so that is made eager's."""
     kept = _statistics_type(weight, bias, x)
-    return _affine(y, weight, bias).to(x.dtype).contiguous(), mean.to(kept), scale.to(kept)
+    if kept == x.dtype:
+        return NotImplemented
+    y, *statistics = aten.native_layer_norm(x.to(kept), shape, weight, bias, eps)
+    return y.to(x.dtype), *statistics
 
 
 def _group_norm(

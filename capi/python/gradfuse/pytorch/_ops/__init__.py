@@ -1,16 +1,16 @@
 """Translations of ATen ops. Importing a module fills in its rows of the table."""
 
-from . import creation, elementwise, grouped, indexing, reductions, sequences, views
-from .table import CHEAP, TRANSLATIONS, Result, translation_of
+from . import creation, elementwise, grouped, indexing, layers, reductions, sequences, views
+from .table import TRANSLATIONS, Result, translation_of
 
 __all__ = [
-    "CHEAP",
     "TRANSLATIONS",
     "Result",
     "creation",
     "elementwise",
     "grouped",
     "indexing",
+    "layers",
     "reductions",
     "sequences",
     "translation_of",

@@ -1,6 +1,5 @@
 """Elementwise ops, with PyTorch's type promotion made explicit."""
 
-import math
 from typing import Any
 
 import sympy
@@ -24,7 +23,6 @@ from .table import Result, Translation, translates
 _TRUNCATE = "select({0} < 0, ceil({0}), floor({0}))"
 # `%` gives a zero the divisor's sign, and eager the dividend's.
 _FLOAT_REMAINDER = "select(fmod({0}, {1}) == 0, fmod({0}, {1}), {0} % {1})"
-_SIGMOID = "sigmoid({1})"
 
 # {0}, {1}, ... are the op's arguments in the type that it computes in.
 _FORMULAS = {
@@ -49,19 +47,13 @@ _FORMULAS = {
     "log10": "log10({0})",
     "sin": "sin({0})",
     "cos": "cos({0})",
-    "tanh": "tanh({0})",
     "erf": "erf({0})",
-    "relu": "relu({0})",
-    "sigmoid": "sigmoid({0})",
-    "silu": "silu({0})",
     "log1p": "log1p({0})",
     # The first two forms keep their precision near 0, where halving a subnormal would round.
     "expm1": "select(abs({0}) < 1e-20, {0}, "
     "select(abs({0}) < 1, 2 * tanh({0} / 2) / (1 - tanh({0} / 2)), exp({0}) - 1))",
     "tanh_backward": "{0} * (1 - {1} * {1})",
     "sigmoid_backward": "{0} * ((1 - {1}) * {1})",
-    "silu_backward": f"{{0}} * ({_SIGMOID} * (1 + {{1}} * (1 - {_SIGMOID})))",
-    "threshold_backward": "select({1} <= {2}, 0, {0})",
 }
 _ROUNDINGS = {"floor": "floor({0})", "ceil": "ceil({0})", "round": "round({0})", "trunc": _TRUNCATE}
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
@@ -218,24 +210,6 @@ def is_nan(out: Result, x: Value) -> str:
 @translates("isinf")
 def is_infinite(out: Result, x: Value) -> str:
     return f"abs({x}) == inf" if x.dtype in FLOATS else f"{x} != {x}"
-
-
-@translates("gelu")
-def gelu(out: Result, x: Value, *, approximate: str = "none") -> str:
-    return compute(out, "gelu({0})" if approximate == "none" else "gelu_tanh({0})", x)
-
-
-@translates("gelu_backward")
-def gelu_backward(out: Result, gradient: Value, x: Value, *, approximate: str = "none") -> str:
-    if approximate == "none":
-        density = f"exp(-0.5 * {{1}} * {{1}}) * {1 / math.sqrt(2 * math.pi)}"
-        slope = f"0.5 * (1 + erf({{1}} * {math.sqrt(0.5)})) + {{1}} * {density}"
-    else:
-        scale = math.sqrt(2 / math.pi)
-        tanh = f"tanh({scale} * ({{1}} + 0.044715 * {{1}} * {{1}} * {{1}}))"
-        inner = f"{scale} * (1 + {3 * 0.044715} * {{1}} * {{1}})"
-        slope = f"0.5 * (1 + {tanh}) + 0.5 * {{1}} * (1 - {tanh} * {tanh}) * ({inner})"
-    return compute(out, f"{{0}} * ({slope})", gradient, x)
 
 
 @translates("native_dropout_backward")

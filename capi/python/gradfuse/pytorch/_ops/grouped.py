@@ -3,7 +3,7 @@
 from typing import Any
 
 from .._text import FLOATS, UntranslatableError, Value, accumulator_type, call, cast, convert
-from .reductions import matmul
+from .layers import matmul
 from .table import Result, translates, translates_foreign
 
 
@@ -28,7 +28,7 @@ def _require_alike(*operands: Value) -> None:
         raise UntranslatableError("its operands are not floats of one type")
 
 
-@translates("_grouped_mm", cheap=False)
+@translates("_grouped_mm")
 def grouped_matmul(
     out: Result,
     a: Value,

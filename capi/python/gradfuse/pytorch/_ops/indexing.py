@@ -24,7 +24,7 @@ def embedding(out: Result, table: Value, index: Value, *_: Any) -> str:
     return call("take", table, _checked(out, index, table.shape[0]), 0, "fill=0")
 
 
-@translates("embedding_dense_backward", cheap=False)
+@translates("embedding_dense_backward")
 def embedding_backward(
     out: Result, gradient: Value, index: Value, count: Any, padding: Any, by_frequency: bool
 ) -> str:
@@ -68,13 +68,13 @@ def _scattered_part(source: Value, index: Value) -> str:
     return updates
 
 
-@translates("scatter_add", cheap=False)
+@translates("scatter_add")
 def scatter_add(out: Result, x: Value, dim: int, index: Value, source: Value) -> str:
     indices = _along(out, x, dim, index)
     return _add_at(out, _scattered_part(source, index), source.dtype, indices, x)
 
 
-@translates("scatter.value", cheap=False)
+@translates("scatter.value")
 def scatter_number(out: Result, x: Value, dim: int, index: Value, value: Any) -> str:
     ones = call("broadcast", cast(1, "s32"), index.shape)
     hits = call("scatter_add", ones, _along(out, x, dim, index), out.shape, "drop=true")
@@ -92,7 +92,7 @@ def scatter(out: Result, x: Value, dim: int, index: Value, source: Value) -> str
     return call("select", chosen, source, x)
 
 
-@translates("index_copy", cheap=False)
+@translates("index_copy")
 def index_copy(out: Result, x: Value, dim: int, index: Value, source: Value) -> str:
     if x.rank == 0 or source.rank != x.rank:
         raise UntranslatableError("it indexes a scalar, or copies one")
@@ -102,7 +102,7 @@ def index_copy(out: Result, x: Value, dim: int, index: Value, source: Value) -> 
     return call("scatter_set", x, indices, source, "drop=true")
 
 
-@translates("index_fill.int_Scalar", cheap=False)
+@translates("index_fill.int_Scalar")
 def index_fill(out: Result, x: Value, dim: int, index: Value, value: Any) -> str:
     if x.rank == 0:
         raise UntranslatableError("it indexes a scalar")
@@ -149,7 +149,7 @@ def index(out: Result, x: Value, indices: list[Value | None]) -> str:
     return call("gather", x, _advanced(out, x, indices)[1], "fill=0")
 
 
-@translates("index_put _unsafe_index_put", cheap=False)
+@translates("index_put _unsafe_index_put")
 def index_put(
     out: Result, x: Value, indices: list[Value | None], values: Value, accumulate: bool = False
 ) -> str:
@@ -178,7 +178,7 @@ def _is_target(x: Value, target: Value, ignored: Any) -> str:
     return f"({call('iota', x.shape[-1])} == {column}) & ({column} != {spell(ignored)})"
 
 
-@translates("nll_loss_forward", cheap=False)
+@translates("nll_loss_forward")
 def likelihood_loss(
     out: Result, x: Value, target: Value, weight: Value | None, reduction: int, ignored: Any
 ) -> list[str]:

@@ -3,9 +3,8 @@
 import math
 from typing import Any
 
-from .._text import FLOATS, UntranslatableError, Value, accumulator_type, call, cast, convert
+from .._text import Value, accumulator_type, builtin, call, cast, convert
 from .creation import converted
-from .scalars import switches_off
 from .table import Result, Translation, translates
 
 
@@ -35,10 +34,10 @@ def _reduction(op: str) -> Translation:
     return translate
 
 
-translates("sum sum.dim_IntList", cheap=False)(_reduction("add"))
-translates("prod prod.dim_int", cheap=False)(_reduction("mul"))
-translates("amax max", cheap=False)(_reduction("max"))
-translates("amin min", cheap=False)(_reduction("min"))
+translates("sum sum.dim_IntList")(_reduction("add"))
+translates("prod prod.dim_int")(_reduction("mul"))
+translates("amax max")(_reduction("max"))
+translates("amin min")(_reduction("min"))
 
 
 def _extreme(op: str, *, with_value: bool) -> Translation:
@@ -58,8 +57,8 @@ def _extreme(op: str, *, with_value: bool) -> Translation:
 
 
 for _op in ("max", "min"):
-    translates(f"arg{_op}", cheap=False)(_extreme(_op, with_value=False))
-    translates(f"{_op}.dim", cheap=False)(_extreme(_op, with_value=True))
+    translates(f"arg{_op}")(_extreme(_op, with_value=False))
+    translates(f"{_op}.dim")(_extreme(_op, with_value=True))
 
 
 def _quantifier(name: str) -> Translation:
@@ -70,18 +69,20 @@ def _quantifier(name: str) -> Translation:
     return translate
 
 
-translates("any any.dim any.dims", cheap=False)(_quantifier("any"))
-translates("all all.dim all.dims", cheap=False)(_quantifier("all"))
+translates("any any.dim any.dims")(_quantifier("any"))
+translates("all all.dim all.dims")(_quantifier("all"))
 
 
 def _mean(x: Value, dims: Any, dtype: str) -> str:
     return f"{_reduce('add', cast(x, dtype), x, dims)} / {cast(_count(x, dims), dtype)}"
 
 
-@translates("mean mean.dim", cheap=False)
+@translates("mean mean.dim")
 def mean(out: Result, x: Value, dim: Any = None, keepdim: bool = False, **_: Any) -> str:
     dtype = accumulator_type(out.dtype)
-    return _finish(out, _mean(x, dim, dtype), dtype)
+    if x.rank == 0:
+        return cast(x, out.dtype)
+    return convert(builtin("mean", cast(x, dtype), _axes(x, dim), keepdim), dtype, out.dtype)
 
 
 def _spread(formula: str) -> Translation:
@@ -105,29 +106,5 @@ def _spread(formula: str) -> Translation:
     return translate
 
 
-translates("var.correction var_mean.correction", cheap=False)(_spread("{}"))
-translates("std.correction std_mean.correction", cheap=False)(_spread("sqrt({})"))
-
-
-def _product(a: Value, b: Value) -> str:
-    if a.dtype not in FLOATS:
-        raise UntranslatableError("it multiplies matrices of integers")
-    return call("contract", '"mk,kn->mn"' if a.rank == 2 else '"bmk,bkn->bmn"', a, b)
-
-
-@translates("mm bmm", cheap=False)
-def matmul(out: Result, a: Value, b: Value) -> str:
-    return convert(_product(a, b), accumulator_type(a.dtype), out.dtype)
-
-
-@translates("addmm baddbmm", cheap=False)
-def matmul_add(
-    out: Result, bias: Value, a: Value, b: Value, *, beta: Any = 1, alpha: Any = 1
-) -> str:
-    if switches_off(alpha, beta):
-        raise UntranslatableError("a factor of 0 may switch a term off")
-    dtype = accumulator_type(a.dtype)
-    text = _product(a, b) + ("" if alpha == 1 or a.shape[-1] == 0 else f" * {cast(alpha, dtype)}")
-    if beta != 0:  # or else even a NaN in the bias is ignored
-        text += f" + {cast(bias, dtype)}" + ("" if beta == 1 else f" * {cast(beta, dtype)}")
-    return convert(text, dtype, out.dtype)
+translates("var.correction var_mean.correction")(_spread("{}"))
+translates("std.correction std_mean.correction")(_spread("sqrt({})"))

@@ -41,17 +41,17 @@ def _running_extreme(name: str) -> Translation:
 
 
 for _name in ("cumsum", "cumprod", "logcumsumexp"):
-    translates(_name, cheap=False)(_running(_name))
+    translates(_name)(_running(_name))
 for _name in ("cummax", "cummin"):
-    translates(_name, cheap=False)(_running_extreme(_name))
+    translates(_name)(_running_extreme(_name))
 
 
-@translates(LINEAR_SCAN_NAME, cheap=False)
+@translates(LINEAR_SCAN_NAME)
 def linear_scan(out: Result, a: Value, b: Value, dim: int) -> str:
     return call("linear_scan", a, b, dim)
 
 
-@translates("topk", cheap=False)
+@translates("topk")
 def top_k(
     out: Result, x: Value, k: Any, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> list[str]:
@@ -59,18 +59,18 @@ def top_k(
     return _shaped(out, f"{both}[0]", f"{both}[1]")
 
 
-@translates("sort", cheap=False)
+@translates("sort")
 def sort(out: Result, x: Value, dim: int = -1, descending: bool = False) -> list[str]:
     line = _line(x, x.text)
     return _shaped(out, *(call(name, line, dim, descending) for name in ("sort", "argsort")))
 
 
-@translates("sort.stable", cheap=False)
+@translates("sort.stable")
 def stable_sort(out: Result, x: Value, *, stable: bool | None, **options: Any) -> list[str]:
     return sort(out, x, **options)
 
 
-@translates("histc", cheap=False)
+@translates("histc")
 def histogram(out: Result, x: Value, bins: Any = 100, min: Any = 0, max: Any = 0) -> str:
     if x.dtype not in ("f32", "f64"):
         raise UntranslatableError(f"it counts values of {x.dtype}")

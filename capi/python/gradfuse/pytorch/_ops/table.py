@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import torch
+from torch.fx import Node
 
 from .._text import TORCH_DTYPES, Dim, Shape, UntranslatableError, Value, call, spell
 from .scalars import named_arguments, overflowing_argument
@@ -21,15 +22,18 @@ _Function = TypeVar("_Function", bound=Translation)
 TRANSLATIONS: dict[Any, Translation] = {}
 # By name, since their packages may be imported later or never.
 _FOREIGN: dict[str, Translation] = {}
-# The ops that cost little enough to be done again in the backward pass.
-CHEAP: set[Any] = set()
 
 
 @dataclass
 class Result:
-    """What an op must give, and the indices that must be in range for it to be right."""
+    """What an op must give, and the indices that must be in range for it to be right.
+
+    `read` gives the value of any earlier node, and makes it an operand.
+    """
 
     values: list[Value]
+    node: Node
+    read: Callable[[Node], Value]
     checks: list[str] = field(default_factory=list)
 
     @property
@@ -62,14 +66,12 @@ def _refusing_overflow(op: Any, function: Translation) -> Translation:
     return translate
 
 
-def translates(names: str, *, cheap: bool = True) -> Callable[[_Function], _Function]:
+def translates(names: str) -> Callable[[_Function], _Function]:
     """Registers a translation of the overloads in `names`, such as "add.Tensor prims::iota"."""
 
     def register(function: _Function) -> _Function:
         for overload in map(_overload, names.split()):
             TRANSLATIONS[overload] = _refusing_overflow(overload, function)
-            if cheap:
-                CHEAP.add(overload)
         return function
 
     return register
