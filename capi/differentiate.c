@@ -30,7 +30,8 @@ static void build_graphs(struct context *context, void *data) {
     struct port_selection outputs = {work->options.outputs, work->options.output_count};
     struct primal_ports primal;
     struct graph *graph = graph_clone(context, work->source, NULL);
-    if (!graph || !differentiate(graph, inputs, outputs, &primal))
+    if (!graph || !rewrite_before_differentiating(graph) ||
+        !differentiate(graph, inputs, outputs, &primal))
         return;
     if (work->as_pair) {
         const struct graph *backward = split_backward(graph, primal);

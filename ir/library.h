@@ -49,6 +49,7 @@ extern const char *const accuracy_names[3];
 // The steps of the pipeline, in order. Rules may run in any but inline, expand and normalize.
 enum pipeline_phase {
     PHASE_INLINE,
+    PHASE_RAISE,
     PHASE_SIMPLIFY,
     PHASE_LAYOUT,
     PHASE_EXPAND,

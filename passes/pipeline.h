@@ -32,3 +32,7 @@ void report_firings(struct context *context, struct pipeline_report *report, con
 // left. `options` may be NULL. False on an error.
 bool run_pipeline(struct graph *graph, const struct pipeline_options *options,
                   struct pipeline_report *report);
+
+// Runs the added rules of the phases before `expand`, which would find no calls in a gradient.
+// False on an error.
+bool rewrite_before_differentiating(struct graph *graph);

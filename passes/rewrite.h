@@ -28,5 +28,13 @@ bool rewrite_once(struct graph *graph, const struct rule *rule, const char **rea
 bool explain_rule(struct graph *graph, const struct rule *rule, const char *value,
                   struct text *log);
 
-// Expands the calls of added definitions that no pattern names. Fails the context on an error.
-void inline_unmatched_calls(struct graph *graph);
+// Expands the calls of added definitions that no pattern names, or with `keeps_gradients` those
+// that have no `grad` either. Fails the context on an error.
+void inline_unmatched_calls(struct graph *graph, bool keeps_gradients);
+
+// Of the raise phase's rules: the added ones, and the built-in ones that give a definition which an
+// added pattern names. Those that give no definition only tidy up after the others.
+rule_list wanted_raising_rules(const struct graph *graph, rule_list rules);
+
+// Whether a rule matches a definition whose `grad` is added or is a surrogate, which would be lost.
+bool hides_a_gradient(const struct graph *graph, const struct rule *rule);

@@ -13,7 +13,8 @@ enum {
 const char *const accuracy_names[3] = {"exact", "reassoc", "approx"};
 
 const char *const phase_names[PHASE_COUNT] = {
-    "inline", "simplify", "layout", "expand", "canonicalize", "normalize", "recover", "fuse",
+    "inline",       "raise",     "simplify", "layout", "expand",
+    "canonicalize", "normalize", "recover",  "fuse",
 };
 
 struct library library_extending(const struct library *parent) {

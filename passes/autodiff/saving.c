@@ -252,7 +252,8 @@ void choose_saved_values(struct joint *joint) {
             PUSH(context, forward, value->node);
         }
     }
-    joint->scores = find_scores(graph, nodes_below(context, graph, forward.items, forward.count));
+    joint->scores =
+        find_scores(graph, nodes_below(context, graph, forward.items, forward.count), true);
     find_compared_scores(joint, nodes_below(context, graph, gradients.items, gradients.count));
     measure_values(&saver);
     for (int i = 0; i < saver.forward.count; i++)

@@ -186,12 +186,20 @@ static bool only_moves_values(const struct node *node) {
     return node_class(node) == CLASS_VIEW || node->op == OP_GATHER || node->op == OP_CAST;
 }
 
+// As `linear` does with a bias. Its terms then get the same rounded gradient, and one kernel can
+// read that for both.
+static bool rounds_a_sum(const struct node *body) {
+    return body->op == OP_CAST && body->operands[0]->op == OP_ADD;
+}
+
 static void pass_on(struct sweep *sweep, struct node *node) {
     const struct adjoint *adjoint = adjoint_of(sweep, node);
     struct node *incoming = total_of(sweep, node);
     if (!incoming)
         return;
     if (adjoint->body) {
+        if (rounds_a_sum(adjoint->body))
+            incoming = build_cast(sweep->graph, incoming, node->dtype);
         add_share(sweep, adjoint->body, incoming);
         return;
     }

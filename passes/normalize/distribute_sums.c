@@ -5,6 +5,7 @@
 #include "passes/normalize.h"
 #include "passes/normalize/view.h"
 #include "passes/query.h"
+#include "passes/scores.h"
 
 // A scatter by arbitrary indices costs far more for each element than a sum does, so it takes over
 // only a short one.
@@ -13,8 +14,7 @@ enum {
 };
 
 struct facts {
-    // Through elementwise work and permutes alone:
-    bool from_product, to_product, from_exponential;
+    bool of_scores;
     bool from_positions; // computed from no tensor
     bool opens;          // only combines scores, for a single user
     struct node *replacement;
@@ -35,10 +35,6 @@ struct distributor {
     int changes;
 };
 
-static bool keeps_elements(const struct node *node) {
-    return node_class(node) == CLASS_ELEMENTWISE || node->op == OP_PERMUTE;
-}
-
 // Whether `total` adds up widened values of that type, as a sum in that type is spelled.
 static bool adds_up(const struct node *total, enum dtype dtype) {
     bool adds = total->op == OP_ADD || is_sum(total);
@@ -58,34 +54,17 @@ static bool only_combines(const struct node *node) {
 }
 
 static bool holds_scores(const struct facts *facts) {
-    return facts->opens || (facts->from_product && (facts->to_product || facts->from_exponential));
-}
-
-static void find_paths_to_products(struct graph *graph, struct facts *facts) {
-    node_list order = graph_order(graph->context, graph);
-    for (int i = order.count - 1; i >= 0; i--) {
-        const struct node *node = order.items[i];
-        bool leads =
-            node->op == OP_CONTRACT || (keeps_elements(node) && facts[node->id].to_product);
-        for (int operand = 0; operand < node->operand_count; operand++)
-            facts[node->operands[operand]->id].to_product |= leads;
-    }
+    return facts->opens || facts->of_scores;
 }
 
 static void learn(struct facts *all, const struct node *node, int uses) {
     struct facts *facts = &all[node->id];
-    facts->from_product = node->op == OP_CONTRACT;
     facts->from_positions = node->op != OP_INPUT && (node->op != OP_CONSTANT || node->rank == 0);
     facts->opens = uses == 1 && only_combines(node) && dtype_is(node->dtype, FAMILY_FLOAT);
     for (int i = 0; i < node->operand_count; i++) {
         const struct facts *part = &all[node->operands[i]->id];
         facts->from_positions &= part->from_positions;
         facts->opens &= holds_scores(part);
-        if (keeps_elements(node)) {
-            facts->from_product |= part->from_product;
-            facts->from_exponential |=
-                part->from_exponential || (node->op == OP_EXP && part->from_product);
-        }
     }
 }
 
@@ -195,7 +174,9 @@ static struct node *visit(struct graph *graph, const struct node *original, stru
 int distribute_sums(struct graph *graph) {
     struct distributor distributor = {graph, NEW(graph->context, struct facts, graph->node_count),
                                       count_uses(graph)};
-    find_paths_to_products(graph, distributor.facts);
+    struct scores scores = find_scores(graph, graph_order(graph->context, graph), false);
+    for (int id = 0; id < graph->node_count; id++)
+        distributor.facts[id].of_scores = scores.is_made_of[id];
     graph_transform(graph, visit, &distributor);
     return distributor.changes;
 }

@@ -19,6 +19,7 @@ struct pipeline {
     host_pass_list passes;
     struct table disabled;
     bool expanded; // no call is left
+    bool precedes_gradients;
     // What is to be explained, until it has been.
     const struct rule *explained;
     const char *explained_value;
@@ -107,6 +108,15 @@ static int run_rules(struct pipeline *pipeline, struct rewrite_options options) 
     return changes;
 }
 
+static bool runs_in(const struct pipeline *pipeline, const struct rule *rule,
+                    enum pipeline_phase phase) {
+    if (!(rule->phases >> phase & 1) || !is_enabled(pipeline, rule_title(pipeline->graph, rule)))
+        return false;
+    if (!pipeline->precedes_gradients)
+        return true;
+    return rule->builtin ? phase == PHASE_RAISE : !hides_a_gradient(pipeline->graph, rule);
+}
+
 static int run_rule_phase(struct pipeline *pipeline, enum pipeline_phase phase) {
     struct rewrite_options options = {.expand = phase > PHASE_EXPAND,
                                       .fold_constants =
@@ -116,12 +126,13 @@ static int run_rule_phase(struct pipeline *pipeline, enum pipeline_phase phase) 
          library = library->parent) {
         for (int i = 0; i < library->rules.count; i++) {
             const struct rule *rule = library->rules.items[i];
-            if ((rule->phases >> phase & 1) &&
-                is_enabled(pipeline, rule_title(pipeline->graph, rule)))
+            if (runs_in(pipeline, rule, phase))
                 PUSH(pipeline->context, options.rules, rule);
         }
     }
-    return run_rules(pipeline, options);
+    if (phase == PHASE_RAISE)
+        options.rules = wanted_raising_rules(pipeline->graph, options.rules);
+    return options.rules.count || options.fold_constants ? run_rules(pipeline, options) : 0;
 }
 
 static int run_normalizer(struct pipeline *pipeline, const struct normalizer *normalizer) {
@@ -140,7 +151,7 @@ static int run_phase(struct pipeline *pipeline, enum pipeline_phase phase) {
     if (phase_has_rules(phase))
         changes = run_rule_phase(pipeline, phase);
     else if (phase == PHASE_INLINE)
-        inline_unmatched_calls(pipeline->graph);
+        inline_unmatched_calls(pipeline->graph, pipeline->precedes_gradients);
     else if (phase == PHASE_EXPAND)
         expand(pipeline);
     else
@@ -284,4 +295,24 @@ bool run_pipeline(struct graph *graph, const struct pipeline_options *options,
     bool done = context_guard(graph->context, run, &pipeline);
     graph->context->place = place;
     return done;
+}
+
+static void run_phases_on_calls(void *data) {
+    for (int phase = 0; phase < PHASE_EXPAND; phase++)
+        run_phase(data, (enum pipeline_phase)phase);
+}
+
+static bool has_added_rules(const struct library *library) {
+    while (library && library->parent && library->rules.count == 0)
+        library = library->parent;
+    return library && library->parent;
+}
+
+bool rewrite_before_differentiating(struct graph *graph) {
+    const struct pipeline_options options = {0};
+    struct pipeline_report report = {0};
+    struct pipeline pipeline = {graph, graph->context, &options, &report,
+                                .precedes_gradients = true};
+    return !has_added_rules(graph->library) ||
+           context_guard(graph->context, run_phases_on_calls, &pipeline);
 }

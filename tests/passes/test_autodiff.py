@@ -152,6 +152,34 @@ def test_a_loaded_gradient_replaces_the_body():
     assert run(program, {"x": [0.3, 0.9], "d_y": [1.0, 5.0]})["d_x"].tolist() == [2, 10]
 
 
+def gradient_under(rules, expression, x):
+    text = f"gradfuse 1\ninput x: f32[2]\noutput y = {expression}"
+    graph = Graph.parse(text, Rules().parse(f"gradfuse 1\n{rules}"))
+    values = {"x": x, "d_y": [1.0, 1.0]}
+    joint = run(graph.differentiate().compile(engine="reference"), values)["d_x"].tolist()
+    assert run_pair(graph, values)["d_x"].tolist() == joint
+    return joint
+
+
+@pytest.mark.parametrize("expression", ["gelu(x)", "block(x)"])
+def test_rules_fire_before_differentiation(expression):
+    rules = "def block(x) = gelu(x)\nrule harden approx: gelu(x) => relu(x)"
+    assert gradient_under(rules, expression, [-1.0, 1.0]) == [0, 1]
+
+
+@pytest.mark.parametrize("rule", ["snap(x) => round(x)", "gelu(x) => relu(x)"])
+def test_rules_leave_a_loaded_gradient_in_force(rule):
+    rules = f"def snap(x) = round(x)\ngrad y = snap(x) surrogate: dx = dy\nrule r approx: {rule}"
+    assert gradient_under(rules, "snap(x)", [0.3, 0.9]) == [1, 1]
+
+
+def test_one_ops_gradient_in_graph_text():
+    graph = parse("input x: f32[2]\noutput d = operand_gradients(relu(x), x * 3)[0]")
+    assert run(graph.compile(engine="reference"), {"x": [-1.0, 2.0]})["d"].tolist() == [0, 6]
+    with pytest.raises(InvalidError, match="an op that has a `grad`"):
+        parse("input x: f32[2]\noutput d = operand_gradients(rsqrt(x), x)[0]")
+
+
 def test_a_long_chain_needs_no_deep_stack():
     steps = "".join(f"v{i + 1} = v{i} * 0.5 + v{i} * 0.5\n" for i in range(20000))
     graph = parse(f"input v0: f32[2]\n{steps}output y = v20000")
@@ -197,6 +225,39 @@ def test_an_mlp_saves_its_biased_product_in_its_narrow_type(activation):
         input x: bf16[2, 7, 8]; input w: bf16[32, 8]; input b: bf16[32]; input v: bf16[8, 32]
         output y = linear({activation}(linear(x, w, b)), v)"""
     assert saved(text) == [(2 * 7 * 32, "bf16")]
+
+
+def test_the_smallest_cut_is_saved():
+    text = "input x: f32[7, 8]; input w: f32[8, 9]; input v: f32[8, 9]\n"
+    assert saved(text + "output y = sin(matmul(x, w) + matmul(x, v))") == [(63, "f32")]
+    assert saved(text + "output y = sum(sin(bf16(matmul(x, w))))") == [(63, "bf16")]
+
+
+def test_a_narrow_layer_fuses_its_bias_gradient():
+    graph = parse("""input x: bf16[9, 16]; input w: bf16[32, 16]; input b: bf16[32]
+        output y = gelu(linear(x, w, b))""")
+    for step in (graph.differentiate(), graph.differentiate_split()[1]):
+        assert step.compile().info().rewrites["fuse_linear_grad"] == 1
+
+
+@pytest.mark.parametrize(("width", "hidden", "rank"), [(576, 1536, 16), (64, 256, 4)])
+def test_an_mlp_with_lora_is_no_chain(width, hidden, rank):
+    def ports_of(name, n, k):
+        return f"input {name}: f32[{n}, {k}]; input {name}a: f32[{rank}, {k}]; " + (
+            f"input {name}b: f32[{n}, {rank}]\n"
+        )
+
+    graph = parse(
+        ports_of("g", hidden, width)
+        + ports_of("u", hidden, width)
+        + ports_of("d", width, hidden)
+        + f"""input x: f32[2, S, {width}]
+        def lora(x, w, a, b) = linear(x, w) + linear(linear(x, a), b) * 2
+        output y = lora(silu(lora(x, g, ga, gb)) * lora(x, u, ua, ub), d, da, db)"""
+    )
+    learned = ["x", "ga", "gb", "ua", "ub", "da", "db"]
+    for step in (graph.differentiate(learned), *graph.differentiate_split(learned)):
+        assert ": chain" not in step.dump("plan")
 
 
 def test_a_norm_saves_only_its_rows():

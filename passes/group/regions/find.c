@@ -1,16 +1,15 @@
-// Finds attention by dataflow. A region grows from a contraction of small depth through all the
-// elementwise work on its result, and takes in other such contractions that feed that work. It is
-// kept if it looks like scores: something that is much larger than what goes in and comes out.
+// Lays tiles over the scores that passes/scores.h finds. A region grows from their contraction
+// through all the elementwise work on its result, and takes in other shallow contractions that feed
+// that work. It is kept if a chain can serve its users.
 #include "passes/group/regions/regions.h"
 
 enum {
-    // Scores with no batch axis must be this many depths long each way, which an MLP's are not.
-    LONG_IN_DEPTHS = 8,
     LARGEST_REGION = 512,
 };
 
 struct search {
     struct grouping *grouping;
+    struct scores scores;
     bool *from_product; // by id: elementwise work leads here from a shallow contraction
     bool *tried;        // by id: it was in a region that was turned down
     bool needs_softmax;
@@ -47,16 +46,6 @@ static void flood(struct search *search, struct score_region *region) {
     }
 }
 
-static bool looks_like_scores(const struct score_region *region) {
-    if (is_batched(region->seed))
-        return true;
-    struct contraction product = contraction_of(region->seed);
-    int64_t depth = extent_of(product.extents, product.summed);
-    int64_t keys = extent_of(product.extents, region->keys);
-    int64_t rows = extent_of(product.extents, all_axes(region->seed->rank) & ~region->keys);
-    return keys / LONG_IN_DEPTHS >= depth && rows / LONG_IN_DEPTHS >= depth;
-}
-
 // Whether tiles can be laid over the region. `keys` may be 0.
 static bool can_tile(struct grouping *grouping, struct score_region *region, axis_set keys) {
     return region->nodes.count <= LARGEST_REGION && choose_axes(grouping, region, keys);
@@ -75,9 +64,6 @@ static bool judge_with_softmax(struct grouping *grouping, struct score_region *r
                 "are not fused: the softmax is over an axis that is neither keys nor queries");
         return false;
     }
-    if (!is_shallow(seed, DEEPEST_WITHOUT) && !looks_like_scores(region) &&
-        !outgrows_operands(seed))
-        return false;
     struct census census = take_users(grouping, region);
     bool fused = census.contractions > 0 || census.products > 1 ||
                  (is_batched(seed) && !census.unfused_user);
@@ -95,8 +81,7 @@ static bool judge_with_softmax(struct grouping *grouping, struct score_region *r
 // Most such regions are no attention at all, so only a near miss is noted.
 static bool judge_without_softmax(struct grouping *grouping, struct score_region *region,
                                   axis_set keys) {
-    if (!can_tile(grouping, region, keys) || !is_shallow(region->seed, DEEPEST_WITHOUT) ||
-        !looks_like_scores(region))
+    if (!can_tile(grouping, region, keys))
         return false;
     struct census census = take_users(grouping, region);
     if (census.obstacle)
@@ -179,7 +164,8 @@ static void try_seed(struct search *search, struct node *seed) {
 void find_regions(struct grouping *grouping) {
     struct context *context = grouping->context;
     node_list order = grouping->order;
-    struct search search = {grouping, NEW(context, bool, grouping->graph->node_count)};
+    struct search search = {grouping, find_scores(grouping->graph, order, false),
+                            NEW(context, bool, grouping->graph->node_count)};
     for (int i = 0; i < order.count; i++) {
         const struct node *node = order.items[i];
         search.from_product[node->id] =
@@ -191,10 +177,11 @@ void find_regions(struct grouping *grouping) {
     for (int pass = 0; pass < 2; pass++) {
         search.needs_softmax = pass == 0;
         search.tried = NEW(context, bool, grouping->graph->node_count);
+        const bool *pays = pass == 0 ? search.scores.pays_with_softmax : search.scores.pays_without;
         for (int i = 0; i < order.count; i++) {
             struct node *node = order.items[i];
-            if (node->op == OP_CONTRACT && search.from_product[node->id] &&
-                !search.tried[node->id] && value_of(grouping, node)->label == LABEL_NONE)
+            if (pays[node->id] && !search.tried[node->id] &&
+                value_of(grouping, node)->label == LABEL_NONE)
                 try_seed(&search, node);
         }
     }

@@ -2,13 +2,7 @@
 #pragma once
 
 #include "passes/group/grouping.h"
-
-enum {
-    // Beyond these depths, computing scores again costs more than storing them. A softmax's are
-    // fused at any depth if they would be the largest tensor.
-    DEEPEST_WITH_SOFTMAX = 576,
-    DEEPEST_WITHOUT = 256,
-};
+#include "passes/scores.h"
 
 static inline void label(struct grouping *grouping, struct score_region *region, struct node *node,
                          enum label kind, struct axis_map map) {
@@ -39,19 +33,6 @@ static inline bool contains(axis_set all, axis_set some) {
 static inline axis_set last_axis(axis_set axes) {
     return axes ? axis_bit(31 - __builtin_clz(axes)) : 0;
 }
-
-// ---- products.c ---------------------------------------------------------------------------------
-
-// The product of some extents, or INT64_MAX if it is symbolic.
-int64_t extent_of(const struct dim *const *extents, axis_set axes);
-// A symbolic depth is taken to be within any limit.
-bool is_within(int64_t depth, int limit);
-// Whether `node` is a contraction of floats whose depth is within `limit`.
-bool is_shallow(const struct node *node, int limit);
-// Whether a product is batched or square, as no classifier's is, and at least `length` each way.
-bool spans_at_least(const struct node *node, int64_t length);
-// Whether `node` is a contraction of floats that spans at least its own depth.
-bool outgrows_operands(const struct node *node);
 
 // ---- axes.c -------------------------------------------------------------------------------------
 

@@ -5,9 +5,11 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from support import compiled, results
+from support import compiled, results, saved_shapes
 from torch._higher_order_ops import map as map_rows
 from torch._higher_order_ops import scan
+from torch.distributed import _functional_collectives as collectives
+from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils.checkpoint import checkpoint
 
 
@@ -94,6 +96,67 @@ def test_training_through_a_higher_order_op(case):
     assert {graph.kind for graph in record.graphs if graph.programs} == {"forward", "backward"}
     assert "could not" not in str(record)
     assert "region" not in case or not record.fallbacks
+
+
+@pytest.fixture
+def process_group():
+    torch.distributed.init_process_group("fake", rank=0, world_size=1, store=FakeStore())
+    yield
+    torch.distributed.destroy_process_group()
+
+
+def gathering(x, w):
+    return collectives.all_reduce(x.detach() * 2, "sum", torch.distributed.group.WORLD) * (x @ w)
+
+
+BESIDE_ATTENTION = {
+    "a fallback": lambda x, w: (x @ w).atan(),
+    "a collective": gathering,
+    **{case: HIGHER_ORDER[case] for case in ("cond", "a mutating op", "an effect")},
+}
+
+
+@pytest.mark.parametrize("case", BESIDE_ATTENTION)
+def test_attention_saves_no_scores_beside(case, process_group):
+    def function(q, x, w):
+        q = q * BESIDE_ATTENTION[case](x, w).mean()
+        return F.scaled_dot_product_attention(q, q, q) + (q @ q.mT).softmax(-1) @ q
+
+    inputs = torch.randn(1, 2, 37, 4), torch.randn(4, 4), torch.randn(4, 4)
+    fast, record = compiled(function)
+    actual, expected = results(fast, *inputs), results(function, *inputs)
+    torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-3)
+    shapes = saved_shapes(lambda: fast(*(x.requires_grad_() for x in inputs)))
+    assert max(map(math.prod, shapes)) < 37 * 37
+    assert "could not" not in str(record)
+    # An op that only PyTorch can run, such as a collective, is not run again in the backward pass.
+    forward, backward = ({item.op for item in graph.fallbacks} for graph in record.graphs)
+    assert case == "cond" or not forward & backward
+
+
+def test_a_backward_pass_may_write_to_an_input():
+    class Counted(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x, counter):
+            context.save_for_backward(counter)
+            return x * (counter + 1)
+
+        @staticmethod
+        def backward(context, gradient):
+            scaled = gradient * (context.saved_tensors[0] + 1)
+            context.saved_tensors[0].add_(1)
+            return scaled, None
+
+    def function(q, counter):
+        return Counted.apply((q @ q.mT).softmax(-1) @ q, counter).square().sum()
+
+    q, steps = torch.randn(2, 37, 4, requires_grad=True), []
+    fast, _ = compiled(function)
+    for run in (fast, function):
+        counter = torch.ones(4)
+        steps.append((torch.autograd.grad(run(q, counter), q), counter))
+    torch.testing.assert_close(*steps, rtol=1e-4, atol=1e-4)
+    assert max(map(math.prod, saved_shapes(lambda: fast(q, counter)))) < 37 * 37
 
 
 SIZED = {

@@ -106,7 +106,7 @@ def _cut_as_in_eager(joint: GraphModule, inputs: Any, options: dict[str, Any]) -
 
 def _is_plain(node: Node) -> bool:
     """Whether `node` has no state of a kind that only PyTorch's partitioner can place."""
-    return not mutates(node) and not partitioners._is_backward_state(node)
+    return (is_backward(node) or not mutates(node)) and not partitioners._is_backward_state(node)
 
 
 def _forget_unread_operands(joint: GraphModule) -> None:

@@ -1,5 +1,6 @@
 // Judging a contraction by its extents.
-#include "passes/group/regions/regions.h"
+#include "passes/query.h"
+#include "passes/scores.h"
 
 int64_t extent_of(const struct dim *const *extents, axis_set axes) {
     int64_t product = 1;
