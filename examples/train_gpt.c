@@ -8,47 +8,59 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define OPERANDS(...)                                                                              \
-    (jit_value *[]){__VA_ARGS__}, sizeof(jit_value *[]){__VA_ARGS__} / sizeof(void *)
-#define APPLY(expression, ...) apply(expression, OPERANDS(__VA_ARGS__))
-
-enum {
-    LAYERS = 2,
-    WEIGHTS = 2 + 4 * LAYERS,
-    CONTEXT = 48,
-    STEPS = 200,
-    MOST_PORTS = 64
-};
+#define COUNT(array) (int)(sizeof(array) / sizeof *(array))
 
 static const char corpus[] = "A compiler reads a graph, fuses what it can, and emits one kernel. "
                              "A cache keeps the keys, so each new letter costs only one row. ";
 
-// The model has a width of 64, in 4 heads. A batch is 8 stretches of the text, from random places.
-static const char definitions[] =
-    "gradfuse 1\n"
-    "inline def heads(x) = transpose(reshape(x, shape(x)[:2] + [4, 16]), 1, 2)\n"
-    "inline def project(x, w) = [heads(part) for part in split(linear(rms_norm(x), w), 3)]\n"
-    "inline def attend(x, q, k, v, w, first):\n"
-    "    p = softmax(causal(matmul(q, k, transpose_b=true) / 4, first))\n"
-    "    return x + linear(reshape(transpose(matmul(p, v), 1, 2), shape(x)), w)\n"
-    "inline def mlp(x, up, down) = x + linear(gelu(linear(rms_norm(x), up)), down)\n"
-    "inline def batch(text, step, shift):\n"
-    "    starts = s64(philox(1, step, positions([8, 1], 0)))\n"
-    "    return take(text, (starts + iota(48) + shift) % shape(text)[0])\n"
-    "inline def draw(logits, seed):\n"
-    "    uniform = (f64(philox(seed, 0, iota(128))) + 0.5) / 2 ** 32\n"
-    "    return argmax(f64(logits) - log(-log(uniform)))\n";
+// Two layers of width 64 in 4 heads, over 128 letters and 48 positions.
+static const char *const weights[][2] = {
+    {"letters", "128, 64"}, {"places", "48, 64"}, {"qkv0", "192, 64"}, {"out0", "64, 64"},
+    {"up0", "256, 64"},     {"down0", "64, 256"}, {"qkv1", "192, 64"}, {"out1", "64, 64"},
+    {"up1", "256, 64"},     {"down1", "64, 256"},
+};
 
-// The letters and the positions, and then these four for each layer.
-static const char *const weight_types[] = {"f32[128, 64]", "f32[48, 64]",  "f32[192, 64]",
-                                           "f32[64, 64]",  "f32[256, 64]", "f32[64, 256]"};
+static const char model[] =
+    "def embed(ids, letters, places, at) = embedding(letters, ids) + take(places, at)\n"
+    "def heads(x) = transpose(reshape(x, shape(x)[:2] + [4, 16]), 1, 2)\n"
+    "def project(x, w) = [heads(part) for part in split(linear(rms_norm(x), w), 3)]\n"
+    "def block(x, qkv, first, out, up, down):\n"
+    "    p = softmax(causal(matmul(qkv[0], qkv[1], transpose_b=true) / 4, first))\n"
+    "    y = x + linear(reshape(transpose(matmul(p, qkv[2]), 1, 2), shape(x)), out)\n"
+    "    return y + linear(gelu(linear(rms_norm(y), up)), down)\n";
 
-static jit_graph *graph; // the one that is being built
-static jit_value *weights[WEIGHTS];
-static struct {
-    char name[16];
-    void *data;
-} memory[MOST_PORTS];
+// A batch is 8 stretches of the text, from random places.
+static const char training[] =
+    "input text: u8[T]; input step: s64[]\n"
+    "spots = s64(philox(1, step, positions([8, 1], 0))) + iota(48)\n"
+    "x0 = embed(take(text, spots % T), letters, places, iota(48))\n"
+    "x1 = block(x0, project(x0, qkv0), 0, out0, up0, down0)\n"
+    "x2 = block(x1, project(x1, qkv1), 0, out1, up1, down1)\n"
+    "output loss = cross_entropy(linear(rms_norm(x2), letters), take(text, (spots + 1) % T))\n"
+    "output step = step + 1 updates step\n";
+
+// Replaces the letter by the next, which Gumbel noise draws at a temperature of 0.5.
+static const char writing[] =
+    "input letter: s64[1, 1]; input at: s64[]\n"
+    "input keys0: f32[1, 4, 48, 16]; input values0: f32[1, 4, 48, 16]\n"
+    "input keys1: f32[1, 4, 48, 16]; input values1: f32[1, 4, 48, 16]\n"
+    "def append(cache, row, at) = scatter_set(cache, [none, none, at + iota(1)], row)\n"
+    "def cached(qkv, k, v, at) = [qkv[0], append(k, qkv[1], at), append(v, qkv[2], at)]\n"
+    "x0 = embed(letter, letters, places, at)\n"
+    "a0 = cached(project(x0, qkv0), keys0, values0, at); x1 = block(x0, a0, at, out0, up0, down0)\n"
+    "a1 = cached(project(x1, qkv1), keys1, values1, at); x2 = block(x1, a1, at, out1, up1, down1)\n"
+    "output keys0 = a0[1] updates keys0; output values0 = a0[2] updates values0\n"
+    "output keys1 = a1[1] updates keys1; output values1 = a1[2] updates values1\n"
+    "noise = -log(-log((f64(philox(2, at, iota(128))) + 0.5) / 2 ** 32))\n"
+    "output letter = argmax(f64(linear(rms_norm(x2), letters)) / 0.5 + noise) updates letter\n"
+    "output at = at + 1 updates at\n";
+
+// These two are added for each weight, with its name for @, its shape for # and its number for $.
+static const char start[] = "output @ = randn([#], $) * 0.05 updates @\n";
+static const char optimiser[] = "input m$: f32[#]; input v$: f32[#]\n"
+                                "new$ = adamw(@, gradients(loss, @), m$, v$, step + 1, lr=3e-3)\n"
+                                "output @ = new$[0] updates @; output m$ = new$[1] updates m$; "
+                                "output v$ = new$[2] updates v$\n";
 
 static void check(jit_status status) {
     if (status != JIT_OK) {
@@ -57,155 +69,87 @@ static void check(jit_status status) {
     }
 }
 
-static const char *numbered(const char *stem, int number) {
-    static char name[16];
-    snprintf(name, sizeof name, "%s%d", stem, number);
-    return name;
-}
-
-static const char *weight_type(int i) {
-    return weight_types[i < 2 ? i : 2 + (i - 2) % 4];
-}
-
-static jit_value *input(const char *name, const char *type) {
-    jit_value *value;
-    check(jit_graph_input(graph, name, type, &value));
-    return value;
-}
-
-static jit_value *apply(const char *expression, jit_value **operands, int count) {
-    jit_value *value;
-    check(jit_graph_apply(graph, expression, operands, count, &value));
-    return value;
-}
-
-// Appends to a cache where it lies, and gives all that it holds.
-static jit_value *cached(const char *name, jit_value *row, jit_value *at) {
-    jit_value *old = input(name, "f32[1, 4, 48, 16]");
-    jit_value *all = APPLY("scatter_set($0, [none, none, $1 + iota(1)], $2)", old, at, row);
-    check(jit_graph_update(graph, name, all, old));
-    return all;
-}
-
-// The logits after each of `letters`, which start at the position `first`.
-static jit_value *model(jit_value *letters, jit_value *first, bool caches) {
-    jit_value *x = APPLY("embedding($0, $2) + take($1, $3 + iota(shape($2)[1]))", weights[0],
-                         weights[1], letters, first);
-    for (int layer = 0; layer < LAYERS; layer++) {
-        jit_value **w = &weights[2 + 4 * layer], *qkv[3];
-        check(jit_graph_apply_list(graph, "project($0, $1)", OPERANDS(x, w[0]), qkv, 3));
-        for (int i = 1; caches && i < 3; i++)
-            qkv[i] = cached(numbered(i == 1 ? "keys" : "values", layer), qkv[i], first);
-        x = APPLY("attend($0, $1, $2, $3, $4, $5)", x, qkv[0], qkv[1], qkv[2], w[1], first);
-        x = APPLY("mlp($0, $1, $2)", x, w[2], w[3]);
-    }
-    return APPLY("linear(rms_norm($0), $1)", x, weights[0]);
-}
-
-static void build_start(void) {
-    for (int i = 0; i < WEIGHTS; i++) {
-        jit_value *seed = apply(numbered("", i), NULL, 0);
-        jit_value *noise = APPLY("randn(shape($0), $1) * 0.05", weights[i], seed);
-        check(jit_graph_update(graph, numbered("w", i), noise, weights[i]));
+static void print_for_weights(FILE *stream, const char *lines) {
+    for (int i = 0; i < COUNT(weights); i++) {
+        for (const char *letter = lines; *letter; letter++) {
+            if (*letter == '@' || *letter == '#')
+                fputs(weights[i][*letter == '#'], stream);
+            else if (*letter == '$')
+                fprintf(stream, "%d", i);
+            else
+                fputc(*letter, stream);
+        }
     }
 }
 
-static void build_training(void) {
-    jit_value *text, *step = input("step", "s64[]"), *next = APPLY("$0 + 1", step);
-    jit_tensor letters = {(void *)corpus, JIT_U8, 1, (int64_t[]){sizeof corpus - 1}, NULL};
-    check(jit_graph_constant(graph, &letters, &text));
-    jit_value *logits = model(APPLY("batch($0, $1, 0)", text, step), apply("0", NULL, 0), false);
-    jit_value *loss = APPLY("cross_entropy($0, batch($1, $2, 1))", logits, text, step);
-    check(jit_graph_output(graph, "loss", loss, NULL));
-    check(jit_graph_update(graph, "step", next, step));
-    for (int i = 0; i < WEIGHTS; i++) {
-        jit_value *old[] = {weights[i], input(numbered("m", i), weight_type(i)),
-                            input(numbered("v", i), weight_type(i))},
-                  *new[3];
-        check(jit_graph_apply_list(graph, "adamw($0, gradients($4, $0), $1, $2, $3, lr=3e-3)",
-                                   OPERANDS(old[0], old[1], old[2], next, loss), new, 3));
-        for (int j = 0; j < 3; j++)
-            check(jit_graph_update(graph, numbered((const char *[]){"w", "m", "v"}[j], i), new[j],
-                                   old[j]));
-    }
-}
-
-static void build_writing(void) {
-    jit_value *letter = input("letter", "s64[1, 1]"), *at = input("at", "s64[]");
-    jit_value *logits = model(letter, at, true);
-    check(jit_graph_update(graph, "letter", APPLY("draw($0 / 0.5, $1)", logits, at), letter));
-    check(jit_graph_update(graph, "at", APPLY("$0 + 1", at), at));
-}
-
-static jit_program *compile(const jit_rules *rules, void (*build)(void)) {
+static jit_program *compile(const char *body, const char *for_weights) {
+    char *text;
+    size_t size;
+    FILE *stream = open_memstream(&text, &size);
+    fprintf(stream, "gradfuse 1\n%s", model);
+    print_for_weights(stream, "input @: f32[#]\n");
+    fputs(body, stream);
+    print_for_weights(stream, for_weights);
+    fclose(stream);
+    jit_graph *graph;
     jit_program *program;
-    check(jit_graph_create(rules, &graph));
-    for (int i = 0; i < WEIGHTS; i++)
-        weights[i] = input(numbered("w", i), weight_type(i));
-    build();
+    check(jit_graph_parse(NULL, text, size, "gpt", &graph));
     check(jit_compile_graph(graph, NULL, &program));
     jit_graph_release(graph);
+    free(text);
     return program;
 }
 
-// The tensor of that name, which starts as `bytes` of zeros.
-static void *named(const char *name, size_t bytes) {
+// The memory of that name, which starts as zeros and has room for the largest tensor.
+static void *named(const char *name) {
+    static char names[48][16];
+    static int64_t memory[48][256 * 64 / 2];
     int i = 0;
-    while (memory[i].data && strcmp(memory[i].name, name) != 0)
+    while (names[i][0] && strcmp(names[i], name) != 0)
         i++;
-    if (!memory[i].data) {
-        snprintf(memory[i].name, sizeof memory[i].name, "%s", name);
-        memory[i].data = calloc(1, bytes);
-    }
-    return memory[i].data;
+    snprintf(names[i], sizeof names[i], "%s", name);
+    return memory[i];
 }
 
 // An output has the name of the input that it updates, and so gets the same memory.
 static void run(const jit_program *program) {
+    const int64_t symbols[] = {sizeof corpus - 1};
     jit_program_info info = {.size = sizeof info};
-    jit_port ports[2 * MOST_PORTS];
-    jit_tensor tensors[2 * MOST_PORTS];
+    jit_port ports[96];
+    jit_tensor tensors[96];
     check(jit_program_query(program, &info));
-    for (int i = 0, inputs = info.input_count; i < inputs + info.output_count; i++) {
+    int inputs = info.input_count;
+    for (int i = 0; i < inputs + info.output_count; i++) {
         jit_port *port = &ports[i];
         port->size = sizeof *port;
-        check(i < inputs ? jit_program_input(program, i, NULL, port)
-                         : jit_program_output(program, i - inputs, NULL, port));
-        int64_t elements = port->rank ? port->shape[0] * port->strides[0] : 1;
-        void *data = named(port->name, (size_t)(elements * jit_dtype_bits(port->dtype) / 8));
-        tensors[i] = (jit_tensor){data, port->dtype, port->rank, port->shape, NULL};
+        check(i < inputs ? jit_program_input(program, i, symbols, port)
+                         : jit_program_output(program, i - inputs, symbols, port));
+        tensors[i] = (jit_tensor){named(port->name), port->dtype, port->rank, port->shape, NULL};
     }
-    check(jit_program_run(program, tensors, info.input_count, tensors + info.input_count,
-                          info.output_count, NULL));
+    check(jit_program_run(program, tensors, inputs, tensors + inputs, info.output_count, NULL));
 }
 
 int main(void) {
-    jit_rules *rules;
-    check(jit_rules_create(&rules));
-    check(jit_rules_parse(rules, definitions, strlen(definitions), "definitions"));
-    jit_program *start = compile(rules, build_start), *train = compile(rules, build_training),
-                *write = compile(rules, build_writing);
-
-    run(start);
-    for (int step = 1; step <= STEPS; step++) {
-        run(train);
+    jit_program *programs[] = {compile("", start), compile(training, optimiser),
+                               compile(writing, "")};
+    memcpy(named("text"), corpus, sizeof corpus);
+    run(programs[0]);
+    for (int step = 1; step <= 200; step++) {
+        run(programs[1]);
         if (step == 1 || step % 50 == 0)
-            printf("step %3d  loss %.3f\n", step, *(float *)named("loss", sizeof(float)));
+            printf("step %3d  loss %.3f\n", step, *(float *)named("loss"));
     }
 
-    // The program replaces a letter by the next, and the prompt overrules it while it lasts.
-    char written[CONTEXT + 1] = "A com";
-    int64_t *letter = named("letter", sizeof *letter);
-    for (int at = 0; at < CONTEXT; at++) {
+    // The prompt overrules the model for as long as it lasts.
+    char written[49] = "A com";
+    int64_t *letter = named("letter");
+    for (int at = 0; at < 48; at++) {
         *letter = written[at] ? written[at] : *letter;
         written[at] = (char)*letter;
-        run(write);
+        run(programs[2]);
     }
     puts(written);
-
-    jit_program_release(start);
-    jit_program_release(train);
-    jit_program_release(write);
-    jit_rules_release(rules);
+    for (int i = 0; i < COUNT(programs); i++)
+        jit_program_release(programs[i]);
     return strstr(corpus, written) ? 0 : 1;
 }
