@@ -2,7 +2,8 @@
 #include "ir/plan.h"
 
 enum {
-    MOST_PIECES = 64, // of one output
+    MOST_PIECES = 64,          // of one output
+    MOST_UPDATED_PIECES = 512, // of one that updates an input, where most pieces cost nothing
     // Pieces that interleave more finely than this are better written by one kernel.
     SHORTEST_RUN = 16,
 };
@@ -47,12 +48,13 @@ static void skip_views(struct context *context, struct destination *at) {
     }
 }
 
-static bool falls_apart(const struct destination *at, int room) {
+static bool falls_apart(const struct destination *at, int room, bool updates) {
     const struct node *node = at->node;
     if (node->op != OP_CONCAT || node->operand_count > room)
         return false;
     int axis = (int)node_integer(node, 0);
-    for (int i = 0; node->rank > 1 && dim_equals(at->strides[axis], 1) && i < node->operand_count;
+    for (int i = 0;
+         !updates && node->rank > 1 && dim_equals(at->strides[axis], 1) && i < node->operand_count;
          i++) {
         const struct dim *run = node->operands[i]->shape[axis];
         if (dim_is_constant(run) && run->constant < SHORTEST_RUN)
@@ -62,9 +64,9 @@ static bool falls_apart(const struct destination *at, int room) {
 }
 
 static void add_destinations(struct context *context, struct destination at, int *room,
-                             destination_list *all) {
+                             bool updates, destination_list *all) {
     skip_views(context, &at);
-    if (!falls_apart(&at, *room)) {
+    if (!falls_apart(&at, *room, updates)) {
         PUSH(context, *all, at);
         return;
     }
@@ -73,7 +75,7 @@ static void add_destinations(struct context *context, struct destination at, int
     *room -= concat->operand_count;
     for (int i = 0; i < concat->operand_count; i++) {
         at.node = concat->operands[i];
-        add_destinations(context, at, room, all);
+        add_destinations(context, at, room, updates, all);
         at.offset =
             dim_add(context, at.offset, dim_mul(context, at.strides[axis], at.node->shape[axis]));
     }
@@ -87,8 +89,8 @@ destination_list output_destinations(struct context *context, const struct graph
         const struct dim *const *declared = port_strides(context, output);
         for (int axis = 0; axis < at.node->rank; axis++)
             at.strides[axis] = declared[axis];
-        int room = MOST_PIECES;
-        add_destinations(context, at, &room, &all);
+        int room = output->updates ? MOST_UPDATED_PIECES : MOST_PIECES;
+        add_destinations(context, at, &room, output->updates != NULL, &all);
     }
     return all;
 }

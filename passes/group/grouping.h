@@ -145,6 +145,8 @@ void share_destinations(struct plan *plan, const bool *is_constant);
 // The destinations' values, in the order in which to place them.
 node_list order_roots(struct grouping *grouping);
 void mark_updates(struct grouping *grouping);
+// Whether the group reads a large tensor that `node` does, which `sources` only suggests.
+bool shares_source(struct grouping *grouping, const struct group *group, struct node *node);
 
 void find_regions(struct grouping *grouping);
 

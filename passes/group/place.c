@@ -127,20 +127,23 @@ static bool is_sibling(const struct group *group, const struct node *space,
 
 // A rows kernel over `space` for `node`: one that reads the same tensors if there is one, or else
 // a new one. `axes` are those to reduce, if any.
-static struct group *rows_kernel_for(struct grouping *grouping, const struct node *node,
+static struct group *rows_kernel_for(struct grouping *grouping, struct node *node,
                                      const struct node *space, axis_set axes, bool as_rows) {
     const struct value_state *value = value_of(grouping, node);
     struct group *asked = value->partner ? value_of(grouping, value->partner)->home : NULL;
     if (asked && is_sibling(asked, space, value, axes, as_rows))
         return asked;
 
+    // An optimiser has many tensors of one shape, and memory serves several of them together badly.
+    bool is_choosy = value->is_update && node->rank > 0;
     // Siblings are made just after what they depend on, or just before now.
     int first = value->latest ? value->latest->level + 1 : 0, end = grouping->groups.count;
     for (int level = end - 1; level >= first; level--) {
         if (level < end - SIBLING_WINDOW && level >= first + SIBLING_WINDOW)
             level = first + SIBLING_WINDOW - 1;
         struct group *group = grouping->groups.items[level];
-        if ((group->sources & value->sources) && is_sibling(group, space, value, axes, as_rows))
+        if ((group->sources & value->sources) && is_sibling(group, space, value, axes, as_rows) &&
+            (!is_choosy || shares_source(grouping, group, node)))
             return group;
     }
     return add_group(grouping, KERNEL_ROWS, space);

@@ -69,19 +69,36 @@ static void mark_early_checks(struct grouping *grouping) {
     }
 }
 
-// Whether a kernel that computed `node` where it is used might load `input`.
-static bool may_load(struct grouping *grouping, struct node *node, const struct node *input) {
+// The values that computing `node` may reach, of those that the walk has not visited yet.
+static node_list reach(struct grouping *grouping, struct node *node, bool through_broadcasts) {
     node_list reached = {0};
-    begin_walk(grouping);
-    PUSH(grouping->context, reached, node);
+    if (first_visit(grouping, node))
+        PUSH(grouping->context, reached, node);
     for (int i = 0; i < reached.count; i++) {
         node = reached.items[i];
-        if (node == input)
-            return true;
-        for (int j = 0; !accumulates(node) && j < source_count(node); j++)
+        bool ends = accumulates(node) || (node->op == OP_BROADCAST && !through_broadcasts);
+        for (int j = 0; !ends && j < source_count(node); j++)
             if (first_visit(grouping, node->operands[j]))
                 PUSH(grouping->context, reached, node->operands[j]);
     }
+    return reached;
+}
+
+static bool may_load(struct grouping *grouping, struct node *node, const struct node *input) {
+    begin_walk(grouping);
+    return index_in(reach(grouping, node, true), input) >= 0;
+}
+
+bool shares_source(struct grouping *grouping, const struct group *group, struct node *node) {
+    begin_walk(grouping);
+    node_list own = reach(grouping, node, false);
+    begin_walk(grouping);
+    for (int i = 0; i < group->kernel->members.count; i++)
+        reach(grouping, group->kernel->members.items[i].node, false);
+    for (int i = 0; i < own.count; i++)
+        if ((own.items[i]->op == OP_INPUT || accumulates(own.items[i])) &&
+            !first_visit(grouping, own.items[i]))
+            return true;
     return false;
 }
 

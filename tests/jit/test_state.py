@@ -1,11 +1,14 @@
 """scatter_set, and outputs that update inputs."""
 
+import ctypes
+
 import numpy as np
 import pytest
 from gradient_check import check_gradients, parse, run
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gradfuse import Graph, InvalidError, UnsupportedError
+from gradfuse._library import jit
 
 RANDOM = np.random.default_rng(0)
 ALL = slice(None)
@@ -192,6 +195,25 @@ def test_an_update_is_built_printed_and_keyed():
     values.flags.writeable = False
     with pytest.raises(InvalidError, match="updated in place, is read-only"):
         program(values)
+
+
+def test_a_port_is_found_by_name():
+    program, index = parse(DECODE).compile(engine="reference"), ctypes.c_int()
+    for find, expected in [(jit.program_find_input, 0), (jit.program_find_output, 1)]:
+        find(program.handle, b"keys", ctypes.byref(index))
+        assert index.value == expected
+        with pytest.raises(InvalidError, match="put 'values'"):
+            find(program.handle, b"values", ctypes.byref(index))
+
+
+def test_an_optimiser_has_one_kernel_for_each_parameter():
+    lines = [
+        f"""input p{i}: f32[9, 40]; input g{i}: f32[9, 40]; input m{i}: f32[9, 40]
+        output m{i} = 0.9 * m{i} + g{i} updates m{i}
+        output p{i} = p{i} - (0.9 * m{i} + g{i}) updates p{i}"""
+        for i in range(40)
+    ]
+    assert parse("\n".join(lines)).compile().info().kernels == 40
 
 
 def test_a_pair_cannot_need_what_is_overwritten():

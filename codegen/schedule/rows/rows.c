@@ -13,6 +13,7 @@ enum {
     TERMS_PER_COPY = 32,       // at least, for each element of a private copy
     CACHED_ELEMENTS = 1 << 18, // a space this small is likely to be in cache already
     PREFETCH_ELEMENTS = 2048,
+    MANY_STREAMS = 4, // which share that distance, so that what they fetch stays in L1
 };
 
 const struct dim *count_row_parts(struct lowering *lowering, const struct dim *owners,
@@ -76,6 +77,16 @@ static bool is_light(struct context *context, const struct map *map) {
     return true;
 }
 
+static bool has_many_streams(struct context *context, const struct map *map) {
+    expr_list exprs = store_exprs(context, map->stores);
+    int streams = 0;
+    for (int i = 0; i < exprs.count; i++)
+        streams += exprs.items[i]->kind == EXPR_LOAD &&
+                   exprs.items[i]->buffer->space == SPACE_ARGUMENT &&
+                   expr_uses(context, exprs.items[i]->operands[0], map->columns.variable);
+    return streams >= MANY_STREAMS;
+}
+
 void prefetch_ahead(const struct lowering *lowering, struct map *map, bool downwards) {
     struct builder *builder = lowering->builder;
     const struct kernel *kernel = lowering->kernel;
@@ -90,6 +101,8 @@ void prefetch_ahead(const struct lowering *lowering, struct map *map, bool downw
         map->prefetch_rows = 1;
     else if (builder->target->tuning->prefetches_pages && is_light(builder->context, map))
         map->prefetches_pages = true;
+    else if (has_many_streams(builder->context, map))
+        map->prefetch_columns = PREFETCH_ELEMENTS / MANY_STREAMS;
     else
         map->prefetch_columns = PREFETCH_ELEMENTS;
 }
