@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import machine
 import models
+import state
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Suite:
 MODEL_TITLES = {"gpt2": "GPT-2", "t5": "T5", "llama": "Llama", "moe": "Qwen3-MoE"}
 SUITES = [Suite("engine", "The cache, and the cost of a call", "engine")]
 SUITES += [Suite(f"model-{name}", title, "models") for name, title in MODEL_TITLES.items()]
+SUITES += [Suite(f"state-{name}", row[1], "models") for name, row in state.ROWS.items()]
 
 
 def result_of(suite, title, **fields):
@@ -60,11 +62,30 @@ def model_results(suite, options):
     return results
 
 
+def state_results(suite, options):
+    name = suite.name.removeprefix("state-")
+    command = [sys.executable, state.__file__, name, "--threads", str(options.threads)]
+    found = machine.json_from(
+        [*command, "--rounds", "1" if options.quick else "3"], options.threads
+    )
+    times = found["ms"]
+    peer = next(runner for runner in times if runner != "gradfuse")
+    result = result_of(suite, suite.title, bar=state.ROWS[name][2], failures=found["failures"])
+    result |= {
+        "runners": {runner: {"ms": ms} for runner, ms in times.items()},
+        "checked": ["eager"],
+    }
+    return {suite.name: result | {"fastest": peer, "ratio": times[peer] / times["gradfuse"]}}
+
+
+MEASURES = {"engine": engine_results, "model": model_results, "state": state_results}
+
+
 def measure(suite, options):
     # The models are timed from empty caches, so there is nothing to warm.
     if options.warm:
         return {}
     try:
-        return (engine_results if suite.group == "engine" else model_results)(suite, options)
+        return MEASURES[suite.name.partition("-")[0]](suite, options)
     except (OSError, subprocess.CalledProcessError, json.JSONDecodeError) as error:
         return {suite.name: result_of(suite, suite.title, failures=[str(error)])}

@@ -36,9 +36,15 @@ def checked(step: Step, eager: Eager, name: str) -> Step:
     values = [node.meta.get("val") for node in (*eager.segment.inputs, *eager.segment.nodes)]
     narrow = any(getattr(v, "dtype", None) in (torch.bfloat16, torch.float16) for v in values)
     tolerance = _NARROW_TOLERANCE if narrow else _TOLERANCE
+    updated = [node in eager.segment.updates.values() for node in eager.segment.inputs]
 
     def run(symbols: tuple[int, ...], inputs: list[Any]) -> list[Any]:
-        results, references = step(symbols, inputs), eager(symbols, inputs)
+        given = list(inputs)
+        inputs = [
+            item.clone() if is_updated else item
+            for item, is_updated in zip(given, updated, strict=True)
+        ]
+        results, references = step(symbols, given), eager(symbols, inputs)
         exact: list[Any] = []
         for index, (actual, expected) in enumerate(zip(results, references, strict=True)):
             if eager.segment.outputs[index].meta.get("is_unchecked"):

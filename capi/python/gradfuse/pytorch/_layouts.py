@@ -99,7 +99,8 @@ def _is_worth_asking(op: Any) -> bool:
     is_view = any(result.alias_info for result in op._schema.returns)
     is_random = torch.Tag.nondeterministic_seeded in op.tags
     is_attention = "_scaled_dot_product" in op.name() or "softmax" in op.name()
-    return not is_view and not is_random and not is_attention
+    is_list = "_foreach_" in op.name()  # its parts are asked about, one at a time
+    return not is_view and not is_random and not is_attention and not is_list
 
 
 def _opener(op: Any, function: Callable[..., Any]) -> Callable[..., Any]:

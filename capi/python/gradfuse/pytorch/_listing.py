@@ -9,6 +9,8 @@ from ._segments import Segment
 from ._text import BUILTIN, Value, spell, symbol_name, symbols_in
 from ._translate import Translator
 
+BAD_INDEX = "bad_index_"
+
 
 def _layout(value: Value, *, written: bool) -> str:
     """The strides to declare, unless they are the default ones."""
@@ -42,9 +44,14 @@ class Listing:
                 checks |= dict.fromkeys(translator.statements[node].checks, node)
         for node in segment.outputs:
             value = Value.like(traced(node), node.name)
-            lines.append((f"output {value}{_layout(value, written=True)}", node))
+            old = segment.updates.get(node)
+            place = f" updates {old.name}" if old else _layout(value, written=True)
+            lines.append((f"output {value}{place}", node))
         for index, (check, node) in enumerate(checks.items()):
-            lines.append((f"output bad_index_{index} = {check}", node))
+            name = f"{BAD_INDEX}{index}"
+            # The library leaves the inputs as they were only if it is the one to fail the run.
+            text = f'bool(check_index(s32({check}), 0, 1, "{name}"))' if segment.updates else check
+            lines.append((f"output {name} = {text}", node))
         symbols = ", ".join(symbols_in("\n".join(line for line, _ in lines)))
         lines[:0] = [("gradfuse 1", None), (symbols and f"symbol {symbols}", None)]
 

@@ -26,6 +26,7 @@ from ._respelled import respelled, statistic
 from ._runner import IndexOutOfRangeError, Runner, Step
 from ._text import negative_part, symbol_name
 from ._translate import Formula, Translator, read_symbol
+from ._updates import mark_updates
 
 _numbers = itertools.count()
 
@@ -103,6 +104,8 @@ class _Lowering:
     """Builds the host graph, in which each segment is one call and each other op is itself."""
 
     def __init__(self, module: GraphModule, options: Options, report: GraphReport) -> None:
+        if report.kind == "inference":
+            mark_updates(module.graph)
         self._translator = Translator(module)
         self._options = options
         self._report = report

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import re
 import struct
 from array import array
 from collections.abc import Callable
@@ -13,10 +14,11 @@ import torch
 
 from .. import _structs
 from .._library import jit
-from ..errors import UnsupportedError
+from ..errors import InvalidError, UnsupportedError
 from ..host import host_info
 from ..program import Program
 from ..tensor import DTYPES
+from ._listing import BAD_INDEX
 from ._memory import Layout, allocate
 from ._text import TORCH_DTYPES
 
@@ -44,8 +46,8 @@ def _in_memory(item: Any, dtype: Any) -> Any:
     return item
 
 
-def _describe(tensors: list[Any]) -> tuple[bytes, array[int]]:
-    """An array of jit_tensor, and the shapes and strides that it points to."""
+def _describe(tensors: list[Any]) -> tuple[list[bytes], array[int]]:
+    """A jit_tensor for each, and the shapes and strides that those point to."""
     numbers = array("q")
     for tensor in tensors:
         numbers.extend(tensor.shape)
@@ -58,14 +60,15 @@ def _describe(tensors: list[Any]) -> tuple[bytes, array[int]]:
         data = tensor.const_data_ptr()
         table.append(_TENSOR.pack(data, _CODES[tensor.dtype], rank, shape, strides))
         shape = strides + rank * numbers.itemsize
-    return b"".join(table), numbers
+    return table, numbers
 
 
 class Runner:
     """A Step for a program, which uses some of the symbols that `symbols` names.
 
     The program's last outputs are not returned: each tells whether to raise one of `index_errors`.
-    For each of the others, `seen` tells whether the user may come to hold it.
+    For each of the others, `seen` tells whether the user may come to hold it. An output that
+    updates an input is that very tensor.
     """
 
     def __init__(
@@ -76,15 +79,18 @@ class Runner:
         self._seen = seen + [False] * len(index_errors)
         self._index_errors = index_errors
         self._input_types = [TORCH_DTYPES[port.dtype] for port in program.inputs]
+        ports = enumerate(program.outputs)
+        self._updates = {index: port.updates for index, port in ports if port.updates is not None}
         self._prepare = functools.lru_cache(maxsize=64)(self._bind)
 
     def _bind(self, symbols: tuple[int, ...], threads: int) -> tuple[Any, list[Any], int]:
-        """The symbols as the C API takes them, the outputs' layouts, and the workspace's size."""
+        """The symbols as C takes them, the new outputs' layouts, and the workspace's size."""
         dims = {name: symbols[self._symbols.index(name)] for name in self._program.symbols}
         ports = self._program.ports(dims)[1]
         outputs = [
             Layout(port.shape, port.strides, TORCH_DTYPES[port.dtype], seen=seen)
             for port, seen in zip(ports, self._seen, strict=True)
+            if port.updates is None
         ]
         values = (ctypes.c_int64 * len(dims))(*dims.values())
         return values, outputs, self._program.workspace_bytes(dims, threads)
@@ -96,23 +102,38 @@ class Runner:
         values, layouts, scratch_bytes = self._prepare(symbols, threads)
         inputs = list(map(_in_memory, arguments, self._input_types))
         outputs, scratch = allocate(layouts, scratch_bytes)
+        for index, source in self._updates.items():
+            inputs[source].data_ptr()  # which ends any sharing by copy-on-write
+            outputs.insert(index, inputs[source])
         options = _structs.RunOptions(
             threads=threads,
             symbols=values,
             workspace=scratch.data_ptr(),
             workspace_bytes=scratch_bytes,
         )
-        given, taken = _describe(inputs), _describe(outputs)
-        jit.program_run(
-            self._program.handle,
-            given[0],
-            len(inputs),
-            taken[0],
-            len(outputs),
-            ctypes.byref(options),
-        )
+        self._run(inputs, outputs, options)
         count = len(outputs) - len(self._index_errors)
         for failed, message in zip(outputs[count:], self._index_errors, strict=True):
             if failed:
                 raise IndexOutOfRangeError(message)
         return outputs[:count]
+
+    def _run(self, inputs: list[Any], outputs: list[Any], options: _structs.RunOptions) -> None:
+        given = _describe(inputs)
+        made = _describe([each for index, each in enumerate(outputs) if index not in self._updates])
+        taken = made[0]
+        for index, source in self._updates.items():
+            taken.insert(index, given[0][source])
+        try:
+            jit.program_run(
+                self._program.handle,
+                b"".join(given[0]),
+                len(inputs),
+                b"".join(taken),
+                len(outputs),
+                ctypes.byref(options),
+            )
+        except InvalidError as error:
+            if failed := re.search(rf"{BAD_INDEX}(\d+): index", str(error)):
+                raise IndexOutOfRangeError(self._index_errors[int(failed[1])]) from None
+            raise

@@ -6,15 +6,17 @@ the views that it needs, so none is ever copied.
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch.fx import Node
 
-from ._nodes import is_item, is_random, is_view, mutates, traced
+from ._nodes import base, is_item, is_random, is_view, mutates, traced
 from ._translate import Translator
+from ._updates import safe_updates
 
 
 @dataclass
@@ -24,6 +26,7 @@ class Segment:
     inputs: list[Node]
     nodes: list[Node]  # with the views that they use
     outputs: list[Node]
+    updates: dict[Node, Node] = field(default_factory=dict)  # the input that an output overwrites
 
 
 def _owner(node: Node, translator: Translator) -> Node:
@@ -97,6 +100,15 @@ def first_part(segment: Segment, count: int, translator: Translator) -> Segment:
     return Segment([node for node in segment.inputs if node in used], nodes, outputs)
 
 
+def _last_reads(output: Node, stage: dict[Node, int], translator: Translator) -> dict[Node, float]:
+    """The last stage that reads the memory of each node."""
+    last: dict[Node, float] = {}
+    for node, number in (*stage.items(), (output, math.inf)):
+        for owner in map(base, _needs(node, translator)):
+            last[owner] = max(last.get(owner, 0), number)
+    return last
+
+
 def split(translator: Translator) -> list[Segment | Node]:
     """The steps of a run, in order: segments, and single ops for PyTorch."""
     graph = translator.module.graph
@@ -115,6 +127,7 @@ def split(translator: Translator) -> list[Segment | Node]:
         members[stage[node]].append(node)
         exported.update(n for n in _needs(node, translator) if stage.get(n) != stage[node])
 
+    last_read = _last_reads(graph.output_node(), stage, translator)
     steps: list[Segment | Node] = []
     for number, nodes in sorted(members.items()):
         if number % 2 == 0:
@@ -123,5 +136,8 @@ def split(translator: Translator) -> list[Segment | Node]:
         needs = (need for node in nodes for need in _needs(node, translator))
         inputs = dict.fromkeys(need for need in needs if stage.get(need) != number)
         body = dict.fromkeys(_with_views(nodes, translator))
-        steps.append(Segment(list(inputs), list(body), [n for n in nodes if n in exported]))
+        outputs = [node for node in nodes if node in exported]
+        later = {need for need in inputs if last_read.get(need, 0) > number}
+        updates = safe_updates(list(inputs), outputs, later)
+        steps.append(Segment(list(inputs), list(body), outputs, updates))
     return steps

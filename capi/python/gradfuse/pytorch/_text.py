@@ -50,6 +50,7 @@ class Value:
     dtype: str
     shape: Shape
     fake: Any
+    is_input: bool = False  # of the graph, or a view of one
 
     @staticmethod
     def like(fake: Any, text: str) -> Value:

@@ -14,7 +14,7 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
 
-from ._nodes import is_item, is_random, traced
+from ._nodes import base, is_item, is_random, traced
 from ._ops import Result, translation_of
 from ._report import describe
 from ._respelled import respelled, statistic
@@ -212,4 +212,6 @@ class Translator:
                     value.text = cast(constant.item(), value.dtype)
                 return value
         operands.append(node)
-        return Value.like(traced(node), node.name)
+        value = Value.like(traced(node), node.name)
+        value.is_input = base(node).op == "placeholder"
+        return value

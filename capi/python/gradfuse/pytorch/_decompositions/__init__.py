@@ -10,7 +10,7 @@ from torch._decomp import _core_aten_decompositions_post_autograd, get_decomposi
 
 from .._dropout import native_dropout
 from .._ops import TRANSLATIONS
-from . import attention, functions, guards, norms
+from . import attention, foreach, functions, guards, norms
 from .common import aten
 
 # Beyond the core set, which keeps these whole.
@@ -19,7 +19,7 @@ _ALSO_OPENED = """
 """
 # PyTorch's own kernels for these beat their parts, or the parts would fall back too.
 _KEPT_WHOLE = """
-    bernoulli col2im im2col index_fill isin unfold_backward upsample_linear1d
+    bernoulli col2im im2col isin unfold_backward upsample_linear1d
     upsample_bilinear2d upsample_trilinear3d max_unpool2d max_unpool3d mvlgamma special_log_ndtr
 """
 
@@ -37,6 +37,6 @@ def decompositions() -> dict[Any, Any]:
         for op, function in stock.items()
         if op not in TRANSLATIONS and op.overloadpacket not in whole
     }
-    for module in (attention, functions, guards, norms):
+    for module in (attention, foreach, functions, guards, norms):
         table |= module.DECOMPOSITIONS
     return table | {aten.native_dropout.default: native_dropout}

@@ -13,6 +13,13 @@ def _checked(out: Result, index: Value, extent: Any) -> str:
     return cast(index, "s64")
 
 
+def _from_either_end(out: Result, index: Value, extent: Any) -> str:
+    wide = cast(index, "s64")
+    text = f"select({wide} < 0, {wide} + {spell(extent)}, {wide})"
+    out.require_index(text, extent)
+    return text
+
+
 def _add_at(out: Result, updates: str, dtype: str, indices: list[str], base: Value | None) -> str:
     wide = accumulator_type(out.dtype)
     text = call("scatter_add", convert(updates, dtype, wide), indices, out.shape, "drop=true")
@@ -61,58 +68,55 @@ def gather(out: Result, x: Value, dim: int, index: Value, *, sparse_grad: bool =
     return call("gather", x, _along(out, x, dim, index), "fill=0")
 
 
-def _scattered_part(source: Value, index: Value) -> str:
+def _scattered(source: Value, index: Value) -> str:
+    """The part of `source` that a scatter reads."""
     updates = source.text
     for axis, extent in enumerate(index.shape):
         updates = call("slice", updates, axis, 0, extent)
     return updates
 
 
+def _set_at(x: Value, indices: list[str], updates: str) -> str:
+    return call("scatter_set", x, indices, updates, "drop=true")
+
+
 @translates("scatter_add")
 def scatter_add(out: Result, x: Value, dim: int, index: Value, source: Value) -> str:
-    indices = _along(out, x, dim, index)
-    return _add_at(out, _scattered_part(source, index), source.dtype, indices, x)
+    return _add_at(out, _scattered(source, index), source.dtype, _along(out, x, dim, index), x)
 
 
 @translates("scatter.value")
 def scatter_number(out: Result, x: Value, dim: int, index: Value, value: Any) -> str:
-    ones = call("broadcast", cast(1, "s32"), index.shape)
-    hits = call("scatter_add", ones, _along(out, x, dim, index), out.shape, "drop=true")
-    return call("select", f"{hits} > 0", cast(value, out.dtype), x)
+    return _set_at(x, _along(out, x, dim, index), cast(value, out.dtype))
 
 
 @translates("scatter.src")
 def scatter(out: Result, x: Value, dim: int, index: Value, source: Value) -> str:
     one_per_row = [1 if axis == dim % x.rank else extent for axis, extent in enumerate(x.shape)]
-    if not index.shape == source.shape == one_per_row or x.rank == 0:
-        indices = _along(out, x, dim, index)
-        return call("scatter_set", x, indices, _scattered_part(source, index), "drop=true")
-    # A comparison fuses with what is around it, where a write would not.
-    chosen = f"{call('positions', x.shape, dim)} == {_checked(out, index, x.shape[dim])}"
-    return call("select", chosen, source, x)
+    # A comparison fuses, as in the gradient of a maximum, but an input may be written in place.
+    if index.shape == source.shape == one_per_row and x.rank > 0 and not x.is_input:
+        chosen = f"{call('positions', x.shape, dim)} == {_checked(out, index, x.shape[dim])}"
+        return call("select", chosen, source, x)
+    return _set_at(x, _along(out, x, dim, index), _scattered(source, index))
+
+
+def _on_axis(x: Value, dim: int, index: str) -> list[str]:
+    return ["none"] * (dim % x.rank) + [call("reshape", index, [-1])]
 
 
 @translates("index_copy")
 def index_copy(out: Result, x: Value, dim: int, index: Value, source: Value) -> str:
     if x.rank == 0 or source.rank != x.rank:
-        raise UntranslatableError("it indexes a scalar, or copies one")
-    indices = [call("positions", source.shape, axis) for axis in range(x.rank)]
-    places = call("reshape", _checked(out, index, x.shape[dim]), [source.shape[dim]])
-    indices[dim] = call("broadcast", places, source.shape, [dim % x.rank])
-    return call("scatter_set", x, indices, source, "drop=true")
+        raise UntranslatableError("it indexes a scalar")
+    return _set_at(x, _on_axis(x, dim, _checked(out, index, x.shape[dim])), source.text)
 
 
-@translates("index_fill.int_Scalar")
+@translates("index_fill.int_Scalar index_fill.int_Tensor")
 def index_fill(out: Result, x: Value, dim: int, index: Value, value: Any) -> str:
     if x.rank == 0:
         raise UntranslatableError("it indexes a scalar")
-    extent, places = x.shape[dim], cast(index, "s64")
-    places = f"select({places} < 0, {places} + {spell(extent)}, {places})"
-    out.require_index(places, extent)
-    unmarked = call("broadcast", cast(False, "bool"), [extent])
-    marked = call("scatter_set", unmarked, [places], cast(True, "bool"), "drop=true")
-    chosen = call("broadcast", marked, x.shape, [dim % x.rank])
-    return call("select", chosen, cast(value, out.dtype), x)
+    indices = _on_axis(x, dim, _from_either_end(out, index, x.shape[dim]))
+    return _set_at(x, indices, cast(value, out.dtype))
 
 
 def _broadcast_shape(values: list[Value]) -> Shape:
@@ -134,9 +138,7 @@ def _advanced(out: Result, x: Value, given: list[Value | None]) -> tuple[Shape, 
     indices = []
     for axis, extent in enumerate(x.shape):
         if axis in tensors:
-            index, end = cast(tensors[axis], "s64"), first + len(picked)
-            index = f"select({index} < 0, {index} + {spell(extent)}, {index})"
-            out.require_index(index, extent)
+            index, end = _from_either_end(out, tensors[axis], extent), first + len(picked)
             indices.append(call("broadcast", index, shape, range(end - tensors[axis].rank, end)))
         else:
             place = others.index(axis)
@@ -159,10 +161,10 @@ def index_put(
         return call("select", chosen, cast(values, out.dtype), x)
     shape, places = _advanced(out, x, indices)
     fitted = call("reshape", values, values.shape[max(values.rank - len(shape), 0) :])
-    updates = call("broadcast", fitted, shape)
+    updates = call("broadcast", fitted if values.rank > len(shape) else values, shape)
     if accumulate:
         return _add_at(out, updates, values.dtype, places, x)
-    return call("scatter_set", x, places, convert(updates, values.dtype, out.dtype), "drop=true")
+    return _set_at(x, places, convert(updates, values.dtype, out.dtype))
 
 
 def _class_weights(target: Value, weight: Value | None, ignored: Any, dtype: str) -> str:
