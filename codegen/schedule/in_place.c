@@ -138,12 +138,16 @@ struct hazards {
     bool found;
 };
 
-// A scatter may come to an element twice. So may a chain, to any but those of its sums.
+// A scatter may come to an element twice. So may groups of rows whose offsets fall, and a chain, to
+// any but those of its sums.
 static bool may_write_twice(const struct plan *plan, const struct step *step, int phase,
                             int output) {
     const struct kernel *kernel = plan->kernels.items[step->position];
     if (kernel->kind == KERNEL_WRITE)
         return phase == step->kernel->phases.count - 1;
+    const struct node *first = kernel->members.items[0].node;
+    if (first->op == OP_GROUPED_CONTRACT)
+        return groups_rows(first);
     for (int i = 0; kernel->kind == KERNEL_CHAIN && i < kernel->members.count; i++) {
         const struct member *member = &kernel->members.items[i];
         for (int j = 0; member->stored && !member->follows && j < plan->destinations.count; j++)

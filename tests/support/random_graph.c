@@ -193,18 +193,27 @@ void random_matmul_graph(struct trial *trial, struct choices *choices) {
 
 void random_scan_graph(struct trial *trial, struct choices *choices) {
     bool matrices = one_in(choices, 2);
-    grow_graph(trial, choices, &(struct recipe){{5, 2, 3, 1, 0, 0, 2, 1}, grow_scan, 3, matrices});
+    grow_graph(
+        trial, choices,
+        &(struct recipe){
+            {5, 2, 3, 1, 0, 0, 2, 1}, grow_scan, 3, matrices, .has_state = one_in(choices, 3)});
 }
 
 void random_sort_graph(struct trial *trial, struct choices *choices) {
     bool matrices = one_in(choices, 2);
-    grow_graph(trial, choices,
-               &(struct recipe){{4, 3, 3, 1, 0, 1, 1, 2}, grow_ranking, 2, matrices});
+    grow_graph(
+        trial, choices,
+        &(struct recipe){
+            {4, 3, 3, 1, 0, 1, 1, 2}, grow_ranking, 2, matrices, .has_state = one_in(choices, 3)});
 }
 
 void random_grouped_graph(struct trial *trial, struct choices *choices) {
     grow_graph(trial, choices,
-               &(struct recipe){{6, 2, 1, 1, 0, 0, 0, 0, 1}, grow_grouped_contraction, 2, true});
+               &(struct recipe){{6, 2, 1, 1, 0, 0, 0, 0, 1},
+                                grow_grouped_contraction,
+                                2,
+                                true,
+                                .has_state = one_in(choices, 3)});
 }
 
 void random_mixed_graph(struct trial *trial, struct choices *choices) {
