@@ -1,6 +1,7 @@
 """Benchmarks that are programs of their own, and give several results each."""
 
 import json
+import os
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -38,10 +39,16 @@ def engine_results(suite, options):
     }
 
 
+def python_for(model):
+    """No backend can trace the gradients of experts in the peers' older transformers."""
+    newest = os.environ.get("GRADFUSE_TORCH")
+    return f"{newest}/bin/python" if model == "moe" and newest else sys.executable
+
+
 def model_results(suite, options):
     name = suite.name.removeprefix("model-")
     peers = [peer for peer in options.peers if peer in models.RUNNERS]
-    command = [sys.executable, models.__file__, name, "--json", "--threads", str(options.threads)]
+    command = [python_for(name), models.__file__, name, "--json", "--threads", str(options.threads)]
     command += ["--rounds", "1" if options.quick else "3", "--runners", *peers, "gradfuse"]
     found = {row["runner"]: row for row in machine.json_from(command, options.threads)}
     ours, results = found["gradfuse"], {}
