@@ -1,6 +1,8 @@
 // Differentiation, the checker and the attention layer under bad arguments and failing allocations.
 #include "tests/support/engine.h"
 
+#include <string.h>
+
 // NOLINTBEGIN(bugprone-reserved-identifier)
 void *__real_heap_allocate(size_t size);
 void __real_heap_free(void *memory);
@@ -51,6 +53,49 @@ static jit_status differentiate_a_layer(void) {
     jit_graph_release(forward);
     jit_graph_release(graph);
     return status;
+}
+
+// A softmax and its product, and a gradient that needs the softmax again.
+static const char traced_text[] = "gradfuse 1\n"
+                                  "input q: f32[2, S, 4]; input g: f32[2, S, S]\n"
+                                  "s = matmul(q, q, transpose_b=true); p = softmax(s)\n"
+                                  "output q; output g; output s; output p\n"
+                                  "output o = matmul(p, q); output d = p * g\n";
+
+static jit_status partition_with(const int *operands, int operand_count) {
+    unsigned traits[] = {0, JIT_TRAIT_INCOMING, 0, 0, JIT_TRAIT_RESULT, JIT_TRAIT_GRADIENT};
+    jit_graph *graph = NULL;
+    char *changes = NULL;
+    jit_status status = jit_graph_parse(NULL, traced_text, sizeof traced_text - 1, "t", &graph);
+    if (status == JIT_OK)
+        status = jit_graph_partition(graph, traits, 6, operands, operand_count, NULL, &changes);
+    assert_true((status == JIT_OK) == (changes != NULL));
+    if (changes) {
+        assert_int_equal(traits[0], JIT_TRAIT_SAVED);
+        assert_int_equal(traits[2], JIT_TRAIT_COMPUTED);
+        assert_int_equal(traits[3], JIT_TRAIT_COMPUTED);
+        assert_non_null(strstr(changes, "$6: f32[2, S, 1] = "));
+        assert_non_null(strstr(changes, "$7: f32[2, S, 1] = "));
+        assert_non_null(strstr(changes, "$3: f32[2, S, S] = "));
+    }
+    jit_text_release(changes);
+    jit_graph_release(graph);
+    return status;
+}
+
+static jit_status partition_attention(void) {
+    return partition_with((const int[]){-1, -1, 0, -1, 2, -1, 3, 0, -1, 3, 1, -1}, 12);
+}
+
+static void partitioning(void **state) {
+    (void)state;
+    survives_failures(partition_attention, JIT_OK);
+    assert_int_equal(partition_with((const int[]){-1, -1, 0}, 3), JIT_ERROR_INVALID);
+    assert_non_null(strstr(jit_last_error(), "value 2 do not end in -1"));
+    assert_int_equal(partition_with((const int[]){-1, 1, -1}, 3), JIT_ERROR_INVALID);
+    assert_non_null(strstr(jit_last_error(), "expected an earlier value"));
+    assert_int_equal(partition_with((const int[]){-1, -1, -1}, 3), JIT_ERROR_INVALID);
+    assert_non_null(strstr(jit_last_error(), "value 2 depends on more than its operands"));
 }
 
 static jit_status check_two(void) {
@@ -105,9 +150,8 @@ static void values_of_another_graph(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(differentiating_without_memory),
-        cmocka_unit_test(checking_without_memory),
-        cmocka_unit_test(bad_arguments),
+        cmocka_unit_test(differentiating_without_memory), cmocka_unit_test(partitioning),
+        cmocka_unit_test(checking_without_memory),        cmocka_unit_test(bad_arguments),
         cmocka_unit_test(values_of_another_graph),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -35,7 +35,7 @@ def header_layout(folder):
     lines = []
     for kind, name, body in re.findall(r"(?s)typedef (enum|struct) (\w+) \{(.*?)\}", HEADER):
         if kind == "enum":
-            for word in re.findall(r"\w+", body):
+            for word in re.findall(r"JIT_\w+", body):
                 lines.append(f'printf("{word} %d\\n", {word});')
             continue
         body = re.sub(r"\(\*(\w+)\)\([^;]*|\[\w+\]", r"\1", body)

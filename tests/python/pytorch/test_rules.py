@@ -88,14 +88,23 @@ def test_a_narrow_layer_sums_its_bias_gradient_beside_its_weights():
     assert explanation.programs[1].program.info().rewrites["fuse_linear_grad"] == 1
 
 
-def test_narrow_attention_multiplies_narrow_operands():
-    def attend(q, k, v):
-        return F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+@pytest.mark.parametrize("variant", ["causal", "a learned bias", "autocast and dropout"])
+def test_narrow_attention_multiplies_narrow_operands(variant):
+    def attend(q, k, v, bias):
+        options = {"attn_mask": bias} if variant == "a learned bias" else {"is_causal": True}
+        has_dropout = variant == "autocast and dropout"
+        with torch.autocast("cpu", enabled=has_dropout):
+            p = 1e-9 * has_dropout  # which drops nothing here
+            return F.scaled_dot_product_attention(q, k, v, dropout_p=p, enable_gqa=True, **options)
 
-    inputs = [torch.randn(1, heads, 70, 32).bfloat16() for heads in (4, 2, 2)]
+    dtype = torch.float32 if "autocast" in variant else torch.bfloat16
+    inputs = [torch.randn(1, heads, 70, 32, dtype=dtype) for heads in (4, 2, 2)]
+    inputs.append(torch.randn(4, 70, 70, dtype=dtype))
     fast, record = compiled(attend)
     actual, expected = results(fast, *inputs), results(attend, *inputs)
     torch.testing.assert_close(actual, expected, rtol=3e-2, atol=3e-2)
+    assert actual[0][0].stride() == expected[0][0].stride()
+    assert not record.fallbacks
     for fused, count in zip(record.programs, (2, 5), strict=True):
         products = [v for v in fused.program.graph.optimize()[0].values() if v.op == "contract"]
         assert [x.dtype for product in products for x in product.operands] == ["bf16"] * 2 * count

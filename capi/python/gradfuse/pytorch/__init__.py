@@ -20,6 +20,7 @@ from ._layouts import decompositions_with_layouts
 from ._linear_scan import linear_scan
 from ._lowering import lower
 from ._memory import empty_cache
+from ._narrow_attention import keep_attention_narrow
 from ._nodes import place_of
 from ._options import OptionError, Options
 from ._partition import partition
@@ -71,6 +72,7 @@ def _compile(options: Options, module: Any, inputs: Any) -> Any:
         _record(options, [Fallback("the partition", reason, "")])
 
     inline_invoke_subgraph(module)  # so that a nested region fuses with what is around it
+    keep_attention_narrow(module)
     lower_backward = functools.partial(_lower, options, "backward")
     skips = can_skip_gradients(module)
     function = aot_autograd(

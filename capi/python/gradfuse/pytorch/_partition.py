@@ -67,7 +67,8 @@ def _cut(
     module: GraphModule, editable: Editable, indices: list[int], count: int, settings: Options
 ) -> tuple[GraphModule, GraphModule]:
     graph = module.graph
-    if partitioners.has_recomputable_ops(module):
+    has_checkpoints = partitioners.has_recomputable_ops(module)
+    if has_checkpoints:
         partitioners.cleanup_recompute_tags(module, is_default_partition=False)
     placeholders = graph.find_nodes(op="placeholder")
     parameters = {placeholders[index] for index in indices}
@@ -92,13 +93,15 @@ def _cut(
         num_fwd_outputs=count,
     )
     _spell_as_traced(forward)
-    # Recomputing as late as possible is what makes checkpointing save memory.
-    return forward, partitioners.reordering_to_mimic_autograd_engine(backward)
+    if has_checkpoints:  # they save memory only if they are computed again as late as possible
+        backward = partitioners.reordering_to_mimic_autograd_engine(backward)
+    return forward, backward
 
 
 def _cut_as_in_eager(joint: GraphModule, inputs: Any, options: dict[str, Any]) -> Any:
     """PyTorch's partition. It repeats nothing, so the passes cannot round a value in two ways."""
     _spell_as_traced(joint)
+    joint.graph.eliminate_dead_code()
     for node in joint.graph.nodes:
         node.meta.pop("recompute", None)
     return partitioners.default_partition(joint, inputs, **options)
@@ -179,8 +182,7 @@ def _merge(node: Node, twin: Node) -> None:
 def _spell_as_traced(module: GraphModule) -> None:
     for node in module.graph.find_nodes(op="call_function", target=respelled):
         node.replace_all_uses_with(node.args[1])
-    module.graph.eliminate_dead_code()
-    module.recompile()
+        module.graph.erase_node(node)
 
 
 def _read_by_backward(graph: Graph, count: int, chosen: set[Node], joint: Joint) -> list[Node]:
