@@ -196,6 +196,6 @@ def test_a_printed_plan_can_be_forced_and_changed():
     assert line.startswith("chain 0: algorithm=gemm instruction=fma.f32 tile=6x2 split=rows")
     assert graph.dump("tile", target="avx2", plan=line) == graph.dump("tile", target="avx2")
     assert "mma fma.f32 4x3" in graph.dump("tile", target="avx2", plan="chain: tile=4x3")
-    for plan, cause in [("0: a=packed", "its fields are"), ("0: split=columns", "one block")]:
+    for plan, cause in [("0: a=packed", "its fields are"), ("0: split=depth", "rows or columns")]:
         with pytest.raises(InvalidError, match=f"chain 0 cannot have .*{cause}"):
             graph.compile(plan=plan)

@@ -59,7 +59,7 @@ static const char *extent(struct attention *attention, const char *name, int siz
 static void choose_plan(struct attention *attention, bool has_few_rows) {
     static const char *const plans[] = {NULL, "chain: block=12x16x32",
                                         "chain: tile=2x1 block=4x1x1",
-                                        "chain: tile=3x1 block=18x24x96"};
+                                        "chain: tile=3x1 block=18x24x96", "chain: split=columns block=12x8x16"};
     attention->trial->plan = has_few_rows && one_in(attention->choices, 2)
                                  ? "chain: split=columns tile=4x1 block=48x1x32"
                                  : CHOOSE_FROM(attention->choices, plans);
@@ -68,7 +68,7 @@ static void choose_plan(struct attention *attention, bool has_few_rows) {
 static void choose_shape(struct attention *attention) {
     static const int lengths[] = {2,  3,  5,  1,  8,   13,  16,  17, 31,
                                   48, 64, 67, 97, 130, 199, 300, 530};
-    static const int depths[] = {2, 4, 1, 3, 8, 16, 17, 24, 32, 40, 64, 80};
+    static const int depths[] = {2, 4, 1, 3, 8, 16, 17, 24, 32, 40, 64, 80, 3, 8, 410};
     static const char *const types[] = {"f32", "f32", "f32", "bf16", "bf16", "f16"};
     struct choices *choices = attention->choices;
     attention->spelling = (enum spelling)choose(choices, SPELLING_COUNT);
@@ -228,7 +228,7 @@ static void add_modifier(struct attention *attention) {
 
 static const char *choose_opening(struct attention *attention) {
     int step = attention->step, width = 1 + 9 * choose(attention->choices, 8);
-    switch (choose(attention->choices, 12)) {
+    switch (choose(attention->choices, 13)) {
     case 0:
     case 1:
         return "j <= i";
@@ -251,6 +251,8 @@ static const char *choose_opening(struct attention *attention) {
     case 8:
         line(attention, "input shift%d: s64[] role index", step);
         return TEXT(attention, "~(j %% %d > shift%d + 30) & (s8(j - i) < 9)", width + 40, step);
+    case 10:
+        return TEXT(attention, "(i %% 50 < %d) & (j < i + 40)", width);
     case 9:
         line(attention, "input mask%d: bool[%s]", step, broadcast_shape(attention));
         return TEXT(attention, "mask%d & (j < i + %d)", step, width);

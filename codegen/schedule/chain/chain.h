@@ -27,6 +27,7 @@ struct chain_plan {
     enum split split; // SPLIT_COLUMNS lets tasks share out the keys of a row
     int64_t block_queries, block_keys;
     int64_t chunk_keys; // that an online softmax takes at a time
+    int64_t block_depth; // of a depth or width that is multiplied in blocks; 0 if none is that long
     int64_t share_work; // the multiply-adds that are worth a task
 };
 
@@ -34,8 +35,9 @@ struct chain_plan {
 struct chain_grid {
     const struct dim *parts;     // of its blocks of queries
     const struct dim *key_parts; // of its blocks of keys, of which a task has one in each round
-    const struct dim *segments;  // of its open tiles, if it has one block of queries
+    const struct dim *segments;  // of each block of queries' open tiles
     const struct dim *rounds;
+    bool owns_keys; // a task is one block of keys for good, with all the queries
     bool shares_summed; // the parts are of the summed batch axes too
 };
 
@@ -183,6 +185,7 @@ const struct expr *add_row_values(struct chain *chain, const char *name, enum dt
 // All but the segments, which wait for the row program.
 struct chain_grid cut_chain(struct chain *chain);
 void cut_segments(struct chain *chain);
+const struct dim *tasks_per_head(const struct chain *chain);
 // Starts the phase, and binds the owned axes and `task`.
 void begin_chain_task(struct chain *chain, const struct dim *copies);
 // 1 if `parts` are several, and else 0.
@@ -237,8 +240,11 @@ void sweep_block(struct chain *chain);
 void keep_key_panels(struct chain *chain);
 // Forgets the panels that change along the summed axes, or else the others.
 void forget_key_panels(struct chain *chain, bool along_summed);
-struct factor key_factor(struct chain *chain, const struct chain_contraction *contraction);
-struct panels key_panels(struct chain *chain, const struct chain_contraction *contraction);
+struct factor key_factor(struct chain *chain, const struct chain_contraction *contraction,
+                         struct span free);
+// The panels of the current tile, for a block of the depth or width.
+struct panels key_panels(struct chain *chain, const struct chain_contraction *contraction,
+                         struct span free);
 
 // products.c
 

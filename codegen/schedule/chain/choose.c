@@ -11,6 +11,11 @@ enum {
     TILE_KEYS = 64,
     LONG_SIDE = 768,
     CHUNK_TILES = 8,
+    // Past this depth or width, the tiles are those of a large product, and B goes through L2.
+    SHALLOW_DEPTH = 256,
+    DEEP_TILE = 192,
+    DEEP_CHUNK_TILES = 2,
+    DEPTH_UNIT = 64,
     SHARE_WORK = 1 << 18,
     // Keys are split when there are few rows, few of them in all, and enough keys to share.
     SPLIT_QUERIES = 16,
@@ -21,10 +26,28 @@ enum {
 
 struct extents {
     const struct dim *batch, *queries, *keys;
+    int64_t depth; // the longest depth or width that is a constant
 };
 
 static int64_t rounded_up(int64_t value, int64_t unit) {
     return (value + unit - 1) / unit * unit;
+}
+
+static int64_t longest_depth(const struct lowering *lowering) {
+    int64_t longest = 0;
+    for (int i = 0; i < lowering->kernel->members.count; i++) {
+        const struct member *member = &lowering->kernel->members.items[i];
+        if (member->role != MEMBER_PRODUCT && member->role != MEMBER_CONSUMER)
+            continue;
+        struct contraction contraction = contraction_of(member->node);
+        axis_set free = member->role == MEMBER_PRODUCT
+                            ? contraction.summed
+                            : all_axes(member->node->rank) & ~contraction.in_operand[member->operand];
+        const struct dim *depth = axes_of(lowering->builder, contraction.extents, free).extent;
+        if (dim_is_constant(depth) && depth->constant > longest)
+            longest = depth->constant;
+    }
+    return longest;
 }
 
 static void choose_registers(struct chain_plan *plan, const struct lowering *lowering,
@@ -56,6 +79,8 @@ static bool suits_segments(const struct kernel *kernel, struct extents extents, 
     int results = 0;
     for (int i = 0; i < kernel->members.count; i++)
         results += kernel->members.items[i].role == MEMBER_CONSUMER;
+    if (extents.depth > SHALLOW_DEPTH && is_at_most(extents.batch, 1))
+        return true; // as a vocabulary is: its tall blocks of queries are few
     bool is_short = is_at_most(extents.queries, SPLIT_QUERIES) ||
                     (results <= 1 && is_at_most(extents.batch, SPLIT_HEADS - 1));
     return is_short && is_at_most(extents.queries, height) && !has_role(kernel, MEMBER_SUM) &&
@@ -92,14 +117,14 @@ static void choose_blocks(struct chain_plan *plan, const struct lowering *loweri
         size[0] = uses_positions(lowering) ? size[0] : target->tuning->chain_queries;
         size[1] = target->tuning->chain_keys;
     }
-    size[2] = CHUNK_TILES * size[1];
+    bool is_deep = extents.depth > SHALLOW_DEPTH && plan->algorithm == ALGORITHM_GEMM;
+    if (is_deep)
+        size[0] = size[1] = DEEP_TILE;
+    size[2] = (is_deep ? DEEP_CHUNK_TILES : CHUNK_TILES) * size[1];
     requested_sizes(request, FIELD_BLOCK, size, COUNT_OF(size));
     bool suits = suits_segments(lowering->kernel, extents, size[0]);
     plan->split = requested_word(request, FIELD_SPLIT, suits ? SPLIT_COLUMNS : SPLIT_ROWS);
-    require_possible(request, FIELD_SPLIT,
-                     plan->split == SPLIT_ROWS ||
-                         (plan->split == SPLIT_COLUMNS && is_at_most(extents.queries, size[0])),
-                     "it splits its rows, or its columns if it has one block of rows");
+    require_possible(request, FIELD_SPLIT, plan->split != SPLIT_DEPTH, "expected rows or columns");
     if (dim_is_constant(extents.queries) && extents.queries->constant > 0) {
         int64_t queries = extents.queries->constant, count = (queries + size[0] - 1) / size[0];
         if (count == 1 && is_at_most(extents.batch, 1) && queries > SPLIT_QUERIES &&
@@ -110,6 +135,11 @@ static void choose_blocks(struct chain_plan *plan, const struct lowering *loweri
     plan->block_queries = rounded_up(size[0], 2 * (int64_t)tile.rows);
     plan->block_keys = rounded_up(size[1], (int64_t)tile.vectors * target_lanes(target));
     plan->chunk_keys = rounded_up(size[2], plan->block_keys);
+    if (is_deep) {
+        int64_t most = target->l2_bytes / 2 / (DEEP_TILE * (int64_t)sizeof(float));
+        int64_t count = (extents.depth + most - 1) / most;
+        plan->block_depth = rounded_up((extents.depth + count - 1) / count, DEPTH_UNIT);
+    }
     plan->share_work = request->values[FIELD_BLOCK] ? 1 : SHARE_WORK;
 }
 
@@ -125,7 +155,7 @@ struct chain_plan choose_chain_plan(const struct lowering *lowering) {
                          "its fields are algorithm, instruction, tile, split and block");
     struct extents extents = {axes_of(builder, kernel->shape, batch_axes(kernel)).extent,
                               axes_of(builder, kernel->shape, kernel->queries).extent,
-                              axes_of(builder, kernel->shape, kernel->inner).extent};
+                              axes_of(builder, kernel->shape, kernel->inner).extent, longest_depth(lowering)};
     bool is_short = is_at_most(extents.queries, GEMV_ROWS) && extents.queries->constant > 0;
     struct chain_plan plan = {
         requested_word(&request, FIELD_ALGORITHM, is_short ? ALGORITHM_GEMV : ALGORITHM_GEMM)};

@@ -3,7 +3,7 @@
 // Parts take a head's blocks of queries in turn, which evens out a causal mask's work. If there are
 // sums over the queries, the blocks of keys are dealt out too, and the tasks pass them on from
 // round to round. Each task is then alone with its rows of dQ and with its rows of dK and dV, and
-// every element gets its terms in a fixed order.
+// every element gets its terms in a fixed order. With no dQ, nothing need be passed on.
 #include "codegen/schedule/chain/chain.h"
 
 enum {
@@ -14,6 +14,7 @@ enum {
     SEGMENT_BLOCKS = 4,
     // Tasks for each thread, where each needs a copy of the keys' sums.
     COPYING_TASKS = 2,
+    SEGMENT_TASKS = 4, // for each thread, where blocks of queries may differ in their work
 };
 
 // The multiply-adds for one position among the owned axes.
@@ -57,11 +58,29 @@ static void deal_keys(struct chain *chain, struct chain_grid *grid) {
     grid->parts = times(builder, grid->key_parts, clamped(builder, copies, 1, room));
 }
 
+static bool has_only_key_sums(const struct chain *chain) {
+    EACH_CONTRACTION(each, chain) {
+        if (each->kind == OVER_KEYS)
+            return false;
+    }
+    return has_key_sums(chain) && !has_role(chain->kernel, MEMBER_ROW);
+}
+
+const struct dim *tasks_per_head(const struct chain *chain) {
+    const struct chain_grid *grid = &chain->grid;
+    return times(chain->builder, grid->parts, grid->owns_keys ? grid->key_parts : grid->segments);
+}
+
 struct chain_grid cut_chain(struct chain *chain) {
     struct builder *builder = chain->builder;
     struct context *context = builder->context;
     const struct dim *one = fixed(builder, 1), *heads = batch_count(chain, chain->owned);
-    struct chain_grid grid = {one, one, one, one, can_share_summed(chain)};
+    struct chain_grid grid = {one, one, one, one, .shares_summed = can_share_summed(chain)};
+    if (chain->plan.split == SPLIT_COLUMNS && has_only_key_sums(chain)) {
+        grid.owns_keys = true;
+        grid.key_parts = dim_max(context, chain->key_blocks, one);
+        return grid;
+    }
     const struct dim *blocks = times(builder, chain->query_blocks,
                                      batch_count(chain, grid.shares_summed ? chain->summed : 0));
     const struct dim *worth =
@@ -86,15 +105,24 @@ void cut_segments(struct chain *chain) {
         return;
     const struct dim *most =
         dim_floor_div(builder->context, chain->key_blocks, fixed(builder, SEGMENT_BLOCKS));
-    chain->grid.segments = parts_for_threads(builder, batch_count(chain, chain->owned), most);
+    const struct dim *heads = batch_count(chain, chain->owned);
+    chain->grid.parts = dim_max(builder->context, chain->query_blocks, fixed(builder, 1));
+    if (dim_equals(chain->grid.parts, 1)) {
+        chain->grid.segments = parts_for_threads(builder, heads, most);
+    } else {
+        const struct dim *wanted =
+            blocks_of(builder, dim_scale(builder->context, builder->threads, SEGMENT_TASKS),
+                      times(builder, heads, chain->grid.parts));
+        chain->grid.segments =
+            clamped(builder, wanted, 1, dim_min(builder->context, most, builder->threads));
+    }
     chain->grid.rounds = dim_offset(builder->context, are_several(chain, chain->grid.segments), 1);
 }
 
 // With copies of totals, there are as many tasks as copies, and each has a share of the units.
-static const struct expr *begin_unit(struct chain *chain, const struct dim *each_head,
-                                     const struct dim *copies) {
+static const struct expr *begin_unit(struct chain *chain, const struct dim *copies) {
     struct builder *builder = chain->builder;
-    const struct dim *units = times(builder, batch_count(chain, chain->owned), each_head);
+    const struct dim *units = times(builder, batch_count(chain, chain->owned), tasks_per_head(chain));
     const struct dim *cost = product_cost(builder, head_work(chain));
     if (!copies)
         return begin_phase(builder, units, cost);
@@ -114,20 +142,21 @@ void begin_chain_task(struct chain *chain, const struct dim *copies) {
     const struct dim *reusers = batch_count(chain, chain->reusing);
     // Heads that read the same bias run one after another, while it is in cache.
     const struct dim *counts[] = {batch_count(chain, chain->owned & ~chain->reusing), reusers,
-                                  grid->parts, grid->segments};
+                                  grid->parts, grid->owns_keys ? grid->key_parts : grid->segments};
     const struct expr *indices[COUNT_OF(counts)];
-    index_unflatten(pool, begin_unit(chain, times(builder, grid->parts, grid->segments), copies),
+    index_unflatten(pool, begin_unit(chain, copies),
                     counts, COUNT_OF(counts), indices);
     enter_position(chain, chain->owned & ~chain->reusing, indices[0]);
     enter_position(chain, chain->reusing, indices[1]);
     task->part = named_index(builder, "part", indices[2], grid->parts);
-    task->segment = named_index(builder, "segment", indices[3], grid->segments);
+    task->segment = grid->owns_keys ? index_constant(pool, 0)
+                                    : named_index(builder, "segment", indices[3], grid->segments);
 
     const struct expr *round = repeat_phase(builder, grid->rounds);
+    const struct expr *passed =
+        index_remainder(pool, index_add(pool, task->part, round), grid->key_parts);
     task->key_part =
-        named_index(builder, "key_part",
-                    index_remainder(pool, index_add(pool, task->part, round), grid->key_parts),
-                    grid->key_parts);
+        named_index(builder, "key_part", grid->owns_keys ? indices[3] : passed, grid->key_parts);
     task->is_first = expr_binary(pool, OP_LE, round, index_constant(pool, 0));
     task->is_last = expr_binary(pool, OP_LE, index_dim(pool, grid->rounds),
                                 index_add(pool, round, index_constant(pool, 1)));

@@ -1,6 +1,6 @@
 // Consumers that sum over the queries, as dK and dV do.
 //
-// A task that has a whole head sums it in its thread's matrix, and stores it at its end. Where
+// A task that has all the queries sums them in its thread's matrix, and stores it at its end. Where
 // heads are shared out, a head has a matrix whose blocks pass from task to task, or a few copies of
 // one, for a last phase to store. Which holds depends on the thread count, so the code has both.
 #include "codegen/schedule/chain/chain.h"
@@ -21,9 +21,10 @@ static const struct dim *is_shared(const struct chain *chain) {
     return are_several(chain, chain->grid.parts);
 }
 
-// Those of the keys are padded to whole blocks.
+// The rows that a matrix has for the keys, in whole blocks.
 static const struct dim *key_rows(const struct chain *chain) {
-    return times(chain->builder, chain->key_blocks, chain->block_keys);
+    return chain->grid.owns_keys ? chain->block_keys
+                                 : times(chain->builder, chain->key_blocks, chain->block_keys);
 }
 
 static const struct expr *has_whole_head(const struct chain *chain) {
@@ -41,10 +42,11 @@ static axis_set kept_axes(const struct chain *chain, const struct chain_contract
     return chain->summed & ~consumer->summed_batch;
 }
 
-static const struct expr *key_row(struct chain *chain, const struct chain_contraction *consumer,
-                                  const struct expr *key) {
-    return index_step(chain->builder->pool, key, batch_position(chain, kept_axes(chain, consumer)),
-                      key_rows(chain));
+// That of the current block's first key.
+static const struct expr *key_row(struct chain *chain, const struct chain_contraction *consumer) {
+    struct expr_pool *pool = chain->builder->pool;
+    return index_step(pool, chain->grid.owns_keys ? index_constant(pool, 0) : chain->key.begin,
+                      batch_position(chain, kept_axes(chain, consumer)), key_rows(chain));
 }
 
 static struct matrix own_matrix(struct chain *chain, const struct chain_contraction *consumer,
@@ -73,12 +75,11 @@ void begin_key_sums(struct chain *chain) {
         const struct dim *rows =
             times(builder, batch_count(chain, kept_axes(chain, each)), key_rows(chain));
         each->partials = plan_partials(builder, dtype, copies, matrices, rows, each->free->dim);
-        each->sums =
-            own_matrix(chain, each, key_row(chain, each, index_constant(builder->pool, 0)));
+        each->sums = own_matrix(chain, each, key_row(chain, each));
         enter_if(builder, chain->task.is_first);
         enter_axes(chain, kept_axes(chain, each));
         enter_key_blocks(chain);
-        clear_matrix(builder, own_matrix(chain, each, key_row(chain, each, chain->key.begin)),
+        clear_matrix(builder, each->sums,
                      chain->block_keys, dtype);
         builder->body = outside;
     }
@@ -91,7 +92,7 @@ static void store_block(struct chain *chain, bool combines) {
         if (each->kind != OVER_QUERIES)
             continue;
         struct span width = whole_span(builder, each->free);
-        const struct expr *row = key_row(chain, each, chain->key.begin);
+        const struct expr *row = key_row(chain, each);
         enter_axes(chain, kept_axes(chain, each));
         struct matrix sums = combines ? combine_partials(builder, &each->partials,
                                                          batch_position(chain, head_axes(chain)),
@@ -110,7 +111,7 @@ void finish_key_sums(struct chain *chain) {
     if (!has_key_sums(chain))
         return;
     enter_if(builder, has_whole_head(chain));
-    enter_loop(builder, chain->key_block);
+    enter_key_blocks(chain);
     store_block(chain, false);
     if (dim_equals(chain->grid.parts, 1))
         return;

@@ -7,21 +7,27 @@ enum {
     MANY_KEYS = 2048
 };
 
-struct factor key_factor(struct chain *chain, const struct chain_contraction *contraction) {
-    struct span free = whole_span(chain->builder, contraction->free);
+struct factor key_factor(struct chain *chain, const struct chain_contraction *contraction,
+                         struct span free) {
     return contraction->kind == SCORES
                ? (struct factor){contraction->key_operand, chain->key, free}
                : (struct factor){contraction->key_operand, free, chain->key};
 }
 
+static struct factor whole_factor(struct chain *chain, const struct chain_contraction *contraction) {
+    return key_factor(chain, contraction, whole_span(chain->builder, contraction->free));
+}
+
 // One that needs no transposing is cheap to pack again, so a backward pass over many keys spends no
-// memory on it.
+// memory on it. Nor is a deep one worth a copy of the whole, since its blocks of queries are tall.
 static bool is_kept(struct chain *chain, const struct chain_contraction *contraction) {
     struct panels panels;
     if (!contraction->key_operand || contraction->sweep < 0 || is_at_most(chain->query_blocks, 1) ||
         is_as_if_packed(chain->builder, packing_of(contraction->registers),
-                        key_factor(chain, contraction), &panels))
+                        whole_factor(chain, contraction), &panels))
         return false;
+    if (chain->plan.block_depth)
+        return chain->grid.owns_keys;
     return contraction->kind == SCORES || !has_key_sums(chain) ||
            is_at_most(chain->keys.extent, MANY_KEYS - 1);
 }
@@ -43,7 +49,7 @@ static const struct expr *current_slot(const struct chain *chain) {
 static void add_room(struct chain *chain, struct chain_contraction *contraction) {
     struct builder *builder = chain->builder;
     struct packing packing = packing_of(contraction->registers);
-    struct factor factor = key_factor(chain, contraction);
+    struct factor factor = whole_factor(chain, contraction);
     const struct dim *columns = span_capacity(builder, factor.across);
     struct panels panels =
         lay_out_panels(builder, packing, columns, span_capacity(builder, factor.depth));
@@ -61,7 +67,7 @@ static void add_room(struct chain *chain, struct chain_contraction *contraction)
 }
 
 static void pack_block(struct chain *chain, const struct chain_contraction *contraction) {
-    pack_right(chain->builder, packing_of(contraction->registers), key_factor(chain, contraction),
+    pack_right(chain->builder, packing_of(contraction->registers), whole_factor(chain, contraction),
                contraction->packed);
 }
 
@@ -111,11 +117,12 @@ void forget_key_panels(struct chain *chain, bool along_summed) {
     }
 }
 
-struct panels key_panels(struct chain *chain, const struct chain_contraction *contraction) {
+struct panels key_panels(struct chain *chain, const struct chain_contraction *contraction,
+                         struct span free) {
     struct builder *builder = chain->builder;
+    struct packing packing = packing_of(contraction->registers);
     if (!contraction->is_packed)
-        return stage_right(builder, packing_of(contraction->registers),
-                           key_factor(chain, contraction));
+        return stage_right(builder, packing, key_factor(chain, contraction, free));
     const struct expr *is_packed =
         expr_load(builder->pool, DTYPE_BOOL, contraction->is_packed, current_slot(chain), NULL);
     statement_list *outside = builder->body;
@@ -123,5 +130,8 @@ struct panels key_panels(struct chain *chain, const struct chain_contraction *co
     pack_block(chain, contraction);
     assign(builder, is_packed, expr_bool(builder->pool, true));
     builder->body = outside;
-    return contraction->packed;
+    const struct expr *zero = index_constant(builder->pool, 0);
+    bool is_depth = contraction->kind == SCORES;
+    return panels_from(builder, packing, contraction->packed, is_depth ? zero : free.begin,
+                       is_depth ? free.begin : zero);
 }

@@ -75,48 +75,72 @@ void clear_query_sums(struct chain *chain, int first_sweep, int end_sweep) {
     }
 }
 
+// Loops over blocks of a long depth or width, and gives the block. Each is whole panels.
+static struct span enter_free_blocks(struct chain *chain,
+                                     const struct chain_contraction *contraction) {
+    struct builder *builder = chain->builder;
+    struct span free = whole_span(builder, contraction->free);
+    if (!chain->plan.block_depth)
+        return free;
+    const struct dim *size = fixed(builder, chain->plan.block_depth);
+    if (contraction->kind != SCORES)
+        size = dim_round_up(builder->context, size, tile_width(contraction->registers));
+    return enter_blocks(builder, "block", free, size, NULL);
+}
+
 void add_scores(struct chain *chain, const struct chain_contraction *product,
                 struct upcoming upcoming) {
     struct builder *builder = chain->builder;
+    struct expr_pool *pool = builder->pool;
     struct span depth = whole_span(builder, product->free);
     enum dtype dtype = product->value->dtype;
     if (uses_gemv(chain, product)) {
         clear_matrix(builder, product->tile, chain->queries.extent, dtype);
         const struct expr *queries =
             load_matrix(builder, dtype, product->staged_queries, chain->query, depth);
-        add_gemv(builder, (struct factor){queries, chain->query, depth}, key_factor(chain, product),
-                 product->tile, dtype);
+        add_gemv(builder, (struct factor){queries, chain->query, depth},
+                 key_factor(chain, product, depth), product->tile, dtype);
         return;
     }
-    struct block_product block = {product->registers,  chain->query,
-                                  chain->key,          depth,
-                                  product->tile,       expr_bool(builder->pool, false),
-                                  .upcoming = upcoming};
-    add_mma(builder, &block, product->staged_queries, key_panels(chain, product));
+    statement_list *outside = builder->body;
+    depth = enter_free_blocks(chain, product);
+    struct block_product block = {
+        product->registers, chain->query,
+        chain->key,         depth,
+        product->tile,      expr_binary(pool, OP_LT, index_constant(pool, 0), depth.begin),
+        .upcoming = upcoming};
+    struct matrix left = product->staged_queries;
+    const struct dim *grouping = fixed(builder, product->registers.instruction->depth);
+    left.index = index_step(pool, left.index, index_quotient(pool, depth.begin, grouping),
+                            left.column_stride);
+    add_mma(builder, &block, left, key_panels(chain, product, depth));
+    builder->body = outside;
 }
 
 void add_consumer(struct chain *chain, const struct chain_contraction *consumer) {
     struct builder *builder = chain->builder;
-    const struct expr *tile =
-        load_matrix(builder, consumer->value->dtype, consumer->tile, chain->query, chain->key);
-    struct block_product block = {
-        consumer->registers, chain->query,   whole_span(builder, consumer->free),
-        chain->key,          consumer->sums, expr_bool(builder->pool, true)};
-    if (consumer->kind == OVER_QUERIES) {
-        block.rows = chain->key;
-        block.depth = chain->query;
-        block.result.index = index_step(builder->pool, block.result.index, chain->key.begin,
-                                        block.result.row_stride);
-    }
-    struct factor left = {tile, block.rows, block.depth};
+    struct expr_pool *pool = builder->pool;
+    struct packing packing = packing_of(consumer->registers);
+    bool over_keys = consumer->kind == OVER_KEYS;
+    struct factor left = {
+        load_matrix(builder, consumer->value->dtype, consumer->tile, chain->query, chain->key),
+        over_keys ? chain->query : chain->key, over_keys ? chain->key : chain->query};
     if (uses_gemv(chain, consumer)) {
-        add_gemv(builder, left, key_factor(chain, consumer), consumer->sums,
-                 consumer->member->node->dtype);
+        add_gemv(builder, left, key_factor(chain, consumer, whole_span(builder, consumer->free)),
+                 consumer->sums, consumer->member->node->dtype);
         return;
     }
-    struct matrix staged = stage_left(builder, packing_of(consumer->registers), left);
+    statement_list *outside = builder->body;
+    struct matrix staged = stage_left(builder, packing, left);
+    struct span width = enter_free_blocks(chain, consumer);
+    struct block_product block = {consumer->registers, left.across,    width,
+                                  left.depth,          consumer->sums, expr_bool(pool, true)};
+    block.result.index = index_add(pool, block.result.index, width.begin);
     add_mma(builder, &block, staged,
-            consumer->kind == OVER_KEYS ? key_panels(chain, consumer) : consumer->packed);
+            over_keys ? key_panels(chain, consumer, width)
+                      : panels_from(builder, packing, consumer->packed, width.begin,
+                                    index_constant(pool, 0)));
+    builder->body = outside;
 }
 
 void finish_queries(struct chain *chain) {

@@ -49,20 +49,6 @@ static void lower_consumer(struct chain *chain, struct chain_contraction *consum
     add_work(chain->builder->context, &chain->program, (struct store){.value = value}, member);
 }
 
-static void find_mask(struct chain *chain) {
-    struct builder *builder = chain->builder;
-    struct mask *mask = &chain->mask;
-    if (is_at_most(chain->key_blocks, 1))
-        return;
-    mask->closure = find_closure(builder, &chain->program, chain->key.variable);
-    if (!mask->closure.values.count || !bound_mask(chain)) {
-        *mask = (struct mask){0};
-        return;
-    }
-    mask->blocks = add_scratch(builder, SPACE_LOCAL, "open", DTYPE_S64, chain->key_blocks);
-    mask->count = add_scalar(builder, "open_count", DTYPE_S64);
-}
-
 // Sweeps that only set a block's own rows and sums can be run again. Anything else waits until the
 // closed tiles are known to be idle.
 static void find_attempted_sweeps(struct chain *chain) {

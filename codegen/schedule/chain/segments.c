@@ -1,4 +1,4 @@
-// Decoding has few queries in all, so tasks share out a row's open tiles. Each leaves its rows'
+// Decoding has few queries in all, and a loss over a vocabulary few blocks of them, so tasks share out a row's open tiles. Each leaves its rows'
 // results and its sums, and in a second round one task merges them as an online softmax does
 // chunks.
 #include "codegen/schedule/chain/chain.h"
@@ -49,7 +49,7 @@ static const struct expr *segment_sum(struct chain *chain, const struct chain_co
     struct builder *builder = chain->builder;
     struct matrix sums =
         partial_matrix(builder, &consumer->partials, batch_position(chain, chain->owned), segment,
-                       index_constant(builder->pool, 0));
+                       chain->query.begin);
     return load_matrix(builder, consumer->partials.dtype, sums, chain->query,
                        whole_span(builder, consumer->free));
 }

@@ -118,7 +118,7 @@ static const struct expr *first_partial(struct chain *chain, const struct chain_
     const struct expr *identity = identity_of(chain->builder, combine, row->result->dtype);
     if (!chain->mask.blocks || combine == OP_ADD)
         return identity;
-    return expr_select(chain->builder->pool, skips_tiles(chain),
+    return expr_select(chain->builder->pool, skips_keys(chain),
                        chain->mask.closure.values.items[row->work], identity);
 }
 
@@ -142,7 +142,10 @@ void add_chain_sweep(struct chain *chain, int sweep, struct tiles tiles) {
     }
     add_map(builder, chain->query, lane, starts);
     hoist_row_values(chain, stores);
+    struct span block = chain->query;
+    chain->query = open_queries(chain);
     add_tiles(chain, sweep, stores, tiles);
+    chain->query = block;
     add_map(builder, chain->query, lane, folds);
 }
 

@@ -181,7 +181,7 @@ struct candidates {
 };
 
 static struct candidates find_candidates(struct builder *builder, const struct row_program *program,
-                                         const struct expr *key) {
+                                         const struct expr *query, const struct expr *key) {
     struct context *context = builder->context;
     expr_list roots = {0};
     struct candidates found = {0};
@@ -189,6 +189,7 @@ static struct candidates find_candidates(struct builder *builder, const struct r
         PUSH(context, roots, program->works.items[i].store.value);
     expr_list order = exprs_below(context, roots.items, roots.count);
     const bool *varies = exprs_using(builder->pool, order, key);
+    const bool *by_query = exprs_using(builder->pool, order, query);
     bool *costly = NEW(context, bool, builder->pool->count);
     for (int i = 0; i < program->sources.count; i++)
         costly[program->sources.items[i].value->id] = true;
@@ -198,7 +199,7 @@ static struct candidates find_candidates(struct builder *builder, const struct r
     spread_marks(order, costly);
     for (int i = order.count - 1; i >= 0; i--) {
         const struct expr *expr = order.items[i];
-        if (expr->dtype == DTYPE_BOOL && varies[expr->id] && !costly[expr->id] &&
+        if (expr->dtype == DTYPE_BOOL && (varies[expr->id] || by_query[expr->id]) && !costly[expr->id] &&
             found.predicates.count < MOST_CANDIDATES)
             PUSH(context, found.predicates, expr);
         bool adds = expr->kind == EXPR_APPLY && (expr->op == OP_ADD || expr->op == OP_FMA) &&
@@ -259,8 +260,8 @@ static struct closure find_additive(struct builder *builder, const struct row_pr
 }
 
 struct closure find_closure(struct builder *builder, const struct row_program *program,
-                            const struct expr *key) {
-    struct candidates candidates = find_candidates(builder, program, key);
+                            const struct expr *query, const struct expr *key) {
+    struct candidates candidates = find_candidates(builder, program, query, key);
     struct closure found = find_predicate(builder, program, key, candidates.predicates);
     return found.is_open || !candidates.addends.count
                ? found

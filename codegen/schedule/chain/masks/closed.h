@@ -20,7 +20,7 @@ struct closure {
 };
 
 struct closure find_closure(struct builder *builder, const struct row_program *program,
-                            const struct expr *key);
+                            const struct expr *query, const struct expr *key);
 
 // Whether a tile is closed, given the highest value that a mask of either kind has in it.
 const struct expr *closes(struct builder *builder, const struct expr *highest,

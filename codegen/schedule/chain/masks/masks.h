@@ -43,6 +43,8 @@ struct mask {
     bool is_loose;               // a tile that may be open is worth testing
     const struct buffer *blocks; // the list of open ones, or NULL if there is no mask
     const struct expr *count;
+    // NULL, or what the mask says of each query alone, and the rows up to a block's last open one.
+    const struct expr *is_open_row, *open_rows;
 };
 
 // intervals.c
@@ -63,10 +65,15 @@ void probe_tile(struct chain *chain, const struct expr *place, const struct expr
 
 // open_tiles.c
 
+// Finds the mask, if there is one, and gives its list a place.
+void find_mask(struct chain *chain);
 void list_open_tiles(struct chain *chain);
 void open_every_tile(struct chain *chain);
 struct tiles open_tiles(struct chain *chain);
 const struct expr *skips_tiles(struct chain *chain);
+// The same for the current query, which may also be beyond the rows that are computed.
+const struct expr *skips_keys(struct chain *chain);
+struct span open_queries(struct chain *chain);
 // The block of keys at a place in the list.
 const struct expr *listed_block(struct chain *chain, const struct expr *place);
 // The ranges of the level below that make up the current one of `level`.
