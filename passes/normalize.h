@@ -12,6 +12,10 @@
 
 #include "ir/graph.h"
 
+// Takes the row sums of a softmax's gradient from O * dO where rows are long, so that one graph of
+// both passes saves no rows. Reassociates. It is in passes/autodiff/row_sums.c.
+int shorten_long_row_sums(struct graph *graph);
+
 // Refines every axis into the factors that reshapes ask of it, so that the reshapes vanish. Exact.
 int split_axes(struct graph *graph);
 

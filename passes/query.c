@@ -35,3 +35,10 @@ int *count_uses(const struct graph *graph) {
         uses[graph->outputs.items[i].node->id]++;
     return uses;
 }
+
+node_list output_nodes(const struct graph *graph) {
+    node_list nodes = {0};
+    for (int i = 0; i < graph->outputs.count; i++)
+        PUSH(graph->context, nodes, graph->outputs.items[i].node);
+    return nodes;
+}

@@ -26,3 +26,5 @@ int index_in(node_list nodes, const struct node *node);
 
 // For each id, how many operands of live nodes and how many outputs it is.
 int *count_uses(const struct graph *graph);
+
+node_list output_nodes(const struct graph *graph);

@@ -23,7 +23,7 @@ struct scores {
 
 // `order` lists primitives, operands first. With `has_weights`, constant inputs are taken for the
 // weights of layers, and not for keys.
-struct scores find_scores(const struct graph *graph, node_list order, bool has_weights);
+struct scores find_scores(const struct graph *graph, node_list order, node_list outputs, bool has_weights);
 
 // ---- products.c ---------------------------------------------------------------------------------
 
@@ -37,3 +37,5 @@ bool is_shallow(const struct node *node, int limit);
 bool spans_at_least(const struct node *node, int64_t length);
 // Whether `node` is a contraction of floats that spans at least its own depth.
 bool outgrows_operands(const struct node *node);
+// Whether a contraction of floats is like a language model's head: many rows by a wide matrix.
+bool has_many_classes(const struct node *node);

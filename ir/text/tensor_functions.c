@@ -100,6 +100,21 @@ static struct value get_operands(struct machine *machine, argument_list argument
     return value_tensors(machine->context, x->operands, x->operand_count);
 }
 
+static struct value with_operands(struct machine *machine, argument_list arguments) {
+    const struct node *x = as_tensor(machine, arguments[0]);
+    struct value list = arguments[1];
+    struct node **operands = NEW(machine->context, struct node *, x->operand_count);
+    bool fits = list.kind == VALUE_LIST && list.count == x->operand_count;
+    for (int i = 0; fits && i < list.count; i++) {
+        operands[i] = as_tensor(machine, list.items[i]);
+        fits = operands[i]->dtype == x->operands[i]->dtype && same_shape(operands[i], x->operands[i]);
+    }
+    if (!fits)
+        reject_value(machine, "a list of tensors with the types of the operands", list);
+    machine_spend(machine, x->operand_count);
+    return value_tensor(graph_rebuild(machine->graph, x, operands));
+}
+
 static struct value get_attribute(struct machine *machine, argument_list arguments) {
     const struct node *x = as_tensor(machine, arguments[0]);
     const struct callee *callee = node_callee(machine->graph, x);
@@ -226,6 +241,7 @@ const struct callee tensor_functions[] = {
     FUNCTION("is_uniform", is_uniform, {"x"}),
     FUNCTION("op", get_op, {"x"}),
     FUNCTION("operands", get_operands, {"x"}),
+    FUNCTION("with_operands", with_operands, {"x"}, {"operands"}),
     FUNCTION("operand_gradients", get_operand_gradients, {"y"}, {"dy"}),
     FUNCTION("attribute", get_attribute, {"x"}, {"name"}),
     FUNCTION("uses", get_uses, {"x"}),

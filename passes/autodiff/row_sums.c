@@ -4,11 +4,13 @@
 #include "passes/autodiff/steps.h"
 
 #include "ir/build.h"
+#include "passes/normalize.h"
 
 enum {
     MAX_STEPS = 8,
     MAX_COPIES = 12,
-    MAX_USERS = 16
+    MAX_USERS = 16,
+    SHORT_ROW = 512, // one chain does both passes over rows this long, with one product less
 };
 
 struct forward_pass {
@@ -17,6 +19,7 @@ struct forward_pass {
     const node_list *users;
     bool *holds; // by id
     node_list shortened;
+    bool is_whole; // the graph is not to be split, so any value may be taken for a forward one
 };
 
 static bool is_forward(const struct forward_pass *forward, const struct node *node) {
@@ -148,7 +151,7 @@ static struct node *sum_of_results(const struct forward_pass *forward, struct us
     struct graph *graph = forward->graph;
     struct node *product = use.user, *stored = product;
     node_list users = forward->users[product->id];
-    if (users.count == 1 && is_float_cast(users.items[0]) &&
+    if (!forward->is_whole && users.count == 1 && is_float_cast(users.items[0]) &&
         users.items[0]->dtype == incoming->dtype)
         stored = users.items[0];
     stored = through_last_view(forward, stored, MAX_STEPS);
@@ -190,13 +193,16 @@ static struct node *short_sums(const struct forward_pass *forward, struct node *
 
 static struct node *shorten(struct graph *graph, const struct node *original, struct node *sum,
                             void *data) {
-    if (!is_sum(sum) || is_forward(data, original))
+    struct forward_pass *forward = data;
+    if (!is_sum(sum) || (!forward->is_whole && is_forward(forward, original)))
         return sum;
     struct node *terms = sum->operands[0];
     if (terms->op != OP_MUL || node_axes(sum, 1) != axis_bit(sum->rank) ||
         terms->rank != sum->rank + 1)
         return sum;
-    struct forward_pass *forward = data;
+    const struct dim *length = terms->shape[sum->rank];
+    if (forward->is_whole && dim_is_constant(length) && length->constant <= SHORT_ROW)
+        return sum;
     struct node *found = short_sums(forward, terms->operands[0], terms->operands[1]);
     if (!found)
         return sum;
@@ -205,12 +211,20 @@ static struct node *shorten(struct graph *graph, const struct node *original, st
     return found;
 }
 
-node_list shorten_row_sums(struct graph *joint, node_list forward) {
+static node_list shorten_all(struct graph *joint, node_list forward, bool is_whole) {
     struct forward_pass pass = {joint, joint->node_count,
                                 graph_users(joint->context, joint, forward),
-                                NEW(joint->context, bool, joint->node_count)};
+                                NEW(joint->context, bool, joint->node_count), .is_whole = is_whole};
     for (int i = 0; i < forward.count; i++)
         pass.holds[forward.items[i]->id] = true;
     graph_transform(joint, shorten, &pass);
     return pass.shortened;
+}
+
+node_list shorten_row_sums(struct graph *joint, node_list forward) {
+    return shorten_all(joint, forward, false);
+}
+
+int shorten_long_row_sums(struct graph *graph) {
+    return shorten_all(graph, graph_order(graph->context, graph), true).count;
 }

@@ -242,18 +242,22 @@ void choose_saved_values(struct joint *joint) {
     struct graph *graph = joint->graph;
     struct context *context = graph->context;
     struct saver saver = {joint, context, {0}, NEW(context, struct facts, joint->values.count)};
-    node_list forward = {0}, gradients = {0};
+    node_list forward = {0}, results = {0}, gradients = {0};
     for (int i = 0; i < joint->values.count; i++) {
         struct joint_value *value = joint->values.items[i];
         if (has_trait(value, JOINT_GRADIENT))
             PUSH(context, gradients, value->node);
+        if (has_trait(value, JOINT_RESULT))
+            PUSH(context, results, value->node);
+        for (int j = 0; (value->traits & (JOINT_OPAQUE | JOINT_VIEW | JOINT_BACKWARD)) == JOINT_OPAQUE && j < value->operands.count; j++)
+            PUSH(context, results, value->operands.items[j]->node);
         if (!has_trait(value, JOINT_BACKWARD)) {
             PUSH(context, saver.forward, value);
             PUSH(context, forward, value->node);
         }
     }
     joint->scores =
-        find_scores(graph, nodes_below(context, graph, forward.items, forward.count), true);
+        find_scores(graph, nodes_below(context, graph, forward.items, forward.count), results, true);
     find_compared_scores(joint, nodes_below(context, graph, gradients.items, gradients.count));
     measure_values(&saver);
     for (int i = 0; i < saver.forward.count; i++)

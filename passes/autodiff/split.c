@@ -11,6 +11,7 @@ struct split {
     struct table names; // of every port of the joint graph, and of what is saved
     bool *needed;       // by id: whether the backward pass loads or computes the value
     struct node **copies;
+    int primal_inputs; // the later ones are incoming gradients
     int node_count, saved_count;
 };
 
@@ -44,6 +45,25 @@ static void add_primitives(struct joint *joint, struct joint_value *values, node
     }
 }
 
+// The sums and products that need no incoming gradient, such as that of a loss's softmax by its
+// weights. The forward pass takes them, since it has their operands at hand.
+static node_list early_sums(const struct split *split, node_list order) {
+    struct context *context = split->forward->context;
+    bool *is_late = NEW(context, bool, split->node_count);
+    node_list found = {0};
+    for (int i = 0; i < order.count; i++) {
+        struct node *node = order.items[i];
+        is_late[node->id] = node->op == OP_INPUT && node_integer(node, 0) >= split->primal_inputs;
+        // The ties of an extreme are counted by the pass that compares with it.
+        is_late[node->id] |= node->op == OP_EQ && dtype_is(node->operands[0]->dtype, FAMILY_FLOAT);
+        for (int j = 0; j < node->operand_count; j++)
+            is_late[node->id] |= is_late[node->operands[j]->id];
+        if (!is_late[node->id] && accumulates(node))
+            PUSH(context, found, node);
+    }
+    return found;
+}
+
 // Gives, by id, whether a value is saved, and fills in `needed`.
 static const bool *find_saved(struct split *split, node_list results, node_list gradients) {
     struct graph *graph = split->forward;
@@ -55,8 +75,10 @@ static const bool *find_saved(struct split *split, node_list results, node_list 
     for (int i = 0; i < gradients.count; i++)
         values[gradients.items[i]->id].traits |= JOINT_GRADIENT;
     add_primitives(&joint, values, nodes_below(context, graph, results.items, results.count), 0);
-    add_primitives(&joint, values, nodes_below(context, graph, gradients.items, gradients.count),
-                   JOINT_BACKWARD);
+    node_list backward = nodes_below(context, graph, gradients.items, gradients.count);
+    node_list early = early_sums(split, backward);
+    add_primitives(&joint, values, nodes_below(context, graph, early.items, early.count), 0);
+    add_primitives(&joint, values, backward, JOINT_BACKWARD);
     choose_saved_values(&joint);
     bool *saved = NEW(context, bool, split->node_count);
     split->needed = NEW(context, bool, split->node_count);
@@ -114,6 +136,12 @@ static void save(struct split *split, struct node *node) {
         receive(split, &(struct port){.name = name, .node = node});
 }
 
+static void save_missing(struct split *split, node_list nodes, const bool *saved) {
+    for (int i = 0; i < nodes.count; i++)
+        if (saved[nodes.items[i]->id] && is_missing(split, nodes.items[i]))
+            save(split, nodes.items[i]);
+}
+
 static void note_extents(bool *fixed, const struct port *ports, int count) {
     for (int i = 0; i < count; i++)
         for (int axis = 0; axis < ports[i].node->rank; axis++)
@@ -167,6 +195,7 @@ struct graph *split_backward(struct graph *joint, struct primal_ports primal) {
 
     struct split split = {.forward = joint, .backward = graph_with_symbols_of(joint)};
     split.node_count = joint->node_count;
+    split.primal_inputs = primal.input_count;
     const bool *saved = find_saved(&split, roots, gradients);
     split.copies = NEW(context, struct node *, joint->node_count);
     for (int i = 0; i < joint->outputs.count; i++)
@@ -179,9 +208,8 @@ struct graph *split_backward(struct graph *joint, struct primal_ports primal) {
     joint->outputs.items = as_written;
     joint->outputs.count = joint->outputs.capacity = primal.output_count;
     receive_outputs(&split, outputs, primal.output_count, saved);
-    for (int i = 0; i < forward.count; i++)
-        if (saved[forward.items[i]->id] && is_missing(&split, forward.items[i]))
-            save(&split, forward.items[i]);
+    save_missing(&split, forward, saved);
+    save_missing(&split, order, saved);
     save_extents(&split, joint->inputs.items + primal.input_count,
                  joint->inputs.count - primal.input_count);
     for (int i = primal.input_count; i < joint->inputs.count; i++)

@@ -4,6 +4,7 @@
 // backward does on its forward, so sinks are taken in rounds. Each round's chain computes the
 // scores that it needs afresh, and loads only the row statistics that an earlier round found.
 #include "passes/group/grouping.h"
+#include "passes/scores.h"
 
 #include <string.h>
 
@@ -60,6 +61,35 @@ static bool is_row_value(const struct grouping *grouping, const struct node *nod
     return value_of(grouping, node)->label == LABEL_ROW && node->op != OP_REDUCE;
 }
 
+static bool contracts_queries(const struct grouping *grouping, const struct node *node) {
+    const struct value_state *value = value_of(grouping, node);
+    if (node->op != OP_CONTRACT || value->label != LABEL_CONSUMER)
+        return false;
+    struct contraction contraction = contraction_of(node);
+    for (int axis = 0; axis < node->operands[value->side]->rank; axis++)
+        if (has_axis(contraction.summed, contraction.labels[value->side][axis]) &&
+            !has_axis(value->region->keys, value->region_map.axes[axis]))
+            return true;
+    return false;
+}
+
+// Sums over the queries, as dV is, join their region's last chain. It has the rows' statistics, so
+// its tasks can share out the keys.
+static void postpone_key_sums(struct grouping *grouping) {
+    for (int i = 0; i < grouping->order.count; i++) {
+        const struct node *node = grouping->order.items[i];
+        struct value_state *value = value_of(grouping, node);
+        if (contracts_queries(grouping, node))
+            value->round = value->region->last_round;
+        for (int j = 0; j < source_count(node); j++) {
+            const struct value_state *operand = value_of(grouping, node->operands[j]);
+            bool leaves = operand->label != LABEL_NONE && !stays_inside(grouping, node, j);
+            if (operand->round + leaves > value->round)
+                value->round = operand->round + leaves;
+        }
+    }
+}
+
 void trace_regions(struct grouping *grouping) {
     node_list order = grouping->order;
     int *depths = NEW(grouping->context, int, grouping->graph->node_count);
@@ -76,7 +106,10 @@ void trace_regions(struct grouping *grouping) {
             if (operand->round + leaves > value->round)
                 value->round = operand->round + leaves;
         }
+        if (contracts_queries(grouping, node) && value->round > value->region->last_round)
+            value->region->last_round = value->round;
     }
+    postpone_key_sums(grouping);
     // A row value that leaves is placed like any other value, after the reductions beneath it.
     for (int i = order.count - 1; i >= 0; i--) {
         const struct node *node = order.items[i];
@@ -147,6 +180,87 @@ static bool delivers_mask_gradient(const struct grouping *grouping, const struct
     return delivers;
 }
 
+static void add_chain(struct grouping *grouping, const struct score_region *region,
+                      node_list members) {
+    struct group *chain = add_group(grouping, KERNEL_CHAIN, region->seed);
+    chain->kernel->inner = region->keys;
+    chain->kernel->queries = region->queries;
+    begin_walk(grouping);
+    for (int i = 0; i < members.count; i++)
+        gather_chain(grouping, chain, members.items[i]);
+    grouping->fusions->firings[FUSION_ATTENTION]++;
+    if (!grouping->fusions->disabled[FUSION_MASK_GRADIENT])
+        grouping->fusions->firings[FUSION_MASK_GRADIENT] +=
+            delivers_mask_gradient(grouping, chain->kernel);
+}
+
+// Adds the row reductions that `node` needs and that no chain has yet.
+static void find_rows(struct grouping *grouping, struct node *node, node_list *rows) {
+    const struct value_state *value = value_of(grouping, node);
+    if (!first_visit(grouping, node) || value->home)
+        return;
+    for (int i = 0; i < source_count(node); i++)
+        if (value_of(grouping, node->operands[i])->label != LABEL_NONE &&
+            stays_inside(grouping, node, i))
+            find_rows(grouping, node->operands[i], rows);
+    if (value->label == LABEL_ROW && node->op == OP_REDUCE)
+        PUSH(grouping->context, *rows, node);
+}
+
+static bool waits_for_rows(struct grouping *grouping, struct node *node) {
+    node_list rows = {0};
+    begin_walk(grouping);
+    if (value_of(grouping, node)->label != LABEL_NONE)
+        find_rows(grouping, node, &rows);
+    return rows.count > 0;
+}
+
+// Whether scores are an exponential times factors that wait for no row or are the same along one.
+static bool is_weighted_exp(struct grouping *grouping, struct node *node) {
+    if (node->op == OP_EXP || !passes_scores(node))
+        return node->op == OP_EXP;
+    struct node *waiting = NULL;
+    for (int i = 0; i < source_count(node); i++) {
+        struct node *operand = node->operands[i];
+        if (value_of(grouping, operand)->label != LABEL_SCORE || !waits_for_rows(grouping, operand))
+            continue;
+        if (waiting || node->op == OP_ADD || node->op == OP_SUB)
+            return false;
+        waiting = operand;
+    }
+    return waiting && is_weighted_exp(grouping, waiting);
+}
+
+// Whether a sink can be delivered while the rows' results are still being found.
+static bool keeps_pace(struct grouping *grouping, struct node *sink) {
+    const struct value_state *value = value_of(grouping, sink);
+    if (value->label == LABEL_ROW)
+        return true;
+    if (sink->op != OP_CONTRACT || value->label != LABEL_CONSUMER || contracts_queries(grouping, sink))
+        return false;
+    struct node *scores = sink->operands[value->side];
+    return !waits_for_rows(grouping, scores) || is_weighted_exp(grouping, scores);
+}
+
+// Rows over a vocabulary are too long to save. So what must wait for a whole row goes to a second
+// chain, which computes the logits again.
+static void add_chains(struct grouping *grouping, node_list sinks) {
+    const struct score_region *region = value_of(grouping, sinks.items[0])->region;
+    node_list early = {0}, late = {0};
+    for (int i = 0; has_many_classes(region->seed) && i < sinks.count; i++) {
+        node_list *own = keeps_pace(grouping, sinks.items[i]) ? &early : &late;
+        PUSH(grouping->context, *own, sinks.items[i]);
+    }
+    int paced = early.count;
+    begin_walk(grouping);
+    for (int i = 0; i < late.count; i++)
+        find_rows(grouping, late.items[i], &early);
+    bool splits = early.count > paced;
+    if (splits)
+        add_chain(grouping, region, early);
+    add_chain(grouping, region, splits ? late : sinks);
+}
+
 void build_chains(struct grouping *grouping, node_list sinks) {
     struct table by_region = {0};
     LIST(node_list *) lists = {0};
@@ -159,18 +273,6 @@ void build_chains(struct grouping *grouping, node_list sinks) {
         }
         PUSH(grouping->context, *(node_list *)*slot, sinks.items[i]);
     }
-    for (int i = 0; i < lists.count; i++) {
-        node_list own = *lists.items[i];
-        const struct score_region *region = value_of(grouping, own.items[0])->region;
-        struct group *chain = add_group(grouping, KERNEL_CHAIN, region->seed);
-        chain->kernel->inner = region->keys;
-        chain->kernel->queries = region->queries;
-        begin_walk(grouping);
-        for (int j = 0; j < own.count; j++)
-            gather_chain(grouping, chain, own.items[j]);
-        grouping->fusions->firings[FUSION_ATTENTION]++;
-        if (!grouping->fusions->disabled[FUSION_MASK_GRADIENT])
-            grouping->fusions->firings[FUSION_MASK_GRADIENT] +=
-                delivers_mask_gradient(grouping, chain->kernel);
-    }
+    for (int i = 0; i < lists.count; i++)
+        add_chains(grouping, *lists.items[i]);
 }

@@ -25,6 +25,7 @@ struct score_region {
     struct node *seed; // the contraction whose axes are the space
     axis_set keys, queries;
     node_list nodes;
+    int last_round; // of its sums over the queries
     bool varies; // it is known to hold a value that is not constant
 };
 

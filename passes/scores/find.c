@@ -1,5 +1,6 @@
 // Scores are a contraction that leads through a softmax to another, or that has batch axes and
-// leads to an exponential or to another that has them, or whose chain would pay.
+// leads to an exponential or to another that has them, or whose chain would pay. So are
+// the logits of a loss over many classes, if nothing else needs them.
 #include "passes/query.h"
 #include "passes/scores/cost.h"
 
@@ -10,6 +11,11 @@ enum reach {
     REACHES_WHOLE_SOFTMAX = 4, // the same, with no broadcast or reduction before the softmax
     REACHES_EXP = 8,           // with no broadcast or reduction before it
     IS_SUMMED = 16,            // as it stands, or but for views, casts and selects
+    REACHES_LOG = 32,          // as a row's value
+    REACHES_LOG_SUM = 64,      // a sum that does
+    REACHES_LOSS = 128,        // an exponential that does, with no broadcast before it
+    REACHES_MEMORY = 256,      // at its own size: an output, or a view that no chain takes in
+    OF_OWN_SIZE = REACHES_LOSS | REACHES_MEMORY,
 };
 
 enum {
@@ -35,8 +41,9 @@ static unsigned reach_through_elementwise(const struct node *node, unsigned reac
         bool is_softmax = (reach & IS_SUMMED) || is_shifted(node->operands[0], &(int){MOST_TERMS});
         if (is_softmax && (reach & REACHES_PRODUCT))
             reach |= REACHES_SOFTMAX | REACHES_WHOLE_SOFTMAX;
-        reach |= REACHES_EXP;
+        reach |= REACHES_EXP | (reach & REACHES_LOG_SUM ? REACHES_LOSS : 0);
     }
+    reach |= node->op == OP_LOG ? REACHES_LOG : 0;
     if (node->op == OP_MUL && clusters[node->operands[0]->id] && clusters[node->operands[1]->id] &&
         clusters[node->id]->products > 1)
         reach |= REACHES_PRODUCT;
@@ -52,23 +59,27 @@ static unsigned reach_through(const struct node *node, unsigned reach,
     case CLASS_REDUCE:
         // A reduction that gives the scores stands in for their contraction.
         reach = reach & REACHES_WHOLE_SOFTMAX ? 0 : reach & ~(unsigned)(IS_SUMMED | REACHES_EXP);
-        return reach | (is_sum(node) ? IS_SUMMED : 0);
+        reach &= ~(unsigned)(OF_OWN_SIZE | REACHES_LOG_SUM);
+        return reach | (!is_sum(node) ? 0 : reach & REACHES_LOG ? IS_SUMMED | REACHES_LOG_SUM : IS_SUMMED);
     case CLASS_VIEW:
+        reach |= node->op == OP_SLICE || node->op == OP_CONCAT ? REACHES_MEMORY : 0;
         return node->op == OP_BROADCAST && !same_shape(node, node->operands[0])
-                   ? reach & ~(unsigned)(REACHES_WHOLE_SOFTMAX | REACHES_EXP)
+                   ? reach & ~(unsigned)(REACHES_WHOLE_SOFTMAX | REACHES_EXP | OF_OWN_SIZE)
                    : reach;
     case CLASS_ELEMENTWISE:
         return reach_through_elementwise(node, reach, clusters);
     case CLASS_GATHER:
-        return reach & REACHES_SOFTMAX;
+        return (reach & REACHES_SOFTMAX) | REACHES_MEMORY;
     default:
-        return 0;
+        return REACHES_MEMORY;
     }
 }
 
-static const unsigned *find_reaches(const struct graph *graph, node_list order,
+static const unsigned *find_reaches(const struct graph *graph, node_list order, node_list outputs,
                                     struct cluster *const *clusters) {
     unsigned *reaches = NEW(graph->context, unsigned, graph->node_count);
+    for (int i = 0; i < outputs.count; i++)
+        reaches[outputs.items[i]->id] = REACHES_MEMORY;
     for (int i = order.count - 1; i >= 0; i--) {
         const struct node *node = order.items[i];
         unsigned reach = reach_through(node, reaches[node->id], clusters);
@@ -112,6 +123,12 @@ struct evidence {
     bool has_weight;
 };
 
+// A backward pass has no logarithm, but it has the softmax and its products.
+static bool gives_logits(const struct node *product, struct evidence evidence) {
+    return (evidence.reach & (REACHES_LOSS | REACHES_WHOLE_SOFTMAX)) &&
+           !(evidence.reach & REACHES_MEMORY) && has_many_classes(product);
+}
+
 static bool gives_scores(struct context *context, const struct node *product,
                          struct evidence evidence) {
     bool is_large = outgrows_operands(product) || is_larger_than_operands(context, product);
@@ -127,10 +144,10 @@ static bool gives_scores(struct context *context, const struct node *product,
            chain_pays_without_softmax(product, evidence.cluster);
 }
 
-struct scores find_scores(const struct graph *graph, node_list order, bool has_weights) {
+struct scores find_scores(const struct graph *graph, node_list order, node_list outputs, bool has_weights) {
     struct context *context = graph->context;
     struct cluster *const *clusters = find_clusters(graph, order);
-    const unsigned *reaches = find_reaches(graph, order, clusters);
+    const unsigned *reaches = find_reaches(graph, order, outputs, clusters);
     const bool *weights = find_weights(graph, order);
     int count = graph->node_count;
     struct scores scores = {NEW(context, bool, count), NEW(context, bool, count),
@@ -142,7 +159,9 @@ struct scores find_scores(const struct graph *graph, node_list order, bool has_w
             evidence.of_scores |= scores.is_made_of[node->operands[j]->id];
             evidence.has_weight |= has_weights && weights[node->operands[j]->id];
         }
-        if (node->op == OP_CONTRACT && gives_scores(context, node, evidence)) {
+        if (node->op == OP_CONTRACT && gives_logits(node, evidence)) {
+            scores.is_source[node->id] = scores.pays_with_softmax[node->id] = true;
+        } else if (node->op == OP_CONTRACT && gives_scores(context, node, evidence)) {
             scores.is_source[node->id] = true;
             scores.pays_with_softmax[node->id] = chain_pays_with_softmax(node);
             scores.pays_without[node->id] = chain_pays_without_softmax(node, evidence.cluster);

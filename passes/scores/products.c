@@ -36,3 +36,18 @@ bool outgrows_operands(const struct node *node) {
     struct contraction product = contraction_of(node);
     return spans_at_least(node, extent_of(product.extents, product.summed));
 }
+
+bool has_many_classes(const struct node *node) {
+    enum {
+        MANY_CLASSES = 512,
+        FEW_ROWS = 4
+    };
+    if (node->op != OP_CONTRACT || !dtype_is(node->dtype, FAMILY_FLOAT) || node->rank < 2 ||
+        is_batched(node))
+        return false;
+    struct contraction product = contraction_of(node);
+    int side = has_axis(product.in_operand[1], node->rank - 1);
+    axis_set classes = product.in_operand[side] & ~product.summed;
+    return extent_of(product.extents, classes) >= MANY_CLASSES &&
+           extent_of(product.extents, all_axes(node->rank) & ~classes) > FEW_ROWS;
+}

@@ -94,7 +94,7 @@ static void choose_shape(struct attention *attention) {
     attention->value_depth = TEXT(attention, "%d", value_depth);
     attention->is_small =
         queries <= 4 || keys <= 4 || batch * key_heads * group * queries * keys <= 4096;
-    attention->spans_scores = keys > 1 && depth > 1 && value_depth > 1;
+    attention->spans_scores = keys > 1 && depth > 1 && value_depth > 1 && depth < 256 && value_depth < 256;
 }
 
 // Declares a tensor with the queries' heads, or with the keys'.
@@ -337,6 +337,7 @@ static void add_softmax(struct attention *attention, int spellings) {
         line(attention, "p = softmax(s)");
         break;
     default:
+        attention->compares_scores = true;
         line(attention, "e = exp(s - amax(s, -1, keep_dims=true))");
         line(attention, "p = e / sum(e, -1, keep_dims=true)");
     }

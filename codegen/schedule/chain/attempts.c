@@ -56,6 +56,8 @@ void sweep_block(struct chain *chain) {
     struct expr_pool *pool = builder->pool;
     int guesses = (chain->repeats != NULL) + (chain->mask.closure.vanishing.count > 0);
     statement_list *outside = builder->body;
+    if (chain->attempted_sweeps > 0)
+        stage_queries(chain);
     if (guesses == 0) {
         add_attempt(chain, index_constant(pool, 0));
     } else {
@@ -71,5 +73,11 @@ void sweep_block(struct chain *chain) {
         check_guesses(chain, is_due);
     }
     builder->body = outside;
+    if (chain->attempted_sweeps == 0) {
+        if (chain->mask.blocks)
+            enter_if(builder, expr_binary(pool, OP_LT, index_constant(pool, 0), chain->mask.count));
+        stage_queries(chain);
+        builder->body = outside;
+    }
     run_sweeps(chain, chain->attempted_sweeps, chain->program.sweep_count, open_tiles(chain));
 }

@@ -63,7 +63,7 @@ static struct matrix own_matrix(struct chain *chain, const struct chain_contract
 void begin_key_sums(struct chain *chain) {
     struct builder *builder = chain->builder;
     struct context *context = builder->context;
-    const struct dim *copies = dim_floor_div(context, chain->grid.parts, chain->grid.key_parts);
+    const struct dim *copies = blocks_of(builder, chain->grid.parts, chain->grid.key_parts);
     const struct dim *matrices =
         dim_select(context, is_shared(chain),
                    times(builder, copies, batch_count(chain, head_axes(chain))), builder->threads);

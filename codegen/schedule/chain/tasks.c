@@ -45,7 +45,6 @@ static void add_block(struct chain *chain) {
         enter_if(builder, expr_binary(pool, OP_OR, expr_unary(pool, OP_NOT, chain->task.is_last),
                                       expr_binary(pool, OP_LE, chain->task.segment,
                                                   index_constant(pool, 0))));
-    stage_queries(chain);
     list_open_tiles(chain);
     sweep_block(chain);
     clear_closed_tiles(chain);

@@ -83,7 +83,8 @@ bool choose_axes(const struct grouping *grouping, struct score_region *region, a
     if (!region->keys || !contains(own[side], region->keys))
         return false;
     axis_set rest = own[1 - side];
-    while (rest && extent_of(region->seed->shape, region->queries) < ENOUGH_ROWS) {
+    bool is_deep = !is_shallow(region->seed, DEEPEST_WITHOUT); // its blocks of queries are tall
+    while (rest && (is_deep || extent_of(region->seed->shape, region->queries) < ENOUGH_ROWS)) {
         region->queries |= last_axis(rest);
         rest &= ~region->queries;
     }

@@ -166,7 +166,7 @@ void list_open_tiles(struct chain *chain) {
         assign(builder, mask->closure.ceiling, expr_real(pool, DTYPE_F64, -INFINITY));
     for (int level = mask->level_count - 1; level >= 0; level--)
         enter_open_ranges(chain, level);
-    if (mask->is_loose && mask->closure.is_open) {
+    if (mask->is_loose && mask->closure.is_open && mask->closure.is_open != mask->is_open_row) {
         const struct expr *is_open = add_scalar(builder, "is_open", DTYPE_BOOL);
         probe_tile(chain, is_open, mask->closure.is_open);
         enter_if(builder, is_open);
