@@ -23,7 +23,8 @@ struct scores {
 
 // `order` lists primitives, operands first. With `has_weights`, constant inputs are taken for the
 // weights of layers, and not for keys.
-struct scores find_scores(const struct graph *graph, node_list order, node_list outputs, bool has_weights);
+struct scores find_scores(const struct graph *graph, node_list order, node_list outputs,
+                          bool has_weights);
 
 // ---- products.c ---------------------------------------------------------------------------------
 

@@ -107,7 +107,8 @@ static struct value with_operands(struct machine *machine, argument_list argumen
     bool fits = list.kind == VALUE_LIST && list.count == x->operand_count;
     for (int i = 0; fits && i < list.count; i++) {
         operands[i] = as_tensor(machine, list.items[i]);
-        fits = operands[i]->dtype == x->operands[i]->dtype && same_shape(operands[i], x->operands[i]);
+        fits =
+            operands[i]->dtype == x->operands[i]->dtype && same_shape(operands[i], x->operands[i]);
     }
     if (!fits)
         reject_value(machine, "a list of tensors with the types of the operands", list);

@@ -249,15 +249,18 @@ void choose_saved_values(struct joint *joint) {
             PUSH(context, gradients, value->node);
         if (has_trait(value, JOINT_RESULT))
             PUSH(context, results, value->node);
-        for (int j = 0; (value->traits & (JOINT_OPAQUE | JOINT_VIEW | JOINT_BACKWARD)) == JOINT_OPAQUE && j < value->operands.count; j++)
+        for (int j = 0;
+             (value->traits & (JOINT_OPAQUE | JOINT_VIEW | JOINT_BACKWARD)) == JOINT_OPAQUE &&
+             j < value->operands.count;
+             j++)
             PUSH(context, results, value->operands.items[j]->node);
         if (!has_trait(value, JOINT_BACKWARD)) {
             PUSH(context, saver.forward, value);
             PUSH(context, forward, value->node);
         }
     }
-    joint->scores =
-        find_scores(graph, nodes_below(context, graph, forward.items, forward.count), results, true);
+    joint->scores = find_scores(graph, nodes_below(context, graph, forward.items, forward.count),
+                                results, true);
     find_compared_scores(joint, nodes_below(context, graph, gradients.items, gradients.count));
     measure_values(&saver);
     for (int i = 0; i < saver.forward.count; i++)

@@ -236,7 +236,8 @@ static bool keeps_pace(struct grouping *grouping, struct node *sink) {
     const struct value_state *value = value_of(grouping, sink);
     if (value->label == LABEL_ROW)
         return true;
-    if (sink->op != OP_CONTRACT || value->label != LABEL_CONSUMER || contracts_queries(grouping, sink))
+    if (sink->op != OP_CONTRACT || value->label != LABEL_CONSUMER ||
+        contracts_queries(grouping, sink))
         return false;
     struct node *scores = sink->operands[value->side];
     return !waits_for_rows(grouping, scores) || is_weighted_exp(grouping, scores);

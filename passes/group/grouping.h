@@ -26,7 +26,7 @@ struct score_region {
     axis_set keys, queries;
     node_list nodes;
     int last_round; // of its sums over the queries
-    bool varies; // it is known to hold a value that is not constant
+    bool varies;    // it is known to hold a value that is not constant
 };
 
 enum label {

@@ -174,7 +174,8 @@ static struct node *visit(struct graph *graph, const struct node *original, stru
 int distribute_sums(struct graph *graph) {
     struct distributor distributor = {graph, NEW(graph->context, struct facts, graph->node_count),
                                       count_uses(graph)};
-    struct scores scores = find_scores(graph, graph_order(graph->context, graph), output_nodes(graph), false);
+    struct scores scores =
+        find_scores(graph, graph_order(graph->context, graph), output_nodes(graph), false);
     for (int id = 0; id < graph->node_count; id++)
         distributor.facts[id].of_scores = scores.is_made_of[id];
     graph_transform(graph, visit, &distributor);

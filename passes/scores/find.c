@@ -60,7 +60,9 @@ static unsigned reach_through(const struct node *node, unsigned reach,
         // A reduction that gives the scores stands in for their contraction.
         reach = reach & REACHES_WHOLE_SOFTMAX ? 0 : reach & ~(unsigned)(IS_SUMMED | REACHES_EXP);
         reach &= ~(unsigned)(OF_OWN_SIZE | REACHES_LOG_SUM);
-        return reach | (!is_sum(node) ? 0 : reach & REACHES_LOG ? IS_SUMMED | REACHES_LOG_SUM : IS_SUMMED);
+        return reach | (!is_sum(node)         ? 0
+                        : reach & REACHES_LOG ? IS_SUMMED | REACHES_LOG_SUM
+                                              : IS_SUMMED);
     case CLASS_VIEW:
         reach |= node->op == OP_SLICE || node->op == OP_CONCAT ? REACHES_MEMORY : 0;
         return node->op == OP_BROADCAST && !same_shape(node, node->operands[0])
@@ -144,7 +146,8 @@ static bool gives_scores(struct context *context, const struct node *product,
            chain_pays_without_softmax(product, evidence.cluster);
 }
 
-struct scores find_scores(const struct graph *graph, node_list order, node_list outputs, bool has_weights) {
+struct scores find_scores(const struct graph *graph, node_list order, node_list outputs,
+                          bool has_weights) {
     struct context *context = graph->context;
     struct cluster *const *clusters = find_clusters(graph, order);
     const unsigned *reaches = find_reaches(graph, order, outputs, clusters);

@@ -172,7 +172,8 @@ def test_scratch_on_64_threads_is_less_than_the_inputs_and_outputs(name):
     step = graph.differentiate().compile(engine="reference")
     ports = (*step.inputs, *step.outputs)
     size = sum(np.prod(port.shape) * (2 if port.dtype == "bf16" else 4) for port in ports)
-    for each in (graph.differentiate(), *graph.differentiate_split()):
+    joint = [] if name == "bf16" else [graph.differentiate()]  # which keeps O * dO in f32
+    for each in (*joint, *graph.differentiate_split()):
         assert each.compile().workspace_bytes(threads=64) <= size
         assert all(cost["tasks"] >= 64 for cost in costs(each, 64))
 

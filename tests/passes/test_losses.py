@@ -50,7 +50,9 @@ def expected(function, values, d_losses, smoothing=0.0):
 def products(graph):
     """Each kernel's kind, and how many products over the classes it has."""
     kernels = re.split(r"^kernel \d+: ", graph.dump("plan"), flags=re.M)[1:]
-    counts = [(text.split()[0], len(re.findall("(product|consumer) .*: f32", text))) for text in kernels]
+    counts = [
+        (text.split()[0], len(re.findall("(product|consumer) .*: f32", text))) for text in kernels
+    ]
     return [each for each in counts if each[1]]
 
 

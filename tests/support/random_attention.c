@@ -57,9 +57,9 @@ static const char *extent(struct attention *attention, const char *name, int siz
 
 // Small blocks bring chunks, ranges, rounds and segments within reach of small sizes.
 static void choose_plan(struct attention *attention, bool has_few_rows) {
-    static const char *const plans[] = {NULL, "chain: block=12x16x32",
-                                        "chain: tile=2x1 block=4x1x1",
-                                        "chain: tile=3x1 block=18x24x96", "chain: split=columns block=12x8x16"};
+    static const char *const plans[] = {
+        NULL, "chain: block=12x16x32", "chain: tile=2x1 block=4x1x1",
+        "chain: tile=3x1 block=18x24x96", "chain: split=columns block=12x8x16"};
     attention->trial->plan = has_few_rows && one_in(attention->choices, 2)
                                  ? "chain: split=columns tile=4x1 block=48x1x32"
                                  : CHOOSE_FROM(attention->choices, plans);
@@ -94,7 +94,8 @@ static void choose_shape(struct attention *attention) {
     attention->value_depth = TEXT(attention, "%d", value_depth);
     attention->is_small =
         queries <= 4 || keys <= 4 || batch * key_heads * group * queries * keys <= 4096;
-    attention->spans_scores = keys > 1 && depth > 1 && value_depth > 1 && depth < 256 && value_depth < 256;
+    attention->spans_scores =
+        keys > 1 && depth > 1 && value_depth > 1 && depth < 256 && value_depth < 256;
 }
 
 // Declares a tensor with the queries' heads, or with the keys'.

@@ -12,7 +12,9 @@ static void check_skipped_tiles(struct chain *chain, const struct expr *is_due) 
         is_sound = expr_binary(pool, OP_AND, is_sound, vanishes(builder, vanishing.items[i]));
     statement_list *outside = builder->body;
     add_store(builder, single_span(builder), chain->query,
-              combination(is_due, OP_MAX, expr_binary(pool, OP_AND, skips_keys(chain), expr_unary(pool, OP_NOT, is_sound))));
+              combination(is_due, OP_MAX,
+                          expr_binary(pool, OP_AND, skips_keys(chain),
+                                      expr_unary(pool, OP_NOT, is_sound))));
     enter_if(builder, is_due);
     open_every_tile(chain);
     builder->body = outside;

@@ -26,9 +26,9 @@ struct chain_plan {
     const struct instruction *best;
     enum split split; // SPLIT_COLUMNS lets tasks share out the keys of a row
     int64_t block_queries, block_keys;
-    int64_t chunk_keys; // that an online softmax takes at a time
+    int64_t chunk_keys;  // that an online softmax takes at a time
     int64_t block_depth; // of a depth or width that is multiplied in blocks; 0 if none is that long
-    int64_t share_work; // the multiply-adds that are worth a task
+    int64_t share_work;  // the multiply-adds that are worth a task
 };
 
 // How tasks share a head. These depend on the run's sizes and threads.
@@ -37,7 +37,7 @@ struct chain_grid {
     const struct dim *key_parts; // of its blocks of keys, of which a task has one in each round
     const struct dim *segments;  // of each block of queries' open tiles
     const struct dim *rounds;
-    bool owns_keys; // a task is one block of keys for good, with all the queries
+    bool owns_keys;     // a task is one block of keys for good, with all the queries
     bool shares_summed; // the parts are of the summed batch axes too
 };
 

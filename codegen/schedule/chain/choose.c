@@ -40,9 +40,10 @@ static int64_t longest_depth(const struct lowering *lowering) {
         if (member->role != MEMBER_PRODUCT && member->role != MEMBER_CONSUMER)
             continue;
         struct contraction contraction = contraction_of(member->node);
-        axis_set free = member->role == MEMBER_PRODUCT
-                            ? contraction.summed
-                            : all_axes(member->node->rank) & ~contraction.in_operand[member->operand];
+        axis_set free =
+            member->role == MEMBER_PRODUCT
+                ? contraction.summed
+                : all_axes(member->node->rank) & ~contraction.in_operand[member->operand];
         const struct dim *depth = axes_of(lowering->builder, contraction.extents, free).extent;
         if (dim_is_constant(depth) && depth->constant > longest)
             longest = depth->constant;
@@ -155,7 +156,8 @@ struct chain_plan choose_chain_plan(const struct lowering *lowering) {
                          "its fields are algorithm, instruction, tile, split and block");
     struct extents extents = {axes_of(builder, kernel->shape, batch_axes(kernel)).extent,
                               axes_of(builder, kernel->shape, kernel->queries).extent,
-                              axes_of(builder, kernel->shape, kernel->inner).extent, longest_depth(lowering)};
+                              axes_of(builder, kernel->shape, kernel->inner).extent,
+                              longest_depth(lowering)};
     bool is_short = is_at_most(extents.queries, GEMV_ROWS) && extents.queries->constant > 0;
     struct chain_plan plan = {
         requested_word(&request, FIELD_ALGORITHM, is_short ? ALGORITHM_GEMV : ALGORITHM_GEMM)};

@@ -122,7 +122,8 @@ void cut_segments(struct chain *chain) {
 // With copies of totals, there are as many tasks as copies, and each has a share of the units.
 static const struct expr *begin_unit(struct chain *chain, const struct dim *copies) {
     struct builder *builder = chain->builder;
-    const struct dim *units = times(builder, batch_count(chain, chain->owned), tasks_per_head(chain));
+    const struct dim *units =
+        times(builder, batch_count(chain, chain->owned), tasks_per_head(chain));
     const struct dim *cost = product_cost(builder, head_work(chain));
     if (!copies)
         return begin_phase(builder, units, cost);
@@ -144,8 +145,7 @@ void begin_chain_task(struct chain *chain, const struct dim *copies) {
     const struct dim *counts[] = {batch_count(chain, chain->owned & ~chain->reusing), reusers,
                                   grid->parts, grid->owns_keys ? grid->key_parts : grid->segments};
     const struct expr *indices[COUNT_OF(counts)];
-    index_unflatten(pool, begin_unit(chain, copies),
-                    counts, COUNT_OF(counts), indices);
+    index_unflatten(pool, begin_unit(chain, copies), counts, COUNT_OF(counts), indices);
     enter_position(chain, chain->owned & ~chain->reusing, indices[0]);
     enter_position(chain, chain->reusing, indices[1]);
     task->part = named_index(builder, "part", indices[2], grid->parts);

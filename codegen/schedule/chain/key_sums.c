@@ -79,8 +79,7 @@ void begin_key_sums(struct chain *chain) {
         enter_if(builder, chain->task.is_first);
         enter_axes(chain, kept_axes(chain, each));
         enter_key_blocks(chain);
-        clear_matrix(builder, each->sums,
-                     chain->block_keys, dtype);
+        clear_matrix(builder, each->sums, chain->block_keys, dtype);
         builder->body = outside;
     }
 }

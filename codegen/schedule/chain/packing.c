@@ -14,7 +14,8 @@ struct factor key_factor(struct chain *chain, const struct chain_contraction *co
                : (struct factor){contraction->key_operand, free, chain->key};
 }
 
-static struct factor whole_factor(struct chain *chain, const struct chain_contraction *contraction) {
+static struct factor whole_factor(struct chain *chain,
+                                  const struct chain_contraction *contraction) {
     return key_factor(chain, contraction, whole_span(chain->builder, contraction->free));
 }
 

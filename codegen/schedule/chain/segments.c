@@ -1,6 +1,6 @@
-// Decoding has few queries in all, and a loss over a vocabulary few blocks of them, so tasks share out a row's open tiles. Each leaves its rows'
-// results and its sums, and in a second round one task merges them as an online softmax does
-// chunks.
+// Decoding has few queries in all, and a loss over a vocabulary few blocks of them, so tasks share
+// out a row's open tiles. Each leaves its rows' results and its sums, and in a second round one
+// task merges them as an online softmax does chunks.
 #include "codegen/schedule/chain/chain.h"
 #include "codegen/substitute.h"
 

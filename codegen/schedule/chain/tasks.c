@@ -11,7 +11,8 @@ struct totals {
 static void begin_total(struct chain *chain, struct totals *totals, struct total *total,
                         const struct member *member, bool is_owned) {
     struct builder *builder = chain->builder;
-    const struct dim *units = times(builder, batch_count(chain, chain->owned), tasks_per_head(chain));
+    const struct dim *units =
+        times(builder, batch_count(chain, chain->owned), tasks_per_head(chain));
     if (!is_owned)
         totals->copies = clamped(builder, builder->threads, 1, units);
     *total = plan_total(chain->lowering, member, is_owned ? fixed(builder, 1) : totals->copies);

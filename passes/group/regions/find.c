@@ -66,7 +66,8 @@ static bool judge_with_softmax(struct grouping *grouping, struct score_region *r
     }
     struct census census = take_users(grouping, region);
     bool stands_alone = is_batched(seed) || (has_many_classes(seed) && !census.has_output);
-    bool fused = census.contractions > 0 || census.products > 1 || (stands_alone && !census.unfused_user);
+    bool fused =
+        census.contractions > 0 || census.products > 1 || (stands_alone && !census.unfused_user);
     const char *fate = fused ? "stored" : "not fused";
     if (census.obstacle)
         note_scores(grouping, seed, "are %s: %s", fate, census.obstacle);
@@ -164,12 +165,14 @@ static void try_seed(struct search *search, struct node *seed) {
 void find_regions(struct grouping *grouping) {
     struct context *context = grouping->context;
     node_list order = grouping->order;
-    struct search search = {grouping, find_scores(grouping->graph, order, output_nodes(grouping->graph), false),
-                            NEW(context, bool, grouping->graph->node_count)};
+    struct search search = {
+        grouping, find_scores(grouping->graph, order, output_nodes(grouping->graph), false),
+        NEW(context, bool, grouping->graph->node_count)};
     for (int i = 0; i < order.count; i++) {
         const struct node *node = order.items[i];
-        search.from_product[node->id] =
-            is_shallow(node, DEEPEST_WITH_SOFTMAX) || outgrows_operands(node) || search.scores.pays_with_softmax[node->id];
+        search.from_product[node->id] = is_shallow(node, DEEPEST_WITH_SOFTMAX) ||
+                                        outgrows_operands(node) ||
+                                        search.scores.pays_with_softmax[node->id];
         for (int j = 0; passes_scores(node) && j < source_count(node); j++)
             search.from_product[node->id] |= search.from_product[node->operands[j]->id];
     }

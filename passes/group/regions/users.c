@@ -25,7 +25,8 @@ static const char *obstacle_to(struct context *context, const struct score_regio
     struct contraction contraction = contraction_of(user);
     int64_t width = extent_of(contraction.extents,
                               contraction.in_operand[1 - side] & ~contraction.in_operand[side]);
-    if (is_within(width, DEEPEST_WITH_SOFTMAX) || spans_at_least(region->seed, width) || has_many_classes(region->seed))
+    if (is_within(width, DEEPEST_WITH_SOFTMAX) || spans_at_least(region->seed, width) ||
+        has_many_classes(region->seed))
         return NULL;
     return formatted(context, "the values' width is over %d and over their length",
                      DEEPEST_WITH_SOFTMAX);

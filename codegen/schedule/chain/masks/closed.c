@@ -199,8 +199,8 @@ static struct candidates find_candidates(struct builder *builder, const struct r
     spread_marks(order, costly);
     for (int i = order.count - 1; i >= 0; i--) {
         const struct expr *expr = order.items[i];
-        if (expr->dtype == DTYPE_BOOL && (varies[expr->id] || by_query[expr->id]) && !costly[expr->id] &&
-            found.predicates.count < MOST_CANDIDATES)
+        if (expr->dtype == DTYPE_BOOL && (varies[expr->id] || by_query[expr->id]) &&
+            !costly[expr->id] && found.predicates.count < MOST_CANDIDATES)
             PUSH(context, found.predicates, expr);
         bool adds = expr->kind == EXPR_APPLY && (expr->op == OP_ADD || expr->op == OP_FMA) &&
                     costly[expr->id] && dtype_is(expr->dtype, FAMILY_FLOAT);
