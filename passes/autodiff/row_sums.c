@@ -5,6 +5,7 @@
 
 #include "ir/build.h"
 #include "passes/normalize.h"
+#include "passes/scores.h"
 
 enum {
     MAX_STEPS = 8,
@@ -17,7 +18,8 @@ struct forward_pass {
     struct graph *graph;
     int node_count;
     const node_list *users;
-    bool *holds; // by id
+    bool *holds;           // by id
+    const bool *of_scores; // by id; NULL where nothing is saved, and so any softmax may gain
     node_list shortened;
     bool is_whole; // the graph is not to be split, so any value may be taken for a forward one
 };
@@ -173,7 +175,7 @@ static struct node *short_sums(const struct forward_pass *forward, struct node *
         struct node *here = below_copies(gradient);
         use_list uses = {0};
         value = below_copies(value);
-        if (!is_forward(forward, value))
+        if (!is_forward(forward, value) || (forward->of_scores && !forward->of_scores[value->id]))
             return NULL;
         find_uses(forward, value, 0, &uses);
         gradient = NULL;
@@ -215,6 +217,7 @@ static node_list shorten_all(struct graph *joint, node_list forward, bool is_who
     struct forward_pass pass = {joint, joint->node_count,
                                 graph_users(joint->context, joint, forward),
                                 NEW(joint->context, bool, joint->node_count), .is_whole = is_whole};
+    pass.of_scores = is_whole ? NULL : find_scores(joint, forward, (node_list){0}, true).is_made_of;
     for (int i = 0; i < forward.count; i++)
         pass.holds[forward.items[i]->id] = true;
     graph_transform(joint, shorten, &pass);

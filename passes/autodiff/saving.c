@@ -75,7 +75,9 @@ static void add_source(struct facts *facts, int source) {
 
 // A framework's op may have an operand that only another of its results is made of.
 static bool reads(const struct joint_value *value, const struct joint_value *operand) {
-    bool found = value->node == operand->node || has_trait(value, JOINT_OPAQUE);
+    bool is_primitive =
+        value->body.count == 1 && value->node->operand_count == value->operands.count;
+    bool found = is_primitive || value->node == operand->node || has_trait(value, JOINT_OPAQUE);
     for (int i = 0; i < value->body.count && !found; i++)
         for (int j = 0; j < value->body.items[i]->operand_count && !found; j++)
             found = value->body.items[i]->operands[j] == operand->node;

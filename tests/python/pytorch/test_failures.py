@@ -1,5 +1,7 @@
 """A failure of gradfuse's own leaves work to PyTorch in silence, and `explain` tells of it."""
 
+import itertools
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -65,6 +67,24 @@ def test_only_the_op_that_fails_runs_in_pytorch(monkeypatch, stage, check):
 def test_any_stage_may_fail(monkeypatch, owner, name):
     monkeypatch.setattr(owner, name, fail)
     assert fallen(dynamic=name == "ports")
+
+
+@pytest.mark.parametrize("failing", [0, 1])
+def test_either_pass_of_attention_may_run_in_pytorch(monkeypatch, failing):
+    """Only a program gives or reads the row statistics that the library saves."""
+
+    def function(q):
+        q = F.layer_norm(q, [4])
+        return (q @ q.mT).softmax(-1) @ q
+
+    run, calls = jit.program_run, itertools.count()
+    monkeypatch.setattr(
+        jit, "program_run", lambda *a: (fail if next(calls) == failing else run)(*a)
+    )
+    fast, record = compiled(function)
+    q = torch.randn(2, 19, 4)
+    torch.testing.assert_close(results(fast, q), results(function, q), rtol=1e-4, atol=1e-4)
+    assert [bool(graph.fallbacks) for graph in record.graphs] == [failing == 0, True]
 
 
 def test_an_op_that_cannot_be_opened_stays_whole(monkeypatch):

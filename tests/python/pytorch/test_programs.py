@@ -123,7 +123,7 @@ def test_attention_saves_no_scores_beside(case, process_group):
         return F.scaled_dot_product_attention(q, q, q) + (q @ q.mT).softmax(-1) @ q
 
     inputs = torch.randn(1, 2, 37, 4), torch.randn(4, 4), torch.randn(4, 4)
-    fast, record = compiled(function)
+    fast, record = compiled(function, dynamic=case == "a fallback")
     actual, expected = results(fast, *inputs), results(function, *inputs)
     torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-3)
     shapes = saved_shapes(lambda: fast(*(x.requires_grad_() for x in inputs)))
