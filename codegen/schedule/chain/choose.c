@@ -13,7 +13,8 @@ enum {
     CHUNK_TILES = 8,
     // Past this depth or width, the tiles are those of a large product, and B goes through L2.
     SHALLOW_DEPTH = 256,
-    DEEP_TILE = 192,
+    DEEP_QUERIES = 264,
+    DEEP_KEYS = 192,
     DEEP_CHUNK_TILES = 2,
     DEPTH_UNIT = 64,
     SHARE_WORK = 1 << 18,
@@ -119,8 +120,10 @@ static void choose_blocks(struct chain_plan *plan, const struct lowering *loweri
         size[1] = target->tuning->chain_keys;
     }
     bool is_deep = extents.depth > SHALLOW_DEPTH && plan->algorithm == ALGORITHM_GEMM;
-    if (is_deep)
-        size[0] = size[1] = DEEP_TILE;
+    if (is_deep) {
+        size[0] = DEEP_QUERIES;
+        size[1] = DEEP_KEYS;
+    }
     size[2] = (is_deep ? DEEP_CHUNK_TILES : CHUNK_TILES) * size[1];
     requested_sizes(request, FIELD_BLOCK, size, COUNT_OF(size));
     bool suits = suits_segments(lowering->kernel, extents, size[0]);
@@ -137,7 +140,7 @@ static void choose_blocks(struct chain_plan *plan, const struct lowering *loweri
     plan->block_keys = rounded_up(size[1], (int64_t)tile.vectors * target_lanes(target));
     plan->chunk_keys = rounded_up(size[2], plan->block_keys);
     if (is_deep) {
-        int64_t most = target->l2_bytes / 2 / (DEEP_TILE * (int64_t)sizeof(float));
+        int64_t most = target->l2_bytes / 2 / (DEEP_KEYS * (int64_t)sizeof(float));
         int64_t count = (extents.depth + most - 1) / most;
         plan->block_depth = rounded_up((extents.depth + count - 1) / count, DEPTH_UNIT);
     }
