@@ -12,6 +12,9 @@
 
 #include "ir/graph.h"
 
+// Does the work on a concat of scores and a few more columns on each part. Reassociates.
+int split_concats(struct graph *graph);
+
 // Takes the row sums of a softmax's gradient from O * dO where rows are long, so that one graph of
 // both passes saves no rows. Reassociates. It is in passes/autodiff/row_sums.c.
 int shorten_long_row_sums(struct graph *graph);

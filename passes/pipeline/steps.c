@@ -5,6 +5,7 @@
 #include <string.h>
 
 const struct normalizer normalizers[] = {
+    {"split_concats", split_concats},
     {"shorten_row_sums", shorten_long_row_sums},
     {"split_axes", split_axes},
     {"sink_broadcasts", sink_broadcasts},
