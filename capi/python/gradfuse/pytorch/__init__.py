@@ -16,6 +16,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._higher_order_ops.passes.inline_invoke_subgraph import inline_invoke_subgraph
 
 from ..errors import Error
+from ._flex import flex_attention, open_flex_attention
 from ._layouts import decompositions_with_layouts
 from ._linear_scan import linear_scan
 from ._lowering import lower
@@ -35,6 +36,7 @@ __all__ = [
     "GraphReport",
     "backend",
     "empty_cache",
+    "flex_attention",
     "linear_scan",
 ]
 
@@ -73,6 +75,7 @@ def _compile(options: Options, module: Any, inputs: Any) -> Any:
 
     inline_invoke_subgraph(module)  # so that a nested region fuses with what is around it
     keep_attention_narrow(module)
+    open_flex_attention(module)
     lower_backward = functools.partial(_lower, options, "backward")
     skips = can_skip_gradients(module)
     function = aot_autograd(

@@ -14,7 +14,7 @@ from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 
 
-class _RoundsValue(torch.autograd.Function):  # type: ignore[misc]
+class RoundsValue(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(_: Any, x: Any) -> Any:
         return x.bfloat16().float()
@@ -24,7 +24,7 @@ class _RoundsValue(torch.autograd.Function):  # type: ignore[misc]
         return gradient
 
 
-class _RoundsGradient(torch.autograd.Function):  # type: ignore[misc]
+class RoundsGradient(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(_: Any, x: Any) -> Any:
         return x.view_as(x)
@@ -61,9 +61,9 @@ def _attention(
                 x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value)
             )
         scale = 1 / math.sqrt(int(query.shape[-1])) if scale is None else scale
-        scores = _masked(_RoundsGradient.apply(query @ key.mT) * scale, attn_mask, is_causal)
+        scores = _masked(RoundsGradient.apply(query @ key.mT) * scale, attn_mask, is_causal)
         weights = F.dropout(torch.ops.aten._safe_softmax(scores, -1), dropout_p)
-        return (_RoundsValue.apply(weights) @ value).bfloat16()
+        return (RoundsValue.apply(weights) @ value).bfloat16()
 
 
 def _masked(scores: Any, mask: Any, is_causal: bool) -> Any:

@@ -10,7 +10,7 @@ from torch._decomp import _core_aten_decompositions_post_autograd, get_decomposi
 
 from .._dropout import native_dropout
 from .._ops import TRANSLATIONS
-from . import attention, foreach, functions, guards, norms
+from . import attention, encoder, foreach, functions, guards, norms
 from .common import aten
 
 # Beyond the core set, which keeps these whole.
@@ -37,6 +37,6 @@ def decompositions() -> dict[Any, Any]:
         for op, function in stock.items()
         if op not in TRANSLATIONS and op.overloadpacket not in whole
     }
-    for module in (attention, foreach, functions, guards, norms):
+    for module in (attention, encoder, foreach, functions, guards, norms):
         table |= module.DECOMPOSITIONS
     return table | {aten.native_dropout.default: native_dropout}
