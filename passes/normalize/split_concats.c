@@ -6,7 +6,8 @@
 #include "passes/scores.h"
 
 enum {
-    MOST_STEPS = 16 // of elementwise work that is followed to cut another operand in the same places
+    MOST_STEPS =
+        16 // of elementwise work that is followed to cut another operand in the same places
 };
 
 struct splitter {
@@ -20,7 +21,8 @@ static bool is_split(const struct splitter *splitter, const struct node *node) {
     return table_find(&splitter->split, &node->id, sizeof node->id) != NULL;
 }
 
-static struct node *join(struct splitter *splitter, struct node *const *parts, int count, int axis) {
+static struct node *join(struct splitter *splitter, struct node *const *parts, int count,
+                         int axis) {
     struct node *concat = build_concat(splitter->graph, parts, count, axis);
     if (concat && concat->op == OP_CONCAT)
         *table_slot(splitter->graph->context, &splitter->split, &concat->id, sizeof(int)) = concat;
@@ -37,7 +39,8 @@ static struct node *part_like(struct graph *graph, struct node *x, const struct 
     if (node_class(x) == CLASS_ELEMENTWISE && steps > 0) {
         struct node *operands[OP_MAX_ELEMENTWISE_OPERANDS] = {0};
         for (int i = 0; i < x->operand_count; i++)
-            operands[i] = part_like(graph, x->operands[i], concat, number, (steps - 1) / x->operand_count);
+            operands[i] =
+                part_like(graph, x->operands[i], concat, number, (steps - 1) / x->operand_count);
         return graph_rebuild(graph, x, operands);
     }
     if (x->op == OP_BROADCAST) {

@@ -6,9 +6,9 @@ import subprocess
 import sys
 from dataclasses import dataclass
 
+import compiled
 import machine
 import models
-import state
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Suite:
 MODEL_TITLES = {"gpt2": "GPT-2", "t5": "T5", "llama": "Llama", "moe": "Qwen3-MoE"}
 SUITES = [Suite("engine", "The cache, and the cost of a call", "engine")]
 SUITES += [Suite(f"model-{name}", title, "models") for name, title in MODEL_TITLES.items()]
-SUITES += [Suite(f"state-{name}", row[1], "models") for name, row in state.ROWS.items()]
+SUITES += [Suite(f"compiled-{name}", row[1], "models") for name, row in compiled.ROWS.items()]
 
 
 def result_of(suite, title, **fields):
@@ -69,15 +69,15 @@ def model_results(suite, options):
     return results
 
 
-def state_results(suite, options):
-    name = suite.name.removeprefix("state-")
-    command = [sys.executable, state.__file__, name, "--threads", str(options.threads)]
+def compiled_results(suite, options):
+    name = suite.name.removeprefix("compiled-")
+    command = [sys.executable, compiled.__file__, name, "--threads", str(options.threads)]
     found = machine.json_from(
         [*command, "--rounds", "1" if options.quick else "3"], options.threads
     )
     times = found["ms"]
     peer = next(runner for runner in times if runner != "gradfuse")
-    result = result_of(suite, suite.title, bar=state.ROWS[name][2], failures=found["failures"])
+    result = result_of(suite, suite.title, bar=compiled.ROWS[name][2], failures=found["failures"])
     result |= {
         "runners": {runner: {"ms": ms} for runner, ms in times.items()},
         "checked": ["eager"],
@@ -85,7 +85,7 @@ def state_results(suite, options):
     return {suite.name: result | {"fastest": peer, "ratio": times[peer] / times["gradfuse"]}}
 
 
-MEASURES = {"engine": engine_results, "model": model_results, "state": state_results}
+MEASURES = {"engine": engine_results, "model": model_results, "compiled": compiled_results}
 
 
 def measure(suite, options):

@@ -79,7 +79,13 @@ def test_mods_see_scalars_and_listed_blocks_count():
     counts, blocks = torch.ones(1, 1, 3).int(), torch.tensor([[[[2, 0, 1], [0, 1, 2], [1, 0, 2]]]])
     mask = stock.BlockMask.from_kv_blocks(counts, blocks.int(), seq_lengths=(LENGTH, LENGTH))
     output, extra = flex_attention(
-        q, k, v, lambda s, _b, h, _i, j: s + table[h][j], mask, 0.3, return_aux=stock.AuxRequest(True, True)
+        q,
+        k,
+        v,
+        lambda s, _b, h, _i, j: s + table[h][j],
+        mask,
+        0.3,
+        return_aux=stock.AuxRequest(True, True),
     )
     place = torch.arange(LENGTH) // 128
     s = (q @ k.mT * 0.3 + table[:, None]).masked_fill((place[:, None] + 2) % 3 != place, -math.inf)

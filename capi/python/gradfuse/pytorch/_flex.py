@@ -67,7 +67,9 @@ def _attend(
         if score_mod is not None:
             scores = _everywhere(score_mod, scores.shape, scores).to(wide)
         if mask is not None:
-            is_open = _everywhere(mask[0], scores.shape) & _in_listed_blocks(*mask[1:], scores.shape)
+            is_open = _everywhere(mask[0], scores.shape) & _in_listed_blocks(
+                *mask[1:], scores.shape
+            )
             scores = torch.where(is_open, scores, -math.inf)
         weights = torch.ops.aten._safe_softmax(scores, -1)
         if dtype == torch.bfloat16:

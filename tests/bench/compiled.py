@@ -1,4 +1,4 @@
-"""State under `torch.compile`: an optimiser's step, and a token with a static KV cache.
+"""Parts of a model under `torch.compile`: an optimiser's step, a static cache, flex_attention.
 
 The two sides of each comparison take turns in one process, and their values are checked.
 """
@@ -115,9 +115,37 @@ def static_cache(rounds):
     return {"ms": take_turns(runs, 10 * rounds), "failures": found}
 
 
+def flex(rounds):
+    """The forward pass, with ALiBi, a soft cap and packed documents."""
+    import torch
+    from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+
+    heads, length = 8, 2048
+    q, k, v = torch.randn(3, 1, heads, length, 64)
+    slopes = 2.0 ** -torch.arange(1, heads + 1)
+    documents = (torch.rand(length) < 1 / 400).cumsum(0)
+
+    def packed(_b, _h, i, j):
+        return (documents[i] == documents[j]) & (j <= i)
+
+    def score(s, _b, h, i, j):
+        return torch.tanh(s / 20) * 20 + slopes[h] * (j - i)
+
+    mask = create_block_mask(packed, None, None, length, length, "cpu")
+    torch.set_grad_enabled(False)
+    ours, record = compiled(lambda: flex_attention(q, k, v, score, mask))
+    runs = {
+        "gradfuse": ours,
+        "inductor": torch.compile(lambda: flex_attention(q, k, v, score, mask)),
+    }
+    found = failures([record], [ours()], [runs["inductor"]()], 1e-4)
+    return {"ms": take_turns(runs, 3 * rounds), "failures": found}
+
+
 # Each with its title and its bar.
 ROWS = {
     "adamw": (adamw, "Clipping and AdamW, distilbert's parameters", 1.0),
+    "flex": (flex, "flex_attention forward 1x8x2048x64, ALiBi, cap, documents", 1.5),
     "static-cache": (
         static_cache,
         f"Token {POSITION} with a static cache of {LONG_CACHE}",
