@@ -56,7 +56,7 @@ def _in_listed_blocks(lists: Any, sizes: Any, shape: Any) -> Any:
 def _attend(
     query: Any, key: Any, value: Any, score_mod: Mod | None, mask: Any, scale: float | None
 ) -> tuple[Any, Any, Any]:
-    """Gives the log-sum-exp and the maximum too. `mask` is a mask_mod, its lists and their sizes."""
+    """Gives the log-sum-exp and the maximum too. `mask` is a mask_mod, lists and block sizes."""
     dtype, wide = query.dtype, torch.promote_types(query.dtype, torch.float32)
     key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value))
     with torch.autocast("cpu", enabled=False):
@@ -67,10 +67,9 @@ def _attend(
         if score_mod is not None:
             scores = _everywhere(score_mod, scores.shape, scores).to(wide)
         if mask is not None:
-            is_open = _everywhere(mask[0], scores.shape) & _in_listed_blocks(
-                *mask[1:], scores.shape
-            )
-            scores = torch.where(is_open, scores, -math.inf)
+            mask_mod, lists, sizes = mask
+            is_listed = _in_listed_blocks(lists, sizes, scores.shape)
+            scores = torch.where(_everywhere(mask_mod, scores.shape) & is_listed, scores, -math.inf)
         weights = torch.ops.aten._safe_softmax(scores, -1)
         if dtype == torch.bfloat16:
             weights = RoundsValue.apply(weights)
@@ -91,8 +90,8 @@ def _flex(
 
 @functools.cache
 def _compiled(*_mods: Any) -> Any:
-    """A copy for each pair of mods, since Dynamo gives up on code that it has compiled too often."""
-    from . import backend
+    """A copy for each pair of mods, since Dynamo gives up on code that it often compiles."""
+    from . import backend  # noqa: PLC0415 (which imports this module)
 
     copy = types.FunctionType(_flex.__code__.replace(), _flex.__globals__)
     return torch.compile(copy, backend=backend)

@@ -42,14 +42,14 @@ def _attention(
     return output, weights.mean(1) if average else weights
 
 
-def _encoder_layer(x: Any, width: int, heads: int, *rest: Any, **masks: Any) -> Any:
+def _encoder_layer(x: Any, width: int, heads: int, *rest: Any, **options: Any) -> Any:
     if x.is_nested:
         return NotImplemented
     projections, (use_gelu, norm_first, epsilon), parameters = rest[:4], rest[4:7], rest[7:15]
-    masks |= dict(zip(("mask", "mask_type"), rest[15:], strict=False))
+    options |= dict(zip(("mask", "mask_type"), rest[15:], strict=False), need_weights=False)
 
     def attend(x: Any) -> Any:
-        return _attention(x, x, x, width, heads, *projections, need_weights=False, **masks)[0]
+        return _attention(x, x, x, width, heads, *projections, **options)[0]
 
     def feed(x: Any) -> Any:
         activation = F.gelu if use_gelu else torch.relu
