@@ -134,18 +134,22 @@ def serve(name, runner, threads):
         print(json.dumps(getattr(worker, line.strip())()), file=answers, flush=True)
 
 
-def start(name, runner, threads, caches):
-    environment = os.environ | {
+def environment(runner, caches):
+    variables = os.environ | {
         "TORCHINDUCTOR_CACHE_DIR": f"{caches}/inductor",
         "GRADFUSE_CACHE_DIR": f"{caches}/gradfuse",
         "TMPDIR": caches,  # Inductor keeps its precompiled headers here
     }
     sleef = Path(sys.prefix, "lib", "libsleef.so.3")
     if runner == "inductor" and sleef.exists():
-        environment["LD_PRELOAD"] = str(sleef)
+        variables["LD_PRELOAD"] = str(sleef)
+    return variables
+
+
+def start(name, runner, threads, caches):
     command = [sys.executable, __file__, name, "--serve", runner, "--threads", str(threads)]
-    pipe = subprocess.PIPE
-    return subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe, text=True)
+    pipe, variables = subprocess.PIPE, environment(runner, caches)
+    return subprocess.Popen(command, env=variables, stdin=pipe, stdout=pipe, text=True)
 
 
 def ask(process, question):

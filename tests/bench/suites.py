@@ -7,6 +7,7 @@ import sys
 from dataclasses import dataclass
 
 import compiled
+import finetune
 import machine
 import models
 

@@ -4,7 +4,7 @@ The names in `__all__` are the public ones. The modules that hold them may chang
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ._library import version
 from .attention import AttentionLayer
@@ -56,6 +56,7 @@ __all__ = [
     "UnsupportedError",
     "Value",
     "as_tensor",
+    "compile",
     "explain",
     "get_cmake_dir",
     "get_include",
@@ -64,6 +65,19 @@ __all__ = [
     "load_tensors",
     "version",
 ]
+
+_Module = TypeVar("_Module")
+
+
+def compile(model: _Module, *, weights: str | None = None, **options: Any) -> _Module:
+    """Compiles a torch.nn.Module in place, and returns it. `options` are the backend's.
+
+    With `weights` as "int8", "int4" or "nf4", its frozen linear layers are stored quantised.
+    """
+    from .pytorch import _model, backend  # noqa: PLC0415 - PyTorch is optional
+
+    _model.compile_model(model, weights, backend, options)
+    return model
 
 
 def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Explanation":

@@ -49,6 +49,18 @@ def lower(module: GraphModule, options: Options, report: GraphReport) -> Any:
     return run
 
 
+def dump_program(options: Options, kind: str, text: str) -> str:
+    """Gives a program its name, and writes it out if the options say to."""
+    name = f"{next(_numbers)}_{kind}"
+    if options.dump is not None:
+        try:
+            options.dump.mkdir(parents=True, exist_ok=True)
+            (options.dump / f"{name}.gf").write_text(text, encoding="utf-8")
+        except OSError as error:
+            raise OptionError from error
+    return name
+
+
 def _is_op(node: Node) -> bool:
     is_added = node.target in (respelled, statistic)
     return node.op == "call_function" and not is_item(node) and not is_added
@@ -197,8 +209,7 @@ class _Lowering:
 
     def _step(self, compiled: Compiled) -> Step:
         segment, listing, program = compiled.segment, compiled.listing, compiled.program
-        name = f"{next(_numbers)}_{self._report.kind}"
-        self._dump(name, listing.text)
+        name = dump_program(self._options, self._report.kind, listing.text)
         ops = [str(node.target) for node in segment.nodes if _is_op(node)]
         self._report.programs.append(Fused(ops, listing.text, program, self._options.for_compile()))
         errors = [f"{place_of(n)}: index out of range in {n.target}" for n in listing.guarded]
@@ -206,12 +217,3 @@ class _Lowering:
         eager = Eager(segment, self._translator, listing.symbols)
         step = _or_else(Runner(program, listing.symbols, seen, errors), eager, self._report)
         return checked(step, eager, name) if self._options.check else step
-
-    def _dump(self, name: str, text: str) -> None:
-        if self._options.dump is None:
-            return
-        try:
-            self._options.dump.mkdir(parents=True, exist_ok=True)
-            (self._options.dump / f"{name}.gf").write_text(text, encoding="utf-8")
-        except OSError as error:
-            raise OptionError from error

@@ -50,6 +50,9 @@ def _describe(tensors: list[Any]) -> tuple[list[bytes], array[int]]:
     """A jit_tensor for each, and the shapes and strides that those point to."""
     numbers = array("q")
     for tensor in tensors:
+        if tensor.dtype is torch.bits4x2:  # a matrix with two elements in each of PyTorch's
+            numbers.extend((len(tensor), 2 * tensor.shape[1], 2 * tensor.stride(0), 1))
+            continue
         numbers.extend(tensor.shape)
         numbers.extend(tensor.stride())
     shape = numbers.buffer_info()[0]

@@ -26,7 +26,7 @@ DTYPES = {
     torch.uint8: "u8",
     torch.bool: "bool",
 }
-TORCH_DTYPES = {name: dtype for dtype, name in DTYPES.items()}
+TORCH_DTYPES = {name: dtype for dtype, name in DTYPES.items()} | {"u4": torch.bits4x2}
 FLOATS = ("f64", "f32", "bf16", "f16")
 BUILTIN = "builtin."
 
@@ -61,6 +61,8 @@ class Value:
             return Value(text, kind[type(fake)], [], fake)
         if fake.device.type != "cpu" or fake.layout != torch.strided:
             raise UntranslatableError("it uses a tensor that is sparse or not on the CPU")
+        if fake.dtype == torch.bits4x2 and fake.ndim == 2 and fake.is_contiguous():
+            return Value(text, "u4", [to_dim(fake.shape[0]), 2 * to_dim(fake.shape[1])], fake)
         if fake.dtype not in DTYPES:
             raise UntranslatableError(f"gradfuse has no type for {fake.dtype}")
         return Value(text, DTYPES[fake.dtype], [to_dim(size) for size in fake.shape], fake)
@@ -71,6 +73,8 @@ class Value:
 
     @property
     def strides(self) -> Shape:
+        if self.dtype == "u4":
+            return [self.shape[1], 1]
         return [to_dim(stride) for stride in self.fake.stride()]
 
     @property

@@ -1,6 +1,16 @@
 """Translations of ATen ops. Importing a module fills in its rows of the table."""
 
-from . import creation, elementwise, grouped, indexing, layers, reductions, sequences, views
+from . import (
+    creation,
+    elementwise,
+    grouped,
+    indexing,
+    layers,
+    quantized,
+    reductions,
+    sequences,
+    views,
+)
 from .table import TRANSLATIONS, Result, translation_of
 
 __all__ = [
@@ -11,6 +21,7 @@ __all__ = [
     "grouped",
     "indexing",
     "layers",
+    "quantized",
     "reductions",
     "sequences",
     "translation_of",

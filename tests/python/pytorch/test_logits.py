@@ -1,0 +1,179 @@
+"""The output layer's lazy result: fused with its loss, and otherwise like any tensor."""
+
+import copy
+import io
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support import saved_shapes
+from torch import nn
+
+import gradfuse
+from gradfuse.pytorch import Explanation
+
+CLASSES, WIDTH = 515, 12
+
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.blocks = nn.ModuleList(nn.Sequential(nn.Linear(2, 2)) for _ in range(2))
+        self.head = nn.Linear(WIDTH, CLASSES)
+
+
+@pytest.fixture
+def heads():
+    """A compiled output layer, its twin, and the record."""
+    eager, record = Model(), Explanation()
+    return gradfuse.compile(copy.deepcopy(eager), record=record).head, eager.head, record
+
+
+def problem():
+    torch.manual_seed(1)
+    targets = torch.randint(CLASSES, (3, 7))
+    return torch.randn(3, 7, WIDTH, requires_grad=True), targets.masked_fill(targets % 3 == 0, -100)
+
+
+def results(head, use):
+    x, targets = problem()
+    loss = use(head(x), targets)
+    loss.sin().sum().backward()
+    return loss, x.grad, head.weight.grad, head.bias.grad
+
+
+def flat(z, targets, **settings):
+    return F.cross_entropy(z.reshape(-1, CLASSES), targets.flatten(), **settings)
+
+
+FUSED = {
+    "plain": flat,
+    "shifted": lambda z, t: flat(z[..., :-1, :].contiguous().float(), t[:, 1:], reduction="sum"),
+    "capped": lambda z, t: flat(torch.tanh(z / 3) * 3, t, label_smoothing=0.1),
+    "transposed": lambda z, t: nn.CrossEntropyLoss(reduction="none")(z.transpose(1, 2), t),
+    "last": lambda z, t: F.cross_entropy(z[:, -1], t[:, 0].abs()),
+    "read later": lambda z, t: flat(z, t) + z.logsumexp(-1).square().mean(),
+}
+
+
+@pytest.mark.parametrize("name", FUSED)
+def test_the_loss_is_fused(heads, name):
+    ours, theirs, record = heads
+    torch.testing.assert_close(results(ours, FUSED[name]), results(theirs, FUSED[name]))
+    assert [graph.kind for graph in record.graphs] == ["forward", "backward"]
+    assert "fuse_attention" in record.programs[0].program.info().rewrites
+
+
+def edited(z, targets):
+    half, rows = z / 2, z.view(-1, CLASSES)
+    z[:, :, 5] = -4.0
+    rows.mul_(1.5)
+    return flat(z, targets) + (half * rows.view_as(z)).mean()
+
+
+def reshaped(z, targets):
+    first = z[0].detach()
+    return flat(z.unsqueeze_(0), targets) + first.sum() + z.ndim
+
+
+class Reversed(torch.autograd.Function):
+    forward = staticmethod(lambda _, z: z)
+    backward = staticmethod(lambda _, gradient: -gradient)
+
+
+def hooked(z, targets):
+    z.register_hook(lambda gradient: 2 * gradient)
+    return flat(z, targets)
+
+
+UNFUSED = {
+    "edited": edited,
+    "reshaped": reshaped,
+    "hooked": hooked,
+    "reversed": lambda z, t: flat(Reversed.apply(z), t),
+    "weighted": lambda z, t: flat(z, t, weight=torch.arange(CLASSES) / 9),
+    "soft": lambda z, t: F.cross_entropy(z[0], z[1].softmax(-1)),
+    "fewer classes": lambda z, t: F.cross_entropy(z[0, :, :9], t[0] % 9),
+    "rows as classes": lambda z, t: F.cross_entropy(z, torch.ones(3, CLASSES, dtype=int)),
+    "listed": lambda z, t: torch.cat([z, z]).mean(0) + torch.tensor(z.tolist()[0]),
+    "compiled": lambda z, t: torch.compile(lambda z: z.sin().mean(), backend="aot_eager")(z),
+}
+
+
+@pytest.mark.parametrize("name", UNFUSED)
+def test_other_uses_are_as_in_eager(heads, name):
+    ours, theirs, record = heads
+    torch.testing.assert_close(results(ours, UNFUSED[name]), results(theirs, UNFUSED[name]))
+    assert not record.graphs
+
+
+def test_no_logits_are_saved(heads):
+    head, (x, targets) = heads[0].requires_grad_(False), problem()
+    logits = head(x)
+    assert (targets.numel(), CLASSES) not in saved_shapes(lambda: flat(logits, targets))
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_logits_are_those_of_their_forward_pass(heads, fused):
+    head, (x, targets) = heads[0], problem()
+    expected, logits = heads[1](x), head(x)
+    flat(logits, targets).backward()
+    torch.optim.AdamW(head.parameters(), lr=1, fused=fused).step()
+    head.weight.data += 1
+    x.data.zero_()
+    torch.testing.assert_close(logits, expected)
+
+
+def test_a_weight_that_numpy_shares_stays_shared(heads):
+    head, x = heads[0], problem()[0]
+    array, logits = head.weight.detach().numpy(), head(x)
+    array[:] = 0
+    torch.testing.assert_close(logits, heads[1](x))
+    assert not head.weight.any()
+
+
+def test_copies_and_files_hold_plain_tensors(heads):
+    x, file = problem()[0], io.BytesIO()
+    logits, expected = (head(x).detach() for head in heads[:2])
+    torch.save(logits, file)
+    file.seek(0)
+    for each in torch.load(file), copy.deepcopy(logits), torch.from_numpy(logits.numpy()):
+        assert type(each) is torch.Tensor
+        torch.testing.assert_close(each, expected)
+    assert repr(logits) == repr(expected)
+
+
+def test_autocast(heads):
+    x, targets = problem()
+    with torch.autocast("cpu"):
+        logits = [head(x) for head in heads[:2]]
+        losses = [flat(each, targets) for each in logits]
+    torch.testing.assert_close(*losses, rtol=1e-3, atol=0)
+    torch.testing.assert_close(*(each.float() for each in logits))
+    torch.testing.assert_close(*(torch.autograd.grad(y, x) for y in losses), rtol=0, atol=5e-4)
+    assert len(heads[2].programs) == 2
+
+
+def test_inference_mode(heads):
+    x, targets = problem()
+    made_before = heads[0](x)
+    with torch.inference_mode():
+        logits = [head(x) for head in heads[:2]]
+        torch.testing.assert_close(*(flat(each.double(), targets) for each in logits))
+        torch.testing.assert_close(made_before[0], logits[1][0])
+    torch.testing.assert_close(*logits)
+    assert [graph.kind for graph in heads[2].graphs] == ["inference"]
+
+
+def test_a_bad_target_raises(heads):
+    x, targets = problem()
+    with pytest.raises(IndexError, match="out of bounds"):
+        flat(heads[0](x), targets + CLASSES)
+
+
+def test_asking_too_late_for_their_gradient_warns(heads):
+    x, targets = problem()
+    logits = heads[0](x)
+    flat(logits, targets)
+    with pytest.warns(UserWarning, match="skips these logits"):
+        logits.retain_grad()
