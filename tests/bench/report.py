@@ -6,6 +6,7 @@ import re
 
 GROUPS = {
     "main": "Against the peers",
+    "finetune": "Fine-tuning under `gradfuse.compile()`",
     "models": "Whole models under `torch.compile`",
     "own": "Against the machine and ourselves",
     "engine": "The engine",

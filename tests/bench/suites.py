@@ -23,6 +23,7 @@ MODEL_TITLES = {"gpt2": "GPT-2", "t5": "T5", "llama": "Llama", "moe": "Qwen3-MoE
 SUITES = [Suite("engine", "The cache, and the cost of a call", "engine")]
 SUITES += [Suite(f"model-{name}", title, "models") for name, title in MODEL_TITLES.items()]
 SUITES += [Suite(f"compiled-{name}", row[1], "models") for name, row in compiled.ROWS.items()]
+SUITES += [Suite(f"finetune-{name}", row[1], "finetune") for name, row in finetune.ROWS.items()]
 
 
 def result_of(suite, title, **fields):
@@ -86,7 +87,21 @@ def compiled_results(suite, options):
     return {suite.name: result | {"fastest": peer, "ratio": times[peer] / times["gradfuse"]}}
 
 
-MEASURES = {"engine": engine_results, "model": model_results, "compiled": compiled_results}
+def finetune_results(suite, options):
+    python = f"{os.environ['GRADFUSE_TORCH']}/bin/python"  # which has PEFT
+    command = [python, finetune.__file__, suite.name.removeprefix("finetune-")]
+    command += [f"--threads={options.threads}", f"--rounds={2 if options.quick else 5}"]
+    command += ["--peers", *(peer for peer in options.peers if peer in models.RUNNERS)]
+    found = machine.json_from(command, options.threads)
+    return {f"{suite.name}-{name}": result_of(suite, **fields) for name, fields in found.items()}
+
+
+MEASURES = {
+    "finetune": finetune_results,
+    "engine": engine_results,
+    "model": model_results,
+    "compiled": compiled_results,
+}
 
 
 def measure(suite, options):

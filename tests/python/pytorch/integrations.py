@@ -147,8 +147,9 @@ def test_hidden_states_and_attentions():
     torch.testing.assert_close(ours.attentions, theirs.attentions)
 
 
-# With the most traces that each may take, of blocks and of the loss.
-FAMILIES = {"gpt2": 2, "gemma2": 3, "bert": 2, "t5": 5, "qwen3_moe": 2, "mixtral": 2, "vit": 1}
+# With the most traces that each may take, of blocks and of the loss. A hook collects Mixtral's
+# router logits, in a list on whose length each block's trace depends.
+FAMILIES = {"gpt2": 2, "gemma2": 3, "bert": 2, "t5": 5, "qwen3_moe": 2, "mixtral": 5, "vit": 1}
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -165,6 +166,14 @@ def test_families(monkeypatch, family):
     assert_same_step(step(model, model, batch), step(eager, eager, batch))
     assert not record.fallbacks
     assert 0 < sum(graph.kind == "forward" for graph in record.graphs) <= FAMILIES[family]
+
+
+def test_a_checkpoint_keeps_what_hooks_collect():
+    config = transformers.MixtralConfig(**SIZES | {"num_hidden_layers": 2}, num_local_experts=4)
+    eager = transformers.MixtralForCausalLM(config)
+    eager.gradient_checkpointing_enable()
+    model, batch = compile_copy(eager)[0], tokens(2, 9) | {"output_router_logits": True}
+    assert_same_step(step(model, model, batch), step(eager, eager, batch))
 
 
 def assert_compiles_alike(eager):

@@ -34,10 +34,10 @@ def compile_model(model: Any, weights: str | None, backend: Any, given: Mapping[
         quantize_weights(inner, weights)
     for module in inner.modules():
         restore_forward(module)
-    compiler = functools.partial(torch.compile, backend=backend, options=dict(given))
+    backend = functools.partial(backend, options=dict(given))
     stacks = repeated_blocks(inner)
     for stack in stacks or [[inner]]:
-        blocks = Blocks(compiler, options, stack)
+        blocks = Blocks(backend, options, stack)
         for block in stack:
             replace_forward(block, blocks)
     if stacks:

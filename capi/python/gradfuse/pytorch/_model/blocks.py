@@ -57,7 +57,7 @@ def _as_in_later_blocks(block: Any, arguments: tuple[Any, ...]) -> tuple[Any, ..
 
     Finding one anyway costs far less than a second trace.
     """
-    x = arguments[0] if arguments else None
+    x: Any = arguments[0] if arguments else None
     if type(x) is not torch.Tensor or x.requires_grad or not x.is_floating_point():
         return arguments
     if not torch.is_grad_enabled() or x.is_inference() or not isinstance(block, torch.nn.Module):
@@ -70,13 +70,23 @@ def _as_in_later_blocks(block: Any, arguments: tuple[Any, ...]) -> tuple[Any, ..
 class Blocks:
     """The Handler of the blocks of one stack, or of a whole model."""
 
-    def __init__(self, compiler: Callable[..., Any], options: Options, stack: list[Any]) -> None:
-        self._compiled = compiler(_new_call(), recompile_limit=_MOST_TRACES)
+    def __init__(self, backend: Callable[..., Any], options: Options, stack: list[Any]) -> None:
+        def compile_graph(module: Any, inputs: Any) -> Any:
+            self._is_traced = True
+            return backend(module, inputs)
+
+        self._is_traced = False
+        self._compiled = torch.compile(
+            _new_call(),
+            backend=compile_graph,
+            recompile_limit=_MOST_TRACES,
+            isolate_recompiles=True,
+        )
         self._record = options.record
         self._is_repeated = len(stack) > 1
         self._positions = [rf".*\.{name}$" for name in position_attributes(stack)]
         self._deferral = Deferral()
-        self._has_decoded = False
+        self._reasons: set[str] = set()
 
     def __call__(self, function: Any, block: Any, arguments: Any, keywords: Any) -> Any:
         def traced(arguments: Any, keywords: Any) -> Any:
@@ -99,7 +109,7 @@ class Blocks:
                 return results
         if torch.is_grad_enabled():  # training is worth a trace for each block
             return traced(arguments, keywords)
-        self._note_decoding(block)
+        self._note(block, "it reads a KV cache")
         return eager(arguments, keywords)
 
     def _run(self, function: Any, block: Any, arguments: Any, keywords: Any) -> Any:
@@ -107,10 +117,14 @@ class Blocks:
             arguments = _as_in_later_blocks(block, arguments)
         _mark_sizes((arguments, keywords))
         with torch._dynamo.config.patch(_DYNAMO_SETTINGS):
-            return self._compiled(function, block, arguments, keywords)
+            results = self._compiled(function, block, arguments, keywords)
+        if not self._is_traced:
+            self._note(block, "Dynamo found no graph in it; see TORCH_LOGS=graph_breaks")
+        return results
 
-    def _note_decoding(self, block: Any) -> None:
-        if self._record is not None and not self._has_decoded:
-            fallback = Fallback(type(block).__name__, "it reads a KV cache", "")
-            self._record.graphs.append(GraphReport("inference", fallbacks=[fallback]))
-        self._has_decoded = True
+    def _note(self, block: Any, reason: str) -> None:
+        if self._record is not None and reason not in self._reasons:
+            self._reasons.add(reason)
+            kind = "forward" if torch.is_grad_enabled() else "inference"
+            fallback = Fallback(type(block).__name__, reason, "")
+            self._record.graphs.append(GraphReport(kind, fallbacks=[fallback]))

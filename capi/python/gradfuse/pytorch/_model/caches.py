@@ -80,12 +80,13 @@ class Deferral:
 
     def run(self, traced: Call, eager: Call, cache: Any, arguments: Any, keywords: Any) -> Any:
         """Gives NotImplemented, with the cache as it was, if the block cannot use a stand-in."""
-        kind = _stand_in_for(type(cache))
+        real_kind: type = type(cache)
+        kind = _stand_in_for(real_kind)
         stand_in = kind()
         try:
             results = _with(stand_in, cache, traced, arguments, keywords)
         except _OtherUseError:
-            self._unsuited.add(type(cache))
+            self._unsuited.add(real_kind)
             return NotImplemented
         updates = stand_in._updates
         answers = [cache.update(k, v, *rest, **named) for k, v, rest, named in updates]

@@ -1,8 +1,8 @@
 """The output layer's result, as a tensor that is computed only if something reads it.
 
-Casts, views of rows, arithmetic with numbers and tanh are only recorded, so that `cross_entropy` can
-fuse them all with the layer. The record is made below autograd, which thus sees ordinary ops on an
-ordinary tensor, and differentiates any other use of it as it always does.
+Casts, views of rows, arithmetic with numbers and tanh are only recorded, so that `cross_entropy`
+can fuse them all with the layer. The record is made below autograd, which thus sees ordinary ops on
+an ordinary tensor, and differentiates any other use of it as it always does.
 """
 
 from __future__ import annotations

@@ -18,7 +18,7 @@ from .structure import predicts_tokens
 
 def _is_transposed(module: Any) -> bool:
     """Some linear layers have a column for each of their `nf` outputs."""
-    shape = getattr(module._parameters.get("weight"), "shape", ())
+    shape: Any = getattr(module._parameters.get("weight"), "shape", ())
     return len(shape) == 2 and getattr(module, "nf", None) == shape[1]
 
 

@@ -110,7 +110,7 @@ class QuantizedTensor(torch.Tensor):  # type: ignore[misc]
     def __repr__(self) -> str:
         return f"QuantizedTensor({self.format}, {list(self.shape)}, {self.dtype})"
 
-    def __reduce_ex__(self, protocol: int) -> Any:
+    def __reduce_ex__(self, protocol: Any) -> Any:
         """A file holds plain values, and so loads without gradfuse."""
         values = self.contiguous()
         if isinstance(self, torch.nn.Parameter):
