@@ -75,10 +75,18 @@ expr_list statement_exprs(struct context *context, const struct statement *state
     }
     case STATEMENT_MMA: {
         const struct mma *mma = &statement->mma;
-        const struct expr *items[] = {
-            mma->a.index,     mma->b.matrix.index, mma->c.index, mma->upcoming.matrix.index,
-            mma->ahead.index, mma->rows,           mma->columns, mma->depth,
-            mma->accumulate};
+        const struct expr *items[] = {mma->a.index,
+                                      mma->b.matrix.index,
+                                      mma->c.index,
+                                      mma->upcoming[0].matrix.index,
+                                      mma->upcoming[1].matrix.index,
+                                      mma->upcoming[2].matrix.index,
+                                      mma->upcoming[3].matrix.index,
+                                      mma->ahead.index,
+                                      mma->rows,
+                                      mma->columns,
+                                      mma->depth,
+                                      mma->accumulate};
         add_all(context, &exprs, items, COUNT_OF(items));
         break;
     }
@@ -160,8 +168,8 @@ static void collect_statement(struct tile_kernel *kernel, const struct statement
         collect_matrix(kernel, statement->mma.c);
         collect_buffer(kernel, statement->mma.ahead.buffer);
         collect_dim(kernel, statement->mma.ahead.panel_stride);
-        if (statement->mma.upcoming.element_bytes)
-            collect_matrix(kernel, statement->mma.upcoming.matrix);
+        for (int i = 0; i < MAX_UPCOMING && statement->mma.upcoming[i].element_bytes; i++)
+            collect_matrix(kernel, statement->mma.upcoming[i].matrix);
     } else if (statement->kind == STATEMENT_UNPACK) {
         collect_panels(kernel, &statement->unpack.from);
         collect_panels(kernel, &statement->unpack.to);

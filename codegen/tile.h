@@ -56,6 +56,10 @@ struct upcoming {
     int element_bytes; // 0 if there is none
 };
 
+enum {
+    MAX_UPCOMING = 4
+};
+
 // A right operand in panels as wide as a register tile, `panel_stride` elements apart. The columns
 // have unit stride. Groups begin at the matrix's first element, and their rows follow one another.
 struct panels {
@@ -93,8 +97,9 @@ struct mma {
     const struct dim *all_rows, *all_columns, *all_depth;
     // A hint: B's rows are long and come from memory, so the columns further on are fetched early.
     bool prefetches_b;
-    // A hint: a block of C's shape, to fetch a register tile at a time while the sums are formed.
-    struct upcoming upcoming;
+    // A hint: blocks of C's shape, to fetch a register tile at a time while the sums are formed.
+    // Those that there are come first.
+    struct upcoming upcoming[MAX_UPCOMING];
     struct stream ahead; // a hint
     // Masks keep every access within `columns`, so B and C need no room beyond them. Only for sums
     // of 32 bits, and a plain B.

@@ -243,10 +243,11 @@ static void print_mma(struct printer *printer, const struct mma *mma) {
     print_matrix(printer, "a", &mma->a);
     print_panels(printer, "b", &mma->b);
     print_matrix(printer, "c", &mma->c);
-    if (mma->upcoming.element_bytes)
-        print_matrix(printer,
-                     formatted(printer->context, "upcoming bytes %d,", mma->upcoming.element_bytes),
-                     &mma->upcoming.matrix);
+    for (int i = 0; i < MAX_UPCOMING && mma->upcoming[i].element_bytes; i++)
+        print_matrix(
+            printer,
+            formatted(printer->context, "upcoming bytes %d,", mma->upcoming[i].element_bytes),
+            &mma->upcoming[i].matrix);
     if (ahead)
         LINE(printer, "%*sahead bytes %d, panels %s, %s[%s]", INDENT, "", mma->ahead.row_bytes,
              spell_dim(printer, mma->ahead.panel_stride), spell_buffer(printer, mma->ahead.buffer),

@@ -40,7 +40,7 @@ static bool never_accumulates(const struct mma *mma) {
 
 // Leaving out the code that accumulates saves compile time, unless another mma then needs a copy.
 static bool may_share_with_accumulating(struct emitter *emitter, struct tile_shape shape) {
-    if (shape.unrolling.is_on || shape.upcoming_bytes)
+    if (shape.unrolling.is_on || shape.upcoming_bytes[0])
         return false;
     statement_list all = tile_statements(emitter->code->context, emitter->kernel);
     for (int i = 0; i < all.count; i++)
@@ -60,10 +60,27 @@ static struct block skip(struct code *code, const struct mma *mma, struct block 
     ssa *pointer = &block.arguments[matrix];
     if (LLVMIsPoison(*pointer))
         return block;
-    LLVMTypeRef type = matrix == UPCOMING ? upcoming_type(code, mma->upcoming.element_bytes)
-                                          : sum_type(code, mma->tile.instruction);
-    *pointer = ssa_advance(code, type, *pointer, ssa_mul(code, count, stride));
+    *pointer = ssa_advance(code, sum_type(code, mma->tile.instruction), *pointer,
+                           ssa_mul(code, count, stride));
     return block;
+}
+
+static struct block skip_upcoming(struct code *code, const struct mma *mma, struct block block,
+                                  ssa rows, ssa columns) {
+    for (int i = 0; i < MAX_UPCOMING && mma->upcoming[i].element_bytes; i++) {
+        ssa *pointer = &block.arguments[UPCOMING + i];
+        ssa start = ssa_mul(code, rows, block.arguments[UPCOMING_ROW_STRIDE + i]);
+        *pointer = ssa_advance(code, upcoming_type(code, mma->upcoming[i].element_bytes), *pointer,
+                               ssa_add(code, start, columns));
+    }
+    return block;
+}
+
+static struct tile_shape shape_of(const struct mma *mma) {
+    struct tile_shape shape = {mma->tile, mma->b.format};
+    for (int i = 0; i < MAX_UPCOMING; i++)
+        shape.upcoming_bytes[i] = mma->upcoming[i].element_bytes;
+    return shape;
 }
 
 // The extent that `count` is a block of, or -1.
@@ -133,8 +150,9 @@ static void pace_fetching(struct code *code, const struct mma *mma, double rows,
 static void multiply_rows(struct emitter *emitter, const struct mma *mma, struct block block,
                           int vectors, bool is_expected) {
     struct code *code = emitter->code;
-    struct tile_shape shape = {mma->tile, mma->b.format, block.masked, mma->prefetches_b,
-                               mma->upcoming.element_bytes};
+    struct tile_shape shape = shape_of(mma);
+    shape.masked = block.masked;
+    shape.prefetches = mma->prefetches_b;
     int *height = &shape.tile.rows;
     shape.tile.vectors = vectors;
     shape.has_rows = code->target->architecture == ARCHITECTURE_AARCH64 &&
@@ -166,7 +184,7 @@ static void multiply_rows(struct emitter *emitter, const struct mma *mma, struct
     call_microkernel(emitter, shape, block);
     block = skip(code, mma, block, A, done, block.arguments[A_ROW_STRIDE]);
     block = skip(code, mma, block, C, done, block.arguments[C_ROW_STRIDE]);
-    block = skip(code, mma, block, UPCOMING, done, block.arguments[UPCOMING_ROW_STRIDE]);
+    block = skip_upcoming(code, mma, block, done, ssa_i64(code, 0));
     block.arguments[ROWS] = left;
     *height = edge;
     shape.ahead_lines = 0;
@@ -218,6 +236,15 @@ static void multiply_edge(struct emitter *emitter, const struct mma *mma, struct
     branch_close(code, &branch, NULL);
 }
 
+static void pass_upcoming(struct emitter *emitter, const struct upcoming *upcoming, ssa *start,
+                          ssa *stride) {
+    struct code *code = emitter->code;
+    int bytes = upcoming->element_bytes;
+    *start = bytes ? matrix_address(emitter, &upcoming->matrix, upcoming_type(code, bytes))
+                   : LLVMGetPoison(code->pointer);
+    *stride = bytes ? evaluate_dim(emitter, upcoming->matrix.row_stride) : LLVMGetPoison(code->i64);
+}
+
 static struct block whole_block(struct emitter *emitter, const struct mma *mma) {
     struct code *code = emitter->code;
     LLVMTypeRef type = sum_type(code, mma->tile.instruction);
@@ -234,10 +261,8 @@ static struct block whole_block(struct emitter *emitter, const struct mma *mma) 
     arguments[B_ROW_STRIDE] = evaluate_dim(emitter, mma->b.matrix.row_stride);
     arguments[PANEL_STRIDE] = evaluate_dim(emitter, mma->b.panel_stride);
     arguments[C_ROW_STRIDE] = evaluate_dim(emitter, mma->c.row_stride);
-    const struct upcoming *upcoming = &mma->upcoming;
-    arguments[UPCOMING] = arguments[AHEAD] = arguments[TABLE] = LLVMGetPoison(code->pointer);
-    arguments[UPCOMING_ROW_STRIDE] = arguments[AHEAD_PANEL_STRIDE] = arguments[AHEAD_STEP] =
-        LLVMGetPoison(code->i64);
+    arguments[AHEAD] = arguments[TABLE] = LLVMGetPoison(code->pointer);
+    arguments[AHEAD_PANEL_STRIDE] = arguments[AHEAD_STEP] = LLVMGetPoison(code->i64);
     if (mma->b.table)
         arguments[TABLE] = evaluate_buffer(emitter, mma->b.table);
     if (mma->ahead.buffer) {
@@ -245,11 +270,9 @@ static struct block whole_block(struct emitter *emitter, const struct mma *mma) 
             emitter, &(struct matrix){mma->ahead.buffer, mma->ahead.index}, code->i32);
         arguments[AHEAD_PANEL_STRIDE] = evaluate_dim(emitter, mma->ahead.panel_stride);
     }
-    if (upcoming->element_bytes) {
-        arguments[UPCOMING] = matrix_address(emitter, &upcoming->matrix,
-                                             upcoming_type(code, upcoming->element_bytes));
-        arguments[UPCOMING_ROW_STRIDE] = evaluate_dim(emitter, upcoming->matrix.row_stride);
-    }
+    for (int i = 0; i < MAX_UPCOMING; i++)
+        pass_upcoming(emitter, &mma->upcoming[i], &arguments[UPCOMING + i],
+                      &arguments[UPCOMING_ROW_STRIDE + i]);
     arguments[ACCUMULATE] =
         ssa_resize(code, evaluate_expr(emitter, mma->accumulate), code->i64, false);
     if (facts_of(emitter, mma->depth)->bounds.low >= 1 || mma->b.format.kind != FORMAT_PLAIN)
@@ -270,8 +293,7 @@ static struct block whole_block(struct emitter *emitter, const struct mma *mma) 
 // lies in a block, which it would not if dot products did some.
 static void multiply_by_amx(struct emitter *emitter, const struct mma *mma, struct block block) {
     struct code *code = emitter->code;
-    struct tile_shape shape = {mma->tile, mma->b.format,
-                               .upcoming_bytes = mma->upcoming.element_bytes};
+    struct tile_shape shape = shape_of(mma);
     shape.tile.rows = AMX_TILE_ROWS;
     pace_fetching(code, mma, 1, &shape, &block);
     if (!mma->is_ragged)
@@ -306,7 +328,7 @@ void emit_mma(struct emitter *emitter, const struct mma *mma) {
         block = skip(code, mma, block, B, panels, block.arguments[PANEL_STRIDE]);
         block = skip(code, mma, block, AHEAD, panels, block.arguments[AHEAD_PANEL_STRIDE]);
         block = skip(code, mma, block, C, done, ssa_i64(code, 1));
-        block = skip(code, mma, block, UPCOMING, done, ssa_i64(code, 1));
+        block = skip_upcoming(code, mma, block, ssa_i64(code, 0), done);
     }
     block.arguments[COLUMNS] = ssa_sub(code, columns, done);
     struct branch branch = {.condition = ssa_less(code, done, columns)};

@@ -254,7 +254,8 @@ void add_mma(struct builder *builder, const struct block_product *product, struc
         product->result.buffer->space == SPACE_ARGUMENT;
     int steps = is_plain ? packing.grouping : codes_per_word(&right.format);
     builder->kernel->uses_amx |= is_plain && product->tile.instruction->matrix == MATRIX_AMX;
-    add_statement(builder, STATEMENT_MMA)->mma = (struct mma){
+    struct mma *mma = &add_statement(builder, STATEMENT_MMA)->mma;
+    *mma = (struct mma){
         .tile = product->tile,
         .a = left,
         .b = right,
@@ -271,9 +272,10 @@ void add_mma(struct builder *builder, const struct block_product *product, struc
         .all_columns = product->columns.variable->dim,
         .all_depth = product->depth.variable->dim,
         .prefetches_b = product->prefetches_right,
-        .upcoming = product->upcoming,
         .ahead = product->ahead,
         .is_ragged = is_plain && reaches_tensors && can_be_ragged(builder->target, packing) &&
                      !index_is_multiple(product->columns.count, packing.lanes),
     };
+    for (int i = 0; i < MAX_UPCOMING; i++)
+        mma->upcoming[i] = product->upcoming[i];
 }

@@ -71,7 +71,7 @@ struct block_product {
     struct matrix result;
     const struct expr *accumulate;
     bool prefetches_right;
-    struct upcoming upcoming;
+    struct upcoming upcoming[MAX_UPCOMING];
     struct stream ahead;
     bool is_one_tile; // there are no more rows than the tile has
 };

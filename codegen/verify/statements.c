@@ -155,8 +155,8 @@ void verify_mma(struct verifier *verifier, const struct mma *mma) {
         !require_rule(verifier, mma->rows && mma->columns && mma->depth, "it lacks a count"))
         return;
     verify_write(verifier, mma->c.buffer);
-    if (mma->upcoming.element_bytes)
-        verify_rows(verifier, mma->upcoming.matrix);
+    for (int i = 0; i < MAX_UPCOMING && mma->upcoming[i].element_bytes; i++)
+        verify_rows(verifier, mma->upcoming[i].matrix);
     if (mma->ahead.buffer)
         verify_buffer(verifier, mma->ahead.buffer);
     int bits = dtype_table[mma->tile.instruction->sum].bits;

@@ -21,6 +21,8 @@ struct facts {
     bool is_generated;  // cheap work makes it of the inputs, as it does masks and position biases
     bool is_repeatable; // the backward pass may compute it
     bool is_batch_operand; // cheap work that keeps its size leads to a batched product
+    bool owns_sources;     // they lead to nothing else, so saving this in their place loses nothing
+    int uses;              // by the forward pass
     int source_count;
     int sources[MOST_SOURCES + 1]; // what it would be computed from, of at least its own size
 };
@@ -88,18 +90,23 @@ static void judge_repeating(struct saver *saver, const struct joint_value *value
     struct facts *facts = facts_of(saver, value);
     bool is_scores = scores_in(saver->joint, value);
     facts->is_generated = is_cheap(value);
+    facts->owns_sources = true;
     for (int i = 0; i < value->operands.count; i++) {
         const struct facts *operand = facts_of(saver, value->operands.items[i]);
         facts->is_generated &= operand->is_generated;
         bool inherits =
             !is_scores && operand->source_count && reads(value, value->operands.items[i]);
+        facts->owns_sources &= !inherits || (operand->owns_sources && operand->uses == 1);
         for (int j = 0; inherits && j < operand->source_count; j++)
             if (saver->facts[operand->sources[j]].elements >= facts->elements)
                 add_source(facts, operand->sources[j]);
     }
     facts->is_repeatable = has_trait(value, JOINT_VIEW | JOINT_CHECKPOINTED) ||
                            (!is_dear(saver->joint, value) && facts->source_count <= MOST_SOURCES);
-    if (!facts->is_repeatable && !is_given(value)) {
+    // A layer's product and its adapter's count as one source, which is their sum.
+    bool merges = facts->owns_sources && facts->source_count > 1;
+    if ((merges || !facts->is_repeatable) && !is_given(value)) {
+        facts->owns_sources = true;
         facts->source_count = 0;
         add_source(facts, value->position);
     }
@@ -265,6 +272,9 @@ void choose_saved_values(struct joint *joint) {
                                 results, true);
     find_compared_scores(joint, nodes_below(context, graph, gradients.items, gradients.count));
     measure_values(&saver);
+    for (int i = 0; i < saver.forward.count; i++)
+        for (int j = 0; j < saver.forward.items[i]->operands.count; j++)
+            facts_of(&saver, saver.forward.items[i]->operands.items[j])->uses++;
     for (int i = 0; i < saver.forward.count; i++)
         judge_repeating(&saver, saver.forward.items[i]);
     borrow_masks(&saver);

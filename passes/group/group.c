@@ -18,16 +18,20 @@ static void find_partners(struct grouping *grouping, node_list all) {
         while (node_class(partner) == CLASS_VIEW)
             partner = partner->operands[0];
         value_of(grouping, value)->partner = partner;
+        PUSH(grouping->context, value_of(grouping, value)->precursors, partner);
+        // A product's kernel can form a second one only if the operands of that are ready.
+        for (int j = 0; value->op == OP_CONTRACT && j < value->operand_count; j++)
+            PUSH(grouping->context, value_of(grouping, partner)->precursors, value->operands[j]);
     }
 }
 
-// What `roots` need, operands first, and each after its partner wherever the partner does not
-// depend on it.
-static node_list partners_first(struct grouping *grouping, struct node *const *roots, int count) {
+// What `roots` need, operands first, and each after those of its precursors that do not depend on
+// it.
+static node_list precursors_first(struct grouping *grouping, struct node *const *roots, int count) {
     struct visit {
         struct node *node;
         int next;
-        bool optional; // reached by way of a partner
+        bool optional; // reached as a precursor
     };
     enum state {
         UNSEEN,
@@ -42,23 +46,28 @@ static node_list partners_first(struct grouping *grouping, struct node *const *r
         PUSH(context, stack, (struct visit){roots[i], -1});
     while (stack.count) {
         struct visit *visit = &stack.items[stack.count - 1];
-        struct node *node = visit->node, *partner = value_of(grouping, node)->partner;
+        struct node *node = visit->node;
+        node_list precursors = value_of(grouping, node)->precursors;
         if (states[node->id] == LISTED) {
             stack.count--;
         } else if (visit->next < 0 && states[node->id] == OPEN) {
-            // A cycle: give up the partner that led into it.
+            // A cycle: give up the precursor that led into it.
             for (bool optional = false; !optional;) {
                 optional = stack.items[--stack.count].optional;
                 if (stack.items[stack.count].next >= 0)
                     states[stack.items[stack.count].node->id] = UNSEEN;
             }
-            value_of(grouping, stack.items[stack.count - 1].node)->partner = NULL;
+            visit = &stack.items[stack.count - 1];
+            precursors = value_of(grouping, visit->node)->precursors;
+            precursors.items[visit->next - source_count(visit->node)] = NULL;
         } else if (++visit->next < source_count(node)) {
             states[node->id] = OPEN;
             PUSH(context, stack, (struct visit){node->operands[visit->next], -1});
-        } else if (visit->next == source_count(node) && partner) {
+        } else if (visit->next < source_count(node) + precursors.count) {
+            struct node *precursor = precursors.items[visit->next - source_count(node)];
             states[node->id] = OPEN;
-            PUSH(context, stack, (struct visit){partner, -1, true});
+            if (precursor)
+                PUSH(context, stack, (struct visit){precursor, -1, true});
         } else {
             states[node->id] = LISTED;
             PUSH(context, order, node);
@@ -161,7 +170,7 @@ struct plan *group_kernels(struct graph *graph, struct fusions *fusions) {
     for (int i = 0; i < roots.count; i++)
         grouping.is_output[roots.items[i]->id] = true;
     find_partners(&grouping, graph_order(context, graph));
-    grouping.order = partners_first(&grouping, roots.items, roots.count);
+    grouping.order = precursors_first(&grouping, roots.items, roots.count);
     grouping.users = graph_users(context, graph, grouping.order);
     mark_updates(&grouping);
 

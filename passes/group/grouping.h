@@ -76,6 +76,7 @@ struct value_state {
     struct axis_map map;        // to the space of `latest`, or to the axes of `follows`
     const struct node *follows; // as in member
     struct node *partner;       // what `beside` asks it to be computed with
+    node_list precursors;       // what is placed before it, unless that depends on it
     int size;                   // the ops that computing it where it is used would take
     int costly;                 // the most costly ones that follow one another
     bool gathers;               // whether some are gathers

@@ -13,6 +13,7 @@ enum {
     // A row is one thread's, so a few long ones are better summed in parts.
     FEW_ROWS = 16,
     LONG_ROW = 1 << 16,
+    DEEPEST_UPDATE = 128, // an epilogue takes a product's whole depth at once
 };
 
 // Gives the unmapped axes of `node` the rest of `axes`, in order. False if they do not fit.
@@ -186,6 +187,44 @@ static bool join_as_side(struct grouping *grouping, struct node *sum) {
     return false;
 }
 
+// Whether the operands of both products divide the same result's axes between them in the same way.
+static bool are_arranged_alike(const struct node *a, const struct node *b) {
+    struct contraction first = contraction_of(a), second = contraction_of(b);
+    axis_set kept = all_axes(a->rank);
+    for (int side = 0; side < 2 && same_shape(a, b); side++)
+        if (!((first.in_operand[0] ^ second.in_operand[side]) & kept) &&
+            !((first.in_operand[1] ^ second.in_operand[1 - side]) & kept))
+            return true;
+    return false;
+}
+
+// Forms a shallow product in the epilogue of its partner's.
+static bool join_as_update(struct grouping *grouping, struct node *product) {
+    const struct value_state *value = value_of(grouping, product);
+    const struct node *partner = value->partner;
+    if (!partner || partner->op != OP_CONTRACT || product->op != OP_CONTRACT ||
+        !dtype_is(product->dtype, FAMILY_FLOAT) || !are_arranged_alike(product, partner))
+        return false;
+    struct contraction contraction = contraction_of(product);
+    const struct dim *depth = dim_product(grouping->context, contraction.extents + product->rank,
+                                          contraction.label_count - product->rank);
+    struct group *group = value_of(grouping, partner)->home;
+    if (!group || group->kernel->kind != KERNEL_MATMUL || !can_join(group, value) ||
+        !dim_is_constant(depth) || depth->constant < 1 || depth->constant > DEEPEST_UPDATE)
+        return false;
+    struct axis_map identity = identity_map(product->rank);
+    settle(grouping, group, make_member(product, MEMBER_PRODUCT, identity), identity);
+    return true;
+}
+
+static void place_product(struct grouping *grouping, struct node *node) {
+    struct axis_map identity = identity_map(node->rank);
+    value_of(grouping, node)->size = 1; // the operands are computed in loops of their own
+    if (!join_as_update(grouping, node))
+        settle(grouping, add_group(grouping, KERNEL_MATMUL, node),
+               make_member(node, MEMBER_PRODUCT, identity), identity);
+}
+
 static bool has_few_long_rows(struct context *context, const struct node *reduce) {
     const struct dim *rows = node_elements(context, reduce);
     const struct dim *elements = node_elements(context, reduce->operands[0]);
@@ -236,12 +275,27 @@ static bool is_repeated(const struct grouping *grouping, const struct node *node
     return users.count > 1 && value->costly > FEW_COSTLY;
 }
 
+// Arithmetic on concats, as in a rotary embedding's gradient, is too slow for each of several
+// products to repeat as it packs. What is made of inputs alone may be weights, which stay as they
+// are.
+static bool is_shared_operand(const struct grouping *grouping, const struct node *node) {
+    const struct value_state *value = value_of(grouping, node);
+    node_list users = grouping->users[node->id];
+    int products = 0;
+    for (int i = 0; i < users.count; i++)
+        products +=
+            is_product(users.items[i]) && value_of(grouping, users.items[i])->label == LABEL_NONE;
+    return products > 1 && value->parts > 0 && value->latest &&
+           node_class(node) == CLASS_ELEMENTWISE;
+}
+
 static bool needs_a_kernel(const struct grouping *grouping, const struct node *node) {
     const struct value_state *value = value_of(grouping, node);
     if (grouping->is_output[node->id] || value->is_kept || value->is_staged ||
         value->size > LARGEST_FREE_VALUE)
         return true;
-    return node->rank > 0 && !value->stays_free && is_repeated(grouping, node);
+    return node->rank > 0 && !value->stays_free &&
+           (is_repeated(grouping, node) || is_shared_operand(grouping, node));
 }
 
 // Nothing joins a write, since that would be work on all of the tensor that is written to.
@@ -259,9 +313,7 @@ void place(struct grouping *grouping, struct node *node) {
         value_of(grouping, node)->is_kept || value_of(grouping, node)->is_staged;
     struct axis_map identity = identity_map(node->rank);
     if (is_product(node)) {
-        struct group *group = add_group(grouping, KERNEL_MATMUL, node);
-        value_of(grouping, node)->size = 1; // the operands are computed in loops of their own
-        settle(grouping, group, make_member(node, MEMBER_PRODUCT, identity), identity);
+        place_product(grouping, node);
     } else if (node_class(node) == CLASS_LINE) {
         struct group *group =
             add_group(grouping, node->op == OP_SCAN ? KERNEL_SCAN : KERNEL_SORT, node);

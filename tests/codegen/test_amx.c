@@ -132,7 +132,7 @@ static void check_instruction(const struct instruction *instruction, int variant
     mma.b.matrix = matrix_of(rig, instruction->right, stride);
     mma.c = matrix_of(rig, instruction->sum, 71);
     if (variant & 1)
-        mma.upcoming = (struct upcoming){mma.c, 4};
+        mma.upcoming[0] = (struct upcoming){mma.c, 4};
     if (variant & 2)
         mma.ahead = (struct stream){mma.c.buffer, mma.c.index, mma.b.panel_stride, 128};
     rig_statement(rig, (struct statement){.kind = STATEMENT_MMA, .mma = mma});

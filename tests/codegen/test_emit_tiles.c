@@ -101,7 +101,9 @@ static void check_hints(struct rig *rig, int variant) {
     mma->is_ragged = mma->prefetches_b = variant & 2;
     // Most of this one is outside its buffer, which a prefetch must not mind.
     if (variant % 3)
-        mma->upcoming = (struct upcoming){matrix_of(rig, DTYPE_U8, 1 << 20, 1), 1 << (variant % 4)};
+        for (int i = 0; i <= variant % MAX_UPCOMING; i++)
+            mma->upcoming[i] =
+                (struct upcoming){matrix_of(rig, DTYPE_U8, 1 << 20, 1), 1 << ((variant + i) % 4)};
     mma->all_rows = dim_constant(&rig->context, extent[0]);
     mma->all_columns = dim_constant(&rig->context, extent[1]);
     if (variant % 2) {

@@ -41,7 +41,7 @@ class Layer:
         self.rng, self.shape, self.lines, self.values = np.random.default_rng(seed), (n, k), [], {}
         self.values["x"] = self.x = random_values(self.rng, left, (m, k))
         self.lines.append(f"input x: {left}[{rows or m}, {k}]")
-        self.left = "x"
+        self.left, self.rows, self.u = "x", rows or m, None
 
     def constant(self, name, dtype, shape, transposed=False, values=None):
         strides = f" strides [1, {shape[0]}]" if transposed else ""
@@ -73,11 +73,21 @@ class Layer:
         self.left, self.x = f"fake_quantize(f32(x), {group})", fake_quantize(self.x, group)
         return self
 
+    def adapted(self, rank, dtype):
+        self.u = random_values(self.rng, dtype, (len(self.x), rank))
+        self.b = self.constant("b", dtype, (self.shape[0], rank), self.rng.random() < 0.5)
+        self.values["u"] = self.u
+        self.lines.append(f"input u: {dtype}[{self.rows}, {rank}]")
+        return self
+
     def check(self, swapped=False, epilogue=False, threads=0, **options):
         """Gives the plan's line."""
         a, b = (self.right, self.left) if swapped else (self.left, self.right)
         y = f"matmul({a}, {b}, transpose_b=true, dtype=accumulator(x))"
         expected, size = self.x @ self.w.T, abs(self.x) @ abs(self.w).T
+        if self.u is not None:
+            y += f" + matmul({'b, u' if swapped else 'u, b'}, transpose_b=true, dtype=f32)"
+            expected, size = expected + self.u @ self.b.T, size + abs(self.u) @ abs(self.b).T
         if epilogue:
             y, expected = f"max({y}, -3) + 1", np.maximum(expected, -3) + 1
         graph = parse("\n".join([*self.lines, f"output y = {y}"]))
@@ -90,7 +100,9 @@ class Layer:
                 assert_array_equal(actual, expected)
             else:
                 assert (abs(actual - expected) <= 2e-6 * (size + 1)).all()
-        return re.search(r"product \d+: (.*)", graph.dump("plan", **options))[1]
+        plans = re.findall(r"product \d+: (.*)", graph.dump("plan", **options))
+        assert self.u is None or len(plans) == 1
+        return plans[0]
 
 
 WEIGHTS = {
@@ -127,6 +139,15 @@ def random_layer(seed, weights, left=None):
 def test_exact_activations(weights, seed):
     layer, options = random_layer(seed, weights)
     layer.check(**options)
+
+
+@pytest.mark.parametrize("weights", ["f32", "bf16", "s8 groups", "u4 zeros", "nf4"])
+@pytest.mark.parametrize("seed", range(20, 28))
+def test_low_rank_updates(weights, seed):
+    layer, options = random_layer(seed, weights)
+    rank = min([1, 7, 16, 40][seed % 4], layer.shape[1] // 4)
+    options |= {"pack_constants": seed % 3 == 0, "plan": "split=depth" if seed % 5 == 0 else None}
+    layer.adapted(rank, "bf16" if seed > 24 else "f32").check(**options)
 
 
 @pytest.mark.parametrize("weights", [name for name in WEIGHTS if name[1] in "48"])

@@ -213,7 +213,7 @@ static void tiles_and_formats(void **state) {
     BREAK(s->mma->b.matrix.column_stride, two, "unit stride");
     BREAK(s->mma->c.column_stride, two, "unit stride");
     BREAK(s->transpose->from.column_stride, two, "unit stride");
-    BREAK(s->mma->upcoming, ((struct upcoming){{&input, number(s, 0), two, two}, 4}),
+    BREAK(s->mma->upcoming[0], ((struct upcoming){{&input, number(s, 0), two, two}, 4}),
           "unit stride");
     BREAK(s->mma->a.row_stride, NULL, "lacks its index or a stride");
     BREAK(s->mma->tile.rows, MAX_TILE_ROWS + 1, "no such register tile");

@@ -329,3 +329,74 @@ def test_backward_with_no_rows():
         BACKWARD | {"g": matrix(0, N), "x": matrix(0, K)}, f"{DX}\n{DW}\noutput db = sum(g, 0)"
     )
     case.expect(dx=np.zeros((0, K)), dw=np.zeros((K, N)), db=np.zeros(N))
+
+
+# ---- Low-rank adapters
+
+
+def adapted_layer(rows, columns, depth, rank, base="f32", adapter="f32", body="output y = h"):
+    types = {"x": f"{base}[{rows}, {depth}]", "w": f"{base}[{columns}, {depth}]"}
+    types |= {"a": f"{adapter}[{rank}, {depth}]", "b": f"{adapter}[{columns}, {rank}]"}
+    update = f"f32(linear(linear({adapter}(x), a), b)) * 0.5"
+    case = Case(types, f"h = {base}(f32(linear(x, w)) + {update})\n{body}")
+    update = rounded(rounded(case.x @ case.a.T, adapter) @ case.b.T, adapter)
+    return case, rounded(rounded(case.x @ case.w.T, base) + update * 0.5, base)
+
+
+@pytest.mark.parametrize(
+    ("base", "adapter"), [("f32", "f32"), ("bf16", "f32"), ("bf16", "bf16"), ("f16", "f16")]
+)
+@pytest.mark.parametrize(
+    "sizes", [(1, 70, 40, 3), (3, 9, 2100, 8), (37, 50, 33, 1), (205, 331, 130, 17)], ids=str
+)
+def test_an_update_joins_the_deep_product_with_its_own_roundings(sizes, base, adapter):
+    case, h = adapted_layer(*sizes, base, adapter)
+    case.expect(y=h)
+    assert case.info.kernels == 2
+
+
+@pytest.mark.parametrize("dtype", ["f32", "bf16"])
+def test_an_update_of_a_transposed_result(dtype):
+    case, h = adapted_layer(70, 45, 160, 5, dtype, body="output y = transpose(h)")
+    case.expect(y=h.T)
+    assert case.info.kernels == 2
+
+
+def test_a_sum_of_adapted_layers_takes_one_kernel_for_each():
+    types = dict.fromkeys("gh", "f32[50, 40]") | dict.fromkeys("vw", "f32[40, 21]")
+    types |= dict.fromkeys("tu", "f32[50, 3]") | dict.fromkeys("ab", "f32[3, 21]")
+    case = Case(types, "output y = matmul(t, a) + matmul(g, v) + matmul(u, b) + matmul(h, w)")
+    case.expect(y=case.t @ case.a + case.g @ case.v + case.u @ case.b + case.h @ case.w)
+    assert case.info.kernels == 2
+
+
+def test_an_update_that_needs_the_deep_product_keeps_its_kernel():
+    types = {"x": "f32[9, 40]", "w": "f32[40, 11]", "a": "f32[11, 2]", "b": "f32[2, 11]"}
+    case = Case(types, "h = matmul(x, w)\noutput y = h + matmul(matmul(h, a), b)")
+    h = case.x @ case.w
+    case.expect(y=h + h @ case.a @ case.b)
+    assert case.info.kernels == 3
+
+
+def test_an_update_whose_operands_divide_the_axes_otherwise_keeps_its_kernel():
+    types = {"x": "f32[5, 6, 40]", "w": "f32[40, 7]", "u": "f32[5, 2]", "b": "f32[2, 6, 7]"}
+    case = Case(types, 'output y = contract("abk,kc->abc", x, w) + contract("ar,rbc->abc", u, b)')
+    case.expect(y=case.x @ case.w + np.einsum("ar,rbc->abc", case.u, case.b))
+    assert case.info.kernels == 2
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scale", "firings"), [("f32", 1.5, 2), ("bf16", 2, 2), ("bf16", 1.01, 0)]
+)
+def test_a_scale_leaves_an_adapters_gradient_unless_it_rounds(dtype, scale, firings):
+    types = {"g": f"{dtype}[30, 20]", "u": f"{dtype}[30, 4]", "b": f"{dtype}[20, 4]"}
+    case = Case(
+        types,
+        f"""scaled = {dtype}(f32(g) * {scale})
+output db = matmul(scaled, u, transpose_a=true, dtype=f32)
+output du = matmul(scaled, b, dtype=f32)
+output rest = -g""",
+    )
+    scaled = rounded(case.g * scale, dtype)
+    case.expect(db=scaled.T @ case.u, du=scaled @ case.b)
+    assert case.fired("operand_scale") == firings

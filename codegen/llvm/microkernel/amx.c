@@ -137,8 +137,7 @@ static void multiply_piece(const struct amx *amx, ssa row, ssa column) {
     for (int i = 0; i < 4; i++)
         sums[i] = load_tile(amx, amx->height, amx->width_bytes, c[i], C_ROW_STRIDE);
     loop_close(code, &once);
-    if (kernel->shape.upcoming_bytes)
-        prefetch_upcoming(kernel, row, column);
+    prefetch_upcoming(kernel, row, column);
     add_products(amx, sums, row, column);
     ssa stride = in_bytes(code, kernel->parameters[C_ROW_STRIDE]);
     for (int i = 0; i < 4; i++)

@@ -140,17 +140,22 @@ static void prefetch_tile(const struct microkernel *kernel, const ssa *c_rows) {
 
 // Asks for the last byte of each line's worth: a line that the tile only begins in came with the
 // tile before.
-void prefetch_upcoming(const struct microkernel *kernel, ssa row, ssa column) {
+static void prefetch_block(const struct microkernel *kernel, int block, ssa row, ssa column) {
     struct code *code = kernel->code;
     struct tile_shape shape = kernel->shape;
-    LLVMTypeRef type = upcoming_type(code, shape.upcoming_bytes);
-    ssa stride = kernel->parameters[UPCOMING_ROW_STRIDE];
-    ssa start = ssa_advance(code, type, kernel->parameters[UPCOMING],
+    LLVMTypeRef type = upcoming_type(code, shape.upcoming_bytes[block]);
+    ssa stride = kernel->parameters[UPCOMING_ROW_STRIDE + block];
+    ssa start = ssa_advance(code, type, kernel->parameters[UPCOMING + block],
                             ssa_add(code, ssa_mul(code, row, stride), column));
-    int bytes = shape.tile.vectors * kernel->shape.tile.lanes * shape.upcoming_bytes;
+    int bytes = shape.tile.vectors * kernel->shape.tile.lanes * shape.upcoming_bytes[block];
     for (int i = 0; i < shape.tile.rows; i++, start = ssa_advance(code, type, start, stride))
         for (int last = (bytes - 1) % CACHE_LINE; last < bytes; last += CACHE_LINE)
             ssa_prefetch(code, ssa_advance(code, code->i8, start, ssa_i64(code, last)), L2);
+}
+
+void prefetch_upcoming(const struct microkernel *kernel, ssa row, ssa column) {
+    for (int i = 0; i < MAX_UPCOMING && kernel->shape.upcoming_bytes[i]; i++)
+        prefetch_block(kernel, i, row, column);
 }
 
 // Where the tile of rows that starts at `row` begins to fetch.
@@ -189,8 +194,7 @@ static void cover_block(struct microkernel *kernel) {
     kernel->mask = kernel->shape.masked ? edge_mask(kernel, column) : NULL;
     if (!kernel->shape.overwrites)
         prefetch_tile(kernel, c_rows);
-    if (kernel->shape.upcoming_bytes)
-        prefetch_upcoming(kernel, row, column);
+    prefetch_upcoming(kernel, row, column);
     multiply_tile(kernel, initial, panels);
     store_tile(kernel, c_rows);
     panels[0] = advance(kernel, panels[0], parameters[PANEL_STRIDE]);
@@ -209,8 +213,8 @@ const char *microkernel_name(struct context *context, struct tile_shape shape) {
         append(context, &name, "_rows");
     if (shape.overwrites)
         append(context, &name, "_overwriting");
-    if (shape.upcoming_bytes)
-        append(context, &name, "_upcoming%d", shape.upcoming_bytes);
+    for (int i = 0; i < MAX_UPCOMING && shape.upcoming_bytes[i]; i++)
+        append(context, &name, "_upcoming%d", shape.upcoming_bytes[i]);
     if (shape.ahead_lines)
         append(context, &name, "_ahead%d", shape.ahead_lines);
     struct unrolling unrolling = shape.unrolling;

@@ -23,7 +23,7 @@ struct tile_shape {
     struct format format;
     bool masked; // the last vector stops at the last column
     bool prefetches;
-    int upcoming_bytes;
+    int upcoming_bytes[MAX_UPCOMING];
     int ahead_lines; // to fetch for each step of the depth
     struct unrolling unrolling;
     bool has_rows;   // on Arm, A's columns have unit stride, so one load serves several steps
@@ -35,8 +35,8 @@ enum parameter {
     A,
     B,
     C,
-    UPCOMING,
-    AHEAD,
+    UPCOMING, // one for each block, as with their strides
+    AHEAD = UPCOMING + MAX_UPCOMING,
     TABLE,
     ROWS,
     COLUMNS,
@@ -47,7 +47,7 @@ enum parameter {
     PANEL_STRIDE,
     C_ROW_STRIDE,
     UPCOMING_ROW_STRIDE,
-    AHEAD_PANEL_STRIDE,
+    AHEAD_PANEL_STRIDE = UPCOMING_ROW_STRIDE + MAX_UPCOMING,
     AHEAD_STEP, // in bytes: a tile of rows fetches this for each step, after what those before it
                 // do
     ACCUMULATE,

@@ -104,11 +104,13 @@ void add_scores(struct chain *chain, const struct chain_contraction *product,
     }
     statement_list *outside = builder->body;
     depth = enter_free_blocks(chain, product);
-    struct block_product block = {
-        product->registers,  chain->query,
-        chain->key,          depth,
-        product->tile,       expr_binary(pool, OP_LT, index_constant(pool, 0), depth.begin),
-        .upcoming = upcoming};
+    struct block_product block = {product->registers,
+                                  chain->query,
+                                  chain->key,
+                                  depth,
+                                  product->tile,
+                                  expr_binary(pool, OP_LT, index_constant(pool, 0), depth.begin),
+                                  .upcoming = {upcoming}};
     struct matrix left = product->staged_queries;
     const struct dim *grouping = fixed(builder, product->registers.instruction->depth);
     left.index = index_step(pool, left.index, index_quotient(pool, depth.begin, grouping),

@@ -319,6 +319,26 @@ static void fit_block_to_groups(struct product *product) {
     plan->block_columns = columns->constant;
 }
 
+// Threads that have equal blocks of columns need not cut the rows too, for which each would pack
+// all of B.
+static void prefer_equal_blocks(struct product *product) {
+    struct product_plan *plan = &product->plan;
+    const struct dim *columns = product->columns.extent;
+    int64_t width = tile_width(plan->tile);
+    if (plan->a != ACCESS_IN_PLACE || plan->b != ACCESS_PACKED || !dim_is_constant(columns) ||
+        columns->constant <= plan->block_columns)
+        return;
+    const int changes[] = {0, -1, -2, 1}; // in panels
+    for (int i = 0; i < COUNT_OF(changes); i++) {
+        int64_t size = plan->block_columns + (changes[i] * width);
+        bool is_near = 2 * size > plan->block_columns && 3 * size <= 4 * plan->block_columns;
+        if (is_near && size >= FEW_TILES * width && columns->constant % (2 * size) == 0) {
+            plan->block_columns = size;
+            return;
+        }
+    }
+}
+
 static void choose_gemv_block(struct product *product) {
     struct product_plan *plan = &product->plan;
     int64_t rows = product->ragged ? 1 : product->rows.extent->constant;
@@ -361,6 +381,8 @@ static void choose_block(struct product *product, const struct plan_request *req
         plan->block_depth = PARTED_DEPTH;
     if (product->ragged && plan->sums == SUMS_IN_RESULT)
         fit_block_to_groups(product);
+    if (!product->ragged && plan->algorithm == ALGORITHM_GEMM)
+        prefer_equal_blocks(product);
     // Scores that something decides on are summed in one run, as fused attention sums them.
     if (product->member->decides && product->batch.count > 0 && plan->block_depth < DECIDING_DEPTH)
         plan->block_depth = DECIDING_DEPTH;

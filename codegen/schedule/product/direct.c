@@ -31,14 +31,27 @@ static bool stays_within_columns(const struct product *product) {
                         whole_span(builder, product->column));
 }
 
+static const struct expr *placeholder_sums(const struct product *product, const struct node *node) {
+    return expr_load(product->builder->pool, node->dtype, &placeholder_buffer, product->column,
+                     NULL);
+}
+
+store_list sketch_epilogue(const struct product *product) {
+    const struct kernel *kernel = product->lowering->kernel;
+    for (int i = 0; i < kernel->members.count; i++) {
+        const struct member *member = &kernel->members.items[i];
+        if (member->role == MEMBER_PRODUCT)
+            bind_anchor(product->lowering, member->node, placeholder_sums(product, member->node));
+    }
+    return space_stores(product->lowering, &product->point, false);
+}
+
 struct store find_direct_result(struct product *product) {
     struct builder *builder = product->builder;
     const struct node *node = product->member->node;
-    const struct expr *sums =
-        expr_load(builder->pool, node->dtype, &placeholder_buffer, product->column, NULL);
-    bind_anchor(product->lowering, node, sums);
-    store_list stores = space_stores(product->lowering, &product->point, false);
-    if (stores.count != 1 || !stays_within_columns(product))
+    const struct expr *sums = placeholder_sums(product, node);
+    store_list stores = sketch_epilogue(product);
+    if (stores.count != 1 || has_updates(product) || !stays_within_columns(product))
         return (struct store){0};
     struct store store = stores.items[0];
     struct matrix matrix;

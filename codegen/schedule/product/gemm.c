@@ -9,6 +9,8 @@
 enum {
     COMBINED_COLUMNS = 256, // that one task adds up the parts of
     COMBINED_ROWS = 4,
+    FETCHING_DEPTH = 128,
+    FETCHING_ROWS = 32,
 };
 
 // Sums an operand over the depth while its block is in cache. The tasks of a row or a column of
@@ -58,10 +60,8 @@ static bool transposes_sums(const struct product *product) {
     return false;
 }
 
-static struct matrix transposed_sums(const struct product *product, struct matrix sums,
+static struct matrix transposed_sums(struct builder *builder, enum dtype dtype, struct matrix sums,
                                      struct span rows, struct span columns) {
-    struct builder *builder = product->builder;
-    enum dtype dtype = product->member->node->dtype;
     struct matrix to = add_tile(builder, "transposed", dtype, span_capacity(builder, columns),
                                 span_capacity(builder, rows));
     add_statement(builder, STATEMENT_TRANSPOSE)->transpose =
@@ -69,15 +69,48 @@ static struct matrix transposed_sums(const struct product *product, struct matri
     return (struct matrix){to.buffer, to.index, to.column_stride, to.row_stride};
 }
 
-static void add_epilogue(struct product *product, struct matrix sums, struct span rows,
-                         struct span columns) {
-    const struct node *node = product->member->node;
+static void bind_sums(const struct product *product, const struct node *node, struct matrix sums,
+                      struct span rows, struct span columns) {
     if (transposes_sums(product))
-        sums = transposed_sums(product, sums, rows, columns);
+        sums = transposed_sums(product->builder, node->dtype, sums, rows, columns);
     bind_anchor(product->lowering, node,
                 load_matrix(product->builder, node->dtype, sums, rows, columns));
-    add_transposing_map(product->builder, rows, columns,
-                        space_stores(product->lowering, &product->point, false));
+}
+
+static void add_epilogue(struct product *product, struct matrix sums, struct span rows,
+                         struct span columns, bool is_fetched) {
+    const struct kernel *kernel = product->lowering->kernel;
+    bind_sums(product, product->member->node, sums, rows, columns);
+    for (int i = 0; i < kernel->members.count; i++) {
+        const struct member *member = &kernel->members.items[i];
+        if (is_update(product, member))
+            bind_sums(product, member->node, form_update(product, member->node, rows, columns),
+                      rows, columns);
+    }
+    store_list stores = space_stores(product->lowering, &product->point, false);
+    if (is_fetched)
+        add_map(product->builder, rows, columns, stores);
+    else
+        add_transposing_map(product->builder, rows, columns, stores);
+}
+
+// An epilogue would wait for each tensor that it reads or writes, so a deep product fetches them
+// meanwhile. False if it cannot, or has too little work to hide that behind.
+static bool fetch_for_epilogue(struct product *product, struct block_product *block) {
+    struct builder *builder = product->builder;
+    if (block->result.buffer->space != SPACE_LOCAL ||
+        is_at_most(product->depth.extent, FETCHING_DEPTH - 1) ||
+        is_at_most(product->rows.extent, FETCHING_ROWS - 1) ||
+        is_at_most(product->columns.extent, tile_width(block->tile)))
+        return false;
+    store_list stores = sketch_epilogue(product);
+    if (scattered_stores(builder, stores, product->column) ||
+        scattered_operands(builder, stores, product->column))
+        return false;
+    upcoming_list blocks = upcoming_blocks(builder, stores, block->rows, block->columns);
+    for (int i = 0; i < blocks.count && i < MAX_UPCOMING; i++)
+        block->upcoming[i] = blocks.items[i];
+    return blocks.count > 0 && blocks.count <= MAX_UPCOMING;
 }
 
 // `columns`, with the room that an mma needs beyond them.
@@ -196,6 +229,7 @@ static void multiply_by_tiles(struct product *product, const struct task *task) 
     struct matrix left = left_block(product, task, block.rows, strip);
     enter_if(builder, multiplies);
     const struct expr *finishes = open_sums(product, task, &block);
+    bool is_fetched = fetch_for_epilogue(product, &block);
     statement_list *after = builder->body, *decodes = enter_if(builder, unpacks(product));
     if (may_unpack) {
         block.ahead = weights_ahead(product, task, &plain, false);
@@ -205,7 +239,7 @@ static void multiply_by_tiles(struct product *product, const struct task *task) 
     multiply_packed(product, task, block, left, right);
     builder->body = after;
     enter_if(builder, finishes);
-    add_epilogue(product, block.result, block.rows, task->columns);
+    add_epilogue(product, block.result, block.rows, task->columns, is_fetched);
 }
 
 static void multiply_by_maps(struct product *product, const struct task *task) {
@@ -215,7 +249,7 @@ static void multiply_by_maps(struct product *product, const struct task *task) {
              (struct factor){product->right_value, task->columns, task->depth}, block.result,
              product->member->node->dtype);
     enter_if(product->builder, finishes);
-    add_epilogue(product, block.result, task->rows, task->columns);
+    add_epilogue(product, block.result, task->rows, task->columns, false);
 }
 
 // Gives the rows of a block that the task multiplies at once.
@@ -304,7 +338,7 @@ static void combine_parts(struct product *product) {
     add_epilogue(product,
                  combine_partials(builder, &product->partials, product->batch_index, rows.begin,
                                   rows, columns),
-                 rows, columns);
+                 rows, columns, false);
 }
 
 static void build_product(struct product *product) {

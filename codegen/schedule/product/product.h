@@ -6,6 +6,7 @@
 //   grid.c       cuts the result into the blocks that tasks own, for any number of threads
 //   gemm.c       builds tile IR from those two, with no choice left to make
 //   groups.c     narrows a task to the rows or the steps of a group, whose size is data
+//   updates.c    forms the shallow products that an epilogue uses too, as LoRA's are
 //   formats.c    packs operands in the plan's format, and prepare.c does that once for constants
 #pragma once
 
@@ -92,7 +93,17 @@ void choose_plan(struct product *product, const struct plan_request *request);
 
 // direct.c
 
+// The stores of the epilogue, with placeholders for the sums.
+store_list sketch_epilogue(const struct product *product);
 struct store find_direct_result(struct product *product);
+
+// updates.c
+
+bool is_update(const struct product *product, const struct member *member);
+bool has_updates(const struct product *product);
+// Gives that block of the update, in scratch.
+struct matrix form_update(const struct product *product, const struct node *update,
+                          struct span rows, struct span columns);
 
 // grid.c
 

@@ -162,9 +162,10 @@ const struct instruction *requested_instruction(const struct plan_request *reque
             return each;
         append(request->context, &names, " %s", each->name);
     }
-    require_possible(request, FIELD_INSTRUCTION, in_groups,
-                     formatted(request->context, "on %s its types can use:%s", target->name,
-                               text_string(&names)));
+    if (name)
+        require_possible(request, FIELD_INSTRUCTION, in_groups,
+                         formatted(request->context, "on %s its types can use:%s", target->name,
+                                   text_string(&names)));
     return NULL;
 }
 
