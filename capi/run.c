@@ -56,7 +56,8 @@ static void profile_kernels(struct context *context, void *data) {
         jit_kernel_profile entry = {.name = kernel->name,
                                     .milliseconds = kernel->milliseconds,
                                     .flops = kernel->flops,
-                                    .bytes = kernel->bytes};
+                                    .bytes = kernel->bytes,
+                                    .value = kernel->value};
         write_sized_item(work->entries, i, &entry, sizeof entry);
     }
 }
@@ -66,6 +67,8 @@ static jit_status run_with_profile(const struct run *run, const jit_run_options 
     if (status != JIT_OK)
         return status;
     struct profiling work = {*run, program_kernel_count(run->program->compiled), options->profile};
+    work.run.on_kernel = options->on_kernel;
+    work.run.kernel_data = options->kernel_data;
     if (options->profile_count < work.kernel_count)
         return refuse(JIT_ERROR_INVALID, "`profile_count` is %d; expected room for %d kernels",
                       options->profile_count, work.kernel_count);

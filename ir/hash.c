@@ -303,6 +303,7 @@ struct canonical_form canonical_form(struct context *context, const struct graph
     for (int i = 0; i < form.outputs.count; i++)
         roots[i] = graph->outputs.items[form.outputs.own[i]].node;
     node_list order = nodes_below(context, graph, roots, form.outputs.count);
+    form.values = order;
     form.inputs = number_inputs(context, graph, order);
 
     struct writer writer = {context, .symbols = counter_create(context, graph->symbols.count)};

@@ -18,6 +18,7 @@ struct canonical_form {
     struct bytes bytes;
     struct digest digest;
     struct numbering inputs, outputs, symbols;
+    node_list values; // in the order in which the form has them
 };
 
 // Only reads `graph`.

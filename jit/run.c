@@ -98,10 +98,26 @@ static void execute_preparing_steps(const bool *preparing, char *workspace, void
     dispatch_steps(&dispatch);
 }
 
+// The name of the value that a step is working toward, or "".
+static const char *origin_of(const struct running *running, const struct executable_step *step) {
+    node_list values = running->target->snapshot->form.values;
+    bool is_known = step->origin >= 0 && step->origin < values.count;
+    return is_known && values.items[step->origin]->name ? values.items[step->origin]->name : "";
+}
+
+static void announce_step(const struct executable_step *step, const void *data) {
+    const struct running *running = data;
+    const struct executable *executable = running->target_frame->plan.executable;
+    running->run->on_kernel(executable_bytes(executable, step->name).data, origin_of(running, step),
+                            running->run->kernel_data);
+}
+
 // Stops short of the next update once an index check has failed.
 static void execute_steps(const struct running *running) {
     const struct executable *executable = running->target_frame->plan.executable;
     struct dispatch dispatch = bind_steps(running, NULL, running->workspace);
+    dispatch.announce = running->run->on_kernel ? announce_step : NULL;
+    dispatch.listener = running;
     clear_index_checks(running->target_frame);
     for (int64_t end = 1; end <= executable->steps.count && !failed(running->context); end++) {
         if (end < executable->steps.count && !executable->steps.items[end].awaits_checks)
@@ -111,6 +127,8 @@ static void execute_steps(const struct running *running) {
         dispatch.first = end;
         report_index_checks(running->context, running->target_frame, &running->site);
     }
+    if (running->run->on_kernel)
+        running->run->on_kernel(NULL, NULL, running->run->kernel_data);
 }
 
 // Code finds an updated input in its output's memory, so it is copied if the caller keeps them
@@ -175,13 +193,14 @@ static void write_profile(const struct running *running) {
     struct kernel_profile *profile = running->run->profile;
     int room = program_kernel_count(running->run->program->compiled), filled = 0;
     for (int i = 0; i < room; i++)
-        profile[i] = (struct kernel_profile){.name = ""};
+        profile[i] = (struct kernel_profile){"", ""};
     for (int64_t s = 0; s < executable->steps.count && room > 0; s++) {
         const struct executable_step *step = &executable->steps.items[s];
         if (step->prepares)
             continue;
         if (filled < room)
-            profile[filled++].name = executable_bytes(executable, step->name).data;
+            profile[filled++] = (struct kernel_profile){
+                executable_bytes(executable, step->name).data, origin_of(running, step)};
         profile[filled - 1].milliseconds += frame->milliseconds[s];
         profile[filled - 1].flops += (double)frame->plan.values[step->flops];
         profile[filled - 1].bytes += (double)frame->plan.values[step->bytes];

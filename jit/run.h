@@ -6,7 +6,7 @@
 #include "jit/run/dispatch.h"
 
 struct kernel_profile {
-    const char *name;
+    const char *name, *value;
     double milliseconds, flops, bytes;
 };
 
@@ -19,6 +19,9 @@ struct run {
     size_t workspace_bytes;
     struct host_threads host;
     struct kernel_profile *profile; // may be NULL
+    // With a profile, NULL or as in jit_run_options.
+    void (*on_kernel)(const char *name, const char *value, void *data);
+    void *kernel_data;
 };
 
 // Neither needs a guard around it, and both give false on an error.

@@ -69,6 +69,7 @@ static json_t *profile_json(const struct trial *trial) {
     for (int i = 0; i < trial->info.kernel_count; i++) {
         json_t *kernel = json_object();
         set_json(kernel, "name", text_json(trial->profile[i].name));
+        set_json(kernel, "value", text_json(trial->profile[i].value));
         set_json(kernel, "ms", number_json(trial->profile[i].milliseconds));
         set_json(kernel, "flops", number_json(trial->profile[i].flops));
         set_json(kernel, "bytes", number_json(trial->profile[i].bytes));

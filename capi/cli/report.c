@@ -170,7 +170,8 @@ static const char *rate_text(struct scope *scope, double amount, double millisec
 }
 
 void print_profile(struct scope *scope, const struct trial *trial) {
-    static const char *const heading[] = {"Kernel", "Time", "Share", "GFLOP/s", "Moved", "GB/s"};
+    static const char *const heading[] = {"Kernel", "Time", "Share", "GFLOP/s",
+                                          "Moved",  "GB/s", "For"};
     enum {
         COLUMNS = COUNT_OF(heading)
     };
@@ -189,8 +190,9 @@ void print_profile(struct scope *scope, const struct trial *trial) {
         row[3] = rate_text(scope, kernel->flops, kernel->milliseconds);
         row[4] = size_text(scope, kernel->bytes);
         row[5] = rate_text(scope, kernel->bytes, kernel->milliseconds);
+        row[6] = kernel->value;
     }
-    print_table("lrrrrr", cells, count + 1);
+    print_table("lrrrrrl", cells, count + 1);
 }
 
 void print_trial(struct scope *scope, const struct trial *trial) {

@@ -49,6 +49,11 @@ static bool same_port(const struct port *a, const struct port *b) {
     return true;
 }
 
+// A profile tells of values by their names.
+static bool same_name(const struct node *a, const struct node *b) {
+    return a->name && b->name ? strcmp(a->name, b->name) == 0 : a->name == b->name;
+}
+
 bool snapshot_describes(const struct snapshot *snapshot, const struct graph *graph,
                         const struct canonical_form *form) {
     const struct graph *kept = snapshot->graph;
@@ -61,6 +66,8 @@ bool snapshot_describes(const struct snapshot *snapshot, const struct graph *gra
         same = strcmp(kept->symbols.items[i], graph->symbols.items[i]) == 0;
     for (int i = 0; same && i < graph->inputs.count + graph->outputs.count; i++)
         same = same_port(graph_port(kept, i), graph_port(graph, i));
+    for (int i = 0; same && i < form->values.count; i++)
+        same = same_name(snapshot->form.values.items[i], form->values.items[i]);
     return same;
 }
 

@@ -2,6 +2,7 @@
 
 #include "ir/heap.h"
 #include "jit/cache/key.h"
+#include "jit/compile/origins.h"
 
 #include <stdlib.h>
 
@@ -112,7 +113,8 @@ static void add_storage(struct assembly *assembly, const struct storage *storage
     PUSH(assembly->context, assembly->storages, item);
 }
 
-static void add_step(struct assembly *assembly, const struct step *step, int kernel_index) {
+static void add_step(struct assembly *assembly, const struct step *step, int kernel_index,
+                     int64_t origin) {
     struct context *context = assembly->context;
     const struct tile_kernel *kernel = step->kernel;
     struct executable_step item = {
@@ -120,6 +122,7 @@ static void add_step(struct assembly *assembly, const struct step *step, int ker
         .arguments = {assembly->arguments.count, step->arguments.count},
         .scalars = {assembly->numbers.count, kernel->scalars.count},
         .task_counts = {assembly->numbers.count + kernel->scalars.count, kernel->phases.count},
+        .origin = origin,
         .kernel = kernel_index,
         .shared = assembly->storages.count,
         .prepares = step->prepares,
@@ -202,8 +205,11 @@ struct bytes assemble_executable(struct context *context, const struct planning 
     struct assembly assembly = {context, planning->graph, form, symbol_count};
     for (int i = 0; i < schedule->storages.count; i++)
         add_storage(&assembly, &schedule->storages.items[i]);
-    for (int i = 0; i < schedule->steps.count; i++)
-        add_step(&assembly, &schedule->steps.items[i], kernel_set->step_kernels[i]);
+    const int64_t *origins = find_origins(planning->plan, form);
+    for (int i = 0; i < schedule->steps.count; i++) {
+        const struct step *step = &schedule->steps.items[i];
+        add_step(&assembly, step, kernel_set->step_kernels[i], origins[step->position]);
+    }
     for (int i = 0; i < kernel_set->texts.count; i++) {
         struct section key = add_bytes(&assembly, keys[i]);
         PUSH(context, assembly.kernels,

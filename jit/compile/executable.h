@@ -40,6 +40,7 @@ struct executable_step {
     struct section arguments;           // in `arguments`
     struct section scalars;             // in `numbers`
     struct section task_counts, rounds; // in `numbers`: one for each phase
+    int64_t origin;                     // see find_origins()
     int64_t kernel;                     // in `kernels`
     int64_t shared;                     // the storage that is its shared scratch
     int64_t local_bytes, flops, bytes;  // values

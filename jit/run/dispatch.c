@@ -129,6 +129,8 @@ static void run_step(struct walker *walker, const struct executable_step *step) 
 }
 
 static void time_step(struct walker *walker, const struct executable_step *step, double *time) {
+    if (walker->self.index == 0 && walker->dispatch->announce)
+        walker->dispatch->announce(step, walker->dispatch->listener);
     double start = process_milliseconds();
     meet(walker); // or the others could do the work before the first thread reads the clock
     run_step(walker, step);

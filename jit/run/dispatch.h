@@ -17,7 +17,10 @@ struct dispatch {
     const bool *preparing; // NULL for the steps of every run, or by step the preparing ones to run
     struct host_threads host; // zeroed for OpenMP
     double *milliseconds;     // NULL, or receives each step's time
-    int64_t first, skipped;   // how many steps to leave out at the start, and at the end
+    // NULL, or the first thread calls it before it times a step.
+    void (*announce)(const struct executable_step *step, const void *data);
+    const void *listener;
+    int64_t first, skipped; // how many steps to leave out at the start, and at the end
 };
 
 // Whether step `s` runs, where `preparing` is as above.

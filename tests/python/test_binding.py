@@ -378,3 +378,18 @@ def test_a_failure_in_the_callers_threads_is_raised(linear):
 
     with pytest.raises(RuntimeError, match="shut down"):
         linear(random(50_000, 3), random(3, 2), threads=2, parallel_for=parallel_for)
+
+
+def test_a_profile_names_values_in_the_terms_of_its_own_graph():
+    cache = gradfuse.Cache()
+    for first, second in (("hidden", "total"), ("h", "t")):
+        program = gradfuse.Graph.parse(f"""gradfuse 1
+input x: f32[8, 300]; input w: f32[300, 300]
+{first} = linear(x, w)
+{second} = cumsum(relu({first}), 0)
+output y = {second}""").compile(cache=cache)
+        call = program.bind([np.ones(port.shape, np.float32) for port in program.inputs])
+        assert [(each.name, each.value) for each in call.profile()] == [
+            ("matmul", first),
+            ("scan", second),
+        ]

@@ -470,6 +470,7 @@ typedef struct jit_kernel_profile {
     const char *name;
     double milliseconds;
     double flops, bytes; // operations done and bytes moved, as the plan counts them
+    const char *value;   // the name of the graph's value that it is working toward, or ""
 } jit_kernel_profile;
 
 typedef struct jit_run_options {
@@ -484,6 +485,9 @@ typedef struct jit_run_options {
     void *parallel_data;
     int profile_count;           // the room in `profile`, which is the kernel count or more
     jit_kernel_profile *profile; // NULL, or receives each kernel's. Waits for a background compile
+    // With a profile: NULL, or hears of each kernel as it starts, and of NULL after the last.
+    void (*on_kernel)(const char *name, const char *value, void *data);
+    void *kernel_data;
 } jit_run_options;
 
 // The memory that a run with these options needs beside its inputs and outputs.

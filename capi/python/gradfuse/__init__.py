@@ -29,7 +29,7 @@ from .rules import Rules
 from .tensor import Tensor, as_tensor
 
 if TYPE_CHECKING:
-    from .pytorch import Explanation
+    from .pytorch import Explanation, Profile
 
 __all__ = [
     "AttentionLayer",
@@ -63,6 +63,7 @@ __all__ = [
     "get_library_dir",
     "host_info",
     "load_tensors",
+    "profile",
     "version",
 ]
 
@@ -85,3 +86,10 @@ def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Explana
     from .pytorch import _explain  # noqa: PLC0415 - PyTorch is optional
 
     return _explain(model, args, kwargs)
+
+
+def profile(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Profile":
+    """Calls a function that runs compiled PyTorch models, and tells where its time went."""
+    from .pytorch._profile import profile  # noqa: PLC0415 - PyTorch is optional
+
+    return profile(function, args, kwargs)

@@ -23,6 +23,7 @@ UNBOUND = -(2**63)
 PassFunction = CFUNCTYPE(c_int, c_void_p, c_void_p)
 LogFunction = CFUNCTYPE(None, c_int, c_char_p, c_void_p)
 WorkFunction = CFUNCTYPE(None, c_int, c_void_p)
+OnKernel = CFUNCTYPE(None, c_char_p, c_char_p, c_void_p)
 ParallelFor = CFUNCTYPE(None, c_int, WorkFunction, c_void_p, c_void_p)
 
 
@@ -176,7 +177,11 @@ class Port(Sized):
 
 
 class KernelProfile(Sized):
-    _fields_ = (("name", c_char_p), *_fields(c_double, "milliseconds flops bytes"))
+    _fields_ = (
+        ("name", c_char_p),
+        *_fields(c_double, "milliseconds flops bytes"),
+        ("value", c_char_p),
+    )
 
 
 class RunOptions(Sized):
@@ -189,6 +194,8 @@ class RunOptions(Sized):
         ("parallel_data", c_void_p),
         ("profile_count", c_int),
         ("profile", POINTER(KernelProfile)),
+        ("on_kernel", OnKernel),
+        ("kernel_data", c_void_p),
     )
 
 

@@ -102,6 +102,12 @@ class KernelProfile:
     milliseconds: float
     flops: float
     bytes: float
+    value: str = ""  # of the graph, that it is working toward
+
+    @staticmethod
+    def read(entry: _structs.KernelProfile) -> KernelProfile:
+        name, value = decode(entry.name), decode(entry.value)
+        return KernelProfile(name, entry.milliseconds, entry.flops, entry.bytes, value)
 
 
 @dataclass(frozen=True)
@@ -330,7 +336,7 @@ class Call:
         options = _structs.RunOptions.from_buffer_copy(self._options)
         options.profile, options.profile_count = entries, len(entries)
         self._raise(self._runner(options)())
-        return [KernelProfile(decode(e.name), e.milliseconds, e.flops, e.bytes) for e in entries]
+        return list(map(KernelProfile.read, entries))
 
     def check(self) -> dict[str, Difference]:
         """Runs once, and raises MismatchError unless the reference interpreter agrees."""

@@ -17,6 +17,7 @@ from torch._higher_order_ops.passes.inline_invoke_subgraph import inline_invoke_
 
 from ..errors import Error
 from ._flex import flex_attention, open_flex_attention
+from ._kernels import reporting
 from ._layouts import decompositions_with_layouts
 from ._linear_scan import linear_scan
 from ._lowering import lower
@@ -25,6 +26,7 @@ from ._narrow_attention import keep_attention_narrow
 from ._nodes import place_of
 from ._options import OptionError, Options
 from ._partition import partition
+from ._profile import Profile, ProfileRow
 from ._report import Explanation, Fallback, Fused, GraphReport, describe
 from ._storage import addressing_calls
 from ._unused import backward_variants, can_skip_gradients, skip_gradients
@@ -34,6 +36,8 @@ __all__ = [
     "Fallback",
     "Fused",
     "GraphReport",
+    "Profile",
+    "ProfileRow",
     "backend",
     "empty_cache",
     "flex_attention",
@@ -46,15 +50,17 @@ def _lower(options: Options, kind: str, graph: Any) -> Any:
     if options.record is not None:
         options.record.graphs.append(report)
     try:
-        return lower(graph, options, report)
+        with options.showing(f"compiling the {kind} graph of {len(graph.graph.nodes)} nodes"):
+            return lower(graph, options, report)
     except OptionError as error:
         raise error.__cause__ or error from None
 
 
-def _record(options: Options, fallbacks: list[Fallback]) -> None:
+def _record(options: Options, fallbacks: list[Fallback]) -> GraphReport:
+    report = GraphReport("forward" if torch.is_grad_enabled() else "inference", fallbacks=fallbacks)
     if options.record is not None:
-        kind = "forward" if torch.is_grad_enabled() else "inference"
-        options.record.graphs.append(GraphReport(kind, fallbacks=fallbacks))
+        options.record.graphs.append(report)
+    return report
 
 
 def _fallback(call: Any, reason: str) -> Fallback:
@@ -97,14 +103,15 @@ def backend(
         reason = "it addresses storage, so its whole graph keeps eager's layouts"
     else:
         try:
-            return _compile(settings, module, inputs)
+            with settings.showing(f"tracing {len(module.graph.nodes)} nodes"):
+                return _compile(settings, module, inputs)
         except (Error, OSError, torch._dynamo.exc.RestartAnalysis):
             raise  # a fault in the options, or Dynamo's request to trace again
         except Exception as error:
             reason = f"its graph could not be traced: {describe(error)}"
             calls = [node for node in module.graph.nodes if node.op.startswith("call_")]
-    _record(settings, [_fallback(call, reason) for call in calls])
-    return module.forward
+    report = _record(settings, [_fallback(call, reason) for call in calls])
+    return reporting(module.forward, report)
 
 
 def _explain(

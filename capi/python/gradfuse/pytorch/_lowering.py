@@ -18,6 +18,7 @@ from ..errors import InternalError, LimitError
 from ._check import checked
 from ._dropout import draws_seed
 from ._eager import Eager, for_any_strides
+from ._kernels import Kernels, reporting
 from ._nodes import base, is_item, is_view, place_of, traced
 from ._options import OptionError, Options
 from ._programs import Compiled, Compiler
@@ -42,9 +43,7 @@ def lower(module: GraphModule, options: Options, report: GraphReport) -> Any:
         report.programs, report.fallbacks = [], _fallbacks(module.graph.nodes, reason)
         function = torch.fx.Interpreter(module).boxed_run
 
-    def run(inputs: list[Any]) -> Any:
-        return function(inputs)
-
+    run = reporting(function, report)
     run._boxed_call = True  # type: ignore[attr-defined]
     return run
 
@@ -215,5 +214,7 @@ class _Lowering:
         errors = [f"{place_of(n)}: index out of range in {n.target}" for n in listing.guarded]
         seen = [node in self._seen for node in segment.outputs]
         eager = Eager(segment, self._translator, listing.symbols)
-        step = _or_else(Runner(program, listing.symbols, seen, errors), eager, self._report)
+        kernels = Kernels(program, segment.nodes, ", backward" * (self._report.kind == "backward"))
+        runner = Runner(program, listing.symbols, seen, errors, kernels)
+        step = _or_else(runner, eager, self._report)
         return checked(step, eager, name) if self._options.check else step

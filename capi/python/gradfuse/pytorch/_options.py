@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
-from collections.abc import Iterable, Mapping
+import sys
+import time
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -46,6 +49,7 @@ class Options:
     disable: tuple[str, ...]
     cache: Cache
     record: Explanation | None
+    progress: bool
 
     @staticmethod
     def read(given: Mapping[str, Any]) -> Options:
@@ -63,7 +67,18 @@ class Options:
             disable=tuple(_listed(given.get("disable") or ())),
             cache=_instance(given, "cache", Cache) or _disk_cache(directory),
             record=_instance(given, "record", Explanation),
+            progress=bool(given.get("progress")),
         )
+
+    @contextlib.contextmanager
+    def showing(self, work: str) -> Iterator[None]:
+        """Tells the user of a stage of compiling, if they asked."""
+        start = time.perf_counter()
+        if self.progress:
+            sys.stderr.write(f"gradfuse: {work}\n")
+        yield
+        if self.progress:
+            sys.stderr.write(f"gradfuse: {work} took {time.perf_counter() - start:.1f} s\n")
 
     def for_compile(self) -> dict[str, Any]:
         """The options of Graph.compile()."""

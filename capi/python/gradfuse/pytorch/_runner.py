@@ -18,6 +18,7 @@ from ..errors import InvalidError, UnsupportedError
 from ..host import host_info
 from ..program import Program
 from ..tensor import DTYPES
+from ._kernels import Kernels, is_watched
 from ._listing import BAD_INDEX
 from ._memory import Layout, allocate
 from ._text import TORCH_DTYPES
@@ -75,8 +76,14 @@ class Runner:
     """
 
     def __init__(
-        self, program: Program, symbols: list[str], seen: list[bool], index_errors: list[str]
+        self,
+        program: Program,
+        symbols: list[str],
+        seen: list[bool],
+        index_errors: list[str],
+        kernels: Kernels | None = None,
     ) -> None:
+        self._kernels = kernels or Kernels(program)
         self._program = program
         self._symbols = symbols
         self._seen = seen + [False] * len(index_errors)
@@ -114,7 +121,10 @@ class Runner:
             workspace=scratch.data_ptr(),
             workspace_bytes=scratch_bytes,
         )
-        self._run(inputs, outputs, options)
+        if is_watched():
+            self._kernels.watch(options, lambda: self._run(inputs, outputs, options))
+        else:
+            self._run(inputs, outputs, options)
         count = len(outputs) - len(self._index_errors)
         for failed, message in zip(outputs[count:], self._index_errors, strict=True):
             if failed:
