@@ -42,7 +42,8 @@ static jit_status map_file(int descriptor, const char *path, jit_safetensors *fi
 // The format does not promise alignment, though its usual writers give it.
 static void *aligned_data(jit_safetensors *file, const struct stored_tensor *tensor) {
     char *data = file->mapping + tensor->offset;
-    if (tensor->obstacle || tensor->offset % (size_t)(dtype_table[tensor->dtype].bits / 8) == 0)
+    size_t alignment = (size_t)(dtype_table[tensor->dtype].bits + 7) / 8;
+    if (tensor->obstacle || tensor->offset % alignment == 0)
         return data;
     return tensor->size ? memcpy(allocate_aligned(&file->context, tensor->size), data, tensor->size)
                         : NULL;

@@ -7,6 +7,7 @@
 enum {
     LENGTH_BYTES = 8,
     MAX_HEADER_BYTES = 100000000, // the format's own limit
+    CONVENTIONS_VERSION = 1,
 };
 
 static const char *const type_names[DTYPE_COUNT] = {
@@ -73,6 +74,33 @@ static void read_shape(const struct reader *reader, const json_t *shape,
                          tensor->size, needed));
 }
 
+static const char *metadata(const struct reader *reader, const char *key) {
+    return json_string_value(json_object_get(json_object_get(reader->root, "__metadata__"), key));
+}
+
+static void check_version(const struct reader *reader) {
+    const char *version = metadata(reader, "gradfuse");
+    if (version && strcmp(version, formatted(reader->context, "%d", CONVENTIONS_VERSION)) != 0)
+        abandon(reader->context, FAILURE_UNSUPPORTED,
+                "it was written in version %.20s of gradfuse's format; this release reads version %d",
+                version, CONVENTIONS_VERSION);
+}
+
+// The format has no 4-bit integers. They are stored as bytes, and the metadata names their type.
+static void read_packing(const struct reader *reader, struct stored_tensor *tensor) {
+    const char *key = formatted(reader->context, "gradfuse.dtype.%s", tensor->name);
+    const char *type = metadata(reader, key);
+    if (!type)
+        return;
+    bool is_signed = strcmp(type, "s4") == 0;
+    if (!is_signed && strcmp(type, "u4") != 0)
+        reject(reader, tensor, "has a bad type in the metadata; expected \"s4\" or \"u4\"");
+    if (tensor->dtype != DTYPE_U8 || tensor->rank == 0)
+        reject(reader, tensor, "holds 4-bit values; expected it to be U8, with at least one axis");
+    tensor->dtype = is_signed ? DTYPE_S4 : DTYPE_U4;
+    tensor->shape[tensor->rank - 1] *= 2;
+}
+
 static struct stored_tensor read_tensor(const struct reader *reader, const char *name,
                                         const json_t *entry) {
     struct context *context = reader->context;
@@ -94,6 +122,7 @@ static struct stored_tensor read_tensor(const struct reader *reader, const char 
     } else {
         tensor.dtype = (enum dtype)dtype;
         read_shape(reader, shape, &tensor);
+        read_packing(reader, &tensor);
     }
     return tensor;
 }
@@ -131,6 +160,7 @@ static void read_tensors(void *data) {
     const struct reader *reader = data;
     if (!json_is_object(reader->root))
         abandon(reader->context, FAILURE_INVALID, "expected the header to be a JSON object");
+    check_version(reader);
     for (void *at = json_object_iter(reader->root); at;
          at = json_object_iter_next(reader->root, at)) {
         const char *name = json_object_iter_key(at);

@@ -1,6 +1,7 @@
 #include "jit/run.h"
 
 #include "jit/evaluator.h"
+#include "jit/host/mapped_pages.h"
 #include "jit/run/frame.h"
 #include "jit/run/index_checks.h"
 #include "jit/run/variant.h"
@@ -93,9 +94,23 @@ static struct dispatch bind_steps(const struct running *running, const bool *pre
                              running->run->profile ? frame->milliseconds : NULL};
 }
 
-static void execute_preparing_steps(const bool *preparing, char *workspace, void *running) {
+// All of them, since reading one maps its neighbours' pages too.
+static void release_constants(const struct run *run) {
+    const struct graph *graph = run->program->snapshot->graph;
+    for (int i = 0; i < graph->inputs.count; i++) {
+        if (!graph->inputs.items[i].constant || view_is_empty(&run->inputs[i]))
+            continue;
+        struct address_range range = view_range(&run->inputs[i]);
+        release_mapped_pages(range.low, range.high);
+    }
+}
+
+static void execute_preparing_steps(const bool *preparing, char *workspace, void *data) {
+    const struct running *running = data;
     struct dispatch dispatch = bind_steps(running, preparing, workspace);
     dispatch_steps(&dispatch);
+    if (running->run->program->settings.fixed_constants)
+        release_constants(running->run);
 }
 
 // The name of the value that a step is working toward, or "".
@@ -156,7 +171,8 @@ static uint64_t stamp_sources(const struct running *running) {
     uint64_t stamp = 0;
     for (int i = 0; i < pieces->sources.count; i++) {
         int input = running->target->snapshot->form.inputs.own[pieces->sources.items[i]];
-        stamp = stamp_input(stamp, &run->inputs[input], &run->program->addresses[input]);
+        stamp = stamp_input(stamp, &run->inputs[input], &run->program->addresses[input],
+                            run->program->settings.fixed_constants);
     }
     return stamp;
 }
@@ -168,7 +184,8 @@ static uint64_t stamp_constants(const struct run *run) {
     uint64_t stamp = 0;
     for (int i = 0; i < graph->inputs.count; i++)
         if (graph->inputs.items[i].constant)
-            stamp = stamp_input(stamp, &run->inputs[i], &run->program->addresses[i]);
+            stamp = stamp_input(stamp, &run->inputs[i], &run->program->addresses[i],
+                                run->program->settings.fixed_constants);
     return stamp;
 }
 
@@ -181,6 +198,7 @@ static bool prepare_constants(struct running *running) {
         piece_digests(running->context, &frame->plan, stamp_constants(run),
                       running->target->snapshot->form.inputs.own);
     struct preparation preparation = {&frame->plan, digests, !run->host.parallel_for,
+                                      run->program->settings.fixed_constants,
                                       execute_preparing_steps, running};
     return prepared_renew(running->context, &frame->prepared, &run->program->prepared,
                           &preparation);

@@ -19,7 +19,7 @@ enum origin {
 struct settings {
     enum engine engine;
     const char *target, *disable, *plan; // any may be NULL
-    bool background, pack_constants, perf_map;
+    bool background, pack_constants, fixed_constants, perf_map;
     struct logger logger;
 };
 

@@ -190,6 +190,14 @@ static bool find_range(struct context *context, const struct binding_site *site,
            fail(context, FAILURE_INVALID, "%s %s", port_label(context, site->graph, i), fault);
 }
 
+struct address_range view_range(const struct view *view) {
+    struct span_bits span = {0};
+    measure(view, &span);
+    uintptr_t address = (uintptr_t)view->data;
+    return (struct address_range){address - ((span.before + 7) / 8),
+                                  address + ((span.after + 7) / 8)};
+}
+
 bool check_addresses(struct context *context, const struct binding_site *site) {
     struct address_range range;
     for (int i = 0; i < site_count(site); i++)

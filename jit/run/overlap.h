@@ -26,6 +26,7 @@ bool check_memory(struct context *context, const struct binding_site *site,
                   struct address_range *ranges, struct in_place_policy policy);
 
 // For tensors that are not empty and lie within the address space.
+struct address_range view_range(const struct view *view);
 bool view_overlaps_itself(const struct view *view);
 bool views_overlap(const struct view *a, const struct view *b);
 bool are_same_tensor(const struct view *a, const struct view *b);

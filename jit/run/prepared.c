@@ -5,6 +5,10 @@
 
 #include <string.h>
 
+enum {
+    GRADUAL_BATCHES = 16
+};
+
 // The pieces that one run computed, side by side so that small ones share huge pages.
 struct prepared_block {
     struct prepared_block *next;
@@ -90,6 +94,7 @@ struct renewal {
     struct table by_digest;     // the first of `pieces` that has it
     struct held_piece **firsts; // the same, for each piece
     bool *is_due;               // by step
+    int *batches;               // by piece: the batch that computes it, from 1; or 0
 };
 
 static struct renewal renewal_create(struct context *context, struct prepared *prepared,
@@ -99,6 +104,7 @@ static struct renewal renewal_create(struct context *context, struct prepared *p
                               prepared->pieces};
     renewal.firsts = NEW(context, struct held_piece *, renewal.count);
     renewal.is_due = NEW(context, bool, preparation->plan->executable->steps.count);
+    renewal.batches = NEW(context, int, renewal.count);
     for (int64_t i = 0; i < renewal.count; i++) {
         void **first = table_slot(context, &renewal.by_digest, &preparation->digests[i],
                                   sizeof(struct digest));
@@ -171,6 +177,36 @@ static size_t missing_bytes(const struct renewal *renewal, int64_t *count) {
     return bytes;
 }
 
+// The largest missing piece that is in no batch yet, or NO_PIECE.
+static int64_t largest_waiting(const struct renewal *renewal) {
+    const int64_t *bytes = renewal->preparation->plan->pieces.bytes;
+    int64_t largest = NO_PIECE;
+    for (int64_t i = 0; i < renewal->count; i++)
+        if (is_missing(renewal, i) && !renewal->batches[i] &&
+            (largest == NO_PIECE || bytes[i] > bytes[largest]))
+            largest = i;
+    return largest;
+}
+
+// A batch and its sources are in memory together. So the largest pieces go first, while little else
+// is. False if none is left.
+static bool choose_batch(const struct renewal *renewal, int batch, size_t total_bytes) {
+    const int64_t *bytes = renewal->preparation->plan->pieces.bytes;
+    if (!renewal->preparation->is_gradual) {
+        for (int64_t i = 0; i < renewal->count; i++)
+            renewal->batches[i] = is_missing(renewal, i);
+        return batch == 1;
+    }
+    int64_t piece = largest_waiting(renewal);
+    bool is_any = piece != NO_PIECE;
+    for (size_t taken = 0; piece != NO_PIECE && taken <= total_bytes / GRADUAL_BATCHES;) {
+        renewal->batches[piece] = batch;
+        taken += (size_t)bytes[piece];
+        piece = largest_waiting(renewal);
+    }
+    return is_any;
+}
+
 static void fill_block(const struct renewal *renewal, struct prepared_block *block, char *scratch) {
     const struct preparation *preparation = renewal->preparation;
     const struct buffer_plan *plan = preparation->plan;
@@ -182,12 +218,14 @@ static void fill_block(const struct renewal *renewal, struct prepared_block *blo
         renewal->pieces[i].address = address;
         address += plan->pieces.bytes[i];
     }
-    for (int64_t s = 0; s < plan->executable->steps.count; s++) {
-        const struct executable_step *step = &plan->executable->steps.items[s];
-        renewal->is_due[s] =
-            step->prepares && is_missing(renewal, piece_of_step(&plan->pieces, step));
+    for (int batch = 1; choose_batch(renewal, batch, block->memory.size); batch++) {
+        for (int64_t s = 0; s < plan->executable->steps.count; s++) {
+            const struct executable_step *step = &plan->executable->steps.items[s];
+            renewal->is_due[s] =
+                step->prepares && renewal->batches[piece_of_step(&plan->pieces, step)] == batch;
+        }
+        preparation->run_steps(renewal->is_due, scratch, preparation->data);
     }
-    preparation->run_steps(renewal->is_due, scratch, preparation->data);
 }
 
 // Gives the bytes that could not be had, or 0.

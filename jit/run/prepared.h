@@ -35,6 +35,8 @@ struct preparation {
     // Whether other runs may wait for this one. The threads of a host's pool may not, since the
     // work could need them.
     bool can_be_awaited;
+    // Whether `run_steps` frees what it has read, and so is best given a few pieces at a time.
+    bool is_gradual;
     // Runs the steps that are due, and cannot fail.
     void (*run_steps)(const bool *is_due, char *scratch, void *data);
     void *data;

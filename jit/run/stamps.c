@@ -59,13 +59,15 @@ static int64_t few_elements(const struct view *view) {
 // An allocator gives a freed tensor's address to the next one, whose values then tell them apart.
 // Reading them all would cost as much as packing them. A scalar or the like is read whole, and so
 // may be passed from anywhere.
-uint64_t stamp_input(uint64_t stamp, const struct view *input, const struct last_address *last) {
+uint64_t stamp_input(uint64_t stamp, const struct view *input, const struct last_address *last,
+                     bool is_fixed) {
     const uint32_t golden_ratio = 0x9e3779b9; // its multiples are spread evenly
     uint64_t words[3 + SAMPLES] = {stamp};
     int64_t count = few_elements(input);
     if (count > SAMPLES) {
         words[1] = (uintptr_t)input->data;
         words[2] = (uint64_t)last->moves;
+        count = is_fixed ? 0 : count;
     }
     for (int64_t i = 0; i < count && i < SAMPLES; i++) {
         int64_t place = count > SAMPLES ? i * golden_ratio : ((2 * i + 1) << 31) / count;

@@ -16,5 +16,7 @@ void note_address(struct last_address *last, const void *address);
 // Makes the next run treat the input as one that has moved.
 void forget_address(struct last_address *last);
 
-// Adds to a digest where an input is, how often it has moved, and a sample of its values.
-uint64_t stamp_input(uint64_t stamp, const struct view *input, const struct last_address *last);
+// Adds to a digest where an input is, how often it has moved, and, unless it is fixed, a sample of
+// its values.
+uint64_t stamp_input(uint64_t stamp, const struct view *input, const struct last_address *last,
+                     bool is_fixed);

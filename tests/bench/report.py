@@ -8,6 +8,7 @@ GROUPS = {
     "main": "Against the peers",
     "finetune": "Fine-tuning under `gradfuse.compile()`",
     "models": "Whole models under `torch.compile`",
+    "generation": "Generation with SmolLM2-135M, exported",
     "own": "Against the machine and ourselves",
     "engine": "The engine",
     "products": "Products on packed weights that come from memory",
@@ -16,7 +17,7 @@ GROUPS = {
     "sweep": "Shapes that nobody tuned for",
 }
 NAMES = {"eager": "PyTorch eager", "inductor": "Inductor", "xla": "XLA", "onednn": "oneDNN"}
-NAMES |= {"onnxruntime": "ONNX Runtime"}
+NAMES |= {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 PEAKS = {"flops": "FMA", "read_bytes": "memory", "mixed_bytes": "memory"}
 PEAKS |= {"bf16_ops": "bf16", "int8_ops": "int8"}
 BEGIN, END = "<!-- results -->", "<!-- end of results -->"
@@ -37,6 +38,10 @@ def amount(result, runner):
         return f"{number(facts['scratch_bytes'] / 2**20)} MiB"
     if result["measure"] == "memory" and facts:
         return f"{number(facts['peak_mib'])} MiB"
+    if "tokens_per_second" in facts:
+        return f"{number(facts['tokens_per_second'])} tokens/s"
+    if "divergence" in facts:
+        return number(facts["divergence"])
     if "ms" not in facts:
         return ""
     return f"{number(facts['ms'])} ms" if facts["ms"] >= 0.1 else f"{number(facts['ms'] * 1e3)} µs"

@@ -17,7 +17,7 @@ import suites
 from measure import Bench
 from rows import all_rows
 
-PEERS = ["eager", "inductor", "xla", "onednn", "onnxruntime"]
+PEERS = ["eager", "inductor", "xla", "onednn", "onnxruntime", "llama.cpp", "openvino"]
 
 
 def parse_options():

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import compiled
 import finetune
+import generation
 import machine
 import models
 
@@ -24,6 +25,7 @@ SUITES = [Suite("engine", "The cache, and the cost of a call", "engine")]
 SUITES += [Suite(f"model-{name}", title, "models") for name, title in MODEL_TITLES.items()]
 SUITES += [Suite(f"compiled-{name}", row[1], "models") for name, row in compiled.ROWS.items()]
 SUITES += [Suite(f"finetune-{name}", row[1], "finetune") for name, row in finetune.ROWS.items()]
+SUITES += [Suite(f"generation-{name}", name, "generation") for name in generation.FORMATS]
 
 
 def result_of(suite, title, **fields):
@@ -96,11 +98,60 @@ def finetune_results(suite, options):
     return {f"{suite.name}-{name}": result_of(suite, **fields) for name, fields in found.items()}
 
 
+def figure_of(suite, title, value, unit, bar, *, higher_is_better=False):
+    figure = {"value": value, "unit": unit, "higher_is_better": higher_is_better}
+    return result_of(suite, f"{suite.title}, {title}", measure="figure", figure=figure, bar=bar)
+
+
+def generation_speeds(suite, speeds):
+    for key, title, bars in [
+        ("prompt", "a prompt of 512", {"llama.cpp": 1.5, "openvino": 1}),
+        ("writing", "writing", {"llama.cpp": 1.15}),
+        ("deep", "writing after 2048", {"llama.cpp": 1.5}),
+    ]:
+        runners = {runner: {"tokens_per_second": 1 / times[key]} for runner, times in speeds.items()}
+        result = result_of(suite, f"{suite.title}, {title}", runners=runners)
+        if rivals := bars.keys() & speeds.keys():  # the one whose bar is hardest to meet
+            rival = min(rivals, key=lambda name: speeds[name][key] / bars[name])  # noqa: B023
+            ratio = speeds[rival][key] / speeds["gradfuse"][key]
+            result |= {"fastest": rival, "bar": bars[rival], "ratio": ratio}
+        yield key, result
+
+
+def generation_quality(suite, divergences):
+    """The values are checked too: no format comes near this divergence unless it is wrong."""
+    runners = {runner: {"divergence": value} for runner, value in divergences.items()}
+    result = result_of(suite, f"{suite.title}, KL from f32", runners=runners, checked=["eager"])
+    if not divergences["gradfuse"] < {"int4": 0.5}.get(suite.title, 0.02):
+        result["failures"].append("our logits are far from those of the f32 model")
+    if "llama.cpp" in divergences and suite.title != "bf16":
+        ratio = divergences["llama.cpp"] / divergences["gradfuse"]
+        result |= {"fastest": "llama.cpp", "ratio": ratio}
+    return result
+
+
+def generation_results(suite, options):
+    command = [sys.executable, generation.__file__, suite.title, "--threads", str(options.threads)]
+    peers = [peer for peer in options.peers if peer in ("llama.cpp", "openvino")]
+    command += ["--rounds", "1" if options.quick else "3", "--peers", *peers]
+    found = machine.json_from(command, options.threads)
+    ours, rate = found["speeds"]["gradfuse"], machine.measure_peaks(options.threads)["read_bytes"]
+    share = ours["weight_bytes"] / ours["writing"] / 1e9 / rate
+    results = dict(generation_speeds(suite, found["speeds"])) | {
+        "share": figure_of(suite, "share of the memory's rate", share, "", 0.8, higher_is_better=True),
+        "quality": generation_quality(suite, found["divergences"]),
+        "first": figure_of(suite, "first token of a process", found["first_token"], "s", 1),
+        "memory": figure_of(suite, "memory against weights and cache", ours["memory"], "x", 1.25),
+    }
+    return {f"{suite.name}-{key}": result for key, result in results.items()}
+
+
 MEASURES = {
     "finetune": finetune_results,
     "engine": engine_results,
     "model": model_results,
     "compiled": compiled_results,
+    "generation": generation_results,
 }
 
 

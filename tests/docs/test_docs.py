@@ -127,4 +127,5 @@ def test_c_examples(checkout, gradfuse, source):
         graph = "gradfuse 1\ninput x: f32[5]\noutput y = exp(x)\n"
         gradfuse("run", "-", "--check", "--plugin", f"{built}.so", stdin=graph)
     else:
-        assert execute([built], cwd=checkout).stdout
+        exported = ["tests/capi/package/version1_decoder", "4", "1"]
+        assert execute([built, *exported * (source.stem == "generate")], cwd=checkout).stdout

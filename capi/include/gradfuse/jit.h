@@ -370,6 +370,9 @@ typedef struct jit_compile_options {
     // With either of these, JIT_STAGE_PLAN also tells what each product would cost in such a run.
     int dump_threads;      // 0 for the default
     const char *dump_dims; // every symbol's size, such as "B=8,S=128"
+    // With `pack_constants`, promises jit_program_repack() for any new values at an old address.
+    // Runs then never read what was packed, and if a file is mapped there, its pages are let go of.
+    bool fixed_constants;
 } jit_compile_options;
 
 // One program serves all values of the graph's symbols. Later changes to the graph do not reach it.

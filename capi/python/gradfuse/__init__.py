@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ._library import version
 from .attention import AttentionLayer
 from .cache import Cache, CacheInfo
+from .decoder import Decoder
 from .errors import (
     Error,
     FileError,
@@ -36,6 +37,7 @@ __all__ = [
     "Cache",
     "CacheInfo",
     "Call",
+    "Decoder",
     "Difference",
     "Error",
     "Evaluator",

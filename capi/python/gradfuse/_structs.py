@@ -150,6 +150,7 @@ class CompileOptions(Sized):
         ("plan", c_char_p),
         ("dump_threads", c_int),
         ("dump_dims", c_char_p),
+        ("fixed_constants", c_bool),
     )
 
 

@@ -233,7 +233,8 @@ class Graph:
         """Calls jit_compile_graph().
 
         The options are `engine`, `cache`, `target`, `disable`, `plan`, `background`,
-        `pack_constants`, `perf_map`, `log_level` and `log`, which receives a level and a message.
+        `pack_constants`, `fixed_constants`, `perf_map`, `log_level` and `log`, which
+        receives a level and a message.
         """
         return Program(self, compile_options(**options))
 

@@ -47,6 +47,7 @@ def compile_options(
     plan: str | None = None,
     background: bool = False,
     pack_constants: bool = False,
+    fixed_constants: bool = False,
     perf_map: bool = False,
     log: Callable[[str, str], None] | None = None,
     log_level: str = "warning",
@@ -60,6 +61,7 @@ def compile_options(
         plan=encode(plan),
         background=background,
         pack_constants=pack_constants,
+        fixed_constants=fixed_constants,
         perf_map=perf_map,
         log_level=choose("log level", log_level, _LOG_LEVELS),
     )

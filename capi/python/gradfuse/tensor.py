@@ -44,6 +44,10 @@ _FROM_ML_DTYPES = {"bfloat16": "bf16", "float8_e4m3fn": "f8_e4m3", "float8_e5m2"
 _ALIGNMENT = 64
 
 
+def element_bits(dtype: str) -> int:
+    return _TYPES[DTYPES[choose("dtype", dtype, DTYPES)]][0]
+
+
 def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
     strides = [1] * len(shape)
     for axis in range(len(shape) - 1, 0, -1):
@@ -83,7 +87,7 @@ class Tensor:
     @staticmethod
     def empty(shape: Sequence[int], dtype: str, strides: Sequence[int] | None = None) -> Tensor:
         """New memory, aligned to a cache line."""
-        bits = _TYPES[DTYPES[choose("dtype", dtype, DTYPES)]][0]
+        bits = element_bits(dtype)
         strides = dense_strides(shape) if strides is None else strides
         if any(number < 0 for number in (*shape, *strides)):
             raise InvalidError(f"cannot allocate the shape {shape} with the strides {strides}")

@@ -16,6 +16,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._higher_order_ops.passes.inline_invoke_subgraph import inline_invoke_subgraph
 
 from ..errors import Error
+from ._export import export, export_decoder
 from ._flex import flex_attention, open_flex_attention
 from ._kernels import reporting
 from ._layouts import decompositions_with_layouts
@@ -40,6 +41,8 @@ __all__ = [
     "ProfileRow",
     "backend",
     "empty_cache",
+    "export",
+    "export_decoder",
     "flex_attention",
     "linear_scan",
 ]

@@ -66,8 +66,9 @@ def read_symbol(given: Any, method: str | None, axis: int, sign: int) -> int:
 class Translator:
     """A node has `statements`, a reason in `reasons`, or neither if it is an input or a dim."""
 
-    def __init__(self, module: Any) -> None:
+    def __init__(self, module: Any, *, stands_alone: bool = False) -> None:
         self.module = module
+        self._stands_alone = stands_alone
         self.statements: dict[Node, Statements] = {}
         self.reasons: dict[Node, str] = {}
         self.symbols: dict[str, Source | Formula] = {}
@@ -168,7 +169,7 @@ class Translator:
             results = [Value.like(fake, node.name)]
         operands: list[Node] = []
         arguments, options = map_arg((node.args, node.kwargs), lambda n: self._operand(n, operands))
-        out = Result(results, node, lambda other: self._operand(other, operands))
+        out = Result(results, node, lambda other: self._operand(other, operands), self._stands_alone)
         texts = translation(out, *arguments, **options)
         texts = [texts] if isinstance(texts, str) else texts
         lines = [f"{v}: {v.type} = {text}" for v, text in zip(results, texts, strict=True)]

@@ -9,15 +9,13 @@ _NO_REDUCTION, _MEAN = 0, 1
 
 
 def _checked(out: Result, index: Value, extent: Any) -> str:
-    out.require_index(cast(index, "s64"), extent)
-    return cast(index, "s64")
+    return out.require_index(cast(index, "s64"), extent)
 
 
 def _from_either_end(out: Result, index: Value, extent: Any) -> str:
     wide = cast(index, "s64")
     text = f"select({wide} < 0, {wide} + {spell(extent)}, {wide})"
-    out.require_index(text, extent)
-    return text
+    return out.require_index(text, extent)
 
 
 def _add_at(out: Result, updates: str, dtype: str, indices: list[str], base: Value | None) -> str:
@@ -185,7 +183,10 @@ def likelihood_loss(
     out: Result, x: Value, target: Value, weight: Value | None, reduction: int, ignored: Any
 ) -> list[str]:
     dtype, label = accumulator_type(out.dtype), cast(target, "s64")
-    out.require_index(f"select({label} == {spell(ignored)}, 0, {label})", x.shape[-1])
+    is_ignored = f"{label} == {spell(ignored)}"
+    checked = out.require_index(f"select({is_ignored}, 0, {label})", x.shape[-1])
+    if out.stands_alone:  # a check is made only if its result is used
+        target = Value(f"select({is_ignored}, {label}, {checked})", "s64", target.shape, None)
     weights = _class_weights(target, weight, ignored, dtype)
     picked = call("sum", call("select", _is_target(x, target, ignored), cast(x, dtype), 0), -1)
     loss, total = f"-{picked} * {weights}", call("sum", weights)

@@ -43,6 +43,13 @@ def matmul(out: Result, a: Value, b: Value) -> str:
     return builtin("linear", a, weight) if weight else builtin("matmul", a, b)
 
 
+@translates("linear")
+def linear(out: Result, x: Value, weight: Value, bias: Value | None = None) -> str:
+    """Only an export keeps this op whole."""
+    _require_floats(x)
+    return builtin("linear", x, weight, *([bias] if bias else []))
+
+
 @translates("addmm baddbmm")
 def matmul_add(
     out: Result, bias: Value, a: Value, b: Value, *, beta: Any = 1, alpha: Any = 1

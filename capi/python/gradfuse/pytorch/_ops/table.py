@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import torch
 from torch.fx import Node
 
+from .._nodes import op_name
 from .._text import TORCH_DTYPES, Dim, Shape, UntranslatableError, Value, call, spell
 from .scalars import named_arguments, overflowing_argument
 
@@ -28,12 +29,14 @@ _FOREIGN: dict[str, Translation] = {}
 class Result:
     """What an op must give, and the indices that must be in range for it to be right.
 
-    `read` gives the value of any earlier node, and makes it an operand.
+    `read` gives the value of any earlier node, and makes it an operand. A graph that `stands_alone`
+    has no caller to look at `checks`.
     """
 
     values: list[Value]
     node: Node
     read: Callable[[Node], Value]
+    stands_alone: bool = False
     checks: list[str] = field(default_factory=list)
 
     @property
@@ -44,9 +47,12 @@ class Result:
     def shape(self) -> Shape:
         return self.values[0].shape
 
-    def require_index(self, index: str, extent: Dim) -> None:
+    def require_index(self, index: str, extent: Dim) -> str:
         """PyTorch raises for an index outside its axis, where `gather` would give 0."""
+        if self.stands_alone:
+            return call("check_index", index, 0, extent, f'"{op_name(self.node)}"')
         self.checks.append(call("any", f"({index} < 0) | ({index} >= {spell(extent)})"))
+        return index
 
 
 def _overload(name: str) -> Any:

@@ -1,0 +1,246 @@
+"""An exported program as the ports and statements of graph text, with values as $1, $2 and so on."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx import Node
+
+from ...errors import UnsupportedError
+from .._nodes import aten, is_item, op_name, place_of, traced
+from .._text import BUILTIN, DTYPES, UntranslatableError, Value, call, cast, convert, spell
+from .._translate import Formula, Translator
+from .trace import requirements, user_inputs
+from .weights import DEFINITIONS, Formats, Layer, Stored, can_quantize, quantized
+
+VALUE = re.compile(r"\$\w+")
+_STORED = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
+_PROMISES = ("_assert_tensor_metadata", "sym_constrain_range", "sym_constrain_range_for_size")
+
+
+@dataclass
+class Statement:
+    value: str
+    expression: str
+    modules: tuple[tuple[str, str], ...]  # the path and class of each that it is in, outermost first
+
+
+@dataclass
+class Input:
+    name: str
+    type: str
+
+
+@dataclass
+class Output:
+    name: str
+    value: str
+    updates: str | None = None
+
+
+def _modules(node: Node) -> tuple[tuple[str, str], ...]:
+    stack = (node.meta.get("nn_module_stack") or {}).values()
+    return tuple((path, str(kind).rpartition(".")[2]) for path, kind in stack)
+
+
+class Source:
+    """`hints` suggests a name for each value, and `tensors` is what the weights' file holds."""
+
+    def __init__(self, program: Any, formats: Formats) -> None:
+        self.inputs: dict[str, Input] = {}
+        self.statements: list[Statement] = []
+        self.outputs: list[Output] = []
+        self.tensors: dict[str, Stored] = {}
+        self.definitions = dict(DEFINITIONS)
+        self.hints: dict[str, str] = {}
+        self.program, self.formats = program, formats
+        self._spellings: dict[str, str] = {}  # of the values that have no input or statement
+        self._matrices: dict[Node, tuple[str, str]] = {}  # how layers read one, and in what type
+        self._nodes = _needed_nodes(program.graph)
+        for number, node in enumerate(program.graph.nodes):
+            node.name = f"${number}"
+        self._translator = Translator(program.graph_module, stands_alone=True)
+        self.requirements = requirements(program)
+
+    def state(self, target: str) -> Any:
+        """The parameter, buffer or constant of that name."""
+        found = self.program.state_dict.get(target)
+        return (self.program.constants[target] if found is None else found).detach()
+
+    def stored_name(self, target: str) -> str:
+        return target
+
+    def new_input(self, name: str, kind: str) -> str:
+        value = f"$input{len(self.inputs)}"
+        self.inputs[value] = Input(name, kind)
+        return value
+
+    def add(self, node: Node, value: str, expression: str) -> None:
+        """A statement that belongs to `node`."""
+        spelled = VALUE.sub(lambda match: self._spellings.get(match[0], match[0]), expression)
+        self.hints.setdefault(value, op_name(node).strip("_") or "item")
+        self.statements.append(Statement(value, spelled.replace(BUILTIN, ""), _modules(node)))
+
+    def add_statements(self) -> None:
+        self.add_user_inputs()
+        self._add_weights()
+        refused = defaultdict(list)
+        for node in self._nodes:
+            if reason := self.add_op(node):
+                refused[node.target, reason].append(node)
+        if refused:
+            raise UnsupportedError(_refusal(refused))
+
+    def add_user_inputs(self) -> None:
+        for node, name in user_inputs(self.program):
+            if isinstance(traced(node), torch.Tensor):
+                self.inputs[node.name] = Input(name, _value(node, name).type)
+
+    def add_op(self, node: Node) -> str | None:
+        """Gives the reason if it cannot."""
+        layer = Layer.of(node)
+        if layer and layer.weight in self._matrices:
+            self.add(node, node.name, self._layer(node, layer))
+            return None
+        if _changes_nothing(node):
+            self._spellings[node.name] = self._spellings.get(node.args[0].name, node.args[0].name)
+            return None
+        statements = self._translator.statements.get(node)
+        if statements is None:
+            return self._translator.reasons.get(node)
+        for line in statements.lines:
+            heading, _, expression = line.partition(" = ")
+            if any(isinstance(self._translator.symbols.get(word), Formula) for word in _words(line)):
+                return "graph text cannot spell one of its sizes"
+            self.add(node, heading.partition(":")[0], expression)
+        return None
+
+    def add_outputs(self, names: list[str]) -> None:
+        signature, results = self.program.graph_signature, iter(names)
+        placeholders = self.program.graph.find_nodes(op="placeholder")
+        pairs = zip(signature.input_specs, placeholders, strict=True)
+        by_name = {spec.target or spec.arg.name: node.name for spec, node in pairs}
+        output = self.program.graph.output_node()
+        for spec, node in zip(signature.output_specs, output.args[0], strict=True):
+            value = f"$output{len(self.outputs)}"
+            self.add(output, value, node.name)
+            self.hints[value] = "result"
+            if spec.kind == OutputKind.USER_OUTPUT:
+                self.outputs.append(Output(next(results), value))
+            else:
+                old = self._spellings.get(by_name[spec.target], by_name[spec.target])
+                self.outputs.append(Output(self.inputs[old].name, value, old))
+
+    # ---- Weights ---------------------------------------------------------------------------------
+
+    def _add_weights(self) -> None:
+        """Tied weights are one input, under the name that was first used."""
+        signature, needed = self.program.graph_signature, set(self._nodes)
+        written = {spec.target for spec in signature.output_specs}
+        placeholders = self.program.graph.find_nodes(op="placeholder")
+        tied: dict[Any, list[tuple[str, Node]]] = defaultdict(list)
+        for spec, node in zip(signature.input_specs, placeholders, strict=True):
+            is_used = not needed.isdisjoint(node.users) or any(u.op == "output" for u in node.users)
+            if spec.kind in _STORED and (is_used or spec.target in written):
+                x = self.state(spec.target)
+                tied[x.data_ptr(), x.dtype, x.shape, x.stride()].append((spec.target, node))
+        layers = defaultdict(list)
+        for layer in filter(None, map(Layer.of, self._nodes)):
+            layers[layer.weight].append(layer)
+        for twins in tied.values():
+            nodes = [node for _, node in twins]
+            is_written = any(name in written for name, _ in twins)
+            readers = [] if is_written else [layer for node in nodes for layer in layers[node]]
+            self._add_weight(twins[0][0], nodes, readers, is_written=is_written)
+
+    def _add_weight(
+        self, target: str, nodes: list[Node], layers: list[Layer], *, is_written: bool
+    ) -> None:
+        name = self.stored_name(target)
+        values, dtype = self.state(target), _value(nodes[0], name).dtype
+        is_transposed = bool(layers) and layers[0].is_transposed
+        rows = values.T if is_transposed else values
+        if layers and self.formats.weights and can_quantize(rows):
+            kind = "int8" if self.is_sensitive(nodes) else self.formats.weights
+            text = call(f"{kind}_weight", *map(self._store, quantized(name, rows, kind).items()))
+            text, stored = call("transpose", text) if is_transposed else text, "f32"
+            self._matrices |= dict.fromkeys(nodes, (text, "quantized"))
+        elif values.ndim == 0 and not is_written:  # a literal, so that a mask's fill is known
+            text, stored = cast(values.item(), dtype), dtype
+        else:
+            stored = DTYPES[values.dtype]
+            text = self._store((name, Stored.of(values)), is_constant=not is_written)
+            if layers and stored == "bf16" != dtype:
+                self._matrices |= dict.fromkeys(nodes, (text, stored))
+        self._spellings |= dict.fromkeys((n.name for n in nodes), convert(text, stored, dtype))
+
+    def is_sensitive(self, nodes: list[Node]) -> bool:
+        """Whether a weight loses too much in 4 bits, as an embedding does."""
+        return any(user.target is aten.embedding.default for node in nodes for user in node.users)
+
+    def _store(self, entry: tuple[str, Stored], *, is_constant: bool = True) -> str:
+        name, tensor = entry
+        self.tensors[name] = tensor
+        return self.new_input(name, tensor.dtype + spell(tensor.shape) + " constant" * is_constant)
+
+    def _layer(self, node: Node, layer: Layer) -> str:
+        """A layer whose weight is stored in another type than it was traced in."""
+        weight, kind = self._matrices[layer.weight]
+        if layer.is_transposed:
+            is_undone = weight.startswith("transpose(")
+            weight = weight[len("transpose(") : -1] if is_undone else call("transpose", weight)
+        x = cast(Value.like(traced(layer.x), layer.x.name), "bf16" if kind == "bf16" else "f32")
+        if kind == "quantized" and self.formats.activations:
+            x = call("fake_quantize", x)
+        dtype = DTYPES[traced(node).dtype]
+        options = [] if dtype == "f32" and kind == "quantized" else [f"dtype={dtype}"]
+        return call("linear", x, weight, *([layer.bias.name] if layer.bias else []), *options)
+
+
+def _changes_nothing(node: Node) -> bool:
+    if op_name(node) not in ("view", "_unsafe_view", "expand", "slice", "clone", "alias", "detach"):
+        return False
+    return str(traced(node).shape) == str(traced(node.args[0]).shape)
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"\w+", text)
+
+
+def _value(node: Node, name: str) -> Value:
+    try:
+        return Value.like(traced(node), node.name)
+    except UntranslatableError as error:
+        raise UnsupportedError(f"{name} cannot be exported: {error}") from None
+
+
+def _needed_nodes(graph: Any) -> list[Node]:
+    """The ops that give the results, and the assertions that are more than notes of the tracer."""
+    for node in list(graph.nodes):
+        if op_name(node) in _PROMISES:
+            graph.erase_node(node)
+    graph.eliminate_dead_code()
+    return [node for node in graph.nodes if node.op == "call_function" and not _is_about_sizes(node)]
+
+
+def _is_about_sizes(node: Node) -> bool:
+    """Whether it only asserts what the ranges and guards of the symbols already say."""
+    if op_name(node) == "_assert_scalar":
+        return not isinstance(node.args[0], Node) or _is_about_sizes(node.args[0])
+    value = traced(node)
+    is_claim = isinstance(value, bool | torch.SymBool) and not is_item(node)
+    return is_claim and all(op_name(user) == "_assert_scalar" for user in node.users)
+
+
+def _refusal(refused: dict[tuple[Any, str], list[Node]]) -> str:
+    lines = ["the model cannot be exported, since these ops would have to run in PyTorch:"]
+    for (target, reason), nodes in refused.items():
+        times = f" ({len(nodes)} times)" if len(nodes) > 1 else ""
+        place = f" at {place_of(nodes[0])}" if place_of(nodes[0]) else ""
+        lines.append(f"  {target}{times}{place}: {reason}")
+    return "\n".join(lines)

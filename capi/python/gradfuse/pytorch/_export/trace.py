@@ -1,0 +1,119 @@
+"""Has torch.export trace a model, down to the ops that have translations."""
+
+import functools
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import sympy
+import torch
+from torch.export.graph_signature import InputKind
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.utils._pytree import keystr, tree_flatten_with_path
+
+from ...errors import UnsupportedError
+from .._decompositions import decompositions
+from .._layouts import decompositions_with_layouts
+from .._nodes import aten, traced
+from .._report import describe
+from .._text import UntranslatableError, spell, symbol_name, to_dim
+
+
+@functools.cache
+def _decompositions() -> dict[Any, Any]:
+    """The backend's, and the composite ops that autograd opens for it."""
+    stock = torch.export.default_decompositions().materialize()
+    composite = {op: f for op, f in stock.items() if torch._export.utils._is_cia_op(op)}
+    table = composite | {op: decompositions_with_layouts()[op] for op in decompositions()}
+    table.pop(aten.linear.default, None)
+    return table
+
+
+def _named_tensors(result: Any) -> dict[str, Any]:
+    """What is no tensor, such as a cache object, is left out."""
+    named = {}
+    for path, leaf in tree_flatten_with_path(result)[0]:
+        parts = re.findall(r"\w+", keystr(path))
+        if not parts or parts[0].isdigit():
+            parts.insert(0, "output")
+        if isinstance(leaf, torch.Tensor):
+            named["_".join(parts)] = leaf
+    return named
+
+
+def trace(model: Any, args: Any, dynamic_shapes: Any) -> tuple[Any, list[str]]:
+    """The exported program, and the names of its results."""
+    names: list[str] = []
+
+    def name_results(_: Any, __: Any, result: Any) -> tuple[Any, ...]:
+        named = _named_tensors(result)
+        names[:] = named
+        return tuple(named.values())
+
+    positional = tuple(args) if isinstance(args, tuple | list) else (args,)
+    given = ((), dict(args)) if isinstance(args, Mapping) else (positional, {})
+    try:
+        with model.register_forward_hook(name_results), torch.no_grad():
+            program = torch.export.export(model, *given, dynamic_shapes=dynamic_shapes)
+            return program.run_decompositions(_decompositions()), names
+    except Exception as error:
+        raise UnsupportedError(f"torch.export cannot trace the model: {describe(error)}") from error
+
+
+def user_inputs(program: Any) -> list[Any]:
+    nodes = program.graph.find_nodes(op="placeholder")
+    pairs = zip(nodes, program.graph_signature.input_specs, strict=True)
+    return [(node, spec.arg.name) for node, spec in pairs if spec.kind == InputKind.USER_INPUT]
+
+
+def _axes(dynamic_shapes: Any, name: str, place: int) -> dict[int, Any]:
+    if isinstance(dynamic_shapes, Mapping):
+        axes = dynamic_shapes.get(name)
+    else:
+        listed = dynamic_shapes if isinstance(dynamic_shapes, tuple | list) else ()
+        axes = listed[place] if place < len(listed) else None
+    if isinstance(axes, tuple | list):
+        return dict(enumerate(axes))
+    return axes if isinstance(axes, dict) else {}
+
+
+def symbol_names(program: Any, dynamic_shapes: Any) -> dict[str, str]:
+    """A symbol has the name of its `Dim`, or else of the first input and axis that it measures."""
+    names: dict[str, str] = {}
+    for place, (node, name) in enumerate(user_inputs(program)):
+        axes = _axes(dynamic_shapes, name, place)
+        for axis, size in enumerate(map(to_dim, getattr(traced(node), "shape", ()))):
+            if getattr(size, "is_Symbol", False):
+                own = getattr(axes.get(axis), "__name__", "")
+                is_fit = own.isidentifier() and own not in names.values()
+                names.setdefault(symbol_name(size), own if is_fit else f"{name}_{axis}")
+    return names
+
+
+def _comparisons(claim: Any) -> list[str]:
+    if isinstance(claim, sympy.And):
+        return [text for part in claim.args for text in _comparisons(part)]
+    if claim == sympy.true:
+        return []
+    if not isinstance(claim, sympy.Rel):
+        raise UntranslatableError(f"graph text cannot require {claim}")
+    left, right = spell(claim.lhs), spell(claim.rhs)
+    if isinstance(claim, sympy.Ne):
+        return [f"max({left}, {right}) > min({left}, {right})"]
+    return [f"{left} {claim.rel_op} {right}"]
+
+
+def requirements(program: Any) -> list[str]:
+    """What the trace assumed of the symbols. It takes them to be over 1, but serves 1 as well."""
+    claims = []
+    for size, bounds in program.range_constraints.items():
+        if not free_unbacked_symbols(size):
+            claims += [size >= bounds.lower] if bounds.lower > 2 else []
+            claims += [size <= bounds.upper] if bounds.upper.is_Integer else []
+    examples = (traced(node) for node, _ in user_inputs(program))
+    if mode := next((x.fake_mode for x in examples if isinstance(x, torch.Tensor)), None):
+        claims += [mode.shape_env.simplify(guard.expr) for guard in mode.shape_env.guards]
+    try:
+        return list(dict.fromkeys(text for claim in claims for text in _comparisons(claim)))
+    except UntranslatableError as error:
+        raise UnsupportedError(f"the model cannot be exported: {error}") from None
