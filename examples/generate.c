@@ -56,14 +56,15 @@ static void load(const char *folder) {
     require(jit_graph_load(NULL, path, &graph));
     (void)snprintf(path, sizeof path, "%s/model.safetensors", folder);
     require(jit_safetensors_open(path, &weights));
-    require(jit_cache_create(&(jit_cache_options){sizeof(jit_cache_options), .disk = true}, &cache));
+    require(
+        jit_cache_create(&(jit_cache_options){sizeof(jit_cache_options), .disk = true}, &cache));
     jit_compile_options options = {sizeof options, .cache = cache, .pack_constants = true,
                                    .fixed_constants = true};
     require(jit_compile_graph(graph, &options, &program));
 }
 
-// Weights come from the file, and all else starts as zeros. The cache and the position are updated in
-// place, so each is both an input and an output.
+// Weights come from the file, and all else starts as zeros. The cache and the position are updated
+// in place, so each is both an input and an output.
 static void make_tensors(const jit_program_info *info, int64_t prompt_length, int64_t room) {
     int64_t symbols[2];
     if (info->symbol_count != 2)
@@ -105,7 +106,8 @@ int main(int argc, char **argv) {
     for (int i = 0; i < prompt_length; i++)
         ids[i] = number(argv[3 + i]);
     for (int64_t i = 0; i < count; i++) {
-        require(jit_program_run(program, inputs, info.input_count, outputs, info.output_count, NULL));
+        require(
+            jit_program_run(program, inputs, info.input_count, outputs, info.output_count, NULL));
         ids[0] = likeliest(&outputs[logits]);
         ports[tokens].shape[0] = 1;
         printf("%lld%c", (long long)ids[0], i + 1 < count ? ' ' : '\n');

@@ -81,9 +81,10 @@ static const char *metadata(const struct reader *reader, const char *key) {
 static void check_version(const struct reader *reader) {
     const char *version = metadata(reader, "gradfuse");
     if (version && strcmp(version, formatted(reader->context, "%d", CONVENTIONS_VERSION)) != 0)
-        abandon(reader->context, FAILURE_UNSUPPORTED,
-                "it was written in version %.20s of gradfuse's format; this release reads version %d",
-                version, CONVENTIONS_VERSION);
+        abandon(
+            reader->context, FAILURE_UNSUPPORTED,
+            "it was written in version %.20s of gradfuse's format; this release reads version %d",
+            version, CONVENTIONS_VERSION);
 }
 
 // The format has no 4-bit integers. They are stored as bytes, and the metadata names their type.

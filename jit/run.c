@@ -197,9 +197,12 @@ static bool prepare_constants(struct running *running) {
     const struct digest *digests =
         piece_digests(running->context, &frame->plan, stamp_constants(run),
                       running->target->snapshot->form.inputs.own);
-    struct preparation preparation = {&frame->plan, digests, !run->host.parallel_for,
+    struct preparation preparation = {&frame->plan,
+                                      digests,
+                                      !run->host.parallel_for,
                                       run->program->settings.fixed_constants,
-                                      execute_preparing_steps, running};
+                                      execute_preparing_steps,
+                                      running};
     return prepared_renew(running->context, &frame->prepared, &run->program->prepared,
                           &preparation);
 }

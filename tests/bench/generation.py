@@ -68,7 +68,9 @@ def prepare(options):
         model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
         with torch.no_grad():
             logits = [model(chunk[None]).logits[0, PROMPT // 2 : -1] for chunk in chunks]
-        np.savez(WORK / "reference.npz", tokens=chunks, expected=torch.stack(logits).log_softmax(-1))
+        np.savez(
+            WORK / "reference.npz", tokens=chunks, expected=torch.stack(logits).log_softmax(-1)
+        )
 
 
 def load(options):
@@ -116,7 +118,9 @@ def our_divergence(options):
         for token, expected in zip(tokens[PROMPT // 2 :], rows.astype(np.float64), strict=False):
             logits = decoder([token]).astype(np.float64)
             logits -= logits.max()
-            terms.append(np.sum(np.exp(expected) * (expected - logits)) + np.log(np.exp(logits).sum()))
+            terms.append(
+                np.sum(np.exp(expected) * (expected - logits)) + np.log(np.exp(logits).sum())
+            )
     return statistics.mean(terms)
 
 

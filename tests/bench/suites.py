@@ -109,10 +109,12 @@ def generation_speeds(suite, speeds):
         ("writing", "writing", {"llama.cpp": 1.15}),
         ("deep", "writing after 2048", {"llama.cpp": 1.5}),
     ]:
-        runners = {runner: {"tokens_per_second": 1 / times[key]} for runner, times in speeds.items()}
+        runners = {
+            runner: {"tokens_per_second": 1 / times[key]} for runner, times in speeds.items()
+        }
         result = result_of(suite, f"{suite.title}, {title}", runners=runners)
         if rivals := bars.keys() & speeds.keys():  # the one whose bar is hardest to meet
-            rival = min(rivals, key=lambda name: speeds[name][key] / bars[name])  # noqa: B023
+            rival = min(rivals, key=lambda name: speeds[name][key] / bars[name])
             ratio = speeds[rival][key] / speeds["gradfuse"][key]
             result |= {"fastest": rival, "bar": bars[rival], "ratio": ratio}
         yield key, result
@@ -138,7 +140,9 @@ def generation_results(suite, options):
     ours, rate = found["speeds"]["gradfuse"], machine.measure_peaks(options.threads)["read_bytes"]
     share = ours["weight_bytes"] / ours["writing"] / 1e9 / rate
     results = dict(generation_speeds(suite, found["speeds"])) | {
-        "share": figure_of(suite, "share of the memory's rate", share, "", 0.8, higher_is_better=True),
+        "share": figure_of(
+            suite, "share of the memory's rate", share, "", 0.8, higher_is_better=True
+        ),
         "quality": generation_quality(suite, found["divergences"]),
         "first": figure_of(suite, "first token of a process", found["first_token"], "s", 1),
         "memory": figure_of(suite, "memory against weights and cache", ours["memory"], "x", 1.25),

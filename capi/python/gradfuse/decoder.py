@@ -29,7 +29,7 @@ def compile_decoder(graph: Graph, **options: Any) -> Program:
 
 
 class Decoder:
-    """A model from `export_decoder`, with the cache of one sequence. One thread may call it at a time.
+    """A model from `export_decoder`, with the cache of one sequence. It serves one thread.
 
     The cache holds `max_length` tokens: by default as many as the model has positions for, up to
     4096. `length` tells how many it has now.
@@ -45,7 +45,9 @@ class Decoder:
         graph = Graph.load(Path(folder) / "model.gf")
         stored = load_tensors(Path(folder) / "model.safetensors")
         if "max_length" not in stored:
-            raise InvalidError(f"{folder}: it holds no decoder; expected what export_decoder writes")
+            raise InvalidError(
+                f"{folder}: it holds no decoder; expected what export_decoder writes"
+            )
         self.max_length = _cache_length(max_length, int(stored["max_length"]))
         self._threads = threads or 0
         self._program = compile_decoder(graph, cache=Cache(disk=True))
@@ -81,7 +83,7 @@ class Decoder:
         if start + len(tokens) > self.max_length:
             raise LimitError(
                 f"{len(tokens)} more tokens do not fit the cache, which has {start} of its "
-                f"max_length of {self.max_length}; call reset(), or give Decoder a larger max_length"
+                f"max_length of {self.max_length}; call reset(), or make it larger"
             )
         try:
             for first in range(0, len(tokens), _CHUNK):

@@ -157,6 +157,32 @@ def test_scales_beat_those_of_the_largest_magnitude(tmp_path, weights, peak):
     assert error < 0.97 * relative_error(plain.numpy(), groups.numpy())
 
 
+@pytest.mark.parametrize("weights", ["int4", "nf4"])
+def test_a_compiled_model_keeps_its_codes(tmp_path, weights):
+    model, x = nn.Sequential(Block(), Block()), torch.randn(2, 3, 32)
+    plain = copy.deepcopy(model)
+    export(gradfuse.compile(model, weights=weights), (x,), tmp_path)
+    plain.load_state_dict(model.state_dict())
+    program = gradfuse.Graph.load(tmp_path / "model.gf").compile()
+    stored = program.load_inputs(tmp_path / "model.safetensors")
+    assert stored["1.down.weight.codes"].dtype == "u4"
+    assert_allclose(program.run(stored | {"input": x})["output"], plain(x).detach(), atol=1e-5)
+
+
+class Branches(nn.Module):
+    def forward(self, x, y):
+        return x.sum() if x.shape[0] > y.shape[0] else y.sum()
+
+
+def test_sizes_that_would_take_another_branch_are_refused(tmp_path):
+    shapes = [{0: torch.export.Dim.AUTO}] * 2
+    export(Branches(), (torch.ones(5), torch.ones(3)), tmp_path, dynamic_shapes=shapes)
+    program = gradfuse.Graph.load(tmp_path / "model.gf").compile()
+    assert program(torch.ones(9), torch.ones(8)) == 9
+    with pytest.raises(gradfuse.InvalidError, match="x_0 = 8"):
+        program(torch.ones(8), torch.ones(9))
+
+
 class Unfit(nn.Module):
     def forward(self, x):
         return torch.linalg.qr(x)[0] + torch.rand_like(x)

@@ -169,7 +169,9 @@ class Translator:
             results = [Value.like(fake, node.name)]
         operands: list[Node] = []
         arguments, options = map_arg((node.args, node.kwargs), lambda n: self._operand(n, operands))
-        out = Result(results, node, lambda other: self._operand(other, operands), self._stands_alone)
+        out = Result(
+            results, node, lambda other: self._operand(other, operands), self._stands_alone
+        )
         texts = translation(out, *arguments, **options)
         texts = [texts] if isinstance(texts, str) else texts
         lines = [f"{v}: {v.type} = {text}" for v, text in zip(results, texts, strict=True)]

@@ -48,8 +48,9 @@ def export(
     `args` is a tuple, or a dict of keywords. `dynamic_shapes` is that of `torch.export`.
     """
     settings, formats = _settings(model, options), Formats(weights, activations)
-    program, outputs = trace(getattr(model, "_orig_mod", model), args, dynamic_shapes)
-    source = Source(program, formats)
+    model = getattr(model, "_orig_mod", model)
+    program, outputs = trace(model, args, dynamic_shapes)
+    source = Source(program, formats, model)
     source.add_statements()
     source.add_outputs(outputs)
     text = graph_text(source, symbol_names(program, dynamic_shapes))

@@ -1,7 +1,7 @@
 """One step of a causal language model: some tokens are appended to its cache.
 
-The model is traced in f32, on a cache whose update is one opaque op. That op then becomes the inputs
-and outputs of the cache, in whatever format was asked for.
+The model is traced in f32, on a cache whose update is one opaque op. That op then becomes the
+inputs and outputs of the cache, in whatever format was asked for.
 """
 
 from __future__ import annotations
@@ -61,7 +61,7 @@ def _(new: Any, position: Any, length: Any, name: str) -> Any:
 
 
 def _traced_cache(layers: int, position: Any, length: Any) -> Any:
-    """Every layer has all the slots. The model's own masks hide the empty ones, and make windows."""
+    """Every layer has all the slots. The model's masks hide empty ones, and make windows."""
     from transformers.cache_utils import Cache, CacheLayerMixin  # noqa: PLC0415 - it is optional
 
     class Slots(CacheLayerMixin):  # type: ignore[misc]
@@ -114,31 +114,20 @@ def _unwrapped(model: Any) -> Any:
 
 
 @contextlib.contextmanager
-def _in_f32(model: Any) -> Iterator[None]:
-    """Lends the model f32 tensors to be traced with. They are never read, so they take no memory."""
-    tables = [table for part in model.modules() for table in (part._parameters, part._buffers)]
-    tensors = [(table, name, x) for table in tables for name, x in table.items() if x is not None]
-    narrow = [entry for entry in tensors if entry[2].dtype in (torch.bfloat16, torch.float16)]
+def _evaluating(model: Any) -> Iterator[None]:
     modes = [(part, part.training) for part in model.modules()]
     try:
         model.eval()
-        for table, name, x in narrow:
-            wide = torch.empty(x.shape, dtype=torch.float32) if x.ndim else x.float()
-            table[name] = torch.nn.Parameter(wide) if isinstance(x, torch.nn.Parameter) else wide
         yield
     finally:
-        for table, name, x in narrow:
-            table[name] = x
         for part, is_training in modes:
             part.training = is_training
 
 
 class DecoderSource(Source):
     def __init__(self, program: Any, formats: Formats, model: Any) -> None:
-        super().__init__(program, formats)
+        super().__init__(program, formats, model)
         self.definitions |= _DEFINITIONS
-        self._own = dict(model.named_parameters(remove_duplicate=False))
-        self._own |= dict(model.named_buffers(remove_duplicate=False))
         self._dtype = DTYPES[model.dtype]
         self._tokens, self._position, slots = (node for node, _ in user_inputs(program))
         self._count, self._length = (to_dim(traced(x).shape[0]) for x in (self._tokens, slots))
@@ -146,10 +135,6 @@ class DecoderSource(Source):
         layers = filter(None, map(Layer.of, program.graph.nodes))
         classes = traced(program.graph.output_node().args[0][-1]).shape[0]
         self._heads = {layer.weight for layer in layers if classes in traced(layer.weight).shape}
-
-    def state(self, target: str) -> Any:
-        found = self._own.get(target.removeprefix("model."))
-        return super().state(target) if found is None else found.detach()
 
     def stored_name(self, target: str) -> str:
         return target.removeprefix("model.")
@@ -202,7 +187,11 @@ class DecoderSource(Source):
         cache, self.outputs = self.outputs, []
         self.add_outputs(["logits"])
         self.hints["$end"] = "end"
-        self.add(self.program.graph.output_node(), "$end", f"{self._position.name} + {spell(self._count)}")
+        self.add(
+            self.program.graph.output_node(),
+            "$end",
+            f"{self._position.name} + {spell(self._count)}",
+        )
         self.outputs += [Output("position", "$end", self._position.name), *cache]
         self.tensors["max_length"] = Stored.of(torch.tensor(positions))
 
@@ -226,8 +215,8 @@ def decoder_source(model: Any, formats: Formats) -> DecoderSource:
     config = _require_attention_alone(model)
     example = torch.zeros(3, dtype=torch.int64), torch.tensor(0), torch.zeros(7)
     varies = {0: torch.export.Dim.DYNAMIC}
-    with _in_f32(model):
-        program, _ = trace(_Step(model), example, (varies, None, varies))
+    with _evaluating(model):
+        program, _ = trace(_Step(model), example, (varies, None, varies), in_f32=True)
     source = DecoderSource(program, formats, model)
     source.add_statements()
     source.finish(getattr(config, "max_position_embeddings", None) or _DEFAULT_POSITIONS)

@@ -131,9 +131,13 @@ class _Block:
         return _Block(*module, statements, operands, results, form)
 
 
-def _blocks(statements: list[Statement], uses: Counter[str], depth: int = 0) -> list[Statement | _Block]:
+def _blocks(
+    statements: list[Statement], uses: Counter[str], depth: int = 0
+) -> list[Statement | _Block]:
     """A module that has no like is searched for lists of its own."""
-    runs = [(m, list(run)) for m, run in itertools.groupby(statements, lambda s: _list_item(s, depth))]
+    runs = [
+        (m, list(run)) for m, run in itertools.groupby(statements, lambda s: _list_item(s, depth))
+    ]
     blocks = [module and _Block.of(module, run, uses) for module, run in runs]
     counts = Counter(block.form for block in blocks if block)
     items: list[Statement | _Block] = []

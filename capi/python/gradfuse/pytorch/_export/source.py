@@ -1,4 +1,4 @@
-"""An exported program as the ports and statements of graph text, with values as $1, $2 and so on."""
+"""An exported program as the ports and statements of graph text, with values such as $12."""
 
 from __future__ import annotations
 
@@ -11,12 +11,14 @@ import torch
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
 
-from ...errors import UnsupportedError
+from ...errors import InvalidError, UnsupportedError
 from .._nodes import aten, is_item, op_name, place_of, traced
+from .._quantized.formats import FORMATS
+from .._quantized.tensor import QuantizedTensor
 from .._text import BUILTIN, DTYPES, UntranslatableError, Value, call, cast, convert, spell
 from .._translate import Formula, Translator
 from .trace import requirements, user_inputs
-from .weights import DEFINITIONS, Formats, Layer, Stored, can_quantize, quantized
+from .weights import DEFINITIONS, Formats, Layer, Stored, quantized
 
 VALUE = re.compile(r"\$\w+")
 _STORED = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
@@ -27,7 +29,9 @@ _PROMISES = ("_assert_tensor_metadata", "sym_constrain_range", "sym_constrain_ra
 class Statement:
     value: str
     expression: str
-    modules: tuple[tuple[str, str], ...]  # the path and class of each that it is in, outermost first
+    modules: tuple[
+        tuple[str, str], ...
+    ]  # the path and class of each that it is in, outermost first
 
 
 @dataclass
@@ -51,7 +55,7 @@ def _modules(node: Node) -> tuple[tuple[str, str], ...]:
 class Source:
     """`hints` suggests a name for each value, and `tensors` is what the weights' file holds."""
 
-    def __init__(self, program: Any, formats: Formats) -> None:
+    def __init__(self, program: Any, formats: Formats, model: Any) -> None:
         self.inputs: dict[str, Input] = {}
         self.statements: list[Statement] = []
         self.outputs: list[Output] = []
@@ -59,6 +63,8 @@ class Source:
         self.definitions = dict(DEFINITIONS)
         self.hints: dict[str, str] = {}
         self.program, self.formats = program, formats
+        self._own = dict(model.named_parameters(remove_duplicate=False))
+        self._own |= dict(model.named_buffers(remove_duplicate=False))
         self._spellings: dict[str, str] = {}  # of the values that have no input or statement
         self._matrices: dict[Node, tuple[str, str]] = {}  # how layers read one, and in what type
         self._nodes = _needed_nodes(program.graph)
@@ -67,10 +73,12 @@ class Source:
         self._translator = Translator(program.graph_module, stands_alone=True)
         self.requirements = requirements(program)
 
-    def state(self, target: str) -> Any:
-        """The parameter, buffer or constant of that name."""
-        found = self.program.state_dict.get(target)
-        return (self.program.constants[target] if found is None else found).detach()
+    def _state(self, target: str) -> Any:
+        """The model's own tensor, where the program may have a stand-in."""
+        own = self._own.get(self.stored_name(target))
+        found = (self.program.constants[target] if own is None else own).detach()
+        is_plain_again = isinstance(found, QuantizedTensor) and found.format not in FORMATS
+        return found.dequantize() if is_plain_again else found
 
     def stored_name(self, target: str) -> str:
         return target
@@ -115,7 +123,9 @@ class Source:
             return self._translator.reasons.get(node)
         for line in statements.lines:
             heading, _, expression = line.partition(" = ")
-            if any(isinstance(self._translator.symbols.get(word), Formula) for word in _words(line)):
+            if any(
+                isinstance(self._translator.symbols.get(word), Formula) for word in _words(line)
+            ):
                 return "graph text cannot spell one of its sizes"
             self.add(node, heading.partition(":")[0], expression)
         return None
@@ -147,8 +157,9 @@ class Source:
         for spec, node in zip(signature.input_specs, placeholders, strict=True):
             is_used = not needed.isdisjoint(node.users) or any(u.op == "output" for u in node.users)
             if spec.kind in _STORED and (is_used or spec.target in written):
-                x = self.state(spec.target)
-                tied[x.data_ptr(), x.dtype, x.shape, x.stride()].append((spec.target, node))
+                x = self._state(spec.target)
+                address = (x.codes if isinstance(x, QuantizedTensor) else x).data_ptr()
+                tied[address, x.dtype, x.shape, x.stride()].append((spec.target, node))
         layers = defaultdict(list)
         for layer in filter(None, map(Layer.of, self._nodes)):
             layers[layer.weight].append(layer)
@@ -157,24 +168,25 @@ class Source:
             is_written = any(name in written for name, _ in twins)
             readers = [] if is_written else [layer for node in nodes for layer in layers[node]]
             self._add_weight(twins[0][0], nodes, readers, is_written=is_written)
+        if self.formats.activations and all(k != "quantized" for _, k in self._matrices.values()):
+            raise InvalidError("activations are quantised only with weights; give weights= too")
 
     def _add_weight(
         self, target: str, nodes: list[Node], layers: list[Layer], *, is_written: bool
     ) -> None:
         name = self.stored_name(target)
-        values, dtype = self.state(target), _value(nodes[0], name).dtype
-        is_transposed = bool(layers) and layers[0].is_transposed
-        rows = values.T if is_transposed else values
-        if layers and self.formats.weights and can_quantize(rows):
-            kind = "int8" if self.is_sensitive(nodes) else self.formats.weights
-            text = call(f"{kind}_weight", *map(self._store, quantized(name, rows, kind).items()))
-            text, stored = call("transpose", text) if is_transposed else text, "f32"
+        values, dtype = self._state(target), _value(nodes[0], name).dtype
+        if layers and self.formats.weights:
+            format = "int8" if self.is_sensitive(nodes) else self.formats.weights
+            values = quantized(name, values, format, is_transposed=layers[0].is_transposed)
+        if isinstance(values, QuantizedTensor):
+            text, stored = self._store_quantized(name, values), "f32"
             self._matrices |= dict.fromkeys(nodes, (text, "quantized"))
         elif values.ndim == 0 and not is_written:  # a literal, so that a mask's fill is known
             text, stored = cast(values.item(), dtype), dtype
         else:
             stored = DTYPES[values.dtype]
-            text = self._store((name, Stored.of(values)), is_constant=not is_written)
+            text = self._store(name, values, is_constant=not is_written)
             if layers and stored == "bf16" != dtype:
                 self._matrices |= dict.fromkeys(nodes, (text, stored))
         self._spellings |= dict.fromkeys((n.name for n in nodes), convert(text, stored, dtype))
@@ -183,9 +195,16 @@ class Source:
         """Whether a weight loses too much in 4 bits, as an embedding does."""
         return any(user.target is aten.embedding.default for node in nodes for user in node.users)
 
-    def _store(self, entry: tuple[str, Stored], *, is_constant: bool = True) -> str:
-        name, tensor = entry
-        self.tensors[name] = tensor
+    def _store_quantized(self, name: str, weight: Any) -> str:
+        codes = self._store(f"{name}.codes", weight.codes)
+        text = call(f"{weight.format}_weight", codes, self._store(f"{name}.scales", weight.scales))
+        width = weight.shape[0 if weight.is_transposed else 1]
+        if width != self.tensors[f"{name}.codes"].shape[1]:
+            text = call("slice", text, 1, 0, width)
+        return call("transpose", text) if weight.is_transposed else text
+
+    def _store(self, name: str, values: Any, *, is_constant: bool = True) -> str:
+        tensor = self.tensors[name] = Stored.of(values)
         return self.new_input(name, tensor.dtype + spell(tensor.shape) + " constant" * is_constant)
 
     def _layer(self, node: Node, layer: Layer) -> str:
@@ -225,7 +244,9 @@ def _needed_nodes(graph: Any) -> list[Node]:
         if op_name(node) in _PROMISES:
             graph.erase_node(node)
     graph.eliminate_dead_code()
-    return [node for node in graph.nodes if node.op == "call_function" and not _is_about_sizes(node)]
+    return [
+        node for node in graph.nodes if node.op == "call_function" and not _is_about_sizes(node)
+    ]
 
 
 def _is_about_sizes(node: Node) -> bool:

@@ -1,8 +1,9 @@
 """Has torch.export trace a model, down to the ops that have translations."""
 
+import contextlib
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import sympy
@@ -15,6 +16,7 @@ from ...errors import UnsupportedError
 from .._decompositions import decompositions
 from .._layouts import decompositions_with_layouts
 from .._nodes import aten, traced
+from .._quantized.tensor import QuantizedTensor
 from .._report import describe
 from .._text import UntranslatableError, spell, symbol_name, to_dim
 
@@ -41,7 +43,32 @@ def _named_tensors(result: Any) -> dict[str, Any]:
     return named
 
 
-def trace(model: Any, args: Any, dynamic_shapes: Any) -> tuple[Any, list[str]]:
+def _stand_in(tensor: Any, *, in_f32: bool) -> Any:
+    """A plain tensor of the type to trace in. Nothing reads it, so it takes no memory."""
+    is_widened = in_f32 and tensor.dtype in (torch.bfloat16, torch.float16)
+    if not is_widened and not isinstance(tensor, QuantizedTensor):
+        return tensor
+    dtype = torch.float32 if is_widened else tensor.dtype
+    blank = torch.empty(tensor.shape, dtype=dtype) if tensor.ndim else tensor.to(dtype)
+    return torch.nn.Parameter(blank) if isinstance(tensor, torch.nn.Parameter) else blank
+
+
+@contextlib.contextmanager
+def _with_stand_ins(model: Any, *, in_f32: bool) -> Iterator[None]:
+    tables = [table for part in model.modules() for table in (part._parameters, part._buffers)]
+    entries = [(table, name, x) for table in tables for name, x in table.items() if x is not None]
+    try:
+        for table, name, x in entries:
+            table[name] = _stand_in(x, in_f32=in_f32)
+        yield
+    finally:
+        for table, name, x in entries:
+            table[name] = x
+
+
+def trace(
+    model: Any, args: Any, dynamic_shapes: Any, *, in_f32: bool = False
+) -> tuple[Any, list[str]]:
     """The exported program, and the names of its results."""
     names: list[str] = []
 
@@ -53,7 +80,11 @@ def trace(model: Any, args: Any, dynamic_shapes: Any) -> tuple[Any, list[str]]:
     positional = tuple(args) if isinstance(args, tuple | list) else (args,)
     given = ((), dict(args)) if isinstance(args, Mapping) else (positional, {})
     try:
-        with model.register_forward_hook(name_results), torch.no_grad():
+        with (
+            _with_stand_ins(model, in_f32=in_f32),
+            model.register_forward_hook(name_results),
+            torch.no_grad(),
+        ):
             program = torch.export.export(model, *given, dynamic_shapes=dynamic_shapes)
             return program.run_decompositions(_decompositions()), names
     except Exception as error:

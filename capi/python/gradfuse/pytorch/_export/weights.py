@@ -11,15 +11,16 @@ from torch.fx import Node
 from ..._library import choose
 from ...errors import InvalidError
 from .._nodes import aten, traced
-from .._quantize import GROUP, quantize
+from .._quantized.formats import FORMATS, GROUP
+from .._quantized.tensor import QuantizedTensor
 from .._text import DTYPES
 
 DEFINITIONS = {
-    "int8_weight": "def int8_weight(codes, scales) = "
-    f"dequantize(codes, f32(scales), block=[1, {GROUP}])",
-    "int4_weight": "def int4_weight(codes, scales) = "
-    f"dequantize(codes, f32(scales), 8, block=[1, {GROUP}])",
+    f"{name}_weight": f"def {name}_weight(codes, scales) = "
+    + format.values("codes", "scales", "shape(codes)[1]")
+    for name, format in FORMATS.items()
 }
+_CHOICES = {"weights": tuple(FORMATS), "activations": ("int8",), "kv_cache": ("int8", "int4")}
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,7 @@ class Formats:
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             if value is not None:
-                choose(name, value, ("int8",) if name == "activations" else ("int8", "int4"))
-        if self.activations and not self.weights:
-            raise InvalidError("activations are quantised only with weights; give weights= too")
+                choose(f"format of {name}", value, _CHOICES[name])
 
 
 @dataclass(frozen=True)
@@ -45,6 +44,8 @@ class Stored:
 
     @staticmethod
     def of(values: Any) -> Stored:
+        if values.dtype == torch.bits4x2:
+            return Stored("u4", values.view(torch.uint8))
         return Stored(DTYPES[values.dtype], values)
 
     @property
@@ -67,7 +68,7 @@ class Layer:
         if node.target is aten.linear.default:
             x, weight, bias = (*node.args, node.kwargs.get("bias"))[:3]
         elif node.target is aten.mm.default:
-            x, weight, bias = *node.args, None
+            (x, weight), bias = node.args, None
         elif node.target is aten.addmm.default and not node.kwargs:
             bias, x, weight = node.args
         else:
@@ -79,14 +80,14 @@ class Layer:
         return Layer(x, weight, bias, is_transposed) if is_matrix else None
 
 
-def can_quantize(rows: Any) -> bool:
-    """Whether a product could read the codes as whole words."""
-    return bool(rows.numel() and rows.shape[1] % 8 == 0 and rows.dtype != torch.float64)
-
-
-def quantized(name: str, rows: Any, kind: str) -> dict[str, Stored]:
-    codes, scales = quantize(rows, kind)
-    if not scales.isfinite().all():
-        raise InvalidError(f"{name} cannot be quantised: a value is not finite, or is too large")
-    dtype = "u4" if kind == "int4" else "s8"
-    return {f"{name}.codes": Stored(dtype, codes), f"{name}.scales": Stored.of(scales)}
+def quantized(name: str, weight: Any, format: str, *, is_transposed: bool) -> Any:
+    """`weight` as it is, if it has this format already or is as thin as an adapter."""
+    if isinstance(weight, QuantizedTensor):
+        if weight.format == format:
+            return weight
+        weight = weight.dequantize()
+    if min(weight.shape) < GROUP:
+        return weight
+    if not all(x.isfinite() for x in torch.aminmax(weight)):
+        raise InvalidError(f'weights="{format}": {name} must be finite')
+    return QuantizedTensor.of(weight, format, is_transposed=is_transposed)

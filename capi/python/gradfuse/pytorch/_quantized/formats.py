@@ -41,7 +41,7 @@ class _Integers:
     def code(self, x: str) -> str:
         return f"{self.codes}({self.level(x)} + {self.zero})"
 
-    def values(self, codes: Any, scales: Any, _: int) -> str:
+    def values(self, codes: Any, scales: Any, _: Any) -> str:
         return call("dequantize", codes, call("f32", scales), self.zero or "none", [1, GROUP])
 
 
@@ -63,7 +63,7 @@ class _Table:
     def code(self, x: str) -> str:
         return f"u4({self._nearest(x, range(len(self.levels)))})"
 
-    def values(self, codes: Any, scales: Any, width: int) -> str:
+    def values(self, codes: Any, scales: Any, width: Any) -> str:
         spread = call("repeat", call("f32", scales), 1, GROUP, width)
         return f"take({table(self.levels)}, {codes}) * {spread}"
 

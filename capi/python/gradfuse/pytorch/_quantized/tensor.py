@@ -62,6 +62,10 @@ class QuantizedTensor(torch.Tensor):  # type: ignore[misc]
         return self._store.format
 
     @property
+    def is_transposed(self) -> bool:
+        return self._views == (_TRANSPOSE,)
+
+    @property
     def codes(self) -> Any:
         return self._store.codes
 
