@@ -367,12 +367,12 @@ typedef struct jit_compile_options {
     void (*log)(jit_log_level level, const char *message, void *data);
     void *log_data;
     const char *plan; // fields to force on the products' plans, as JIT_STAGE_PLAN prints them
-    // With either of these, JIT_STAGE_PLAN also tells what each product would cost in such a run.
-    int dump_threads;      // 0 for the default
-    const char *dump_dims; // every symbol's size, such as "B=8,S=128"
     // With `pack_constants`, promises jit_program_repack() for any new values at an old address.
     // Runs then never read what was packed, and if a file is mapped there, its pages are let go of.
     bool fixed_constants;
+    // With either of these, JIT_STAGE_PLAN also tells what each product would cost in such a run.
+    int dump_threads;      // 0 for the default
+    const char *dump_dims; // every symbol's size, such as "B=8,S=128"
 } jit_compile_options;
 
 // One program serves all values of the graph's symbols. Later changes to the graph do not reach it.

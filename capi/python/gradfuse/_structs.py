@@ -148,9 +148,9 @@ class CompileOptions(Sized):
         ("log", LogFunction),
         ("log_data", c_void_p),
         ("plan", c_char_p),
+        ("fixed_constants", c_bool),
         ("dump_threads", c_int),
         ("dump_dims", c_char_p),
-        ("fixed_constants", c_bool),
     )
 
 
