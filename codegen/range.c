@@ -119,6 +119,18 @@ bool index_is_nonnegative(struct context *context, const struct expr *index) {
     return low && dim_is_nonnegative(low);
 }
 
+bool index_is_nibble(const struct expr *index) {
+    if (index->kind != EXPR_APPLY || index->op != OP_CAST)
+        return false;
+    const struct expr *code = index->operands[0];
+    bool masks =
+        code->kind == EXPR_APPLY && code->op == OP_AND && dtype_table[code->dtype].bits <= 32;
+    for (int i = 0; masks && i < 2; i++)
+        if (code->operands[i]->kind == EXPR_LITERAL && code->operands[i]->value.integer == 15)
+            return true;
+    return code->dtype == DTYPE_U4;
+}
+
 bool index_is_multiple(const struct expr *index, int64_t factor) {
     if (factor == 1)
         return true;

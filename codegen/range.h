@@ -11,6 +11,8 @@ struct range {
 
 struct range index_range(struct context *context, const struct expr *index);
 bool index_is_nonnegative(struct context *context, const struct expr *index);
+// Whether it widens a 4-bit code, or the low four bits of a narrow integer.
+bool index_is_nibble(const struct expr *index);
 bool index_is_multiple(const struct expr *index, int64_t factor);
 
 // An upper bound on the bits of any number in a dim, or in the dims of a sum. A graph may compute

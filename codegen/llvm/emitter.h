@@ -103,6 +103,8 @@ ssa remembered(struct emitter *emitter, const struct expr *expr, enum form form,
 
 ssa index_value(struct emitter *emitter, const struct expr *index);
 ssa index_first(struct emitter *emitter, const struct expr *index);
+// Sets how far each lane is from lane 0, if that is the same in every vector.
+bool index_pattern(const struct emitter *emitter, const struct expr *index, int64_t *offsets);
 // Whether an index that varies is linear in this part after all. NULL if that is not worth asking.
 ssa index_steady(struct emitter *emitter, const struct expr *index);
 // Without a mask. `as_linear` is for an index that is steady.

@@ -1,7 +1,9 @@
 // Code for expressions, built on demand.
 #include "codegen/llvm/emitter.h"
+#include "codegen/llvm/lookup.h"
 #include "codegen/llvm/maths.h"
 #include "codegen/llvm/operation.h"
+#include "codegen/range.h"
 
 enum {
     NIBBLE_VALUES = 16
@@ -90,10 +92,47 @@ static ssa load_varying(struct emitter *emitter, const struct expr *load, ssa st
     return branch_close(code, &branch, load_at(emitter, load, false, mask));
 }
 
+// With no guard, each of the 16 codes has an entry.
+static bool loads_from_table(const struct emitter *emitter, const struct expr *load) {
+    return load->dtype == DTYPE_F32 && load->operand_count == 1 &&
+           index_is_nibble(load->operands[0]) && can_hold_table(emitter->code);
+}
+
+static ssa load_from_table(struct emitter *emitter, const struct expr *load) {
+    ssa codes = evaluate_expr(emitter, load->operands[0]->operands[0]), table[2];
+    load_table(emitter->code, evaluate_buffer(emitter, load->buffer), table);
+    return permute_table(emitter->code, table, ssa_widen(emitter->code, codes));
+}
+
+// A load whose lanes lie in a fixed pattern among a few neighbours is a shuffle of those. NULL for
+// any other.
+static ssa load_neighbours(struct emitter *emitter, const struct expr *load) {
+    struct code *code = emitter->code;
+    int64_t offsets[MAX_LANES] = {0}, last = 0;
+    if (is_nibble(load->dtype) || !index_pattern(emitter, load->operands[0], offsets))
+        return NULL;
+    for (int lane = 0; lane < code->lanes; lane++) {
+        if (offsets[lane] < 0 || offsets[lane] >= code->lanes)
+            return NULL;
+        last = offsets[lane] > last ? offsets[lane] : last;
+    }
+    LLVMTypeRef type = memory_type(code, load->dtype);
+    ssa address = element_address(code, type, evaluate_buffer(emitter, load->buffer),
+                                  index_first(emitter, load->operands[0]));
+    ssa neighbours = ssa_load(code, LLVMVectorType(type, (unsigned)last + 1), address);
+    return ssa_shuffle(code, neighbours, NULL, offsets, code->lanes);
+}
+
 static ssa compute_load(struct emitter *emitter, const struct expr *load) {
     struct code *code = emitter->code;
     const struct expr *index = load->operands[0];
     enum spread spread = facts_of(emitter, index)->spread;
+    if (spread == SPREAD_VARYING && loads_from_table(emitter, load))
+        return load_from_table(emitter, load);
+    bool is_whole = spread == SPREAD_VARYING && load->operand_count == 1 && !emitter->mask;
+    ssa shuffled = is_whole ? load_neighbours(emitter, load) : NULL;
+    if (shuffled)
+        return shuffled;
     ssa guard = load->operand_count > 1 ? evaluate_expr(emitter, load->operands[1]) : NULL;
     ssa mask = facts_of(emitter, load)->spread == SPREAD_UNIFORM ? NULL : emitter->mask;
     if (guard && guards_by_mask(emitter, load, guard)) {
@@ -176,10 +215,9 @@ static bool is_looked_up(const struct emitter *emitter, const struct expr *expr)
 }
 
 static ssa look_up(struct emitter *emitter, const struct expr *expr) {
-    struct code *code = emitter->code;
     ssa table = table_of(emitter, expr);
-    return ssa_call(code, ssa_intrinsic(code, "llvm.x86.avx512.permvar.sf.512", NULL, 0),
-                    (ssa[]){table, evaluate_load(emitter, facts_of(emitter, expr)->nibbles)});
+    return permute_table(emitter->code, &table,
+                         evaluate_load(emitter, facts_of(emitter, expr)->nibbles));
 }
 
 static bool draws_sequence(const struct emitter *emitter, const struct expr *expr) {

@@ -138,6 +138,40 @@ ssa index_value(struct emitter *emitter, const struct expr *index) {
     return divide(emitter, index, evaluate_expr(emitter, index->operands[0]));
 }
 
+// Every vector of the dividend starts at a multiple of the divisor.
+static bool divides_vectors(const struct emitter *emitter, const struct expr *index) {
+    if (!divides_sequence(emitter, index) || !dim_is_constant(index->dim) ||
+        index->dim->constant < 1)
+        return false;
+    const struct facts *dividend = facts_of(emitter, index->operands[0]);
+    return dividend->spread == SPREAD_LINEAR && emitter->code->lanes % index->dim->constant == 0 &&
+           dividend->bounds.alignment % index->dim->constant == 0;
+}
+
+bool index_pattern(const struct emitter *emitter, const struct expr *index, int64_t *offsets) {
+    const struct facts *facts = facts_of(emitter, index);
+    int lanes = emitter->code->lanes;
+    bool varies = facts->spread == SPREAD_VARYING,
+         divides = varies && divides_vectors(emitter, index);
+    int64_t stride = facts->spread == SPREAD_LINEAR ? facts->stride : 0;
+    for (int lane = 0; lane < lanes; lane++)
+        offsets[lane] = divides ? lane / index->dim->constant : lane * stride;
+    if (!varies || divides || index->kind != EXPR_SUM)
+        return !varies || divides;
+    for (int i = 0; i < index->operand_count; i++) {
+        int64_t term[MAX_LANES];
+        const struct dim *coefficient = index->coefficients[i];
+        if (facts_of(emitter, index->operands[i])->spread == SPREAD_UNIFORM)
+            continue;
+        if (!dim_is_constant(coefficient) || coefficient->constant < -lanes ||
+            coefficient->constant > lanes || !index_pattern(emitter, index->operands[i], term))
+            return false;
+        for (int lane = 0; lane < lanes; lane++)
+            offsets[lane] += coefficient->constant * term[lane];
+    }
+    return true;
+}
+
 static ssa all_lanes_equal(struct emitter *emitter, const struct expr *index) {
     struct code *code = emitter->code;
     bool is_widened = index->kind == EXPR_APPLY && index->op == OP_CAST &&

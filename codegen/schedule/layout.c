@@ -82,6 +82,17 @@ static int axis_key(const struct lowering *lowering, const struct member *member
     return axis;
 }
 
+// A product reads an operand in place only if the axes of its depth lie together. They are moved
+// inwards if the innermost is one of them.
+static void gather_depth(axis_set depth, int *keys, int rank) {
+    int innermost = 0;
+    for (int axis = 1; axis < rank; axis++)
+        innermost = keys[axis] > keys[innermost] ? axis : innermost;
+    int shift = has_axis(depth, innermost) ? keys[innermost] + 1 : 0;
+    for (int axis = 0; axis < rank; axis++)
+        keys[axis] += has_axis(depth, axis) ? shift : 0;
+}
+
 static struct layout temporary_layout(struct lowering *lowering, const struct member *member) {
     struct context *context = lowering->builder->context;
     const struct node *node = member->node;
@@ -90,10 +101,15 @@ static struct layout temporary_layout(struct lowering *lowering, const struct me
     struct layout layout = {.dtype = node->dtype};
     if (dtype_table[node->dtype].bits < 8)
         layout.dtype = dtype_is(node->dtype, FAMILY_SIGNED) ? DTYPE_S8 : DTYPE_U8;
+    int keys[MAX_RANK];
+    for (int axis = 0; axis < node->rank; axis++)
+        keys[axis] = axis_key(lowering, member, axes[axis]);
+    if (lowering->kernel->kind == KERNEL_ROWS && member->role == MEMBER_VALUE)
+        gather_depth(lowering->memory->depths[node->id], keys, node->rank);
     for (int axis = 0; axis < node->rank; axis++) {
         layout.strides[axis] = dim_constant(context, 1);
         for (int other = 0; other < node->rank; other++)
-            if (axis_key(lowering, member, axes[other]) > axis_key(lowering, member, axes[axis]))
+            if (keys[other] > keys[axis])
                 layout.strides[axis] = dim_mul(context, layout.strides[axis], node->shape[other]);
     }
     const struct dim *bytes =

@@ -117,6 +117,10 @@ static const struct expr *lower_operand(struct lowering *lowering, const struct 
     return lower_request(lowering, &below);
 }
 
+static bool covers_every_code(const struct expr *index, const struct dim *extent) {
+    return index_is_nibble(index) && dim_is_constant(extent) && extent->constant >= TABLE_ENTRIES;
+}
+
 static const struct expr *lower_gather(struct lowering *lowering, const struct request *request) {
     struct expr_pool *pool = lowering->builder->pool;
     const struct node *table = request->node->operands[0];
@@ -125,7 +129,8 @@ static const struct expr *lower_gather(struct lowering *lowering, const struct r
     for (int axis = 0; axis < table->rank; axis++) {
         entry.indices[axis] =
             expr_cast(pool, lower_operand(lowering, request, 1 + axis), DTYPE_S64);
-        inside = bounded(lowering->builder, inside, entry.indices[axis], table->shape[axis]);
+        if (!covers_every_code(entry.indices[axis], table->shape[axis]))
+            inside = bounded(lowering->builder, inside, entry.indices[axis], table->shape[axis]);
     }
     if (inside == expr_bool(pool, false))
         return zero;

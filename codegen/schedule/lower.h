@@ -25,6 +25,7 @@ struct memory {
     struct schedule_options options;
     layout_list *layouts;   // by node id: everywhere that it is stored
     struct table summaries; // the storages that hold masks by tile, for later chains to find
+    axis_set *depths;       // by node id: what a product sums it over, if that has its last axis
     struct layout **leaves; // by node id: where an input or a constant is read from
 };
 

@@ -93,11 +93,22 @@ static bool is_scattered(struct builder *builder, const struct expr *index,
     return !stride || !(dim_equals(stride, 0) || dim_equals(stride, 1));
 }
 
+// Whether lanes share neighbouring elements, at `j / 2` or `j % 2`, so a load is one shuffle.
+static bool pairs_lanes(struct builder *builder, const struct expr *index,
+                        const struct expr *variable) {
+    struct expr_pool *pool = builder->pool;
+    const struct expr *half = index_quotient(pool, variable, fixed(builder, 2));
+    const struct expr *odd = index_remainder(pool, variable, fixed(builder, 2));
+    return !expr_uses(builder->context, index_sub(pool, index, half), variable) ||
+           !expr_uses(builder->context, index_sub(pool, index, odd), variable);
+}
+
 static int count_scattered(struct builder *builder, expr_list exprs, const struct expr *variable) {
     int count = 0;
     for (int i = 0; i < exprs.count; i++)
         count += exprs.items[i]->kind == EXPR_LOAD &&
-                 is_scattered(builder, exprs.items[i]->operands[0], variable);
+                 is_scattered(builder, exprs.items[i]->operands[0], variable) &&
+                 !pairs_lanes(builder, exprs.items[i]->operands[0], variable);
     return count;
 }
 

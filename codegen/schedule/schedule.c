@@ -160,6 +160,27 @@ static void copy_inputs_before(struct memory *memory, const struct kernel *kerne
     }
 }
 
+static axis_set *find_depths(const struct plan *plan) {
+    axis_set *depths = NEW(plan->graph->context, axis_set, plan->graph->node_count);
+    for (int i = 0; i < plan->kernels.count; i++) {
+        const struct node *product = plan->kernels.items[i]->members.items[0].node;
+        if (plan->kernels.items[i]->kind != KERNEL_MATMUL || product->op != OP_CONTRACT)
+            continue;
+        struct contraction contraction = contraction_of(product);
+        for (int side = 0; side < 2; side++) {
+            const struct node *operand = product->operands[side];
+            axis_set depth = 0;
+            for (int axis = 0; axis < operand->rank; axis++)
+                depth |= has_axis(contraction.summed, contraction.labels[side][axis])
+                             ? axis_bit(axis)
+                             : 0;
+            if (depth && has_axis(depth, operand->rank - 1))
+                depths[operand->id] = depth;
+        }
+    }
+    return depths;
+}
+
 // `needs_copy` is by output, and is of the input that it updates.
 static struct schedule *build_steps(const struct plan *plan, const struct target *target,
                                     struct schedule_options options, const bool *needs_copy) {
@@ -172,6 +193,7 @@ static struct schedule *build_steps(const struct plan *plan, const struct target
         .threads = dim_symbol(context, graph->symbols.count),
         .options = options,
         .layouts = NEW(context, layout_list, graph->node_count),
+        .depths = find_depths(plan),
         .leaves = NEW(context, struct layout *, graph->node_count),
     };
     bool *is_due = duplicate(context, needs_copy, (size_t)graph->outputs.count * sizeof(bool));

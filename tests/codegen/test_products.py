@@ -350,3 +350,49 @@ def test_a_file_may_have_a_fake_quantize_of_its_own():
     graph = parse("def fake_quantize(x) = x * 2\ninput x: f32[3]\noutput y = fake_quantize(x)")
     results = run(graph.differentiate().compile(), {"x": np.ones(3, "f"), "d_y": np.ones(3, "f")})
     assert results["y"].tolist() == results["d_x"].tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("n", "k"), [(48, 128), (5, 70)])
+def test_codes_in_bytes_serve_both_passes(target, n, k):
+    rng = np.random.default_rng(0)
+    values = {"c": rng.integers(0, 256, (n, k // 2, 1)), "t": rng.integers(-9, 9, 16)}
+    values |= {"x": rng.integers(-3, 4, (9, k)), "g": rng.integers(-3, 4, (9, n))}
+    graph = parse(f"""
+        input c: u8[{n}, {k // 2}, 1]; input t: f32[16]
+        input x: f32[9, {k}]; input g: f32[9, {n}]
+        w = take(t, reshape((c >> constant(u8, [2], [4, 0])) & 15, [{n}, {k}]))
+        output y = linear(x, w)
+        output dx = matmul(g, w)""")
+    program = graph.compile(target=target)
+    outputs = run(program, values)
+    w = values["t"][(values["c"] >> [4, 0] & 15).reshape(n, k)]
+    assert_array_equal(outputs["y"], values["x"] @ w.T)
+    assert_array_equal(outputs["dx"], values["g"] @ w)
+    assert program.info().kernels == 2
+    assert n == 5 or "masked.gather" not in graph.dump("llvm", target="avx2")
+
+
+def test_a_rotated_operand_is_stored_once_as_products_read_it():
+    rng = np.random.default_rng(0)
+    values = {"q": rng.integers(-3, 4, (3, 40, 8)), "v": rng.integers(-3, 4, (3, 8, 20))}
+    values["w"] = rng.integers(-3, 4, (3, 8, 30))
+    graph = parse("""
+        input q: f32[3, 40, 8]; input v: f32[3, 8, 20]; input w: f32[3, 8, 30]
+        sums = cumsum(q, 2)
+        rotated = sums + concat([-slice(sums, 2, 4, 4), slice(sums, 2, 0, 4)], 2)
+        output y = contract("hsd,hdn->sn", rotated, v)
+        output z = contract("hsd,hdn->sn", rotated, w)""")
+    sums = values["q"].cumsum(2)
+    rotated = sums + np.concatenate([-sums[..., 4:], sums[..., :4]], 2)
+    outputs = run(graph.compile(), values)
+    assert_array_equal(outputs["y"], np.einsum("hsd,hdn->sn", rotated, values["v"]))
+    assert_array_equal(outputs["z"], np.einsum("hsd,hdn->sn", rotated, values["w"]))
+    assert graph.dump("plan", plan="right=1").count("a=in_place") == 2
+
+
+def test_a_deep_product_fetches_what_its_epilogue_uses():
+    graph = parse("""
+        input x: f32[M, 256]; input w: f32[96, 256]; input gate: bf16[M, 96]
+        output y = linear(x, w) * f32(gate)""")
+    assert sorted(re.findall(r"upcoming bytes (\d)", graph.dump("tile"))) == ["2", "4"]

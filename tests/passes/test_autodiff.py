@@ -233,6 +233,15 @@ def test_the_smallest_cut_is_saved():
     assert saved(text + "output y = sum(sin(bf16(matmul(x, w))))") == [(63, "bf16")]
 
 
+def test_a_gated_activation_of_adapted_layers_is_not_saved():
+    text = """
+        input x: f32[7, 8]; input g: f32[32, 8]; input u: f32[32, 8]; input d: f32[8, 32]
+        input a: f32[2, 8]; input gb: f32[32, 2]; input ub: f32[32, 2]
+        def lora(x, w, a, b) = linear(x, w) + linear(linear(x, a), b) * 2
+        output y = linear(silu(lora(x, g, a, gb)) * lora(x, u, a, ub), d)"""
+    assert [size for size, _ in saved(text)] == [7 * 32, 7 * 32, 7 * 2]
+
+
 def test_a_narrow_layer_fuses_its_bias_gradient():
     graph = parse("""input x: bf16[9, 16]; input w: bf16[32, 16]; input b: bf16[32]
         output y = gelu(linear(x, w, b))""")

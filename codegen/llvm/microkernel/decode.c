@@ -1,12 +1,9 @@
 #include "codegen/llvm/microkernel/decode.h"
 
+#include "codegen/llvm/lookup.h"
+
 static LLVMTypeRef vector_of(const struct decoder *decoder, LLVMTypeRef element) {
     return LLVMVectorType(element, (unsigned)decoder->tile.lanes);
-}
-
-static bool permutes_halves(const struct code *code) {
-    return code->target->architecture == ARCHITECTURE_X86_64 && code->lanes == TABLE_ENTRIES / 2 &&
-           target_has(code->target, TARGET_FMA);
 }
 
 static ssa less_zero(const struct decoder *decoder, ssa value) {
@@ -21,11 +18,8 @@ static ssa as_real(struct code *code, enum dtype dtype, ssa value) {
 struct decoder decoder_for(struct code *code, struct register_tile tile,
                            const struct format *format, ssa table) {
     struct decoder decoder = {code, tile, format, table};
-    LLVMTypeRef vector = vector_of(&decoder, code->f32);
-    if (format->has_table && (code_is_avx512(code) || permutes_halves(code))) {
-        for (int half = 0; half < TABLE_ENTRIES / tile.lanes; half++)
-            decoder.table[half] =
-                ssa_load(code, vector, ssa_advance(code, vector, table, ssa_i64(code, half)));
+    if (format->has_table && can_hold_table(code)) {
+        load_table(code, table, decoder.table);
     } else if (code_is_avx512(code) && is_nibble(format->codes) && tile.lanes == TABLE_ENTRIES &&
                tile.instruction->sum == DTYPE_F32) {
         // One permutation is less than a mask, a conversion and a subtraction.
@@ -66,18 +60,10 @@ ssa open_groups(struct decoder *decoder, struct loop *loop, ssa depth, ssa *row)
     return ssa_min(code, left, ssa_i64(code, loop->step));
 }
 
-// The permutations look only at the low bits of each lane.
 static ssa look_up(const struct decoder *decoder, ssa codes) {
     struct code *code = decoder->code;
-    if (code_is_avx512(code))
-        return ssa_call(code, ssa_intrinsic(code, "llvm.x86.avx512.permvar.sf.512", NULL, 0),
-                        (ssa[]){decoder->table[0], codes});
-    if (decoder->table[0]) {
-        ssa permute = ssa_intrinsic(code, "llvm.x86.avx2.permps", NULL, 0);
-        ssa is_high = ssa_less(code, ssa_immediate(code, LLVMShl, codes, 28), ssa_i32(code, 0));
-        return ssa_select(code, is_high, ssa_call(code, permute, (ssa[]){decoder->table[1], codes}),
-                          ssa_call(code, permute, (ssa[]){decoder->table[0], codes}));
-    }
+    if (decoder->table[0])
+        return permute_table(code, decoder->table, codes);
     codes = ssa_immediate(code, LLVMAnd, codes, TABLE_ENTRIES - 1);
     ssa values = LLVMGetPoison(vector_of(decoder, code->f32));
     for (int lane = 0; lane < decoder->tile.lanes; lane++) {
