@@ -39,6 +39,8 @@ struct step {
     const char *plan;                // of a product, as a line that can be forced
     bool prepares;                   // reads only constant inputs, so need not run again
     bool awaits_checks; // it updates an input, and must not run if an index check has failed
+    // It may run beside the steps before it, back to the last one that is not independent.
+    bool is_independent;
 };
 
 // An output that may be given the very memory and strides of an input.

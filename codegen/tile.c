@@ -33,6 +33,32 @@ static void add_panels(struct context *context, buffer_list *buffers, const stru
         PUSH(context, *buffers, panels->table);
 }
 
+buffer_list statement_results(struct context *context, const struct statement *statement) {
+    buffer_list buffers = {0};
+    switch (statement->kind) {
+    case STATEMENT_MAP:
+        for (int i = 0; i < statement->map.stores.count; i++)
+            PUSH(context, buffers, statement->map.stores.items[i].buffer);
+        break;
+    case STATEMENT_MMA:
+        PUSH(context, buffers, statement->mma.c.buffer);
+        break;
+    case STATEMENT_UNPACK:
+        PUSH(context, buffers, statement->unpack.to.matrix.buffer);
+        break;
+    case STATEMENT_TRANSPOSE:
+        PUSH(context, buffers, statement->transpose.to.buffer);
+        break;
+    case STATEMENT_SCAN:
+        PUSH(context, buffers, statement->scan.tile.buffer);
+        break;
+    case STATEMENT_LOOP:
+    case STATEMENT_IF:
+        break;
+    }
+    return buffers;
+}
+
 buffer_list tile_operands(struct context *context, const struct statement *statement) {
     buffer_list buffers = {0};
     switch (statement->kind) {

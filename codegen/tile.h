@@ -204,6 +204,9 @@ expr_list statement_exprs(struct context *context, const struct statement *state
 // The buffers that it reads a tile at a time, with no load among those expressions.
 buffer_list tile_operands(struct context *context, const struct statement *statement);
 
+// The buffers that it writes.
+buffer_list statement_results(struct context *context, const struct statement *statement);
+
 // Every statement of the kernel, each before its bodies.
 statement_list tile_statements(struct context *context, const struct tile_kernel *kernel);
 

@@ -1,4 +1,5 @@
 #include "codegen/schedule/in_place.h"
+#include "codegen/schedule/independence.h"
 #include "codegen/schedule/prepared.h"
 #include "codegen/schedule/product/request.h"
 #include "codegen/schedule/schedules.h"
@@ -220,6 +221,7 @@ struct schedule *schedule_plan(const struct plan *plan, const struct target *tar
     while (!failed(context) && find_unsafe_updates(schedule, plan, needs_copy));
     find_in_place(schedule, plan);
     bind_updates(schedule, plan);
+    find_independent_steps(context, schedule);
     context->derives_sizes = false;
     return failed(context) ? NULL : schedule;
 }

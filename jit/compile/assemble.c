@@ -127,6 +127,7 @@ static void add_step(struct assembly *assembly, const struct step *step, int ker
         .shared = assembly->storages.count,
         .prepares = step->prepares,
         .awaits_checks = step->awaits_checks,
+        .is_independent = step->is_independent,
         .flushes_denormals = kernel->flushes_denormals,
         .uses_amx = kernel->uses_amx,
     };

@@ -44,7 +44,7 @@ struct executable_step {
     int64_t kernel;                     // in `kernels`
     int64_t shared;                     // the storage that is its shared scratch
     int64_t local_bytes, flops, bytes;  // values
-    int64_t prepares, awaits_checks, flushes_denormals, uses_amx;
+    int64_t prepares, awaits_checks, is_independent, flushes_denormals, uses_amx;
 };
 
 struct executable_kernel {

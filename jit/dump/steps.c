@@ -46,6 +46,7 @@ static void dump_step(struct dump *dump, int s) {
         append(context, &dump->text, "%s%s", i ? ", " : "",
                storage_text(dump, step->arguments.items[i]));
     append(context, &dump->text, ")%s", step->prepares ? ", only in the first run" : "");
+    append(context, &dump->text, "%s", step->is_independent ? ", independent" : "");
 
     struct text code = {0};
     if (first != s)

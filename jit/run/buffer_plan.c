@@ -8,7 +8,8 @@
 static const int64_t max_bytes = (int64_t)1 << 56;
 
 enum {
-    UNPLACED = -1
+    UNPLACED = -1,
+    MOST_HELD_BYTES = 1 << 17, // of dead buffers, for the sake of one barrier fewer
 };
 
 void buffer_plan_create(struct context *context, const struct executable *executable,
@@ -18,6 +19,7 @@ void buffer_plan_create(struct context *context, const struct executable *execut
         .values = NEW(context, int64_t, executable_value_count(executable)),
         .numbers = NEW(context, int64_t, executable->numbers.count + 1),
         .offsets = NEW(context, int64_t, executable->storages.count),
+        .overlaps = NEW(context, bool, executable->steps.count),
         .pieces = pieces_create(context, executable),
         .last_steps = NEW(context, int64_t, executable->storages.count),
         .holes = NEW(context, struct hole, executable->storages.count + 1),
@@ -93,22 +95,32 @@ static int64_t storage_size(const struct buffer_plan *plan, int64_t storage,
     return item->kind == kind ? size_of(plan, item->source) : 0;
 }
 
-// A buffer that has been given back keeps its offset, complemented, until planning ends.
-static void place_step(struct buffer_plan *plan, struct space *space, int64_t s) {
+// Gives the bytes of the buffers that no later step needs.
+static int64_t place_step(struct buffer_plan *plan, struct space *space, int64_t s) {
     const struct executable_step *step = &plan->executable->steps.items[s];
+    int64_t dead = 0;
     for (int64_t i = 0; i <= step->arguments.count && space->top <= max_bytes; i++) {
         int64_t storage = step_storage(plan->executable, step, i);
         int64_t size = storage_size(plan, storage, STORAGE_TEMPORARY);
         if (size > 0 && plan->offsets[storage] == UNPLACED)
             plan->offsets[storage] = take(space, size);
+        dead += plan->last_steps[storage] == s && dead <= max_bytes ? size : 0;
     }
-    for (int64_t i = 0; i <= step->arguments.count; i++) {
-        int64_t storage = step_storage(plan->executable, step, i);
-        int64_t *offset = &plan->offsets[storage];
-        if (plan->last_steps[storage] == s && *offset >= 0) {
-            int64_t size = storage_size(plan, storage, STORAGE_TEMPORARY);
-            give_back(space, (struct hole){*offset, size});
-            *offset = ~*offset;
+    return dead;
+}
+
+// A buffer that has been given back keeps its offset, complemented, until planning ends.
+static void release_steps(struct buffer_plan *plan, struct space *space, int64_t s, int64_t end) {
+    for (; s < end; s++) {
+        const struct executable_step *step = &plan->executable->steps.items[s];
+        for (int64_t i = 0; i <= step->arguments.count; i++) {
+            int64_t storage = step_storage(plan->executable, step, i);
+            int64_t *offset = &plan->offsets[storage];
+            if (plan->last_steps[storage] == s && *offset >= 0) {
+                int64_t size = storage_size(plan, storage, STORAGE_TEMPORARY);
+                give_back(space, (struct hole){*offset, size});
+                *offset = ~*offset;
+            }
         }
     }
 }
@@ -136,17 +148,25 @@ static bool lay_out_workspace(struct buffer_plan *plan, bool preparing, int thre
     const struct executable *executable = plan->executable;
     struct space space = {.holes = plan->holes};
     *layout = (struct workspace_layout){.threads = 1};
+    int64_t first_held = 0, held = 0;
     for (int64_t s = 0; s < executable->steps.count; s++) {
         const struct executable_step *step = &executable->steps.items[s];
         if ((step->prepares != 0) != preparing)
             continue;
-        place_step(plan, &space, s);
+        plan->overlaps[s] = step->is_independent && threads > 1 && held <= MOST_HELD_BYTES;
+        if (!plan->overlaps[s]) {
+            release_steps(plan, &space, first_held, s);
+            first_held = s;
+            held = 0;
+        }
+        held += place_step(plan, &space, s);
         int64_t size = size_of(plan, step->local_bytes);
         layout->local_bytes = size > layout->local_bytes ? size : layout->local_bytes;
         for (int64_t i = 0; i < step->task_counts.count; i++)
             if (plan->numbers[step->task_counts.first + i] > 1 && threads > 1)
                 layout->threads = threads;
     }
+    release_steps(plan, &space, first_held, executable->steps.count);
     if (space.top > max_bytes || layout->local_bytes > max_bytes / layout->threads)
         return false;
     int64_t queues = layout->threads > 1 ? layout->threads * (int64_t)sizeof(struct task_queue) : 0;

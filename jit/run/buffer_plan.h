@@ -6,10 +6,15 @@
 
 #include <stdatomic.h>
 
-// The tasks of a phase that are first offered to one thread, on a cache line of their own.
+enum {
+    ROUNDS_PER_BARRIER = 4 // the most that threads share out between two barriers
+};
+
+// The tasks of a round that are first offered to one thread, on cache lines of their own.
 struct task_queue {
-    // Phases take turns, so that one counter can be cleared while the other is in use.
-    _Alignas(64) _Atomic int64_t taken[2];
+    // The halves take turns, so that one can be cleared while the other is in use.
+    _Alignas(64) _Atomic int64_t taken[2][ROUNDS_PER_BARRIER];
+    _Alignas(64) _Atomic int64_t arrivals; // of that thread at a barrier
 };
 
 struct hole {
@@ -27,6 +32,7 @@ struct buffer_plan {
     int64_t *values;  // the caller sets the symbols and the thread count
     int64_t *numbers; // the value of each of the executable's numbers
     int64_t *offsets; // of each temporary in its workspace, and each prepared storage in its piece
+    bool *overlaps;   // by step: it is independent, and shares no workspace with those steps
     struct pieces pieces;
     // The preparing steps have a workspace of their own, which is not kept.
     struct workspace_layout running, preparing;

@@ -3,13 +3,14 @@
 #include "jit/host/float_mode.h"
 #include "jit/host/process.h"
 #include "jit/host/threads.h"
+#include "jit/run/lookahead.h"
 
 // One round of one phase of one step.
 struct work {
     const struct dispatch *dispatch;
     const struct executable_step *step;
     int64_t phase, task_count, round;
-    int turn; // which counter of the queues it uses
+    int half, turn; // which counter of the queues it uses
 };
 
 static const struct workspace_layout *layout_of(const struct dispatch *dispatch) {
@@ -47,7 +48,7 @@ static void take_tasks(const struct work *work, int thread) {
         int owner = thread + i < threads ? thread + i : thread + i - threads;
         int64_t first = owner * share + (owner < extra ? owner : extra);
         int64_t count = share + (owner < extra);
-        _Atomic int64_t *taken = &queues_of(work->dispatch)[owner].taken[work->turn];
+        _Atomic int64_t *taken = &queues_of(work->dispatch)[owner].taken[work->half][work->turn];
         while (atomic_load_explicit(taken, memory_order_relaxed) < count) {
             int64_t task = atomic_fetch_add_explicit(taken, 1, memory_order_relaxed);
             if (task < count)
@@ -56,9 +57,11 @@ static void take_tasks(const struct work *work, int thread) {
     }
 }
 
-static void clear_queues(const struct dispatch *dispatch, int turn, struct teammate self) {
+static void clear_queues(const struct dispatch *dispatch, int half, struct teammate self) {
     for (int i = self.index; i < layout_of(dispatch)->threads; i += self.count)
-        atomic_store_explicit(&queues_of(dispatch)[i].taken[turn], 0, memory_order_relaxed);
+        for (int turn = 0; turn < ROUNDS_PER_BARRIER; turn++)
+            atomic_store_explicit(&queues_of(dispatch)[i].taken[half][turn], 0,
+                                  memory_order_relaxed);
 }
 
 static void work_for_host(int thread, void *state) {
@@ -69,25 +72,48 @@ static void work_for_host(int thread, void *state) {
     float_mode_change(&mode, original);
 }
 
+// Who has worked, as a set.
+enum workers {
+    FIRST_THREAD = 1,
+    TEAM = 2,
+};
+
 // One thread's walk through the steps.
 struct walker {
     struct teammate self;
     struct dispatch *dispatch;
     uint64_t original_mode, mode;
-    int turn;
-    bool first_is_ahead; // the first thread has worked alone since the last barrier
-    bool owes_barrier;   // the team has worked since then
+    int half, turn;
+    int64_t barriers;
+    unsigned worked; // since the last barrier
+    unsigned needed; // those of them whose work the next round may depend on
+    struct lookahead lookahead;
 };
 
+// Any thread that is still at work shows that there is time. Asking them all would take too long.
+static void fetch_while_waiting(struct walker *walker) {
+    struct task_queue *queues = queues_of(walker->dispatch);
+    int self = walker->self.index,
+        other = walker->worked & TEAM ? (self + 1) % walker->self.count : 0;
+    atomic_store_explicit(&queues[self].arrivals, ++walker->barriers, memory_order_relaxed);
+    while (lookahead_fetch(&walker->lookahead) &&
+           atomic_load_explicit(&queues[other].arrivals, memory_order_relaxed) < walker->barriers)
+        continue;
+}
+
 static void meet(struct walker *walker) {
+    if (walker->self.count > 1)
+        fetch_while_waiting(walker);
     threads_barrier(walker->self, walker->dispatch);
-    walker->first_is_ahead = walker->owes_barrier = false;
+    walker->worked = walker->needed = 0;
+    walker->half ^= walker->turn > 0;
+    walker->turn = 0;
 }
 
 static void run_alone(struct walker *walker, const struct work *work) {
-    if (walker->owes_barrier)
+    if (walker->needed & TEAM)
         meet(walker);
-    walker->first_is_ahead = true;
+    walker->worked |= FIRST_THREAD;
     if (walker->self.index != 0)
         return;
     float_mode_change(&walker->mode, float_mode_for(work->step->flushes_denormals));
@@ -97,11 +123,12 @@ static void run_alone(struct walker *walker, const struct work *work) {
 
 static void run_together(struct walker *walker, struct work *work) {
     const struct dispatch *dispatch = walker->dispatch;
-    if (walker->owes_barrier || walker->first_is_ahead)
+    if (walker->needed || walker->turn == ROUNDS_PER_BARRIER)
         meet(walker);
-    work->turn = walker->turn;
-    walker->turn ^= 1;
-    clear_queues(dispatch, walker->turn, walker->self);
+    if (walker->turn == 0)
+        clear_queues(dispatch, walker->half ^ 1, walker->self);
+    work->half = walker->half;
+    work->turn = walker->turn++;
     if (dispatch->host.parallel_for) {
         int threads = layout_of(dispatch)->threads;
         float_mode_change(&walker->mode, walker->original_mode);
@@ -111,15 +138,21 @@ static void run_together(struct walker *walker, struct work *work) {
         float_mode_change(&walker->mode, float_mode_for(work->step->flushes_denormals));
         take_tasks(work, walker->self.index);
     }
-    walker->owes_barrier = true;
+    walker->worked |= TEAM;
 }
 
 static void run_step(struct walker *walker, const struct executable_step *step) {
     const struct buffer_plan *plan = walker->dispatch->plan;
+    if (!plan->overlaps[step - plan->executable->steps.items])
+        walker->needed = walker->worked;
+    bool has_begun = false;
     for (int64_t phase = 0; phase < step->task_counts.count; phase++) {
         struct work work = {walker->dispatch, step, phase,
                             plan->numbers[step->task_counts.first + phase]};
         for (; work.round < plan->numbers[step->rounds.first + phase]; work.round++) {
+            if (has_begun && work.task_count > 0)
+                walker->needed = walker->worked;
+            has_begun |= work.task_count > 0;
             if (work.task_count > 1 && layout_of(walker->dispatch)->threads > 1)
                 run_together(walker, &work);
             else if (work.task_count > 0)
@@ -144,11 +177,13 @@ static void walk(struct teammate self, void *state) {
     struct dispatch *dispatch = state;
     const struct executable *executable = dispatch->plan->executable;
     uint64_t mode = float_mode();
-    struct walker walker = {self, dispatch, .original_mode = mode, .mode = mode};
+    struct walker walker = {self, dispatch, .original_mode = mode, .mode = mode, .lookahead = {-1}};
     for (int64_t s = dispatch->first; s < executable->steps.count - dispatch->skipped; s++) {
         const struct executable_step *step = &executable->steps.items[s];
         if (!is_dispatched(dispatch->preparing, step, s))
             continue;
+        if (self.count > 1 && !dispatch->preparing)
+            lookahead_aim(&walker.lookahead, dispatch->plan, dispatch->arguments, s, self);
         if (dispatch->milliseconds)
             time_step(&walker, step, &dispatch->milliseconds[s]);
         else
@@ -160,8 +195,8 @@ static void walk(struct teammate self, void *state) {
 void dispatch_steps(struct dispatch *dispatch) {
     const struct teammate alone = {0, 1};
     int threads = layout_of(dispatch)->threads;
-    if (threads > 1)
-        clear_queues(dispatch, 0, alone);
+    for (int i = 0; threads > 1 && i < threads; i++)
+        queues_of(dispatch)[i] = (struct task_queue){0};
     if (threads > 1 && !dispatch->host.parallel_for)
         threads_region(threads, walk, dispatch);
     else

@@ -151,3 +151,25 @@ def test_a_total_has_a_part_for_each_of_many_threads(total):
         assert (y == x.sum(0 if y.ndim else None)).all()
         parts[threads] = max(calls)
     assert parts == {64: 64, 128: 128}
+
+
+def independent_steps(text):
+    steps = re.findall(r"^# step .*", parse(text).dump("tile"), re.MULTILINE)
+    return [", independent" in step for step in steps]
+
+
+def test_threads_meet_only_between_steps_that_share_data():
+    inputs = (
+        "input x: f32[4, 64]; input a: f32[64, 64]; input b: f32[64, 32]; input c: f32[64, 8]\n"
+    )
+    side_by_side = "output p = matmul(x, a); output q = matmul(x, b); output r = matmul(x, c)"
+    assert independent_steps(inputs + side_by_side) == [False, True, True]
+    in_turn = "output p = matmul(x, a); output q = matmul(p, b); output r = matmul(p, c)"
+    assert independent_steps(inputs + in_turn) == [False, False, True]
+
+
+@pytest.mark.parametrize("declaration", ["", "updates x"])
+def test_a_step_that_may_overwrite_an_input_waits_for_its_readers(declaration):
+    inputs = "input x: f32[4, 64]; input a: f32[64, 32]; input b: f32[4, 8]; input c: f32[8, 64]\n"
+    outputs = f"output p = matmul(x, a); output q = x + matmul(b, c) {declaration}"
+    assert independent_steps(inputs + outputs) == [False, False]

@@ -47,6 +47,7 @@ static void make_steps(struct sample *sample, unsigned *seed) {
                                                     .rounds = {first + 1 + PHASES, PHASES},
                                                     .shared = STORAGES,
                                                     .local_bytes = constant(LOCAL_BYTES),
+                                                    .is_independent = rand_r(seed) % 3 > 0,
                                                     .flushes_denormals = s % 2};
         sample->numbers[first] = constant(s);
         for (int i = 1; i <= PHASES; i++) {
@@ -83,11 +84,18 @@ static void sample_destroy(struct sample *sample) {
     free(sample);
 }
 
+// The first of the steps that may be under way when this one begins.
+static int first_beside(const struct sample *sample, int step) {
+    while (step > 0 && sample->plan.overlaps[step])
+        step--;
+    return step;
+}
+
 static bool is_live(const struct sample *sample, int storage, int step) {
     bool before = false, after = false;
     for (int i = 0; i < STEPS * USES; i++) {
         before |= sample->arguments[i] == storage && i / USES <= step;
-        after |= sample->arguments[i] == storage && i / USES >= step;
+        after |= sample->arguments[i] == storage && i / USES >= first_beside(sample, step);
     }
     return before && after;
 }
@@ -114,7 +122,7 @@ static int64_t check_step(const struct sample *sample, int step) {
 static void live_buffers_are_apart_and_dead_ones_are_reused(void **state) {
     (void)state;
     for (unsigned seed = 0; seed < 50; seed++) {
-        struct sample *sample = sample_create(seed, 1);
+        struct sample *sample = sample_create(seed, 1 + (int)(seed % 2));
         int64_t peak = 0;
         for (int step = 0; step < STEPS; step++) {
             int64_t live = check_step(sample, step);
@@ -127,7 +135,7 @@ static void live_buffers_are_apart_and_dead_ones_are_reused(void **state) {
 
 static struct {
     const struct sample *sample;
-    atomic_int runs[STEPS * PHASES][MAX_TASKS], finished, busy[8], faults;
+    atomic_int runs[STEPS * PHASES][MAX_TASKS], finished[STEPS], busy[8], faults;
 } record;
 
 static int64_t task_count(int phase) {
@@ -143,16 +151,19 @@ static void recording_kernel(void *const *arguments, const int64_t *scalars, voi
                              int64_t thread) {
     (void)arguments, (void)shared;
     int step = (int)scalars[0], position = step * PHASES + (int)phase;
-    int64_t earlier = round * task_count(position);
+    int64_t earlier[STEPS] = {0};
+    earlier[step] = round * task_count(position);
     for (int i = 0; i < position; i++)
-        earlier += round_count(i) * task_count(i);
-    record.faults += record.finished < earlier || record.busy[thread]++ != 0 ||
-                     (uintptr_t)local % 64 != 0 ||
+        earlier[i / PHASES] += round_count(i) * task_count(i);
+    for (int s = 0; s <= step; s++)
+        if (s == step || s < first_beside(record.sample, step))
+            record.faults += record.finished[s] < earlier[s];
+    record.faults += record.busy[thread]++ != 0 || (uintptr_t)local % 64 != 0 ||
                      (float_mode() & ~(uint64_t)FLOAT_MODE_FLAGS) != float_mode_for(step % 2);
     memset(local, (int)thread, LOCAL_BYTES);
     record.runs[position][task]++;
     record.busy[thread]--;
-    record.finished++;
+    record.finished[step]++;
 }
 
 static void run_sample(unsigned seed, int threads, struct host_threads host) {
@@ -175,10 +186,10 @@ static void run_sample(unsigned seed, int threads, struct host_threads host) {
     sample_destroy(sample);
 }
 
-static void each_task_runs_once_after_the_phases_before_it(void **state) {
+static void each_task_runs_once_after_what_it_depends_on(void **state) {
     (void)state;
-    for (unsigned seed = 0; seed < 8; seed++)
-        run_sample(seed, 1 + (int)seed / 2, (struct host_threads){0});
+    for (unsigned seed = 0; seed < 32; seed++)
+        run_sample(seed, 1 + (int)seed / 2 % 4, (struct host_threads){0});
 }
 
 static void a_smaller_team_does_all_the_work(void **state) {
@@ -213,7 +224,7 @@ static void the_callers_mode_neither_leaks_in_nor_changes(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(live_buffers_are_apart_and_dead_ones_are_reused),
-        cmocka_unit_test(each_task_runs_once_after_the_phases_before_it),
+        cmocka_unit_test(each_task_runs_once_after_what_it_depends_on),
         cmocka_unit_test(a_smaller_team_does_all_the_work),
         cmocka_unit_test(a_host_may_run_its_calls_in_any_order),
         cmocka_unit_test(the_callers_mode_neither_leaks_in_nor_changes),
