@@ -164,8 +164,24 @@ def test_families(monkeypatch, family):
     eager = type(small)(config)
     model, record = compile_copy(eager)
     assert_same_step(step(model, model, batch), step(eager, eager, batch))
+    if "input_ids" in batch:  # a new batch and length
+        batch = {
+            k: torch.cat([v, v])[:3, 3:].clone() if v is not True else v for k, v in batch.items()
+        }
+        assert_same_step(step(model, model, batch), step(eager, eager, batch))
     assert not record.fallbacks
     assert 0 < sum(graph.kind == "forward" for graph in record.graphs) <= FAMILIES[family]
+
+
+def test_an_encoder_and_a_decoder_with_a_cache():
+    eager, batch = families.build("t5", "sdpa")
+    eager = type(eager)(type(eager.config)(**eager.config.to_dict() | {"num_decoder_layers": 2}))
+    model, record = compile_copy(eager)
+    batch["use_cache"] = True
+    assert_same_step(step(model, model, batch), step(eager, eager, batch))
+    assert not record.fallbacks
+    settings = {"input_ids": batch["input_ids"], "max_new_tokens": 3, "use_cache": True}
+    assert torch.equal(model.generate(**settings), eager.generate(**settings))
 
 
 def test_a_checkpoint_keeps_what_hooks_collect():

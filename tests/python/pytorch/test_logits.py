@@ -124,6 +124,16 @@ def test_logits_are_those_of_their_forward_pass(heads, fused):
     torch.testing.assert_close(logits, expected)
 
 
+def test_the_weight_is_not_copied_unless_logits_outlive_a_write(heads):
+    head, (x, targets) = heads[0], problem()
+    address, logits = head.weight.const_data_ptr(), head(x)
+    (flat(logits, targets) + F.embedding(targets.abs(), head.weight).sum()).backward()
+    assert logits._origin.weight.const_data_ptr() == head.weight.const_data_ptr()
+    del logits
+    head.weight.data += 1
+    assert head.weight.const_data_ptr() == address
+
+
 def test_a_weight_that_numpy_shares_stays_shared(heads):
     head, x = heads[0], problem()[0]
     array, logits = head.weight.detach().numpy(), head(x)

@@ -91,10 +91,19 @@ def test_a_write_is_kept_exactly():
     for each in model, eager:
         each[0].up.weight.data += 1e-3
         each[0].down.weight.data[3].zero_()
+        each[1].up.weight.data = each[1].up.weight * 1.01
     torch.testing.assert_close(model(x), eager(x))
     assert formats(model) == {"int4", "plain"}
     torch.testing.assert_close(twin(x), before)
     assert formats(gradfuse.compile(model, weights="int4")) == formats(twin) == {"int4"}
+
+
+def test_autocast():
+    model, eager, record = quantized("int4")
+    x = torch.randn(2, 5, 64, requires_grad=True)
+    with torch.autocast("cpu"):
+        torch.testing.assert_close(results(model, x), results(eager, x), rtol=0.02, atol=0.02)
+    assert not record.fallbacks
 
 
 def test_a_checkpoint_is_plain_and_loads_back():

@@ -25,6 +25,8 @@ _DYNAMO_SETTINGS = {
     "skip_fwd_side_effects_in_bwd_under_checkpoint": True,
     # Or else Module.to() could not replace a quantised weight that a trace has seen.
     "invalidate_compile_context_weakrefs": True,
+    # Gradients come a block at a time already, so DDP needs no graph to be split.
+    "optimize_ddp": False,
 }
 _numbers = itertools.count()
 

@@ -7,7 +7,7 @@ block runs on a stand-in that does just that, and the real cache is updated afte
 
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
@@ -68,10 +68,10 @@ class Deferral:
 
     def suits(self, cache: Any, block: Any) -> bool:
         """Whether the block's place in the cache is likely to be empty."""
-        if type(cache) in self._unsuited or getattr(cache, "is_compileable", False):
-            return False  # one of a fixed size gives back all of its rows
+        if type(cache) in self._unsuited or not isinstance(cache, Hashable):
+            return False
         if cache not in self._writers:
-            self._writers[cache] = set() if _is_empty(cache) else None
+            self._writers[cache] = set() if _can_stand_in(cache) and _is_empty(cache) else None
         writers = self._writers[cache]
         if writers is None or id(block) in writers:
             return False
@@ -86,6 +86,8 @@ class Deferral:
         try:
             results = _with(stand_in, cache, traced, arguments, keywords)
         except _OtherUseError:
+            results = NotImplemented
+        if results is NotImplemented or vars(stand_in).keys() != vars(kind()).keys():
             self._unsuited.add(real_kind)
             return NotImplemented
         updates = stand_in._updates
@@ -93,6 +95,13 @@ class Deferral:
         if all(map(_is_echo, updates, answers)):
             return results
         return _with(kind(answers), cache, eager, arguments, keywords)
+
+
+def _can_stand_in(cache: Any) -> bool:
+    if getattr(cache, "is_compileable", False):
+        return False  # it has a fixed size, and gives back all of its rows
+    # A stand-in would answer with the class's default.
+    return not any(hasattr(type(cache), name) for name in getattr(cache, "__dict__", ()))
 
 
 def _is_empty(cache: Any) -> bool:

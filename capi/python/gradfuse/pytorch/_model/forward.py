@@ -43,7 +43,7 @@ class _Forward:
 
     def __reduce__(self) -> Any:
         """A pickle holds the plain method, and so loads without gradfuse."""
-        return self.__wrapped__.__reduce__()
+        return (getattr, (self.module, "forward")) if self.own is None else self.own.__reduce__()
 
 
 def _call(function: Any, /, *arguments: Any, **keywords: Any) -> Any:

@@ -311,6 +311,7 @@ def _product_type(tensors: list[Any]) -> Any:
 def call_head(losses: Losses, function: Any, layer: Any, arguments: Any, keywords: Any) -> Any:
     """The Handler of an output layer."""
     is_traced = torch._C._are_functorch_transforms_active()
+    is_traced |= torch.autograd.forward_ad._current_level >= 0
     if function is torch.nn.Linear.forward and len(arguments) == 1 and not is_traced:
         x, weight, bias = arguments[0], layer.weight, layer.bias
         tensors = [x, weight] if bias is None else [x, weight, bias]

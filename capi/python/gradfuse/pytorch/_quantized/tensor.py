@@ -73,6 +73,19 @@ class QuantizedTensor(torch.Tensor):  # type: ignore[misc]
     def scales(self) -> Any:
         return self._store.scales
 
+    @property
+    def data(self) -> Any:
+        return self.detach()
+
+    @data.setter
+    def data(self, values: Any) -> None:
+        if isinstance(values, QuantizedTensor) and values._store is self._store:
+            if values._views == self._views:
+                return  # as after `weight.data += change`
+        if (values.shape, values.dtype, values.device) != (self.shape, self.dtype, self.device):
+            raise RuntimeError("the data of a quantised weight must keep its shape and type")
+        self.detach().copy_(values.detach())
+
     def __tensor_flatten__(self) -> tuple[list[str], Any]:
         return ["codes", "scales"], (self.format, self._store.width, self.dtype, self._views)
 
