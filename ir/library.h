@@ -96,6 +96,9 @@ static inline bool rule_follows_expand(const struct rule *rule) {
     return rule->phases % (1U << PHASE_EXPAND) == 0;
 }
 
+typedef bool (*differentiator)(struct graph *graph, struct node *loss, node_list values,
+                               struct node **gradients);
+
 struct library {
     const struct library *parent;
     LIST(struct definition *) definitions; // its own, without the parent's
@@ -103,9 +106,9 @@ struct library {
     LIST(struct rule *) rules;
     struct table definition_names, rule_names;
     uint64_t digest[2]; // of all its text and its parent's
-    // What the language's gradients() calls, which a layer above provides. May be NULL.
-    bool (*differentiate)(struct graph *graph, struct node *loss, node_list values,
-                          struct node **gradients);
+    // What the language's gradients() calls, which a layer above provides: the first within a
+    // built-in definition, and the second elsewhere. May be NULL.
+    differentiator differentiate, differentiate_after_rules;
 };
 
 // An empty library on top of `parent`, which may be NULL.

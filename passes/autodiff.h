@@ -18,6 +18,9 @@ struct primal_ports {
 // error.
 bool build_gradients(struct graph *graph, struct node *loss, node_list values,
                      struct node **gradients);
+// The same for the loss as the added rules rewrite it.
+bool build_gradients_after_rules(struct graph *graph, struct node *loss, node_list values,
+                                 struct node **gradients);
 
 // Makes `graph` the joint graph: it gains an input for the gradient of each of `outputs`, and an
 // output for that of each of `inputs`. False on an error.

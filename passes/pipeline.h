@@ -33,6 +33,7 @@ void report_firings(struct context *context, struct pipeline_report *report, con
 bool run_pipeline(struct graph *graph, const struct pipeline_options *options,
                   struct pipeline_report *report);
 
+bool has_added_rules(const struct library *library);
 // Runs the added rules of the phases before `expand`, which would find no calls in a gradient.
 // False on an error.
 bool rewrite_before_differentiating(struct graph *graph);

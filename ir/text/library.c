@@ -22,6 +22,7 @@ struct library library_extending(const struct library *parent) {
     if (parent) {
         memcpy(library.digest, parent->digest, sizeof library.digest);
         library.differentiate = parent->differentiate;
+        library.differentiate_after_rules = parent->differentiate_after_rules;
     }
     return library;
 }

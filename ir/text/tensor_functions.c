@@ -216,7 +216,9 @@ static struct value get_gradients(struct machine *machine, argument_list argumen
     struct node **gradients = NEW(context, struct node *, values.count);
     machine_spend(machine, machine->graph->node_count);
     machine->differentiations++;
-    library->differentiate(machine->graph, loss, values, gradients);
+    differentiator differentiate =
+        machine->builtin ? library->differentiate : library->differentiate_after_rules;
+    differentiate(machine->graph, loss, values, gradients);
     machine_check(machine);
     return is_one ? value_tensor(gradients[0]) : value_tensors(context, gradients, values.count);
 }

@@ -21,6 +21,7 @@ struct sweep {
     struct graph *graph;
     struct context *context;
     LIST(struct adjoint *) adjoints; // by id; rules and bodies add nodes as the sweep goes
+    node_list wanted;                // what is differentiated by
     node_list order;                 // active nodes, each after all that it passes gradients to
 };
 
@@ -49,7 +50,7 @@ static void choose_rule(struct sweep *sweep, struct node *node, struct adjoint *
     adjoint->active = true;
     adjoint->rule = gradient_find(sweep->graph, node);
     if (!adjoint->rule && node->op == OP_CALL)
-        adjoint->body = expand_call(sweep->graph, node, false);
+        adjoint->body = body_to_differentiate(sweep->graph, node, sweep->wanted);
     else if (!adjoint->rule)
         fail(sweep->context, FAILURE_UNSUPPORTED, "`%s` has no gradient", op_table[node->op].name);
 }
@@ -224,7 +225,7 @@ static struct node *gradient_of(struct sweep *sweep, const struct node *node) {
 
 bool build_gradients(struct graph *graph, struct node *loss, node_list values,
                      struct node **gradients) {
-    struct sweep sweep = {.graph = graph, .context = graph->context};
+    struct sweep sweep = {.graph = graph, .context = graph->context, .wanted = values};
     for (int i = 0; i < values.count; i++)
         adjoint_of(&sweep, values.items[i])->active = true;
     find_active(&sweep, loss);
@@ -232,7 +233,8 @@ bool build_gradients(struct graph *graph, struct node *loss, node_list values,
     sweep_back(&sweep);
     for (int i = 0; i < values.count && !failed(graph->context); i++)
         gradients[i] = gradient_of(&sweep, values.items[i]);
-    return !failed(graph->context);
+    return !failed(graph->context) &&
+           run_on_values(graph, (node_list){gradients, values.count}, drop_markers);
 }
 
 // ---- Ports --------------------------------------------------------------------------------------
@@ -324,5 +326,5 @@ bool differentiate(struct graph *graph, struct port_selection inputs, struct por
     sweep_back(&sweep);
     for (int i = 0; i < by.count && !failed(context); i++)
         deliver(&sweep, &by.items[i]);
-    return !failed(context);
+    return !failed(context) && drop_markers(graph);
 }

@@ -302,7 +302,7 @@ static void run_phases_on_calls(void *data) {
         run_phase(data, (enum pipeline_phase)phase);
 }
 
-static bool has_added_rules(const struct library *library) {
+bool has_added_rules(const struct library *library) {
     while (library && library->parent && library->rules.count == 0)
         library = library->parent;
     return library && library->parent;

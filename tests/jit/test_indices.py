@@ -30,6 +30,11 @@ def compute(expression, indices, engine, inputs=INPUTS):
     return run(program, {"t": TABLE, "i": np.array(indices, np.int64)})["y"]
 
 
+@pytest.mark.parametrize("op", ["take(t, i, fill=-0.0)", "gather(t, [i, 1], fill=-0.0)"])
+def test_a_fill_keeps_the_sign_of_its_zero(op, engine):
+    assert np.signbit(compute(op, [9], engine)).all()
+
+
 @pytest.mark.parametrize("op", USES)
 def test_an_index_outside_fails_the_run_and_is_named(op, engine):
     expression, lowest = USES[op]

@@ -7,6 +7,8 @@ import pytest
 from gradient_check import parse, run, run_pair
 from numpy.testing import assert_allclose
 
+from gradfuse import Graph, Rules
+
 CLASSES = 700
 
 HEADS = {
@@ -90,6 +92,41 @@ def test_ignored_rows_are_never_multiplied():
     assert_allclose(found["loss"], losses.sum() / counted.sum(), rtol=1e-6)
     assert_allclose(found["d_x"], d_x, atol=1e-7)
     assert_allclose(found["d_w"], d_w, atol=1e-6)
+
+
+def test_a_mean_of_no_rows_has_zero_gradients():
+    graph = head("cross_entropy(linear(x, w, b), labels)")
+    found = run(graph.differentiate().compile(), inputs(rows=(2, 3), ignored=1) | {"d_loss": 1})
+    assert np.isnan(found.pop("loss"))
+    assert not any(np.any(value) for value in found.values())
+
+
+@pytest.mark.parametrize(
+    ("rules", "output"),
+    [
+        ("", "gradients(loss, z)"),
+        ("", "gradients(loss, [w, product])[1]"),
+        ("", "gradients(sum(square(gradients(loss * loss, x))), x)"),
+        ("", "gradients(sum(square(gradients(loss, w))), x)"),
+        ("", "gradients(sum(square(gradients(loss, x))), w)"),
+        ("grad y = linear(x, w) surrogate: dx = x", "gradients(loss, x)"),
+        ("rule r approx: linear(x, w) => matmul(sin(x), transpose(w))", "gradients(loss, x)"),
+        ("rule r approx: linear(x, w) => sin(matmul(x, transpose(w)))", "gradients(loss, x)"),
+    ],
+)
+def test_the_layers_shortcut_changes_no_gradient(rules, output):
+    def found(logits):
+        text = f"""gradfuse 1
+            input x: f64[9, 8]; input w: f64[{CLASSES}, 8]; input labels: s64[9]
+            product = linear(x, w); z = tanh(product) * 2
+            loss = cross_entropy({logits}, labels, label_smoothing=0.1)
+            output y = {output}"""
+        graph = Graph.parse(text, Rules().parse(f"gradfuse 1\n{rules}"))
+        return run(graph.compile(engine="reference"), inputs(8, (9,)))["y"]
+
+    plain = found("clamp(z, -9, 9)")  # which hides the layer
+    assert plain.any()
+    assert_allclose(found("z"), plain, rtol=1e-9, atol=1e-12)
 
 
 @pytest.mark.parametrize("rows", [(2, 0), (2, 3)])

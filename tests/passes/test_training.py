@@ -27,6 +27,20 @@ def test_gradients_are_values_of_the_graph():
         assert_allclose(results[name], values, err_msg=name)
 
 
+def test_rules_run_before_gradients():
+    rules = Rules().parse(
+        """gradfuse 1
+        rule to_square approx: gelu(x) => x * x
+        rule across approx: sin(cos(x)) => x""".replace("        ", "")
+    )
+    text = """h = cos(x); loss = sum(gelu(x) + sin(h))
+        output whole = gradients(loss, x)
+        dx, dh = gradients(loss, [x, h]); output dx; output dh"""
+    results, dh = compute(text, rules), np.cos(np.cos(X))
+    for name, values in {"whole": 2 * X + 1, "dx": 2 * X - dh * np.sin(X), "dh": dh}.items():
+        assert_allclose(results[name], values, err_msg=name)
+
+
 def test_a_definition_may_take_gradients():
     rules = Rules().parse("gradfuse 1\ndef descend(loss, w) = w - gradients(loss, w)")
     results = compute("output y = descend(sum(stop_gradient(x) * x * 3), x)", rules)
