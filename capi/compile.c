@@ -49,6 +49,7 @@ static jit_status read_request(const jit_graph *graph, const jit_compile_options
                      .pack_constants = options.pack_constants,
                      .fixed_constants = options.fixed_constants,
                      .perf_map = options.perf_map,
+                     .warns = true,
                      .logger = {(enum log_level)options.log_level, write_log,
                                 (void (*)(void))options.log, options.log_data}},
         .cache = cache_of(options.cache),

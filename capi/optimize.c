@@ -13,11 +13,14 @@ struct optimization {
 static void optimize(struct context *context, void *data) {
     struct optimization *work = data;
     struct pipeline_options options = {work->options.passes, work->options.disable,
-                                       work->options.print_each, work->options.explain};
+                                       work->options.print_each, work->options.explain,
+                                       work->wants_log};
     struct pipeline_report report = {0};
     struct graph *graph = graph_clone(context, work->source, NULL);
     if (!graph || !run_pipeline(graph, &options, &report))
         return;
+    for (int i = 0; i < report.warnings.count; i++)
+        append(context, &report.log, "# %s\n", report.warnings.items[i]);
     if (work->wants_log)
         work->log = text_for_caller(context, text_string(&report.log));
     work->result = graph_handle_copy(context, graph);

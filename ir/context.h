@@ -103,3 +103,6 @@ void *table_find(const struct table *table, const void *key, size_t size);
 // The key's value, to read or set. It is NULL for a new key, and its address never changes.
 void **table_slot(struct context *context, struct table *table, const void *key, size_t size);
 int table_count(const struct table *table);
+// Visits the keys whose value is not NULL, oldest first.
+void table_visit_keys(const struct table *table,
+                      void (*visit)(const void *key, size_t size, void *data), void *data);

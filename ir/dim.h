@@ -77,6 +77,9 @@ const struct dim *dim_exact_div(struct context *context, const struct dim *a, co
 bool dim_is_nonnegative(const struct dim *dim);
 bool dim_is_at_most(struct context *context, const struct dim *a, const struct dim *b);
 bool dim_is_multiple(const struct dim *dim, int64_t factor);
+// A longer search than dim_is_at_most(), among the bindings for which no fact is negative.
+bool dim_proves_at_most(struct context *context, const struct dim *const *facts, int fact_count,
+                        const struct dim *a, const struct dim *b);
 
 // The value of an ATOM_QUOTIENT.
 int64_t dim_divide(int64_t a, int64_t b);

@@ -94,6 +94,13 @@ struct graph *graph_clone(struct context *context, const struct graph *source,
 const struct dim *graph_symbol(struct graph *graph, const char *name);
 void graph_require(struct graph *graph, const struct dim *nonnegative);
 
+// Whether a <= b is known to hold for every binding that meets the graph's requirements.
+static inline bool graph_proves_at_most(const struct graph *graph, const struct dim *a,
+                                        const struct dim *b) {
+    return dim_proves_at_most(graph->context, graph->requirements.items, graph->requirements.count,
+                              a, b);
+}
+
 // Both fail on a repeated name. `strides` may be NULL.
 struct node *graph_add_input(struct graph *graph, const char *name, enum dtype dtype,
                              const struct dim *const *shape, int rank,

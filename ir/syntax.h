@@ -113,6 +113,7 @@ enum syntax_statement_kind {
     SYNTAX_RETURN,  // return value
     SYNTAX_REQUIRE, // require value, message
     SYNTAX_IF,      // if value: then, else: otherwise
+    SYNTAX_FOR,     // for names in value: then
     SYNTAX_MATCH,   // names[0] = the pattern `value`, which first binds the other names
     SYNTAX_WHEN,    // when value
 };

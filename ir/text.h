@@ -74,6 +74,8 @@ struct scope {
     // Gives the value of any other name, or false. May be NULL.
     bool (*resolve)(struct scope *scope, const char *name, struct value *value);
     void *data;
+    const struct table
+        *named;    // NULL, or what `resolve` knows beside the graph's inputs and symbols
     bool verbatim; // keeps views and casts that change nothing, as graph text does
     bool expand;   // gives the bodies of definitions in place of calls
     const struct usage *usage;

@@ -14,6 +14,29 @@ int program_kernel_count(const struct compiled *compiled) {
     return count;
 }
 
+struct replanning {
+    struct context context;
+    const struct program *program;
+};
+
+// Cached code serves graphs with other names and places, so its warnings are made anew.
+static void plan_for_warnings(void *data) {
+    struct replanning *work = data;
+    const struct settings *settings = &work->program->settings;
+    struct planning planning = {.explains = true};
+    if (planning_rewrite(&work->context, work->program->snapshot->graph, settings, &planning) &&
+        planning_group(&planning))
+        log_warnings(&planning, settings);
+}
+
+static void warn(const struct program *program) {
+    if (program->compiled->executable.warning_count == 0 || !wants_warnings(&program->settings))
+        return;
+    struct replanning work = {.program = program};
+    context_guard(&work.context, plan_for_warnings, &work);
+    context_release(&work.context);
+}
+
 static void adopt_code(struct program *program, struct context *context) {
     const struct executable *executable = &program->compiled->executable;
     program->rewrites = rewrite_list_create(context, (int)executable->rewrites.count);
@@ -22,6 +45,7 @@ static void adopt_code(struct program *program, struct context *context) {
         program->rewrites.names[i] = executable_bytes(executable, rewrite->name).data;
         program->rewrites.firings[i] = (int)rewrite->firings;
     }
+    warn(program);
     if (program->settings.perf_map)
         perf_map_add(program->compiled, &program->settings.logger);
     const struct outcome *outcome = &program->outcome;
@@ -99,8 +123,10 @@ void program_wait(struct program *program) {
 
 static void rewrite_for_evaluating(struct program *program) {
     double start = process_milliseconds();
-    struct planning planning = {0};
-    planning_rewrite(&program->context, program->snapshot->graph, &program->settings, &planning);
+    struct planning planning = {.explains = wants_warnings(&program->settings)};
+    if (planning_rewrite(&program->context, program->snapshot->graph, &program->settings,
+                         &planning))
+        log_warnings(&planning, &program->settings);
     program->primitives = planning.graph;
     program->rewrites = planning.rewrites;
     lap(&start, &program->outcome.rewrite_ms);

@@ -20,6 +20,7 @@ struct settings {
     enum engine engine;
     const char *target, *disable, *plan; // any may be NULL
     bool background, pack_constants, fixed_constants, perf_map;
+    bool warns; // tells the logger what the added rules and the graph asked for in vain
     struct logger logger;
 };
 

@@ -10,6 +10,7 @@ struct pipeline_options {
     const char *disable; // phases, host passes, rules and fusion_names to leave out
     bool print_each;     // adds the graph after each pass to the log
     const char *explain; // "RULE" or "RULE@VALUE"
+    bool finds_misses;   // for the warnings, which costs another search by each added rule
 };
 
 struct firing {
@@ -21,6 +22,7 @@ struct firing {
 struct pipeline_report {
     LIST(struct firing) firings; // of what fired at all, in the order of the passes
     struct fusions fusions;      // with `disabled` filled in, to pass to group_kernels()
+    name_list warnings;          // of each added rule that ran and never fired
     struct text log;
 };
 

@@ -28,6 +28,20 @@ bool rewrite_once(struct graph *graph, const struct rule *rule, const char **rea
 bool explain_rule(struct graph *graph, const struct rule *rule, const char *value,
                   struct text *log);
 
+// What a value must be for the rule to start there, such as "matmul".
+const char *first_root_name(const struct rule *rule);
+
+// The attempt at a rule that got furthest. Zeroed, there has been none.
+struct near_miss {
+    const char *text;
+    int progress;
+};
+
+// Tries each rule at every value, and improves its entry of `misses` if it can. `phase` names the
+// present moment.
+void find_near_misses(struct graph *graph, rule_list rules, struct near_miss *const *misses,
+                      const char *phase);
+
 // Expands the calls of added definitions that no pattern names, or with `keeps_gradients` those
 // that have no `grad` either. Fails the context on an error.
 void inline_unmatched_calls(struct graph *graph, bool keeps_gradients);

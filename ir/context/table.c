@@ -66,3 +66,10 @@ void **table_slot(struct context *context, struct table *table, const void *key,
 int table_count(const struct table *table) {
     return (int)HASH_COUNT(table->entries);
 }
+
+void table_visit_keys(const struct table *table,
+                      void (*visit)(const void *key, size_t size, void *data), void *data) {
+    for (const struct table_entry *entry = table->entries; entry; entry = entry->hh.next)
+        if (entry->value)
+            visit(entry->key, entry->hh.keylen, data);
+}

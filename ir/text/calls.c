@@ -93,7 +93,9 @@ static struct value run_body(struct machine *machine, const struct definition *d
                              const struct value *arguments, bool expand) {
     if (machine->calls == TEXT_MAX_CALLS)
         abandon(machine->context, FAILURE_LIMIT,
-                "definitions call each other deeper than the limit of %d", TEXT_MAX_CALLS);
+                "definitions call each other deeper than the limit of %d; a `for` loop repeats a "
+                "block more often",
+                TEXT_MAX_CALLS);
     struct binding room[12];
     struct scope scope = {.graph = machine->graph, .bindings = {room, 0, COUNT_OF(room)}};
     for (int i = 0; i < definition->callee.parameter_count; i++)
@@ -165,7 +167,7 @@ struct value apply_named(struct machine *machine, const struct callee *callee, c
                          const struct argument *arguments, int count) {
     struct context *context = machine->context;
     if (!callee)
-        machine_reject(machine, "unknown op `%s`; expected a primitive or a definition", name);
+        machine_reject(machine, "%s", unknown_op_text(context, machine->graph->library, name));
     struct value *ordered = new_items(machine, callee->parameter_count);
     bool *given = NEW(context, bool, callee->parameter_count);
     for (int i = 0; i < count; i++) {

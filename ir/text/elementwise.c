@@ -88,24 +88,30 @@ static const struct dim *dim_power(struct context *context, const struct dim *ba
     return result;
 }
 
-static bool is_below(struct context *context, const struct dim *a, const struct dim *b) {
+// A rule may count on what the graph requires. A definition's meaning must not depend on that.
+static bool is_at_most(const struct machine *machine, const struct dim *a, const struct dim *b) {
+    return machine->usage ? graph_proves_at_most(machine->graph, a, b)
+                          : dim_is_at_most(machine->context, a, b);
+}
+
+static bool is_below(const struct machine *machine, const struct dim *a, const struct dim *b) {
     if (dim_is_constant(a) && dim_is_constant(b))
         return a->constant < b->constant;
-    return dim_is_at_most(context, dim_offset(context, a, 1), b);
+    return is_at_most(machine, dim_offset(machine->context, a, 1), b);
 }
 
 // Gives `none` where only a binding can tell.
 static struct value compare_dims(struct machine *machine, enum op op, const struct dim *a,
                                  const struct dim *b) {
-    struct context *context = machine->context;
     bool ordering = op == OP_LT || op == OP_LE;
-    bool holds = op == OP_LT   ? is_below(context, a, b)
-                 : op == OP_LE ? dim_is_at_most(context, a, b)
-                               : a == b;
+    bool holds = op == OP_LT   ? is_below(machine, a, b)
+                 : op == OP_LE ? is_at_most(machine, a, b)
+                               : a == b || (machine->usage && is_at_most(machine, a, b) &&
+                                            is_at_most(machine, b, a));
     if (!holds && compares_bound_dims(machine)) {
         bool fails = op == OP_LT
-                         ? dim_is_at_most(context, b, a)
-                         : is_below(context, b, a) || (!ordering && is_below(context, a, b));
+                         ? is_at_most(machine, b, a)
+                         : is_below(machine, b, a) || (!ordering && is_below(machine, a, b));
         if (!fails)
             return (struct value){0};
     }

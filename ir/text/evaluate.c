@@ -38,7 +38,7 @@ static struct value look_up(struct machine *machine, struct scope *scope, const 
     if (scope->resolve && scope->resolve(scope, name, &value))
         return value;
     visit_position(machine, position);
-    machine_reject(machine, "unknown name `%s`", name);
+    reject_name(machine, scope, name);
 }
 
 static bool evaluate_condition(struct machine *machine, struct scope *scope,
@@ -144,9 +144,8 @@ struct value machine_evaluate(struct machine *machine, struct scope *scope,
     return value;
 }
 
-static void execute_binding(struct machine *machine, struct scope *scope,
-                            const struct syntax_statement *binding) {
-    struct value value = machine_evaluate(machine, scope, binding->value);
+static void bind_names(struct machine *machine, struct scope *scope,
+                       const struct syntax_statement *binding, struct value value) {
     int count = binding->names.count;
     if (count > 1 && (value.kind != VALUE_LIST || value.count != count)) {
         visit_position(machine, binding->position);
@@ -224,6 +223,36 @@ static void execute_requirement(struct machine *machine, struct scope *scope,
                    parts.count ? text_string(&message) : "this requirement does not hold");
 }
 
+// Keeps one binding of each name from `first` on, so that a loop's time is linear in its turns.
+static void drop_hidden_bindings(struct scope *scope, int first) {
+    struct binding *bindings = scope->bindings.items;
+    int kept = first;
+    for (int i = first; i < scope->bindings.count; i++) {
+        int place = first;
+        while (place < kept && strcmp(bindings[place].name, bindings[i].name) != 0)
+            place++;
+        bindings[place] = bindings[i];
+        kept += place == kept;
+    }
+    scope->bindings.count = kept;
+}
+
+static bool execute_loop(struct machine *machine, struct scope *scope,
+                         const struct syntax_statement *loop, struct value *result) {
+    struct value items = machine_evaluate(machine, scope, loop->value);
+    visit_position(machine, loop->value->position);
+    as_list(machine, items);
+    for (int i = 0, first = scope->bindings.count; i < items.count; i++) {
+        bind_names(machine, scope, loop, items.items[i]);
+        if (machine_execute(machine, scope, loop->then.items, loop->then.count, result))
+            return true;
+        int64_t added = scope->bindings.count - first;
+        machine_spend(machine, added * added / 256);
+        drop_hidden_bindings(scope, first);
+    }
+    return false;
+}
+
 bool machine_execute(struct machine *machine, struct scope *scope,
                      const struct syntax_statement *statements, int count, struct value *result) {
     bool returned = false;
@@ -239,10 +268,13 @@ bool machine_execute(struct machine *machine, struct scope *scope,
                                       ? statement->then
                                       : statement->otherwise;
             returned = machine_execute(machine, scope, chosen.items, chosen.count, result);
+        } else if (statement->kind == SYNTAX_FOR) {
+            returned = execute_loop(machine, scope, statement, result);
         } else if (statement->kind == SYNTAX_REQUIRE) {
             execute_requirement(machine, scope, statement);
         } else {
-            execute_binding(machine, scope, statement);
+            bind_names(machine, scope, statement,
+                       machine_evaluate(machine, scope, statement->value));
         }
     }
     machine->depth--;

@@ -1,5 +1,6 @@
 // What a name means in a library and its parents, and linking one.
 #include "ir/bytes.h"
+#include "ir/suggestion.h"
 #include "ir/text/functions.h"
 #include "ir/text/link.h"
 
@@ -35,10 +36,11 @@ void library_mix(struct library *library, const void *bytes, size_t size) {
     library->digest[1] = mixed.high;
 }
 
+static const struct callee *const function_tables[] = {list_functions, tensor_functions};
+
 static const struct callee *function_callee(const char *name) {
-    const struct callee *tables[] = {list_functions, tensor_functions};
-    for (int i = 0; i < COUNT_OF(tables); i++)
-        for (const struct callee *callee = tables[i]; callee->name; callee++)
+    for (int i = 0; i < COUNT_OF(function_tables); i++)
+        for (const struct callee *callee = function_tables[i]; callee->name; callee++)
             if (callee->name[0] == name[0] && strcmp(callee->name, name) == 0)
                 return callee;
     return NULL;
@@ -80,6 +82,21 @@ const struct callee *library_callee(const struct library *library, const char *n
 const struct callee *stable_callee(const struct library *library, const char *name) {
     const struct callee *callee = builtin_callee(library, name);
     return callee ? callee : library_callee(library, name);
+}
+
+const char *unknown_op_text(struct context *context, const struct library *library,
+                            const char *name) {
+    struct suggestion near = {name};
+    for (; library; library = library->parent)
+        suggest_keys(&near, &library->definition_names);
+    for (enum op op = 0; op < OP_COUNT; op++)
+        if (visible_callee(NULL, op_table[op].name))
+            suggest(&near, op_table[op].name);
+    for (int i = 0; i < COUNT_OF(function_tables); i++)
+        for (const struct callee *callee = function_tables[i]; callee->name; callee++)
+            suggest(&near, callee->name);
+    return formatted(context, "unknown op `%s`%s; expected a primitive or a definition", name,
+                     suggestion_text(context, &near));
 }
 
 const char *callee_title(struct context *context, const struct library *library,

@@ -1,5 +1,7 @@
 #include "ir/text/link.h"
 
+#include "ir/suggestion.h"
+
 #include <string.h>
 
 bool guard_place(struct context *context, void (*work)(void *data), void *data) {
@@ -46,12 +48,21 @@ const struct callee *callee_of(const struct linker *linker, const struct express
     return (call->builtin ? builtin_callee : library_callee)(linker->library, call->name);
 }
 
+static _Noreturn void reject_keyword(struct context *context, const struct callee *callee,
+                                     const struct expression *argument) {
+    struct suggestion near = {argument->keyword};
+    for (int i = 0; i < callee->parameter_count; i++)
+        suggest(&near, callee->parameters[i].name);
+    reject_at(context, FAILURE_INVALID, argument->position, "%s has no parameter `%s`%s",
+              signature_text(context, callee), argument->keyword, suggestion_text(context, &near));
+}
+
 void link_callee(struct linker *linker, struct expression *call) {
     struct context *context = linker->context;
     const struct callee *callee = callee_of(linker, call);
     if (!callee)
-        reject_at(context, FAILURE_INVALID, call->position,
-                  "unknown op `%s`; expected a primitive or a definition", call->name);
+        reject_at(context, FAILURE_INVALID, call->position, "%s",
+                  unknown_op_text(context, linker->library, call->name));
     struct expression **ordered = NEW(context, struct expression *, callee->parameter_count);
     for (int i = 0; i < call->items.count; i++) {
         struct expression *argument = call->items.items[i];
@@ -60,8 +71,7 @@ void link_callee(struct linker *linker, struct expression *call) {
                       "an argument given by position cannot follow one given by name");
         int parameter = parameter_for(callee, argument->keyword, i);
         if (parameter < 0 && argument->keyword)
-            reject_at(context, FAILURE_INVALID, argument->position, "%s has no parameter `%s`",
-                      signature_text(context, callee), argument->keyword);
+            reject_keyword(context, callee, argument);
         if (parameter < 0)
             reject_at(context, FAILURE_INVALID, argument->position, "too many arguments for %s",
                       signature_text(context, callee));
@@ -98,9 +108,12 @@ static void link_comprehension(struct linker *linker, struct expression *list) {
 
 void link_expression(struct linker *linker, struct expression *expression) {
     bool named = expression->kind == EXPRESSION_NAME || expression->kind == EXPRESSION_REGION;
-    if (named && !linker->open && !is_declared(linker, expression->name))
-        reject_at(linker->context, FAILURE_INVALID, expression->position, "unknown name `%s`",
-                  expression->name);
+    if (named && !linker->open && !is_declared(linker, expression->name)) {
+        struct suggestion near = {expression->name};
+        suggest_keys(&near, &linker->names);
+        reject_at(linker->context, FAILURE_INVALID, expression->position, "unknown name `%s`%s",
+                  expression->name, suggestion_text(linker->context, &near));
+    }
     if (expression->kind == EXPRESSION_COMPREHENSION) {
         link_comprehension(linker, expression);
         return;
@@ -130,12 +143,12 @@ void link_statement(struct linker *linker, const struct syntax_statement *statem
     link_expression(linker, statement->value);
     for (int i = 0; i < statement->message.count; i++)
         link_expression(linker, statement->message.items[i]);
+    for (int i = 0; i < statement->names.count && !linker->open; i++)
+        declare(linker, statement->names.items[i]);
     for (int i = 0; i < statement->then.count; i++)
         link_statement(linker, &statement->then.items[i], may_return);
     for (int i = 0; i < statement->otherwise.count; i++)
         link_statement(linker, &statement->otherwise.items[i], may_return);
-    for (int i = 0; i < statement->names.count && !linker->open; i++)
-        declare(linker, statement->names.items[i]);
 }
 
 void link_samples(struct linker *linker, sample_list samples) {

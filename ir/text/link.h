@@ -28,6 +28,9 @@ int parameter_for(const struct callee *callee, const char *keyword, int position
 // Such as "softmax(x, axis)".
 const char *signature_text(struct context *context, const struct callee *callee);
 
+// The message for a name that no callee of `library` has.
+const char *unknown_op_text(struct context *context, const struct library *library,
+                            const char *name);
 // What a call names, or NULL.
 const struct callee *callee_of(const struct linker *linker, const struct expression *call);
 // Finds a call's callee and puts its arguments in the parameters' order, without linking those.

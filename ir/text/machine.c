@@ -2,6 +2,7 @@
 #include "ir/text/machine.h"
 
 #include "ir/build.h"
+#include "ir/suggestion.h"
 #include "ir/text/link.h"
 
 #include <math.h>
@@ -90,6 +91,16 @@ void reject_value(struct machine *machine, const char *what, struct value value)
     machine_reject(machine, "expected %s, but got %s%.200s", what,
                    value.kind == VALUE_TENSOR ? "a tensor " : "",
                    value_spelling(machine->context, machine->graph, value));
+}
+
+void reject_name(struct machine *machine, const struct scope *scope, const char *name) {
+    struct suggestion near = {name};
+    if (scope->named) {
+        suggest_keys(&near, scope->named);
+        suggest_keys(&near, &machine->graph->input_names);
+        suggest_keys(&near, &machine->graph->symbol_names);
+    }
+    machine_reject(machine, "unknown name `%s`%s", name, suggestion_text(machine->context, &near));
 }
 
 void machine_check(struct machine *machine) {

@@ -35,6 +35,7 @@ bool machine_run(struct machine *machine, void (*work)(struct machine *machine, 
 _Noreturn void machine_reject(struct machine *machine, const char *format, ...) PRINTF_LIKE(2, 3);
 // "expected WHAT, but got VALUE".
 _Noreturn void reject_value(struct machine *machine, const char *what, struct value value);
+_Noreturn void reject_name(struct machine *machine, const struct scope *scope, const char *name);
 // Leaves if the context has failed.
 void machine_check(struct machine *machine);
 void machine_spend(struct machine *machine, int64_t steps);

@@ -83,9 +83,7 @@ static struct syntax_statement parse_match(struct parser *parser, const struct r
 
 static struct syntax_statement parse_let(struct parser *parser) {
     struct syntax_statement let = {.kind = SYNTAX_BIND, .position = current(parser)->position};
-    do
-        PUSH(parser->context, let.names, parse_name(parser));
-    while (take(parser, ","));
+    let.names = parse_names(parser);
     expect(parser, "=");
     let.value = parse_expressions(parser);
     return let;
@@ -122,7 +120,8 @@ static void parse_right(struct parser *parser, struct rule *rule, int indent) {
     while (in_block(parser, indent)) {
         if (take_keyword(parser, "sample")) {
             PUSH(parser->context, rule->samples, parse_sample(parser));
-        } else if (token_is(current(parser), "if") || token_is(current(parser), "require")) {
+        } else if (token_is(current(parser), "if") || token_is(current(parser), "for") ||
+                   token_is(current(parser), "require")) {
             PUSH(parser->context, rule->right, parse_statement(parser));
         } else {
             if (!parse_guard(parser, rule))

@@ -181,11 +181,33 @@ static struct syntax_statement parse_conditional(struct parser *parser, struct p
     return statement;
 }
 
+name_list parse_names(struct parser *parser) {
+    name_list names = {0};
+    do
+        PUSH(parser->context, names, parse_name(parser));
+    while (take(parser, ","));
+    return names;
+}
+
+// What follows `for`.
+static struct syntax_statement parse_loop(struct parser *parser, struct position position,
+                                          int indent) {
+    nest(parser);
+    struct syntax_statement loop = {SYNTAX_FOR, position, parse_names(parser)};
+    expect(parser, "in");
+    loop.value = parse_expression(parser);
+    loop.then = parse_block(parser, indent);
+    parser->nesting--;
+    return loop;
+}
+
 struct syntax_statement parse_statement(struct parser *parser) {
     struct syntax_statement statement = {.position = current(parser)->position};
     int indent = current(parser)->indent;
     if (take(parser, "if"))
         return parse_conditional(parser, statement.position, indent);
+    if (take(parser, "for"))
+        return parse_loop(parser, statement.position, indent);
     if (take_keyword(parser, "return")) {
         statement.kind = SYNTAX_RETURN;
         statement.value = parse_expressions(parser);
@@ -196,11 +218,9 @@ struct syntax_statement parse_statement(struct parser *parser) {
             PUSH(parser->context, statement.message, parse_expression(parser));
     } else {
         if (!at_binding(parser))
-            reject_token(parser, "`name = value`, `return`, `require` or `if`");
+            reject_token(parser, "`name = value`, `return`, `require`, `if` or `for`");
         statement.kind = SYNTAX_BIND;
-        do
-            PUSH(parser->context, statement.names, parse_name(parser));
-        while (take(parser, ","));
+        statement.names = parse_names(parser);
         expect(parser, "=");
         statement.value = parse_expressions(parser);
     }

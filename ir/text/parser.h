@@ -32,6 +32,8 @@ void nest(struct parser *parser);
 
 bool at_name(const struct parser *parser);
 const char *parse_name(struct parser *parser);
+// One or more, with commas between.
+name_list parse_names(struct parser *parser);
 struct expression *new_expression(struct context *context, enum expression_kind kind,
                                   struct position position);
 struct expression *parse_expression(struct parser *parser);

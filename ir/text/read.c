@@ -42,7 +42,7 @@ static void open_reader(struct reader *reader, struct graph *graph, const char *
     *reader = (struct reader){
         .machine = machine_for(graph),
         .linker = {.context = graph->context, .library = graph->library, .open = true},
-        .scope = {.graph = graph, .resolve = resolve, .data = reader},
+        .scope = {.graph = graph, .resolve = resolve, .data = reader, .named = &reader->values},
         .text = text,
         .size = size,
         .name = name,
@@ -190,11 +190,12 @@ static void read_output(struct reader *reader) {
     const char *name = parse_name(parser);
     struct value value;
     bool known = find_name(reader, name, &value);
-    if (token_is(current(parser), "=") || token_is(current(parser), ":"))
+    bool is_given = token_is(current(parser), "=") || token_is(current(parser), ":");
+    if (is_given)
         value = read_value(reader);
-    else if (!known)
-        reject_at(machine->context, FAILURE_INVALID, position, "unknown name `%s`", name);
     visit_position(machine, position);
+    if (!is_given && !known)
+        reject_name(machine, &reader->scope, name);
     struct node *node = as_lone_operand(machine, value);
     if (!known)
         define(reader, name, value_tensor(node));

@@ -221,7 +221,8 @@ struct bytes assemble_executable(struct context *context, const struct planning 
     add_checks(&assembly, planning->plan);
     add_facts(&assembly, &planning->rewrites);
 
-    struct executable executable = {form->inputs.count, form->outputs.count, form->symbols.count};
+    struct executable executable = {form->inputs.count, form->outputs.count, form->symbols.count,
+                                    planning->warnings.count};
 #define ARRAY(type, name)                                                                          \
     executable.name.items = assembly.name.items;                                                   \
     executable.name.count = assembly.name.count;

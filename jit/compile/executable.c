@@ -8,7 +8,7 @@
 
 // The block starts with this. Each array follows in turn, aligned.
 struct header {
-    int64_t input_count, output_count, symbol_count;
+    int64_t input_count, output_count, symbol_count, warning_count;
 #define ARRAY(type, name) int64_t name;
     EXECUTABLE_ARRAYS(ARRAY)
 #undef ARRAY
@@ -27,7 +27,8 @@ static void put_array(char **cursor, const void *items, size_t size) {
 struct bytes executable_write(struct context *context, const struct executable *executable) {
     struct header header = {.input_count = executable->input_count,
                             .output_count = executable->output_count,
-                            .symbol_count = executable->symbol_count};
+                            .symbol_count = executable->symbol_count,
+                            .warning_count = executable->warning_count};
     size_t size = aligned(sizeof header);
 #define ARRAY(type, name)                                                                          \
     header.name = executable->name.count;                                                          \
@@ -162,6 +163,7 @@ bool executable_read(struct bytes block, struct executable *executable) {
     executable->input_count = header->input_count;
     executable->output_count = header->output_count;
     executable->symbol_count = header->symbol_count;
+    executable->warning_count = header->warning_count;
 #define ARRAY(type, name)                                                                          \
     executable->name.items = take_array(&block, header->name, sizeof(type));                       \
     executable->name.count = header->name;

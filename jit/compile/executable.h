@@ -98,6 +98,7 @@ struct executable_specialization {
 
 struct executable {
     int64_t input_count, output_count, symbol_count;
+    int64_t warning_count; // that planning gave
     EXECUTABLE_ARRAYS(EXECUTABLE_ARRAY)
 };
 

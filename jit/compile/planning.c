@@ -20,11 +20,12 @@ bool planning_rewrite(struct context *context, const struct graph *source,
                       const struct settings *settings, struct planning *planning) {
     planning->graph = graph_clone(context, source, NULL);
     planning->report = NEW(context, struct pipeline_report, 1);
-    if (!planning->graph ||
-        !run_pipeline(planning->graph, &(struct pipeline_options){.disable = settings->disable},
-                      planning->report))
+    struct pipeline_options options = {.disable = settings->disable,
+                                       .finds_misses = planning->explains};
+    if (!planning->graph || !run_pipeline(planning->graph, &options, planning->report))
         return false;
     planning->report->fusions.disabled[FUSION_HOISTING] |= !settings->pack_constants;
+    planning->warnings = planning->report->warnings;
     list_rewrites(planning);
     return true;
 }
@@ -60,6 +61,11 @@ bool planning_group(struct planning *planning) {
                            fusions->firings[i]);
     list_rewrites(planning);
     return planning->plan && !failed(graph->context);
+}
+
+void log_warnings(const struct planning *planning, const struct settings *settings) {
+    for (int i = 0; i < planning->warnings.count; i++)
+        log_message(&settings->logger, LOG_WARNING, "%s", planning->warnings.items[i]);
 }
 
 const struct graph *expanded_copy(struct context *context, const struct graph *source) {

@@ -1,6 +1,7 @@
 // The engine's side of the passes: from a caller's graph to a kernel plan.
 #pragma once
 
+#include "ir/syntax.h"
 #include "jit/settings.h"
 #include "passes/group.h"
 
@@ -13,18 +14,26 @@ struct rewrite_list {
 
 struct rewrite_list rewrite_list_create(struct context *context, int count);
 
-// Start it zeroed. It lives in the context of `graph`.
+// Start it zeroed, but for `explains`. It lives in the context of `graph`.
 struct planning {
     struct graph *graph;
     struct pipeline_report *report;
     struct rewrite_list rewrites;
     struct plan *plan;
+    bool explains;      // the warnings will be read, and so are worth some time
+    name_list warnings; // of what was asked for in vain
 };
 
 // The two stages, in order. Each gives false on an error, and `source` is only read.
 bool planning_rewrite(struct context *context, const struct graph *source,
                       const struct settings *settings, struct planning *planning);
 bool planning_group(struct planning *planning);
+
+static inline bool wants_warnings(const struct settings *settings) {
+    return settings->warns && log_wants(&settings->logger, LOG_WARNING);
+}
+
+void log_warnings(const struct planning *planning, const struct settings *settings);
 
 // A copy of `source` with definitions expanded and nothing rewritten. NULL on an error.
 const struct graph *expanded_copy(struct context *context, const struct graph *source);

@@ -147,7 +147,7 @@ static void compile_variant(void *data) {
     struct context *context = &making->context;
     double start = process_milliseconds();
     struct settings settings = making->base->settings;
-    settings.background = false;
+    settings.background = settings.warns = false;
     log_message(&settings.logger, LOG_INFO,
                 "a run has strides or short sides of a new kind, and needs a variant");
     const struct graph *declared = making->base->snapshot->graph;

@@ -73,12 +73,13 @@ const char *element_text(struct context *context, const struct tensor *tensor, i
 // The instance as a graph file. With `inputs`, they are constants in it.
 const char *instance_text(struct instance *instance, const struct tensor *inputs);
 
-// ---- rules.c and gradients.c --------------------------------------------------------------------
+// ---- rules.c, endless.c and gradients.c ---------------------------------------------------------
 
 enum outcome {
     OUTCOME_UNFIT, // nothing was learned
     OUTCOME_AGREES,
     OUTCOME_DIFFERS,
+    OUTCOME_ENDLESS, // rewriting does not stop
 };
 
 struct finding {
@@ -89,4 +90,6 @@ struct finding {
 };
 
 struct finding try_rule(struct instance *instance, const struct rule *rule);
+// Rewrites an instance that the rule fires on to the end. It agrees if that comes.
+struct finding try_to_end(struct instance *instance, const struct rule *rule);
 struct finding try_gradient(struct instance *instance, const struct gradient *gradient);

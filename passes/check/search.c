@@ -1,6 +1,7 @@
 // Trying each rule and gradient on many instances, and reporting the smallest that fails.
 #include "passes/check.h"
 
+#include "ir/suggestion.h"
 #include "passes/check/instance.h"
 
 #include <string.h>
@@ -28,6 +29,7 @@ struct attempt {
     struct context context;
     const struct subject *subject;
     uint64_t seed;
+    bool rewrites_to_end;
     struct finding finding;
     int64_t size;
 };
@@ -48,7 +50,9 @@ static void run_attempt(void *data) {
                    subject->rule ? DTYPE_COUNT : floats[attempt->seed % COUNT_OF(floats)]);
     attempt->finding = subject->rule ? try_rule(&instance, subject->rule)
                                      : try_gradient(&instance, subject->gradient);
-    if (!attempt->finding.example)
+    if (attempt->rewrites_to_end && attempt->finding.outcome == OUTCOME_AGREES)
+        attempt->finding = try_to_end(&instance, subject->rule);
+    if (attempt->finding.outcome != OUTCOME_DIFFERS)
         return;
     // The shortest example, among those of the fewest elements. One with inputs beats any without.
     const struct tensor *inputs = instance_values(&instance, instance.graph, REGIME_ORDINARY);
@@ -68,6 +72,17 @@ struct record {
     struct attempt *attempt;
 };
 
+// A wrong result matters more than rewriting that does not stop.
+static bool tells_more(struct finding finding, int64_t size, const struct verdict *verdict) {
+    const struct finding *best = &verdict->finding;
+    if (finding.outcome == OUTCOME_DIFFERS)
+        return best->outcome != OUTCOME_DIFFERS || size < verdict->size;
+    if (finding.outcome == OUTCOME_ENDLESS)
+        return !best->example;
+    return finding.outcome == OUTCOME_UNFIT && finding.reason &&
+           (!best->reason || (finding.matched && !best->matched));
+}
+
 static void record_attempt(void *data) {
     const struct record *record = data;
     struct verdict *verdict = record->verdict;
@@ -77,11 +92,7 @@ static void record_attempt(void *data) {
     if (failed(&record->attempt->context))
         finding = (struct finding){.reason = record->attempt->context.message};
     verdict->agreements += finding.outcome == OUTCOME_AGREES;
-    bool is_better = finding.outcome == OUTCOME_DIFFERS
-                         ? !best->example || record->attempt->size < verdict->size
-                         : finding.outcome == OUTCOME_UNFIT && finding.reason &&
-                               (!best->reason || (finding.matched && !best->matched));
-    if (is_better) {
+    if (tells_more(finding, record->attempt->size, verdict)) {
         *best = finding;
         best->reason = kept(record->context, finding.reason);
         best->example = kept(record->context, finding.example);
@@ -97,15 +108,17 @@ static struct verdict search(struct context *context, const struct subject *subj
     int64_t least = subject->rule ? (int64_t)trials * MIN_ATTEMPTS_PER_TRIAL : 0;
     struct verdict verdict = {0};
     for (int64_t i = 0; i < limit && !failed(context); i++) {
-        struct attempt attempt = {.subject = subject};
+        struct attempt attempt = {.subject = subject,
+                                  .rewrites_to_end = subject->rule && !verdict.finding.example};
         attempt.seed = (options->seed * 0x10001 + (uint64_t)i + 1) * 0xd1342543de82ef95;
-        bool had_example = verdict.finding.example;
+        bool was_wrong = verdict.finding.outcome == OUTCOME_DIFFERS;
         context_guard(&attempt.context, run_attempt, &attempt);
         context_guard(context, record_attempt, &(struct record){context, &verdict, &attempt});
         context_release(&attempt.context);
-        if (verdict.finding.example && !had_example)
+        bool is_wrong = verdict.finding.outcome == OUTCOME_DIFFERS;
+        if (is_wrong && !was_wrong)
             limit = i + SHRINKING_ATTEMPTS;
-        if (!verdict.finding.example && verdict.agreements >= trials && i >= least)
+        if (!is_wrong && verdict.agreements >= trials && i >= least)
             break;
     }
     return verdict;
@@ -125,8 +138,9 @@ static bool report_on(struct context *context, const struct subject *subject,
     const char *title = title_of(context, subject),
                *place = position_text(context, subject->position);
     if (finding->example) {
-        append(context, report, "FAIL  %s: %s is wrong: %s. A counterexample:\n\n%s\n", place,
-               title, finding->reason, finding->example);
+        append(context, report, "FAIL  %s: %s %s: %s. A counterexample:\n\n%s\n", place, title,
+               finding->outcome == OUTCOME_ENDLESS ? "never stops" : "is wrong", finding->reason,
+               finding->example);
     } else if (verdict->agreements == 0) {
         append(
             context, report,
@@ -169,12 +183,15 @@ static subject_list named_subjects(struct context *context, subject_list all, co
     for (const char *name = names; *(name += strspn(name, ", "));) {
         size_t length = strcspn(name, ", ");
         int count = chosen.count;
-        for (int i = 0; i < all.count; i++)
-            if (strlen(all.items[i].name) == length && memcmp(all.items[i].name, name, length) == 0)
+        struct suggestion near = {formatted(context, "%.*s", (int)length, name)};
+        for (int i = 0; i < all.count; i++) {
+            if (strcmp(all.items[i].name, near.given) == 0)
                 PUSH(context, chosen, all.items[i]);
+            suggest(&near, all.items[i].name);
+        }
         if (chosen.count == count)
-            fail(context, FAILURE_INVALID, "there is no rule or gradient `%.*s` to check",
-                 length > 200 ? 200 : (int)length, name);
+            fail(context, FAILURE_INVALID, "there is no rule or gradient `%.200s` to check%s",
+                 near.given, suggestion_text(context, &near));
         name += length;
     }
     return chosen;

@@ -1,6 +1,7 @@
 // Runs all of the phases in turn, or the steps that the options name.
 #include "ir/text.h"
 #include "ir/verify.h"
+#include "passes/pipeline/idle_rules.h"
 #include "passes/pipeline/steps.h"
 #include "passes/rewrite.h"
 
@@ -20,6 +21,7 @@ struct pipeline {
     struct table disabled;
     bool expanded; // no call is left
     bool precedes_gradients;
+    struct idle_rules idle;
     // What is to be explained, until it has been.
     const struct rule *explained;
     const char *explained_value;
@@ -86,17 +88,20 @@ static void explain(struct pipeline *pipeline) {
                 "cannot explain `%s`: the graph has no value `%s` when that rule runs", rule->name,
                 value);
     append(pipeline->context, log, "# %s has nowhere to start: no value is a `%s`\n", rule->name,
-           rule->left.items[0].value->kind == EXPRESSION_CALL ? rule->left.items[0].value->name
-                                                              : "region");
+           first_root_name(rule));
 }
 
-static int run_rules(struct pipeline *pipeline, struct rewrite_options options) {
+static int run_rules(struct pipeline *pipeline, struct rewrite_options options, const char *step) {
     for (int i = 0; i < options.rules.count; i++)
         if (pipeline->explained && options.rules.items[i] == pipeline->explained)
             explain(pipeline);
     pipeline->expanded &= options.expand;
     struct graph *graph = pipeline->graph;
+    watch_rules(&pipeline->idle, graph, options.rules, step);
     struct rewrite_counts counts = apply_rules(graph, &options);
+    record_firings(&pipeline->idle, options.rules, counts.firings);
+    // A rule may come nearer on what the others have made.
+    watch_rules(&pipeline->idle, graph, options.rules, step);
     int changes = counts.folds;
     report_firings(pipeline->context, pipeline->report, builtin_title(graph, FOLD_CONSTANTS),
                    counts.folds);
@@ -132,7 +137,9 @@ static int run_rule_phase(struct pipeline *pipeline, enum pipeline_phase phase) 
     }
     if (phase == PHASE_RAISE)
         options.rules = wanted_raising_rules(pipeline->graph, options.rules);
-    return options.rules.count || options.fold_constants ? run_rules(pipeline, options) : 0;
+    return options.rules.count || options.fold_constants
+               ? run_rules(pipeline, options, phase_names[phase])
+               : 0;
 }
 
 static int run_normalizer(struct pipeline *pipeline, const struct normalizer *normalizer) {
@@ -229,7 +236,7 @@ static void run_step(struct pipeline *pipeline, struct step step) {
             PUSH(pipeline->context, options.rules, step.rule);
             options.expand = rule_follows_expand(step.rule);
         }
-        run_rules(pipeline, options);
+        run_rules(pipeline, options, step.title);
         finish_pass(pipeline, step.title);
     }
 }
@@ -255,8 +262,8 @@ static void read_explained(struct pipeline *pipeline, const char *request) {
     const char *name = formatted(pipeline->context, "%.*s", (int)strcspn(request, "@"), request);
     struct step step = find_step(pipeline->graph, name);
     if (step.kind != STEP_RULE)
-        abandon(pipeline->context, FAILURE_INVALID, "cannot explain `%s`: there is no such rule",
-                name);
+        abandon(pipeline->context, FAILURE_INVALID, "cannot explain `%s`: there is no such rule%s",
+                name, step_suggestion(pipeline->graph, name));
     pipeline->explained = step.rule;
     pipeline->explained_value = at ? at + 1 : NULL;
 }
@@ -270,6 +277,7 @@ static void run(void *data) {
     if (options->explain)
         read_explained(pipeline, options->explain);
     const struct rule *explained = pipeline->explained;
+    pipeline->idle.finds_misses = options->finds_misses;
 
     if (options->passes) {
         step_list steps = find_steps(pipeline->graph, options->passes);
@@ -279,6 +287,7 @@ static void run(void *data) {
         run_everything(pipeline);
     }
 
+    pipeline->report->warnings = idle_rule_warnings(&pipeline->idle, pipeline->context);
     struct text *log = &pipeline->report->log;
     if (pipeline->explained)
         append(pipeline->context, log, "# %s was not among the rules that ran\n", explained->name);

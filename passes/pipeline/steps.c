@@ -1,5 +1,6 @@
 #include "passes/pipeline/steps.h"
 
+#include "ir/suggestion.h"
 #include "passes/normalize.h"
 
 #include <string.h>
@@ -45,13 +46,31 @@ struct step find_step(const struct graph *graph, const char *name) {
     return find_builtin(graph, bare ? bare : name);
 }
 
-static _Noreturn void reject_name(struct context *context, const char *name) {
+const char *step_suggestion(const struct graph *graph, const char *name) {
+    struct suggestion near = {name};
+    host_pass_list passes = rule_set_passes(graph->context, rule_set_of(graph->library));
+    for (int i = 0; i < passes.count; i++)
+        suggest(&near, passes.items[i]->name);
+    for (const struct library *library = graph->library; library; library = library->parent)
+        suggest_keys(&near, &library->rule_names);
+    for (int i = 0; i < PHASE_COUNT; i++)
+        suggest(&near, phase_names[i]);
+    for (int i = 0; i < FUSION_COUNT; i++)
+        suggest(&near, fusion_names[i]);
+    for (const struct normalizer *each = normalizers; each->name; each++)
+        suggest(&near, each->name);
+    suggest(&near, FOLD_CONSTANTS);
+    return suggestion_text(graph->context, &near);
+}
+
+static _Noreturn void reject_step(const struct graph *graph, const char *name) {
+    struct context *context = graph->context;
     struct text phases = {0};
     for (int i = 0; i < PHASE_COUNT; i++)
         append(context, &phases, "%s%s", i ? ", " : "", phase_names[i]);
     abandon(context, FAILURE_INVALID,
-            "unknown pass `%s`; expected the name of a rule, a pass or a phase (%s)", name,
-            text_string(&phases));
+            "unknown pass `%s`%s; expected the name of a rule, a pass or a phase (%s)", name,
+            step_suggestion(graph, name), text_string(&phases));
 }
 
 step_list find_steps(const struct graph *graph, const char *names) {
@@ -62,7 +81,7 @@ step_list find_steps(const struct graph *graph, const char *names) {
         const char *name = formatted(context, "%.*s", (int)length, names);
         struct step step = find_step(graph, name);
         if (step.kind == STEP_UNKNOWN)
-            reject_name(context, name);
+            reject_step(graph, name);
         PUSH(context, steps, step);
         names += length;
     }

@@ -40,5 +40,8 @@ typedef LIST(struct step) step_list;
 // What is added hides what is built in, unless `name` has the built-in prefix.
 struct step find_step(const struct graph *graph, const char *name);
 
+// The suggestion_text() for a name that is no step's.
+const char *step_suggestion(const struct graph *graph, const char *name);
+
 // `names` has commas between. An unknown one abandons the work.
 step_list find_steps(const struct graph *graph, const char *names);

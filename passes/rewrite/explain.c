@@ -2,6 +2,7 @@
 #include "passes/rewrite.h"
 #include "passes/rewrite/match.h"
 
+#include <limits.h>
 #include <string.h>
 
 // Of the values that an explanation lists.
@@ -63,4 +64,40 @@ bool explain_rule(struct graph *graph, const struct rule *rule, const char *valu
         append(graph->context, log, "# and %d more values; ask about one as %s@VALUE\n",
                found - MAX_EXPLAINED, rule->name);
     return found > 0;
+}
+
+static void note_attempt(struct matcher *matcher, const struct rule *rule, struct node *node,
+                         struct near_miss *miss) {
+    struct context *context = matcher->graph->context;
+    matcher->reason = NULL;
+    bool matches = match_rule(matcher, rule, node);
+    int progress = matches ? INT_MAX : matcher->reason ? 1 + matcher->furthest : 0;
+    if (progress <= miss->progress)
+        return;
+    miss->progress = progress;
+    miss->text = formatted(
+        context, "its nearest miss is at %s%s%s: %s", describe(matcher, value_tensor(node)),
+        node->place ? ", " : "", node->place ? node->place : "",
+        matches ? "it matches, but another rule rewrites that first" : matcher->reason);
+}
+
+const char *first_root_name(const struct rule *rule) {
+    const struct expression *root = rule->left.items[0].value;
+    return root->kind == EXPRESSION_CALL ? root->name : "region";
+}
+
+void find_near_misses(struct graph *graph, rule_list rules, struct near_miss *const *misses,
+                      const char *phase) {
+    struct matcher matcher = explaining_matcher(graph, rules.items[0]);
+    node_list order = matcher.survey->order;
+    for (int i = 0; i < rules.count; i++) {
+        const struct rule *rule = rules.items[i];
+        matcher.expand = rule_follows_expand(rule);
+        for (int j = 0; j < order.count; j++)
+            if (heads_agree(&matcher, rule->left.items[0].value, order.items[j]))
+                note_attempt(&matcher, rule, order.items[j], misses[i]);
+        if (!misses[i]->text)
+            misses[i]->text = formatted(graph->context, "no value is a `%s` when `%s` runs",
+                                        first_root_name(rule), phase);
+    }
 }

@@ -26,7 +26,7 @@ static bool is_first_parameter(const struct callee *callee, const struct express
 bool inline_could_give(const struct callee *callee, const struct node *node) {
     syntax_block body = callee->definition->body;
     for (int i = 0; i < body.count; i++)
-        if (body.items[i].kind == SYNTAX_IF)
+        if (body.items[i].kind == SYNTAX_IF || body.items[i].kind == SYNTAX_FOR)
             return true;
     const struct expression *result = body.items[body.count - 1].value;
     if (result->kind != EXPRESSION_CALL || result->callee->kind != CALLEE_PRIMITIVE)

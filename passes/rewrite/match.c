@@ -37,10 +37,20 @@ const char *describe(struct matcher *matcher, struct value value) {
                      callee_title(graph->context, graph->library, node_callee(graph, node)));
 }
 
+// Whether what has been required since `before` follows from what was required until then.
+static bool requires_no_more(const struct graph *graph, struct checkpoint before) {
+    const struct dim *const *required = graph->requirements.items;
+    for (int i = before.requirements; i < graph->requirements.count; i++)
+        if (!dim_proves_at_most(graph->context, required, before.requirements,
+                                dim_constant(graph->context, 0), required[i]))
+            return false;
+    return true;
+}
+
 bool survived(struct matcher *matcher, struct checkpoint before) {
     struct graph *graph = matcher->graph;
     struct context *context = graph->context;
-    bool narrowed = graph->requirements.count > before.requirements;
+    bool narrowed = !requires_no_more(graph, before);
     graph_roll_back(graph, before);
     if (!failed(context))
         return !narrowed || MISS(matcher, "it would not hold for every value of the symbols");
@@ -268,6 +278,25 @@ static bool match_line(struct matcher *matcher, const struct syntax_statement *l
                 position_text(matcher->graph->context, line->position));
 }
 
+// Says more of a comparison that fails only because a size is symbolic.
+static const char *doubt_about(struct matcher *matcher, const struct expression *guard) {
+    if (guard->kind != EXPRESSION_CALL || guard->callee->kind != CALLEE_PRIMITIVE ||
+        (guard->callee->op != OP_LT && guard->callee->op != OP_LE))
+        return "";
+    struct graph *graph = matcher->graph;
+    struct value sides[2];
+    for (int i = 0; i < 2; i++)
+        if (!try_evaluate(matcher, guard->items.items[i], &sides[i]) || sides[i].kind != VALUE_DIM)
+            return "";
+    if (dim_is_constant(sides[0].dim) && dim_is_constant(sides[1].dim))
+        return "";
+    return formatted(graph->context,
+                     ": %s %s %s is not known to hold for every size, unless the graph has a "
+                     "`require` that implies it",
+                     describe(matcher, sides[0]),
+                     guard->callee->op == OP_LT ? "<" : "<=", describe(matcher, sides[1]));
+}
+
 static bool guard_holds(struct matcher *matcher, const struct syntax_statement *guard) {
     struct context *context = matcher->graph->context;
     // Each side of an `and` is a guard of its own, so that an explanation can point at it.
@@ -284,8 +313,9 @@ static bool guard_holds(struct matcher *matcher, const struct syntax_statement *
                 "%s: a guard must be true or false at compile time, but this one is %s",
                 position_text(context, guard->value->position),
                 value_spelling(context, matcher->graph, value));
-    return value.truth || MISS(matcher, "the guard at %s is false",
-                               position_text(context, guard->value->position));
+    return value.truth ||
+           MISS(matcher, "the guard at %s is false%s",
+                position_text(context, guard->value->position), doubt_about(matcher, guard->value));
 }
 
 static bool next_line(struct matcher *matcher, const struct goal *goal) {

@@ -32,4 +32,4 @@ output columns = softmax(x * 1, axis=0)
 # EACH-NOT: softmax
 
 # ABSENT: the graph has no value `absent`
-# UNKNOWN: unknown pass `simplefy`; expected the name of a rule, a pass or a phase
+# UNKNOWN: unknown pass `simplefy` (did you mean `simplify`?); expected the name of a rule, a pass or a phase
