@@ -110,6 +110,26 @@ def our_speed(options):
     return times | {"weight_bytes": weights, "memory": memory}
 
 
+def our_generate(options):
+    """The same tokens as `writing`, but through transformers, from an empty disk cache."""
+    import torch
+    import transformers
+
+    import gradfuse
+
+    torch.set_num_threads(options.threads)
+    model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.bfloat16)
+    prompt = torch.arange(1000, 1008)[None]
+
+    def generate(count):
+        model.generate(prompt, max_new_tokens=count, eos_token_id=None, pad_token_id=0)
+
+    gradfuse.compile(model, cache=gradfuse.Cache(), **FORMATS[options.format][0])
+    first = seconds(generate, 2)
+    best = {n: min(seconds(generate, n) for _ in range(options.rounds)) for n in (2, 2 + WRITTEN)}
+    return {"first": first, "writing": (best[2 + WRITTEN] - best[2]) / WRITTEN}
+
+
 def our_divergence(options):
     decoder, reference, terms = load(options), np.load(WORK / "reference.npz"), []
     for tokens, rows in zip(reference["tokens"], reference["expected"], strict=True):
@@ -181,7 +201,7 @@ def openvino_speed(options):
 
 
 TASKS = [prepare, first_token, our_speed, our_divergence, llama_speed, llama_divergence]
-TASKS = {task.__name__: task for task in (*TASKS, openvino_speed)}
+TASKS = {task.__name__: task for task in (*TASKS, our_generate, openvino_speed)}
 
 
 def measure(options):
@@ -205,7 +225,8 @@ def measure(options):
             speeds[runner] = {k: min(v, speeds.get(runner, found)[k]) for k, v in found.items()}
         start = time.time()
         waits.append(in_child(options, "first_token") - start)
-    return {"speeds": speeds, "divergences": divergences, "first_token": min(waits)}
+    found = {"speeds": speeds, "divergences": divergences, "first_token": min(waits)}
+    return found | {"generate": in_child(options, "our_generate")}
 
 
 def main():

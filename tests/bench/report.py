@@ -8,7 +8,7 @@ GROUPS = {
     "main": "Against the peers",
     "finetune": "Fine-tuning under `gradfuse.compile()`",
     "models": "Whole models under `torch.compile`",
-    "generation": "Generation with SmolLM2-135M, exported",
+    "generation": "Generation with SmolLM2-135M",
     "own": "Against the machine and ourselves",
     "engine": "The engine",
     "products": "Products on packed weights that come from memory",

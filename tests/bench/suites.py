@@ -43,10 +43,15 @@ def engine_results(suite, options):
     }
 
 
+def newest_python():
+    """That of the environment with the newest PyTorch and transformers, and with PEFT."""
+    newest = os.environ.get("GRADFUSE_TORCH")
+    return f"{newest}/bin/python" if newest else sys.executable
+
+
 def python_for(model):
     """No backend can trace the gradients of experts in the peers' older transformers."""
-    newest = os.environ.get("GRADFUSE_TORCH")
-    return f"{newest}/bin/python" if model == "moe" and newest else sys.executable
+    return newest_python() if model == "moe" else sys.executable
 
 
 def model_results(suite, options):
@@ -90,8 +95,7 @@ def compiled_results(suite, options):
 
 
 def finetune_results(suite, options):
-    python = f"{os.environ['GRADFUSE_TORCH']}/bin/python"  # which has PEFT
-    command = [python, finetune.__file__, suite.name.removeprefix("finetune-")]
+    command = [newest_python(), finetune.__file__, suite.name.removeprefix("finetune-")]
     command += [f"--threads={options.threads}", f"--rounds={2 if options.quick else 5}"]
     command += ["--peers", *(peer for peer in options.peers if peer in models.RUNNERS)]
     found = machine.json_from(command, options.threads)
@@ -132,8 +136,19 @@ def generation_quality(suite, divergences):
     return result
 
 
+def through_generate(suite, found, decoder):
+    speeds = {"gradfuse": found["writing"], "Decoder": decoder["writing"]}
+    runners = {runner: {"tokens_per_second": 1 / time} for runner, time in speeds.items()}
+    result = result_of(suite, f"{suite.title}, writing through `generate`", runners=runners)
+    ratio = speeds["Decoder"] / speeds["gradfuse"]
+    return {
+        "generate": result | {"fastest": "Decoder", "ratio": ratio, "bar": 1 / 1.4},
+        "first-call": figure_of(suite, "first call of `generate`", found["first"], "s", 15),
+    }
+
+
 def generation_results(suite, options):
-    command = [sys.executable, generation.__file__, suite.title, "--threads", str(options.threads)]
+    command = [newest_python(), generation.__file__, suite.title, "--threads", str(options.threads)]
     peers = [peer for peer in options.peers if peer in ("llama.cpp", "openvino")]
     command += ["--rounds", "1" if options.quick else "3", "--peers", *peers]
     found = machine.json_from(command, options.threads)
@@ -147,6 +162,7 @@ def generation_results(suite, options):
         "first": figure_of(suite, "first token of a process", found["first_token"], "s", 1),
         "memory": figure_of(suite, "memory against weights and cache", ours["memory"], "x", 1.25),
     }
+    results |= through_generate(suite, found["generate"], ours)
     return {f"{suite.name}-{key}": result for key, result in results.items()}
 
 

@@ -72,14 +72,23 @@ __all__ = [
 _Module = TypeVar("_Module")
 
 
-def compile(model: _Module, *, weights: str | None = None, **options: Any) -> _Module:
+def compile(
+    model: _Module,
+    *,
+    weights: str | None = None,
+    activations: str | None = None,
+    kv_cache: str | None = None,
+    **options: Any,
+) -> _Module:
     """Compiles a torch.nn.Module in place, and returns it. `options` are the backend's.
 
     With `weights` as "int8", "int4" or "nf4", its frozen linear layers are stored quantised.
+    `activations="int8"` quantises those layers' inputs too, and `kv_cache` as "int8" or "int4" the
+    keys and values that `generate` keeps.
     """
     from .pytorch import _model, backend  # noqa: PLC0415 - PyTorch is optional
 
-    _model.compile_model(model, weights, backend, options)
+    _model.compile_model(model, (weights, activations, kv_cache), backend, options)
     return model
 
 

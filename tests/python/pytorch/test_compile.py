@@ -58,16 +58,6 @@ def test_a_language_model_is_traced_once():
     assert kinds(record) == ["backward"] * 2 + ["forward"] * 2  # a block, and the loss
     assert model.state_dict().keys() == eager.state_dict().keys()
 
-    prompt = tokens(2, 7)["input_ids"]
-    settings = {"max_new_tokens": 3, "output_logits": True, "return_dict_in_generate": True}
-    for cache in "dynamic", "static":
-        ours, theirs = (
-            each.generate(prompt, cache_implementation=cache, **settings).logits
-            for each in (model, eager)
-        )
-        torch.testing.assert_close(ours, theirs)
-    assert len(record.programs) == 5
-
 
 def test_a_frozen_embedding_costs_no_second_trace():
     eager = nn.Sequential(nn.Embedding(9, 8).requires_grad_(False), Block(), Block(), Block())

@@ -11,7 +11,7 @@ from torch.fx import Node
 
 from .. import _structs
 from .._library import decode
-from ..program import KernelProfile, Program
+from ..program import Call, KernelProfile, Program
 from ._nodes import op_name
 from ._report import GraphReport
 
@@ -56,6 +56,7 @@ class Kernels:
         """Such as "matmul in mlp.up_proj, backward"."""
         node = self._nodes.get(value.partition("__")[0])
         if node is None:
+            value = re.sub(r"_\d+$", "", value)  # so that equal layers share a row
             return f"{kind}{value and f' for {value}'}{self._suffix}"
         op = op_name(node).removeprefix("native_").strip("_")
         is_loss = kind == "chain" and op != "bmm"
@@ -83,3 +84,7 @@ class Kernels:
             for listener in listeners:
                 if kernel.name:
                     listener.add_kernel(self.name(kernel.name, kernel.value), kernel)
+
+    def watch_call(self, call: Call, report: GraphReport) -> None:
+        options = _structs.RunOptions.from_buffer_copy(call._options)
+        self.watch(options, reporting(lambda: call._raise(call._runner(options)()), report))

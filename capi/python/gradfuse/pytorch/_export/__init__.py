@@ -1,8 +1,8 @@
 """Writes a model as graph text and a .safetensors file, which run with no PyTorch.
 
-trace has PyTorch export the model, and source turns that graph into statements, with the inputs
-that weights gives it. layout spells the statements for people to read, and folder writes the files.
-For a language model, causal adds the cache.
+trace has PyTorch export the model, and repeats makes that quick. source turns the graph into
+statements, with the inputs that weights gives it. layout spells them for people to read, and folder
+writes the files. For a language model, causal adds the keys and values, in the formats of cache.
 """
 
 import os

@@ -17,12 +17,11 @@ from .._quantized.formats import FORMATS
 from .._quantized.tensor import QuantizedTensor
 from .._text import BUILTIN, DTYPES, UntranslatableError, Value, call, cast, convert, spell
 from .._translate import Formula, Translator
-from .trace import requirements, user_inputs
+from .trace import requirements, user_inputs, without_promises
 from .weights import DEFINITIONS, Formats, Layer, Stored, quantized
 
 VALUE = re.compile(r"\$\w+")
 _STORED = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
-_PROMISES = ("_assert_tensor_metadata", "sym_constrain_range", "sym_constrain_range_for_size")
 
 
 @dataclass
@@ -63,11 +62,12 @@ class Source:
         self.definitions = dict(DEFINITIONS)
         self.hints: dict[str, str] = {}
         self.program, self.formats = program, formats
-        self._own = dict(model.named_parameters(remove_duplicate=False))
-        self._own |= dict(model.named_buffers(remove_duplicate=False))
+        self.own = dict(model.named_parameters(remove_duplicate=False))
+        self.own |= dict(model.named_buffers(remove_duplicate=False))
         self._spellings: dict[str, str] = {}  # of the values that have no input or statement
         self._matrices: dict[Node, tuple[str, str]] = {}  # how layers read one, and in what type
-        self._nodes = _needed_nodes(program.graph)
+        self._with_int8_inputs: set[Node] = set()
+        self._nodes = _needed_nodes(without_promises(program).graph)
         for number, node in enumerate(program.graph.nodes):
             node.name = f"${number}"
         self._translator = Translator(program.graph_module, stands_alone=True)
@@ -75,10 +75,10 @@ class Source:
 
     def _state(self, target: str) -> Any:
         """The model's own tensor, where the program may have a stand-in."""
-        own = self._own.get(self.stored_name(target))
+        own = self.own.get(self.stored_name(target))
         found = (self.program.constants[target] if own is None else own).detach()
         is_plain_again = isinstance(found, QuantizedTensor) and found.format not in FORMATS
-        return found.dequantize() if is_plain_again else found
+        return found.plain() if is_plain_again else found
 
     def stored_name(self, target: str) -> str:
         return target
@@ -168,7 +168,7 @@ class Source:
             is_written = any(name in written for name, _ in twins)
             readers = [] if is_written else [layer for node in nodes for layer in layers[node]]
             self._add_weight(twins[0][0], nodes, readers, is_written=is_written)
-        if self.formats.activations and all(k != "quantized" for _, k in self._matrices.values()):
+        if self.formats.activations and not self._with_int8_inputs:
             raise InvalidError("activations are quantised only with weights; give weights= too")
 
     def _add_weight(
@@ -182,11 +182,13 @@ class Source:
         if isinstance(values, QuantizedTensor):
             text, stored = self._store_quantized(name, values), "f32"
             self._matrices |= dict.fromkeys(nodes, (text, "quantized"))
+            if self.formats.activations or values.activations:
+                self._with_int8_inputs.update(nodes)
         elif values.ndim == 0 and not is_written:  # a literal, so that a mask's fill is known
             text, stored = cast(values.item(), dtype), dtype
         else:
             stored = DTYPES[values.dtype]
-            text = self._store(name, values, is_constant=not is_written)
+            text = self._store(name, values, is_written=is_written)
             if layers and stored == "bf16" != dtype:
                 self._matrices |= dict.fromkeys(nodes, (text, stored))
         self._spellings |= dict.fromkeys((n.name for n in nodes), convert(text, stored, dtype))
@@ -203,8 +205,12 @@ class Source:
             text = call("slice", text, 1, 0, width)
         return call("transpose", text) if weight.is_transposed else text
 
-    def _store(self, name: str, values: Any, *, is_constant: bool = True) -> str:
+    def is_constant(self, name: str) -> bool:
+        return True
+
+    def _store(self, name: str, values: Any, *, is_written: bool = False) -> str:
         tensor = self.tensors[name] = Stored.of(values)
+        is_constant = not is_written and self.is_constant(name)
         return self.new_input(name, tensor.dtype + spell(tensor.shape) + " constant" * is_constant)
 
     def _layer(self, node: Node, layer: Layer) -> str:
@@ -214,7 +220,7 @@ class Source:
             is_undone = weight.startswith("transpose(")
             weight = weight[len("transpose(") : -1] if is_undone else call("transpose", weight)
         x = cast(Value.like(traced(layer.x), layer.x.name), "bf16" if kind == "bf16" else "f32")
-        if kind == "quantized" and self.formats.activations:
+        if layer.weight in self._with_int8_inputs:
             x = call("fake_quantize", x)
         dtype = DTYPES[traced(node).dtype]
         options = [] if dtype == "f32" and kind == "quantized" else [f"dtype={dtype}"]
@@ -239,10 +245,7 @@ def _value(node: Node, name: str) -> Value:
 
 
 def _needed_nodes(graph: Any) -> list[Node]:
-    """The ops that give the results, and the assertions that are more than notes of the tracer."""
-    for node in list(graph.nodes):
-        if op_name(node) in _PROMISES:
-            graph.erase_node(node)
+    """The ops that give the results, and the assertions about values."""
     graph.eliminate_dead_code()
     return [
         node for node in graph.nodes if node.op == "call_function" and not _is_about_sizes(node)

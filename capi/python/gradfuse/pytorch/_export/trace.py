@@ -15,10 +15,13 @@ from torch.utils._pytree import keystr, tree_flatten_with_path
 from ...errors import UnsupportedError
 from .._decompositions import decompositions
 from .._layouts import decompositions_with_layouts
-from .._nodes import aten, traced
+from .._nodes import aten, op_name, traced
 from .._quantized.tensor import QuantizedTensor
 from .._report import describe
 from .._text import UntranslatableError, spell, symbol_name, to_dim
+from .repeats import decompose
+
+_PROMISES = ("_assert_tensor_metadata", "sym_constrain_range", "sym_constrain_range_for_size")
 
 
 @functools.cache
@@ -66,6 +69,14 @@ def _with_stand_ins(model: Any, *, in_f32: bool) -> Iterator[None]:
             table[name] = x
 
 
+def without_promises(program: Any) -> Any:
+    """Removes the assertions that are only notes of the tracer."""
+    for node in list(program.graph.nodes):
+        if op_name(node) in _PROMISES:
+            program.graph.erase_node(node)
+    return program
+
+
 def trace(
     model: Any, args: Any, dynamic_shapes: Any, *, in_f32: bool = False
 ) -> tuple[Any, list[str]]:
@@ -79,14 +90,18 @@ def trace(
 
     positional = tuple(args) if isinstance(args, tuple | list) else (args,)
     given = ((), dict(args)) if isinstance(args, Mapping) else (positional, {})
+
+    def exported() -> Any:
+        return without_promises(torch.export.export(model, *given, dynamic_shapes=dynamic_shapes))
+
     try:
         with (
             _with_stand_ins(model, in_f32=in_f32),
             model.register_forward_hook(name_results),
             torch.no_grad(),
         ):
-            program = torch.export.export(model, *given, dynamic_shapes=dynamic_shapes)
-            return program.run_decompositions(_decompositions()), names
+            program = decompose(exported(), _decompositions())
+            return program or exported().run_decompositions(_decompositions()), names
     except Exception as error:
         raise UnsupportedError(f"torch.export cannot trace the model: {describe(error)}") from error
 

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..._library import choose
 from ...errors import InvalidError
 from .._memory import empty_cache
 from .._quantized.formats import FORMATS
@@ -45,7 +44,6 @@ def _frozen_layers(model: Any) -> dict[str, Any]:
 
 
 def quantize_weights(model: Any, format: str) -> None:
-    choose("format of weights", format, tuple(FORMATS))
     layers = _frozen_layers(model)
     if not layers:
         raise InvalidError(f'weights="{format}": the model has no frozen linear layer of floats')
@@ -64,3 +62,15 @@ def quantize_weights(model: Any, format: str) -> None:
     empty_cache()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)  # or else the C allocator keeps what the originals held
+
+
+def quantize_activations(model: Any, format: str | None) -> None:
+    """Of the layers that have quantised weights."""
+    for layer in _layers(model).values():
+        if isinstance(layer.weight, QuantizedTensor) and layer.weight.activations != format:
+            weight = layer.weight.detach().with_activations(format)
+            layer.weight = nn.Parameter(weight, requires_grad=False)
+
+
+def has_quantized_weights(model: Any) -> bool:
+    return any(isinstance(x, QuantizedTensor) and x.format in FORMATS for x in model.parameters())

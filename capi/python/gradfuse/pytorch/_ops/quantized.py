@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from .._quantized.formats import DEQUANTIZE_NAME, NF4, table, weight_text
+from .._quantized.formats import DEQUANTIZE_NAME, FAKE_QUANTIZE_NAME, NF4, table, weight_text
 from .._text import UntranslatableError, Value, builtin, call, cast, convert
 from .table import Result, translates, translates_foreign
 
@@ -16,6 +16,11 @@ _TILE_ROWS = 32  # in the layout that bitsandbytes gives weights on CPUs with bf
 @translates_foreign(DEQUANTIZE_NAME)
 def dequantize(out: Result, codes: Value, scales: Value, format: str, width: int, _: Any) -> str:
     return weight_text(format, codes, scales, width, out.dtype)
+
+
+@translates_foreign(FAKE_QUANTIZE_NAME)
+def fake_quantize(out: Result, x: Value) -> str:
+    return builtin("fake_quantize", x)
 
 
 @translates("_int_mm")

@@ -12,6 +12,7 @@ from .._text import call, convert
 
 GROUP = 32
 DEQUANTIZE_NAME = "gradfuse::dequantize"
+FAKE_QUANTIZE_NAME = "gradfuse::fake_quantize"
 
 # The quantiles of a normal distribution that QLoRA's authors chose.
 NF4 = (

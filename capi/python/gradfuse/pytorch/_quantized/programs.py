@@ -8,7 +8,15 @@ import torch
 from ...graph import Graph
 from .._runner import Runner
 from .._text import DTYPES
-from .formats import DEQUANTIZE_NAME, FORMATS, GROUP, padded_width, table, weight_text
+from .formats import (
+    DEQUANTIZE_NAME,
+    FAKE_QUANTIZE_NAME,
+    FORMATS,
+    GROUP,
+    padded_width,
+    table,
+    weight_text,
+)
 
 _GROUPS_AT_ONCE = 1 << 14  # bounds the workspace of the search
 
@@ -87,9 +95,17 @@ def _fake(codes: Any, scales: Any, format: str, width: int, dtype: Any) -> Any:
     return scales.new_empty((scales.shape[0], width), dtype=dtype)
 
 
+def _fake_quantize(x: Any) -> Any:
+    runner = _runner(f"input x: {DTYPES[x.dtype]}[M, {x.shape[1]}]", "output y = fake_quantize(x)")
+    return runner((len(x),), [x.contiguous()])[0]
+
+
 _library = torch.library.Library("gradfuse", "FRAGMENT")
 _library.define(
     "dequantize(Tensor codes, Tensor scales, str format, int width, ScalarType dtype) -> Tensor"
 )
 _library.impl("dequantize", _dequantize, "CPU")
 torch.library.register_fake(DEQUANTIZE_NAME, _fake, lib=_library)
+_library.define("fake_quantize(Tensor matrix) -> Tensor")
+_library.impl("fake_quantize", _fake_quantize, "CPU")
+torch.library.register_fake(FAKE_QUANTIZE_NAME, lambda x: x.new_empty(x.shape), lib=_library)

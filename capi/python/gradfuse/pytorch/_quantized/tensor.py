@@ -7,7 +7,7 @@ turns it back into plain values, since rounding again would lose most of a small
 from __future__ import annotations
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -33,6 +33,7 @@ class _Store:
     width: int
     codes: Any
     scales: Any
+    activations: str | None = None  # the format that the layer's input is rounded to
 
 
 class QuantizedTensor(torch.Tensor):  # type: ignore[misc]
@@ -62,6 +63,14 @@ class QuantizedTensor(torch.Tensor):  # type: ignore[misc]
         return self._store.format
 
     @property
+    def activations(self) -> str | None:
+        return None if self.format == _PLAIN else self._store.activations
+
+    def with_activations(self, format: str | None) -> Any:
+        store = replace(self._store, activations=format)
+        return QuantizedTensor(store, self.dtype, self._views)
+
+    @property
     def is_transposed(self) -> bool:
         return self._views == (_TRANSPOSE,)
 
@@ -79,20 +88,22 @@ class QuantizedTensor(torch.Tensor):  # type: ignore[misc]
 
     @data.setter
     def data(self, values: Any) -> None:
-        if isinstance(values, QuantizedTensor) and values._store is self._store:
-            if values._views == self._views:
-                return  # as after `weight.data += change`
+        is_own = isinstance(values, QuantizedTensor) and values._store is self._store
+        if is_own and values._views == self._views:
+            return  # as after `weight.data += change`
         if (values.shape, values.dtype, values.device) != (self.shape, self.dtype, self.device):
             raise RuntimeError("the data of a quantised weight must keep its shape and type")
         self.detach().copy_(values.detach())
 
     def __tensor_flatten__(self) -> tuple[list[str], Any]:
-        return ["codes", "scales"], (self.format, self._store.width, self.dtype, self._views)
+        context = self.format, self._store.width, self.activations, self.dtype, self._views
+        return ["codes", "scales"], context
 
     @staticmethod
     def __tensor_unflatten__(parts: dict[str, Any], context: Any, *_: Any) -> Any:
-        format, width, dtype, views = context
-        return QuantizedTensor(_Store(format, width, **parts), dtype, views)
+        format, width, activations, dtype, views = context
+        store = _Store(format, width, **parts, activations=activations)
+        return QuantizedTensor(store, dtype, views)
 
     def _matrix(self) -> Any:
         store = self._store
@@ -101,15 +112,15 @@ class QuantizedTensor(torch.Tensor):  # type: ignore[misc]
         dequantize = torch.ops.gradfuse.dequantize.default
         return dequantize(store.codes, store.scales, store.format, store.width, self.dtype)
 
-    def _plain(self) -> Any:
+    def plain(self) -> Any:
         return _viewed(self._matrix(), self._views)
 
     def dequantize(self) -> Any:
-        return self._plain().clone() if self.format == _PLAIN else self._plain()
+        return self.plain().clone() if self.format == _PLAIN else self.plain()
 
     def contiguous(self, *arguments: Any, **keywords: Any) -> Any:
         """Whoever asks for this wants the elements in memory, as a writer of files does."""
-        return self._plain().contiguous(*arguments, **keywords)
+        return self.plain().contiguous(*arguments, **keywords)
 
     def storage(self) -> Any:
         """Writers of files tell tensors apart by this."""
@@ -122,7 +133,7 @@ class QuantizedTensor(torch.Tensor):  # type: ignore[misc]
         return self.dequantize().numpy(force=force)
 
     def tolist(self) -> Any:
-        return self._plain().tolist()
+        return self.plain().tolist()
 
     def __repr__(self) -> str:
         return f"QuantizedTensor({self.format}, {list(self.shape)}, {self.dtype})"
@@ -144,10 +155,11 @@ class QuantizedTensor(torch.Tensor):  # type: ignore[misc]
         kwargs = kwargs or {}
         if op._schema.is_mutable:
             return _write(op, args, kwargs)
+        args = _with_rounded_input(op, args)
         for attempt in (_opened, _still_quantized, _product):
             if (result := attempt(op, args, kwargs)) is not NotImplemented:
                 return result
-        args, kwargs = tree_map_only(QuantizedTensor, QuantizedTensor._plain, (args, kwargs))
+        args, kwargs = tree_map_only(QuantizedTensor, QuantizedTensor.plain, (args, kwargs))
         return op(*args, **kwargs)
 
 
@@ -155,6 +167,16 @@ def _viewed(tensor: Any, views: tuple[View, ...]) -> Any:
     for op, arguments, index in views:
         tensor = op(tensor, *arguments) if index is None else op(tensor, *arguments)[index]
     return tensor
+
+
+def _with_rounded_input(op: Any, args: Any) -> Any:
+    """Only a layer's forward product rounds. Autograd is above this, and so sees the identity."""
+    if _PRODUCTS.get(op) != len(args) or not isinstance(args[-1], QuantizedTensor):
+        return args
+    *bias, x, weight = args
+    if not weight.activations or not weight.is_transposed or type(x) is QuantizedTensor:
+        return args
+    return *bias, torch.ops.gradfuse.fake_quantize.default(x), weight
 
 
 def _opened(op: Any, args: Any, kwargs: Any) -> Any:
