@@ -75,6 +75,26 @@ def test_each_row_has_its_loss_and_its_gradients(name, smoothing, width):
             assert_allclose(found[output], right, atol=3e-5, rtol=1e-5, err_msg=output)
 
 
+@pytest.mark.parametrize(
+    "logits",
+    [
+        "slice(3 * tanh(linear(x, w, b) / 3), 1, 1, 6, 2)",
+        "3 * tanh((slice(matmul(x, transpose(w)), 1, 1, 6, 2) + b) / 3)",
+        'transpose(slice(3 * tanh((b + contract("tbk,nk->tbn", transpose(x, 0, 1), w)) / 3),'
+        " 0, 1, 6, 2), 0, 1)",
+    ],
+)
+def test_rows_may_be_cut_or_moved_before_the_loss(logits):
+    loss = f'cross_entropy({logits}, slice(labels, 1, 1, 6, 2), reduction="none")'
+    graph, values = head(f"f32({loss})", 24, "2, 13"), inputs(24, (2, 13))
+    assert products(graph.differentiate(["x"])) == [("chain", 2)]
+    found = run(graph.differentiate(["x", "w"]).compile(), values | {"d_loss": np.ones((2, 6))})
+    values["labels"][:, ::2] = -100
+    losses, d_x, d_w = expected(lambda z, b: np.tanh((z + b) / 3) * 3, values, 1)
+    for name, right in {"loss": losses[:, 1::2], "d_x": d_x, "d_w": d_w}.items():
+        assert_allclose(found[name], right, atol=1e-5, err_msg=name)
+
+
 @pytest.mark.parametrize("width", [64, 576, 4096])
 def test_a_frozen_head_takes_two_products_in_one_pass(width):
     graph = head("cross_entropy(linear(x, w), labels)", width, classes=50000)

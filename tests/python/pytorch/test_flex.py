@@ -63,6 +63,20 @@ def test_both_passes_agree_with_the_maths_and_keep_no_scores():
     assert all(shape[-2:] != (LENGTH, LENGTH) for shape in saved_shapes(lambda: attend(*leaves)))
 
 
+def test_a_table_takes_numbers_and_scalars_beside_positions():
+    def attend(q, k, v, table, row):
+        return flex_attention(q, k, v, lambda s, _b, h, _i, j: s * table[h, -1] + table[row, j])
+
+    def dense(q, k, v, table, row):
+        return (q @ k.mT / 4 * table[:, -1, None, None] + table[row]).softmax(-1) @ v
+
+    inputs = *operands(key_heads=4, batch=1), torch.rand(4, LENGTH), torch.tensor(2)
+    fast, record = compiled(attend)
+    assert_close(results(fast, *inputs), results(dense, *inputs), atol=1e-3, rtol=2e-4)
+    assert len(record.programs) == 2
+    assert_fused(record)
+
+
 def test_pytorchs_own_function_compiles_in_inference():
     mask = stock.create_block_mask(packed, None, None, LENGTH, LENGTH, "cpu")
     slopes = torch.rand(4) / 10

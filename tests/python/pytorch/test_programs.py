@@ -130,8 +130,22 @@ def test_attention_saves_no_scores_beside(case, process_group):
     assert max(map(math.prod, shapes)) < 37 * 37
     assert "could not" not in str(record)
     # An op that only PyTorch can run, such as a collective, is not run again in the backward pass.
-    forward, backward = ({item.op for item in graph.fallbacks} for graph in record.graphs)
+    passes = record.graphs[:2] if case == "cond" else record.graphs  # the others are its branches
+    forward, backward = ({item.op for item in graph.fallbacks} for graph in passes)
     assert case == "cond" or not forward & backward
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_attention_inside_a_branch_is_fused(dynamic):
+    def function(q):
+        return torch.cond(q.mean() > 0, lambda q: (q @ q.mT).softmax(-1) @ q, torch.sin, (q,))
+
+    fast, record = compiled(function, dynamic=dynamic)
+    for q in (torch.rand(3, 37, 4), -torch.rand(3, 37, 4), torch.rand(3, 20, 4)):
+        torch.testing.assert_close(results(fast, q), results(function, q))
+    fused = {g.kind for g in record.graphs for each in g.programs if ": chain" in each.plan()}
+    assert fused == {"forward", "backward"}
+    assert {item.op for item in record.fallbacks} == {"cond"}
 
 
 def test_a_backward_pass_may_write_to_an_input():

@@ -16,6 +16,17 @@ from ._narrow_attention import RoundsGradient, RoundsValue
 Mod = Callable[..., Any]
 
 
+def _element(table: Any, indices: Any) -> Any:
+    """vmap cannot index with a scalar that is the same everywhere, so each index gains an axis."""
+    for axis in reversed(range(len(indices))):
+        if isinstance(indices[axis], int):
+            table = table.select(axis, indices[axis])
+    tensors = [index for index in indices if not isinstance(index, int)]
+    if not tensors:
+        return table
+    return torch.ops.aten.index(table, [i[None] for i in torch.broadcast_tensors(*tensors)])[0]
+
+
 class _ScalarsIndex(TorchFunctionMode):  # type: ignore[misc]
     """In `table[h]`, PyTorch would take a scalar tensor for an int, which under vmap it is not."""
 
@@ -23,7 +34,7 @@ class _ScalarsIndex(TorchFunctionMode):  # type: ignore[misc]
         if function is torch.Tensor.__getitem__:
             indices = args[1] if isinstance(args[1], tuple) else (args[1],)
             if all(isinstance(index, (torch.Tensor, int)) for index in indices):
-                return torch.ops.aten.index(args[0], [torch.as_tensor(i) for i in indices])
+                return _element(args[0], indices)
         return function(*args, **(kwargs or {}))
 
 

@@ -29,6 +29,7 @@ from ._text import negative_part, symbol_name
 from ._translate import Formula, Translator, read_symbol
 from ._updates import mark_updates
 
+_CONTROL_FLOW = (torch.ops.higher_order.cond, torch.ops.higher_order.while_loop)
 _numbers = itertools.count()
 
 
@@ -46,6 +47,15 @@ def lower(module: GraphModule, options: Options, report: GraphReport) -> Any:
     run = reporting(function, report)
     run._boxed_call = True  # type: ignore[attr-defined]
     return run
+
+
+def _is_body(item: Any) -> bool:
+    """A loop's condition gives a lone value, and is too small to gain."""
+    return isinstance(item, GraphModule) and not isinstance(item.graph.output_node().args[0], Node)
+
+
+def _unboxed(function: Any) -> Any:
+    return lambda *inputs: tuple(function(list(inputs)))
 
 
 def dump_program(options: Options, kind: str, text: str) -> str:
@@ -185,7 +195,21 @@ class _Lowering:
         values = tuple(self._dim(symbol - negative_part(symbol)) for symbol in symbols)
         return self._host.call_function(formula, values)
 
+    def _add_bodies(self, node: Node) -> None:
+        """PyTorch chooses a branch or repeats a body, but those are compiled too."""
+        for operand in node.all_input_nodes:
+            body = self._translator.example(operand)
+            if _is_body(body) and operand not in self._values:
+                report = GraphReport(self._report.kind)
+                if self._options.record is not None:
+                    self._options.record.graphs.append(report)
+                name = f"compiled_{operand.name}"
+                setattr(self._translator.module, name, _unboxed(lower(body, self._options, report)))
+                self._values[operand] = self._host.get_attr(name)
+
     def _add_fallback(self, node: Node) -> None:
+        if node.target in _CONTROL_FLOW:
+            self._add_bodies(node)
         self._value(node)
         results = torch.utils._pytree.tree_leaves(traced(node))
         gives_tensor = any(isinstance(result, torch.Tensor) for result in results)
