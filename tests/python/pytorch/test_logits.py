@@ -86,7 +86,13 @@ def hooked(z, targets):
     return flat(z, targets)
 
 
+def replaced(z, targets):
+    z.data = z.data * 3
+    return flat(z, targets)
+
+
 UNFUSED = {
+    "replaced": replaced,
     "edited": edited,
     "reshaped": reshaped,
     "hooked": hooked,
@@ -105,6 +111,18 @@ def test_other_uses_are_as_in_eager(heads, name):
     ours, theirs, record = heads
     torch.testing.assert_close(results(ours, UNFUSED[name]), results(theirs, UNFUSED[name]))
     assert not record.graphs
+
+
+def test_asking_for_the_gradient_of_fused_logits_says_why_there_is_none(heads):
+    x, targets = problem()
+    logits = heads[0](x)
+    with pytest.warns(UserWarning, match="skips these logits"):
+        torch.autograd.grad(flat(logits, targets), logits, allow_unused=True)
+
+
+def test_the_profile_names_the_loss(heads):
+    names = {row.name for row in gradfuse.profile(results, heads[0], flat).rows}
+    assert {f"matmul and loss in the output layer{end}" for end in ("", ", backward")} <= names
 
 
 def test_no_logits_are_saved(heads):

@@ -18,7 +18,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch.utils._python_dispatch import return_and_correct_aliasing
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .._nodes import aten
 from .._text import DTYPES, FLOATS, cast, convert, working_type
@@ -117,6 +117,12 @@ class Logits(torch.Tensor):  # type: ignore[misc]
                 return function(real, *args[1:], **kwargs)
             elif name in ("register_hook", "retain_grad"):
                 _watch(args[0]._origin)
+            elif function in (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward):
+                for lazy in tree_leaves((args[1:], kwargs)):
+                    if isinstance(lazy, Logits):
+                        _watch(lazy._origin)
+            elif function == torch.Tensor.data.__set__ and isinstance(args[0], Logits):
+                return _set_data(*args)
             return function(*args, **kwargs)
 
     @classmethod
@@ -132,6 +138,13 @@ class Logits(torch.Tensor):  # type: ignore[misc]
         real, named = tree_map_only(Logits, lambda lazy: lazy._node.value(), (args, kwargs))
         result = op(*real, **named)
         return first if op._schema.is_mutable and result is real[0] else result
+
+
+def _set_data(lazy: Logits, data: Any) -> None:
+    values = data._node.value() if isinstance(data, Logits) else data.detach()
+    lazy.data = Logits(values, lazy._node, lazy._recipe, lazy._origin)  # for its shape and type
+    lazy._node = _Node(lambda: values, None, is_view=False)
+    lazy._node.value()  # so that the recipe is no longer used
 
 
 def _watch(origin: _Origin) -> None:

@@ -10,6 +10,8 @@ import torch
 
 from ...errors import Error, InvalidError
 from ...graph import Graph
+from ...program import Program
+from .._kernels import Kernels
 from .._lowering import dump_program
 from .._options import OptionError, Options
 from .._report import Fallback, Fused, GraphReport, describe
@@ -52,6 +54,15 @@ class Head:
         return "\n".join(lines) + "\n"
 
 
+class _Kernels(Kernels):
+    def __init__(self, program: Program, kind: str) -> None:
+        super().__init__(program, suffix=", backward" * (kind == "backward"))
+
+    def name(self, kind: str, value: str) -> str:
+        what = {"chain": "matmul and loss", "matmul": "matmul"}.get(kind, "loss")
+        return f"{what} in the output layer{self._suffix}"
+
+
 class _Pass:
     """A program that takes and gives tensors by name."""
 
@@ -60,7 +71,7 @@ class _Pass:
         self.inputs = [port.name for port in program.inputs]
         self._outputs = [port.name for port in program.outputs]
         seen = [kind == "backward" or name == "loss" for name in self._outputs]
-        self._runner = Runner(program, ["M"], seen, [])
+        self._runner = Runner(program, ["M"], seen, [], _Kernels(program, kind))
         self._checked = program if options.check else None
         dump_program(options, kind, str(graph))
         if options.record is not None:
