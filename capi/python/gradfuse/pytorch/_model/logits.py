@@ -40,6 +40,11 @@ _READERS = """
 """.split()
 
 
+def _untraced(method: Callable[..., Any]) -> Any:
+    """Dynamo would trace this bookkeeping where a compiled function is given the logits."""
+    return torch.compiler.disable(method)
+
+
 @dataclass(frozen=True)
 class _Recipe:
     """Logits as `head` applied to some rows of the layer's input."""
@@ -104,6 +109,7 @@ class Logits(torch.Tensor):  # type: ignore[misc]
         return self
 
     @classmethod
+    @_untraced
     def __torch_function__(cls, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, getattr(function, "__name__", "")
         with torch._C.DisableTorchFunctionSubclass():
@@ -121,11 +127,16 @@ class Logits(torch.Tensor):  # type: ignore[misc]
                 for lazy in tree_leaves((args[1:], kwargs)):
                     if isinstance(lazy, Logits):
                         _watch(lazy._origin)
-            elif function == torch.Tensor.data.__set__ and isinstance(args[0], Logits):
+            elif (
+                name == "__set__"
+                and function.__self__.__name__ == "data"
+                and isinstance(args[0], Logits)
+            ):
                 return _set_data(*args)
             return function(*args, **kwargs)
 
     @classmethod
+    @_untraced
     def __torch_dispatch__(cls, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, first = kwargs or {}, args[0]
         if isinstance(first, Logits):
