@@ -63,7 +63,7 @@ class _Block:
         return (
             all(isinstance(traced(node), torch.Tensor) for node in self.operands + self.results)
             and all(user > self.nodes[-1] for user in users)
-            and not any(node.is_impure() for node in self.nodes)
+            and not any(node.is_impure(impure_random=False) for node in self.nodes)
         )
 
     def form(self) -> str:

@@ -14,7 +14,7 @@ from ...errors import Error, UnsupportedError
 from ...graph import Graph
 from ...host import host_info
 from ...program import Call
-from ...tensor import Tensor, as_tensor
+from ...tensor import Tensor
 from .._export.causal import CachingSource, cache_keyword, traced_cache
 from .._export.layout import graph_text
 from .._export.source import Input
@@ -190,17 +190,17 @@ class _Bound:
 
 def _tensor(stored: Stored) -> Tensor:
     values = stored.values
-    if stored.dtype != "u4":
-        return as_tensor(values)
-    return Tensor(values.data_ptr(), "u4", stored.shape, owner=values)
+    strides = None if stored.dtype == "u4" else values.stride()
+    return Tensor(values.const_data_ptr(), stored.dtype, stored.shape, strides, owner=values)
 
 
 class Weights:
     """A step, and where its model's weights are now."""
 
     def __init__(self, step: Step, dtype: Any, tensors: dict[str, Stored]) -> None:
-        self.step, self.dtype, self._tensors = step, dtype, tensors
-        self._addresses = [tensor.values.data_ptr() for tensor in tensors.values()]
+        self.step, self.dtype = step, dtype
+        self._tensors = {name: _tensor(tensor) for name, tensor in tensors.items()}
+        self._addresses = [tensor.address for tensor in self._tensors.values()]
 
     def run(self, cache: Any, request: Request) -> Any:
         """Gives the logits in f32; or None, with the cache as it was, if the request is unfit."""
@@ -237,8 +237,7 @@ class Weights:
                 "mask": np.zeros((slots.batch, slots.capacity), np.int64),
                 "kept": np.arange(count - kept, count),
             } | ({"positions": np.zeros(shape, np.int64)} if self.step.has_positions else {})
-            weights = {name: _tensor(tensor) for name, tensor in self._tensors.items()}
-            call = program.bind(arguments | weights | slots.inputs(), threads=threads)
+            call = program.bind(arguments | self._tensors | slots.inputs(), threads=threads)
             slots.bound = _Bound(key, call, arguments)
         bound: _Bound = slots.bound
         return bound
