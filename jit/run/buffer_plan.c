@@ -1,6 +1,7 @@
 #include "jit/run/buffer_plan.h"
 
 #include "ir/heap.h"
+#include "jit/run/lookahead.h"
 
 #include <string.h>
 
@@ -20,6 +21,7 @@ void buffer_plan_create(struct context *context, const struct executable *execut
         .numbers = NEW(context, int64_t, executable->numbers.count + 1),
         .offsets = NEW(context, int64_t, executable->storages.count),
         .overlaps = NEW(context, bool, executable->steps.count),
+        .weights = NEW(context, struct weights, executable->steps.count + 1),
         .pieces = pieces_create(context, executable),
         .last_steps = NEW(context, int64_t, executable->storages.count),
         .holes = NEW(context, struct hole, executable->storages.count + 1),
@@ -199,6 +201,7 @@ bool buffer_plan_fill(struct context *context, struct buffer_plan *plan) {
     }
     for (int64_t i = 0; i < executable->numbers.count; i++)
         plan->numbers[i] = plan->values[executable->numbers.items[i]];
+    lookahead_plan(plan);
     return place_buffers(plan) ||
            fail(context, FAILURE_LIMIT, "a run would need more than 2^56 bytes of scratch");
 }

@@ -17,6 +17,11 @@ struct task_queue {
     _Alignas(64) _Atomic int64_t arrivals; // of that thread at a barrier
 };
 
+// What a step streams from prepared memory.
+struct weights {
+    int64_t step, argument, bytes;
+};
+
 struct hole {
     int64_t offset, size;
 };
@@ -33,6 +38,7 @@ struct buffer_plan {
     int64_t *numbers; // the value of each of the executable's numbers
     int64_t *offsets; // of each temporary in its workspace, and each prepared storage in its piece
     bool *overlaps;   // by step: it is independent, and shares no workspace with those steps
+    struct weights *weights; // in the order of their steps, and then one of step INT64_MAX
     struct pieces pieces;
     // The preparing steps have a workspace of their own, which is not kept.
     struct workspace_layout running, preparing;

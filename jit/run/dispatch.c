@@ -177,13 +177,14 @@ static void walk(struct teammate self, void *state) {
     struct dispatch *dispatch = state;
     const struct executable *executable = dispatch->plan->executable;
     uint64_t mode = float_mode();
-    struct walker walker = {self, dispatch, .original_mode = mode, .mode = mode, .lookahead = {-1}};
+    struct walker walker = {self, dispatch, .original_mode = mode, .mode = mode, };
+    walker.lookahead = lookahead_start(dispatch->plan);
     for (int64_t s = dispatch->first; s < executable->steps.count - dispatch->skipped; s++) {
         const struct executable_step *step = &executable->steps.items[s];
         if (!is_dispatched(dispatch->preparing, step, s))
             continue;
         if (self.count > 1 && !dispatch->preparing)
-            lookahead_aim(&walker.lookahead, dispatch->plan, dispatch->arguments, s, self);
+            lookahead_aim(&walker.lookahead, dispatch->arguments, s, self);
         if (dispatch->milliseconds)
             time_step(&walker, step, &dispatch->milliseconds[s]);
         else

@@ -8,41 +8,50 @@ enum {
     INTO_L2 = 2,
 };
 
-// The largest prepared argument of a step that waits for memory, or -1.
-static int64_t find_weights(const struct buffer_plan *plan, const struct executable_step *step,
-                            int64_t *bytes) {
+// The largest prepared argument of a step that waits for memory, if it has one.
+static struct weights find_weights(const struct buffer_plan *plan, int64_t index) {
     const struct executable *executable = plan->executable;
-    int64_t found = -1;
-    *bytes = plan->values[step->flops] / WAITING_FLOPS;
+    const struct executable_step *step = &executable->steps.items[index];
+    struct weights found = {index, -1, plan->values[step->flops] / WAITING_FLOPS};
     for (int64_t i = 0; !step->prepares && i < step->arguments.count; i++) {
         const struct executable_storage *storage =
             &executable->storages.items[step_storage(executable, step, i)];
-        if (storage->kind == STORAGE_PREPARED && plan->values[storage->source] > *bytes &&
+        if (storage->kind == STORAGE_PREPARED && plan->values[storage->source] > found.bytes &&
             plan->values[storage->source] > plan->values[step->bytes] / 2) {
-            *bytes = plan->values[storage->source];
-            found = step->arguments.first + i;
+            found.bytes = plan->values[storage->source];
+            found.argument = step->arguments.first + i;
         }
     }
     return found;
 }
 
-void lookahead_aim(struct lookahead *lookahead, const struct buffer_plan *plan,
-                   void *const *arguments, int64_t step, struct teammate self) {
+void lookahead_plan(struct buffer_plan *plan) {
+    struct weights *next = plan->weights;
+    for (int64_t step = 0; step < plan->executable->steps.count; step++) {
+        *next = find_weights(plan, step);
+        next += next->argument >= 0;
+    }
+    next->step = INT64_MAX;
+}
+
+struct lookahead lookahead_start(const struct buffer_plan *plan) {
+    return (struct lookahead){.step = -1, .later = plan->weights};
+}
+
+void lookahead_aim(struct lookahead *lookahead, void *const *arguments, int64_t step,
+                   struct teammate self) {
     if (lookahead->step >= step)
         return;
-    for (*lookahead = (struct lookahead){step}; lookahead->step < plan->executable->steps.count;
-         lookahead->step++) {
-        int64_t bytes = 0;
-        int64_t weights =
-            find_weights(plan, &plan->executable->steps.items[lookahead->step], &bytes);
-        if (weights < 0)
-            continue;
-        // A thread's own tasks are a run of panels, in the order in which they lie.
-        int64_t share = bytes / self.count;
-        lookahead->next = (const char *)arguments[weights] + self.index * share;
-        lookahead->end = lookahead->next + (share < MOST_BYTES ? share : MOST_BYTES);
+    const struct weights *weights = lookahead->later;
+    while (weights->step < step)
+        weights++;
+    *lookahead = (struct lookahead){weights->step, weights};
+    if (weights->step == INT64_MAX)
         return;
-    }
+    // A thread's own tasks are a run of panels, in the order in which they lie.
+    int64_t share = weights->bytes / self.count;
+    lookahead->next = (const char *)arguments[weights->argument] + self.index * share;
+    lookahead->end = lookahead->next + (share < MOST_BYTES ? share : MOST_BYTES);
 }
 
 bool lookahead_fetch(struct lookahead *lookahead) {
