@@ -153,10 +153,7 @@ void threads_region(int count, void (*work)(struct teammate self, void *state), 
     threads_call_safely(open_region, &(struct region){count, work, state});
 }
 
-void threads_barrier(struct teammate self, void *state) {
-    // A lone thread may be in no region of ours, and the barrier would then be the host's.
-    if (self.count == 1)
-        return;
+void threads_barrier(void *state) {
     HAPPENS_BEFORE(state);
 #pragma omp barrier
     HAPPENS_AFTER(state);

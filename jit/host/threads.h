@@ -17,8 +17,8 @@ struct teammate {
 
 // Calls `work` on each of at most `count` threads, and returns when all have.
 void threads_region(int count, void (*work)(struct teammate self, void *state), void *state);
-// Waits for the rest of the team.
-void threads_barrier(struct teammate self, void *state);
+// Waits for the rest of a team of several. A lone thread may be in the host's region, and not ours.
+void threads_barrier(void *state);
 
 // False on the thread that survived a fork(): libgomp would wait there for workers that are gone.
 bool threads_openmp_is_safe(void);

@@ -14,7 +14,6 @@ enum {
 struct task_queue {
     // The halves take turns, so that one can be cleared while the other is in use.
     _Alignas(64) _Atomic int64_t taken[2][ROUNDS_PER_BARRIER];
-    _Alignas(64) _Atomic int64_t arrivals; // of that thread at a barrier
 };
 
 // What a step streams from prepared memory.

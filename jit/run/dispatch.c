@@ -1,5 +1,6 @@
 #include "jit/run/dispatch.h"
 
+#include "jit/host/barrier.h"
 #include "jit/host/float_mode.h"
 #include "jit/host/process.h"
 #include "jit/host/threads.h"
@@ -84,27 +85,14 @@ struct walker {
     struct dispatch *dispatch;
     uint64_t original_mode, mode;
     int half, turn;
-    int64_t barriers;
     unsigned worked; // since the last barrier
     unsigned needed; // those of them whose work the next round may depend on
+    struct barrier_seat seat;
     struct lookahead lookahead;
 };
 
-// Any thread that is still at work shows that there is time. Asking them all would take too long.
-static void fetch_while_waiting(struct walker *walker) {
-    struct task_queue *queues = queues_of(walker->dispatch);
-    int self = walker->self.index,
-        other = walker->worked & TEAM ? (self + 1) % walker->self.count : 0;
-    atomic_store_explicit(&queues[self].arrivals, ++walker->barriers, memory_order_relaxed);
-    while (lookahead_fetch(&walker->lookahead) &&
-           atomic_load_explicit(&queues[other].arrivals, memory_order_relaxed) < walker->barriers)
-        continue;
-}
-
 static void meet(struct walker *walker) {
-    if (walker->self.count > 1)
-        fetch_while_waiting(walker);
-    threads_barrier(walker->self, walker->dispatch);
+    barrier_wait(&walker->seat, lookahead_fetch, &walker->lookahead);
     walker->worked = walker->needed = 0;
     walker->half ^= walker->turn > 0;
     walker->turn = 0;
@@ -172,12 +160,24 @@ static void time_step(struct walker *walker, const struct executable_step *step,
         *time = process_milliseconds() - start;
 }
 
+struct team {
+    struct barrier barrier;
+    struct dispatch *dispatch;
+};
+
 // The end of the region is the last barrier.
 static void walk(struct teammate self, void *state) {
-    struct dispatch *dispatch = state;
+    struct team *team = state;
+    struct dispatch *dispatch = team->dispatch;
     const struct executable *executable = dispatch->plan->executable;
     uint64_t mode = float_mode();
-    struct walker walker = {self, dispatch, .original_mode = mode, .mode = mode, };
+    struct walker walker = {
+        self,
+        dispatch,
+        .original_mode = mode,
+        .mode = mode,
+    };
+    walker.seat = (struct barrier_seat){&team->barrier, self};
     walker.lookahead = lookahead_start(dispatch->plan);
     for (int64_t s = dispatch->first; s < executable->steps.count - dispatch->skipped; s++) {
         const struct executable_step *step = &executable->steps.items[s];
@@ -195,11 +195,12 @@ static void walk(struct teammate self, void *state) {
 
 void dispatch_steps(struct dispatch *dispatch) {
     const struct teammate alone = {0, 1};
+    struct team team = {.dispatch = dispatch};
     int threads = layout_of(dispatch)->threads;
     for (int i = 0; threads > 1 && i < threads; i++)
         queues_of(dispatch)[i] = (struct task_queue){0};
     if (threads > 1 && !dispatch->host.parallel_for)
-        threads_region(threads, walk, dispatch);
+        threads_region(threads, walk, &team);
     else
-        walk(alone, dispatch);
+        walk(alone, &team);
 }

@@ -54,7 +54,8 @@ void lookahead_aim(struct lookahead *lookahead, void *const *arguments, int64_t 
     lookahead->end = lookahead->next + (share < MOST_BYTES ? share : MOST_BYTES);
 }
 
-bool lookahead_fetch(struct lookahead *lookahead) {
+bool lookahead_fetch(void *state) {
+    struct lookahead *lookahead = state;
     int lines = 0;
     for (; lines < BURST_LINES && lookahead->end - lookahead->next >= LINE_BYTES; lines++) {
         __builtin_prefetch(lookahead->next, 0, INTO_L2);

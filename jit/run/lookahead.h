@@ -20,5 +20,5 @@ struct lookahead lookahead_start(const struct buffer_plan *plan);
 void lookahead_aim(struct lookahead *lookahead, void *const *arguments, int64_t step,
                    struct teammate self);
 
-// Asks for a few more lines. False if there are none.
-bool lookahead_fetch(struct lookahead *lookahead);
+// Asks for a few more lines for a struct lookahead. False if there are none.
+bool lookahead_fetch(void *state);

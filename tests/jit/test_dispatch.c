@@ -1,4 +1,5 @@
 // Planning buffers and dispatching steps, on executables made by hand with kernels written in C.
+#include "jit/host/barrier.h"
 #include "jit/host/float_mode.h"
 #include "jit/host/memory.h"
 #include "jit/run/dispatch.h"
@@ -7,6 +8,7 @@
 
 #include <omp.h>
 #include <stdlib.h>
+#include <time.h>
 
 enum {
     STEPS = 40,
@@ -221,10 +223,50 @@ static void the_callers_mode_neither_leaks_in_nor_changes(void **state) {
     float_mode_set(mode);
 }
 
+enum {
+    SEATS = 5,
+    MEETINGS = 400
+};
+
+struct meetings {
+    struct barrier barrier;
+    int marks[2][SEATS];
+    atomic_int mistakes;
+};
+
+static bool nothing_to_do(void *state) {
+    (void)state;
+    return false;
+}
+
+// Now and then one thread is so late that the others stop spinning.
+static void attend(struct teammate self, void *state) {
+    struct meetings *meetings = state;
+    struct barrier_seat seat = {&meetings->barrier, self};
+    for (int meeting = 1; meeting <= MEETINGS; meeting++) {
+        if (meeting % 7 < 3 && meeting % self.count == self.index)
+            nanosleep(&(struct timespec){.tv_nsec = 1000L * (meeting % 150)}, NULL);
+        meetings->marks[meeting % 2][self.index] = meeting;
+        barrier_wait(&seat, nothing_to_do, NULL);
+        for (int other = 0; other < self.count; other++)
+            meetings->mistakes += meetings->marks[meeting % 2][other] != meeting;
+    }
+}
+
+static void no_thread_leaves_a_barrier_early(void **state) {
+    (void)state;
+    for (int count = 1; count <= SEATS; count++) {
+        struct meetings meetings = {0};
+        threads_region(count, attend, &meetings);
+        assert_int_equal(meetings.mistakes, 0);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(live_buffers_are_apart_and_dead_ones_are_reused),
         cmocka_unit_test(each_task_runs_once_after_what_it_depends_on),
+        cmocka_unit_test(no_thread_leaves_a_barrier_early),
         cmocka_unit_test(a_smaller_team_does_all_the_work),
         cmocka_unit_test(a_host_may_run_its_calls_in_any_order),
         cmocka_unit_test(the_callers_mode_neither_leaks_in_nor_changes),
