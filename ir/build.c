@@ -86,6 +86,16 @@ struct node *build_broadcast(struct graph *graph, struct node *x, const struct d
                                  attribute_integers(context, axes ? axes : last, x->rank)));
 }
 
+struct node *build_window(struct graph *graph, struct node *x, int axis,
+                          const struct dim *const *shape, const struct dim *const *steps, int rank,
+                          const struct dim *start) {
+    struct context *context = graph->context;
+    const struct attribute *attributes[] = {
+        attribute_integer(context, axis), attribute_dims(context, shape, rank),
+        attribute_dims(context, steps, rank), attribute_dim(context, start)};
+    return graph_node(graph, OP_WINDOW, &x, 1, attributes);
+}
+
 struct node *build_slice(struct graph *graph, struct node *x, int axis, const struct dim *start,
                          const struct dim *size, int64_t step) {
     struct context *context = graph->context;

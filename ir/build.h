@@ -21,6 +21,9 @@ struct node *build_reshape(struct graph *graph, struct node *x, const struct dim
 // With NULL `axes`, the last axes line up, as in NumPy.
 struct node *build_broadcast(struct graph *graph, struct node *x, const struct dim *const *shape,
                              int rank, const int *axes);
+struct node *build_window(struct graph *graph, struct node *x, int axis,
+                          const struct dim *const *shape, const struct dim *const *steps, int rank,
+                          const struct dim *start);
 struct node *build_slice(struct graph *graph, struct node *x, int axis, const struct dim *start,
                          const struct dim *size, int64_t step);
 struct node *build_concat(struct graph *graph, struct node *const *parts, int count, int axis);

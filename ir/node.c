@@ -17,6 +17,12 @@ enum op reduce_op(const struct node *reduce) {
     return op;
 }
 
+bool is_windowed(const struct node *node) {
+    while (node->op == OP_PERMUTE || node->op == OP_RESHAPE)
+        node = node->operands[0];
+    return node->op == OP_WINDOW;
+}
+
 bool same_shape(const struct node *a, const struct node *b) {
     if (a->rank != b->rank)
         return false;

@@ -25,6 +25,23 @@ static inline int line_axis(const struct node *node) {
     return (int)node_integer(node, 1);
 }
 
+// How many axes a window puts in the place of one, and the step of each.
+static inline int window_rank(const struct node *window) {
+    return (int)window->attributes[1]->count;
+}
+
+static inline const struct dim *window_step(const struct node *window, int i) {
+    return window->attributes[2]->items[i]->dim;
+}
+
+// Whether `node` is a window, or only arranges the elements of one.
+bool is_windowed(const struct node *node);
+
+static inline bool is_convolution(const struct node *node) {
+    return node->op == OP_CONTRACT &&
+           (is_windowed(node->operands[0]) || is_windowed(node->operands[1]));
+}
+
 static inline bool is_product(const struct node *node) {
     return node->op == OP_CONTRACT || node->op == OP_GROUPED_CONTRACT;
 }

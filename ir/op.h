@@ -13,6 +13,7 @@ enum op {
     OP_RESHAPE,
     OP_BROADCAST,
     OP_SLICE,
+    OP_WINDOW,
     OP_REPEAT,
     OP_CONCAT,
     OP_BESIDE,

@@ -83,6 +83,7 @@ struct plan {
     LIST(struct kernel *) kernels;   // in the order in which they run
     const struct kernel **stored_by; // for each node id, or NULL
     LIST(const char *) notes;        // why something was not fused
+    bool has_windows;
 };
 
 // How many outputs are the graph's own.

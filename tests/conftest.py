@@ -5,10 +5,9 @@ The build under test is the folder that GRADFUSE_BUILD_DIR names, or else build/
 
 import os
 import sys
-from pathlib import Path
 
 import pytest
-from harness import BUILD, ROOT, Command, FileCheckFile, has_run_lines
+from harness import BUILD, CORPUS, ROOT, Command, FileCheckFile, has_run_lines
 
 PACKAGE = ROOT / "capi" / "python"
 sys.path.insert(0, str(PACKAGE))
@@ -51,11 +50,10 @@ def build_dir():
 
 @pytest.fixture(scope="session")
 def corpus():
-    """oneDNN's graph files."""
-    folder = os.getenv("GRADFUSE_GRAPH_CORPUS")
-    if not folder:
+    """The folders of oneDNN's graph files."""
+    if not CORPUS:
         pytest.skip("GRADFUSE_GRAPH_CORPUS is not set")
-    return Path(folder).resolve()
+    return CORPUS
 
 
 @pytest.fixture

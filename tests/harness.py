@@ -16,6 +16,11 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.getenv("GRADFUSE_BUILD_DIR") or ROOT / "build").resolve()
 TIMEOUT = 300
+CORPUS = [
+    Path(folder).resolve()
+    for folder in os.getenv("GRADFUSE_GRAPH_CORPUS", "").split(os.pathsep)
+    if folder
+]
 
 _settings = configparser.ConfigParser(interpolation=None)
 _settings.read(BUILD / "tests.ini")

@@ -22,6 +22,10 @@ import numpy as np
 UNKNOWN = -(2**63)
 CPU, IN_ORDER, STRIDED, FUSION_POLICY = 1, 1, 2, 1
 PROPERTIES = {"variable": 1, "constant": 2, "host_scalar": 3}
+ENUMERATORS = {
+    "BiasAddBackprop": "BiasAddBackward",
+    "BatchNormTrainingBackward": "BatchNormBackward",
+}
 # NumPy has no fp8, bf16 or 4-bit types, so those are held as raw codes.
 STORAGE = {
     "f32": "f4", "f16": "f2", "bf16": "u2", "s64": "i8", "s32": "i4", "s8": "i1", "u8": "u1",
@@ -124,7 +128,7 @@ def partitions_of(description):
     to_integers = description.get("fpmath_mode_apply_to_int") == "true"
     call("graph_graph_set_fpmath_mode", graph, mode, int(to_integers))
     for described in description["graph"]:
-        kind = enumerator("dnnl_graph_op_" + described["kind"].replace("Backprop", "Backward"))
+        kind = enumerator("dnnl_graph_op_" + ENUMERATORS.get(described["kind"], described["kind"]))
         op = create("graph_op_create", c_size_t(described["id"]), kind, b"op")
         for name, attribute in described.get("attrs", {}).items():
             set_attribute(op, name, attribute)

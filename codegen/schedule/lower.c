@@ -51,12 +51,28 @@ static const struct expr *lower_leaf(struct lowering *lowering, const struct req
     return load(lowering, leaf_layout(lowering->memory, node), request);
 }
 
+static bool implies(const struct expr *condition, const struct expr *part) {
+    return condition == part ||
+           (condition->kind == EXPR_APPLY && condition->op == OP_AND &&
+            (implies(condition->operands[0], part) || implies(condition->operands[1], part)));
+}
+
+// Whether `value` is a load that finds 0 unless `guard` holds.
+static bool is_zero_unless(const struct expr *value, const struct expr *guard) {
+    while (value->kind == EXPR_APPLY && value->op == OP_CAST)
+        value = value->operands[0];
+    return value->kind == EXPR_LOAD && value->operand_count == 2 &&
+           implies(value->operands[1], guard);
+}
+
 static const struct expr *lower_concat(struct lowering *lowering, const struct request *request) {
     struct builder *builder = lowering->builder;
     struct expr_pool *pool = builder->pool;
     const struct node *node = request->node;
     int axis = (int)node_integer(node, 0);
     const struct expr *value = NULL, *index = request->indices[axis];
+    // Zeros around one load are what its guard gives anyway.
+    const struct expr *zero = expr_real(pool, node->dtype, 0), *padded = zero;
     for (int i = 0; i < node->operand_count; i++) {
         struct request part = *request;
         part.node = node->operands[i];
@@ -67,10 +83,24 @@ static const struct expr *lower_concat(struct lowering *lowering, const struct r
         if (inside != expr_bool(pool, false) && !dim_equals(part.node->shape[axis], 0)) {
             const struct expr *own = lower_request(lowering, &part);
             value = value ? expr_select(pool, reached, own, value) : own;
+            if (own != zero)
+                padded = padded == zero && is_zero_unless(own, inside) ? own : NULL;
         }
         index = index_sub(pool, index, index_dim(pool, part.node->shape[axis]));
     }
-    return value ? value : expr_real(pool, node->dtype, 0);
+    return padded ? padded : value;
+}
+
+static void through_window(struct expr_pool *pool, const struct request *request,
+                           struct request *below) {
+    const struct node *node = request->node;
+    int axis = (int)node_integer(node, 0), added = window_rank(node);
+    below->indices[axis] = index_dim(pool, node_dim(node, 3));
+    for (int i = 0; i < added; i++)
+        below->indices[axis] = index_step(pool, below->indices[axis], request->indices[axis + i],
+                                          window_step(node, i));
+    for (int i = axis + added; i < node->rank; i++)
+        below->indices[i + 1 - added] = request->indices[i];
 }
 
 // The request that a view with one operand passes on.
@@ -96,6 +126,9 @@ static struct request through_view(struct expr_pool *pool, const struct request 
         below.indices[node_integer(node, 0)] =
             index_step(pool, index_dim(pool, node_dim(node, 1)), indices[node_integer(node, 0)],
                        node_dim(node, 3));
+        break;
+    case OP_WINDOW:
+        through_window(pool, request, &below);
         break;
     case OP_REPEAT:
         below.indices[node_integer(node, 0)] =

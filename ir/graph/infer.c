@@ -212,6 +212,49 @@ static bool infer_slice(const struct inference *in) {
     return true;
 }
 
+// An empty window reaches nothing.
+static bool window_fits(const struct inference *in, int axis) {
+    struct context *context = in->context;
+    const struct dim *zero = dim_constant(context, 0);
+    const struct dim *low = node_dim(in->node, 3), *high = low;
+    for (int i = 0; i < window_rank(in->node); i++) {
+        if (dim_equals(in->shape[axis + i], 0))
+            return true;
+        const struct dim *last = dim_offset(context, in->shape[axis + i], -1);
+        const struct dim *step = window_step(in->node, i);
+        low = dim_add(context, low, dim_mul(context, last, dim_min(context, step, zero)));
+        high = dim_add(context, high, dim_mul(context, last, dim_max(context, step, zero)));
+    }
+    return holds(in, low) &&
+           holds(in, dim_sub(context, dim_offset(context, in->x->shape[axis], -1), high));
+}
+
+static bool infer_window(const struct inference *in) {
+    struct node *node = in->node;
+    int axis = 0, added = window_rank(node);
+    if (!take_axis(in, &axis))
+        return false;
+    if ((int)node->attributes[2]->count != added)
+        return refuse(in, "expected a step for each of %d axes, got %zu", added,
+                      node->attributes[2]->count);
+    if (in->x->rank - 1 + added > MAX_RANK) {
+        fail(in->context, FAILURE_LIMIT, "window: rank %d is over the limit of %d",
+             in->x->rank - 1 + added, MAX_RANK);
+        return false;
+    }
+    node->rank = in->x->rank - 1 + added;
+    for (int i = axis; i < node->rank; i++) {
+        in->shape[i] = i < axis + added ? node->attributes[1]->items[i - axis]->dim
+                                        : in->x->shape[i + 1 - added];
+        if (i < axis + added && !holds(in, in->shape[i]))
+            return refuse(in, "extent %s is negative", text_of(in, in->shape[i]));
+    }
+    return window_fits(in, axis) ||
+           refuse(in, "%s from %s, with these steps, does not fit axis %d of %s",
+                  shape_text(in->context, in->graph, in->shape + axis, added),
+                  text_of(in, node_dim(node, 3)), axis, type_of(in, in->x));
+}
+
 static bool infer_repeat(const struct inference *in) {
     struct context *context = in->context;
     int axis = 0;
@@ -457,6 +500,8 @@ static bool infer_type(const struct inference *in) {
         return infer_broadcast(in);
     case OP_SLICE:
         return infer_slice(in);
+    case OP_WINDOW:
+        return infer_window(in);
     case OP_REPEAT:
         return infer_repeat(in);
     case OP_CONCAT:

@@ -7,15 +7,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-static const struct {
-    const char *word, *family;
-} left_out[] = {
-    {"Conv", "convolution"},
-    {"Pool", "pooling"},
-    {"Interpolate", "interpolation"},
-    {"BatchNorm", "batch norm"},
-};
-
 static const struct callee *definition_of(struct graph *graph, const struct file_op *op) {
     return stable_callee(graph->library, formatted(graph->context, "onednn_%s", op->kind));
 }
@@ -23,11 +14,6 @@ static const struct callee *definition_of(struct graph *graph, const struct file
 bool check_onednn_kind(struct graph *graph, const struct file_op *op) {
     if (definition_of(graph, op))
         return true;
-    for (int i = 0; i < COUNT_OF(left_out); i++) {
-        if (strstr(op->kind, left_out[i].word))
-            return fail(graph->context, FAILURE_UNSUPPORTED,
-                        "%.40s is not supported: gradfuse has no %s", op->kind, left_out[i].family);
-    }
     return fail(graph->context, FAILURE_UNSUPPORTED,
                 "unknown op kind \"%.40s\": expected a oneDNN Graph op such as MatMul or SoftMax",
                 op->kind);
@@ -78,8 +64,24 @@ static bool check_input_count(struct context *context, const struct callee *call
                 most == 1 ? "" : "s", count);
 }
 
+// `none` unless every extent is known.
+static struct value declared_shape(struct context *context, const struct logical_tensor *tensor) {
+    if (tensor->rank == UNKNOWN_RANK)
+        return (struct value){0};
+    struct value *extents = NEW(context, struct value, tensor->rank);
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        if (tensor->shape[axis] < 0)
+            return (struct value){0};
+        extents[axis] = value_integer(context, tensor->shape[axis]);
+    }
+    return value_list(extents, tensor->rank);
+}
+
 // `none` if the op lacks it.
-static struct value attribute_of(const struct file_op *op, const char *name) {
+static struct value attribute_of(struct context *context, const struct file_op *op,
+                                 const char *name) {
+    if (strcmp(name, "declared_shape") == 0)
+        return declared_shape(context, &op->outputs.items[0]);
     if (strcmp(name, "dtype") == 0)
         return value_dtype(op->outputs.items[0].dtype);
     for (int i = 0; i < op->attributes.count; i++) {
@@ -103,7 +105,7 @@ static struct value call_definition(struct graph *graph, const struct file_op *o
         if (takes_all_inputs(parameter))
             value = value_tensors(context, inputs, op->inputs.count);
         else if (!takes_input(parameter))
-            value = attribute_of(op, parameter->name);
+            value = attribute_of(context, op, parameter->name);
         else if (used < op->inputs.count)
             value = value_tensor(inputs[used++]);
         if (value.kind != VALUE_NONE)

@@ -84,6 +84,39 @@ static bool interpret_slice(const struct interpreter *interpreter, const struct 
     return true;
 }
 
+static bool interpret_window(const struct interpreter *interpreter, const struct node *node,
+                             const struct tensor *x, const int64_t *shape, struct tensor *result) {
+    int axis = (int)node_integer(node, 0), added = window_rank(node);
+    int64_t start, strides[MAX_RANK] = {0};
+    if (!evaluate(interpreter, node_dim(node, 3), &start))
+        return false;
+    *result = tensor_wrap(x->dtype, node->rank, shape, strides, x->data);
+    bool is_empty = tensor_elements(result) == 0;
+    int64_t ends[] = {start, start};
+    bool overflows = false;
+    for (int i = 0; i < node->rank && !is_empty; i++) {
+        int64_t step = 0, reach = 0;
+        if (i < axis || i >= axis + added) {
+            result->strides[i] = x->strides[i < axis ? i : i + 1 - added];
+            continue;
+        }
+        if (!evaluate(interpreter, window_step(node, i - axis), &step))
+            return false;
+        overflows |= __builtin_mul_overflow(shape[i] - 1, step, &reach) ||
+                     __builtin_add_overflow(ends[step > 0], reach, &ends[step > 0]);
+        if (overflows || ends[0] < 0 || ends[1] >= x->shape[axis])
+            break;
+        result->strides[i] = shape[i] > 1 ? step * x->strides[axis] : 0;
+    }
+    if (!is_empty && (overflows || ends[0] < 0 || ends[1] >= x->shape[axis]))
+        return fail(interpreter->context, FAILURE_INVALID,
+                    "a window from %lld leaves an axis of extent %lld", (long long)start,
+                    (long long)x->shape[axis]);
+    result->offset = x->offset + (is_empty ? 0 : start * x->strides[axis]);
+    result->storage = tensor_share(x).storage;
+    return true;
+}
+
 struct repetition {
     const struct tensor *x, *result;
     int64_t times, size, groups, inner; // `inner` counts the elements behind the repeated axis
@@ -152,6 +185,8 @@ bool interpret_view(const struct interpreter *interpreter, const struct node *no
     switch (node->op) {
     case OP_SLICE:
         return interpret_slice(interpreter, node, x, shape, result);
+    case OP_WINDOW:
+        return interpret_window(interpreter, node, x, shape, result);
     case OP_REPEAT:
         return interpret_repeat(interpreter, node, x, result);
     case OP_CONCAT:

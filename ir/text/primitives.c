@@ -30,6 +30,7 @@ static const struct calling {
 };
 
 static const struct expression default_none = {.kind = EXPRESSION_NONE};
+static const struct expression default_zero = {.kind = EXPRESSION_INTEGER};
 static const struct expression default_one = {.kind = EXPRESSION_INTEGER, .integer = 1};
 static const struct expression default_false = {.kind = EXPRESSION_BOOL};
 
@@ -38,6 +39,7 @@ static const struct expression *const last_defaults[OP_COUNT] = {
     [OP_BROADCAST] = &default_none,    [OP_SLICE] = &default_one,
     [OP_REPEAT] = &default_none,       [OP_GATHER] = &default_none,
     [OP_SCATTER_ADD] = &default_false, [OP_SCATTER_SET] = &default_false,
+    [OP_WINDOW] = &default_zero,
 };
 
 static struct callee callees[OP_COUNT];
@@ -222,7 +224,7 @@ static bool changes_nothing(const struct node *node) {
     if (node->operand_count != 1 || node->dtype != node->operands[0]->dtype ||
         !same_shape(node, node->operands[0]))
         return false;
-    if (node_class(node) == CLASS_LINE)
+    if (node_class(node) == CLASS_LINE || node->op == OP_WINDOW)
         return false;
     if (node->op == OP_PERMUTE) {
         for (int i = 0; i < node->rank; i++)

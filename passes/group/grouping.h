@@ -68,6 +68,8 @@ struct value_state {
     bool leads_to_check; // an index check needs it, and that check can come before any update
     bool is_staged;      // is stored, so that a scatter_set does not read what it overwrites
 
+    bool is_under_window; // a window reads it, perhaps through other views
+
     // Placement.
     struct group *home;         // NULL for a free value
     int member;                 // its place among the home's members

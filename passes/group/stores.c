@@ -23,15 +23,15 @@ static void want(struct grouping *grouping, struct node *node, bool must_store) 
     value->is_wanted = true;
 }
 
-// Follows what `group` computes `node` from, down to the members of earlier groups. A contraction
-// or a long concat reads its operands many times, so those are stored as they are.
+// Follows what `group` computes `node` from, down to the members of earlier groups. A contraction,
+// a window or a long concat reads its operands many times, so those are stored as they are.
 static void demand(struct grouping *grouping, const struct group *group, struct node *node,
                    bool must_store) {
     const struct value_state *value = value_of(grouping, node);
     if (value->home && value->home->level < group->level && node->op != OP_INPUT) {
         want(grouping, node, must_store);
     } else if (first_visit(grouping, node)) {
-        bool direct = is_product(node) ||
+        bool direct = is_product(node) || node->op == OP_WINDOW ||
                       (node->op == OP_CONCAT && node->operand_count > FEW_PARTS) ||
                       (must_store && node_class(node) == CLASS_VIEW);
         for (int i = 0; i < source_count(node); i++)

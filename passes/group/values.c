@@ -3,6 +3,10 @@
 
 #include <string.h>
 
+enum {
+    PADDED_LOAD_SIZE = 32
+};
+
 struct group *add_group(struct grouping *grouping, enum kernel_kind kind,
                         const struct node *space) {
     struct group *group = NEW(grouping->context, struct group, 1);
@@ -57,6 +61,9 @@ static int count_ops(struct grouping *grouping, const struct node *node, bool is
     const struct value_state *value = value_of(grouping, node);
     if (!first_visit(grouping, node))
         return 0;
+    // No arithmetic is computed beneath a window, so one is a single load, with its padding.
+    if (!is_root && !value->home && node->op == OP_WINDOW)
+        return 1 + (value->size / PADDED_LOAD_SIZE);
     if (!is_root && (value->home || node_class(node) != CLASS_ELEMENTWISE))
         return value->home ? 0 : value->size;
     int count = 1;
@@ -77,6 +84,18 @@ static int fastest_of_reshape(struct context *context, const struct node *reshap
     return NO_AXIS;
 }
 
+// Of a window's own axes, that is the longest with a step of 1, or else the first.
+static int fastest_of_window(struct context *context, const struct node *window, int operand_axis) {
+    int axis = (int)node_integer(window, 0), added = window_rank(window), best = NO_AXIS;
+    if (operand_axis != axis)
+        return operand_axis < axis ? operand_axis : operand_axis + added - 1;
+    for (int i = axis; i < axis + added; i++)
+        if (dim_equals(window_step(window, i - axis), 1) &&
+            (best == NO_AXIS || dim_is_at_most(context, window->shape[best], window->shape[i])))
+            best = i;
+    return best == NO_AXIS && added > 0 ? axis : best;
+}
+
 static int fastest_axis(const struct grouping *grouping, const struct node *node) {
     if (node->op == OP_INPUT) {
         const struct port *port = &grouping->graph->inputs.items[node_integer(node, 0)];
@@ -91,6 +110,8 @@ static int fastest_axis(const struct grouping *grouping, const struct node *node
         int axis = value_of(grouping, node->operands[i])->fastest;
         if (axis == NO_AXIS)
             continue;
+        if (node->op == OP_WINDOW)
+            return fastest_of_window(grouping->context, node, axis);
         if (node->op == OP_RESHAPE)
             return fastest_of_reshape(grouping->context, node, axis);
         return node->op == OP_PERMUTE ? map_backward(node, identity_map(node->rank)).axes[axis]

@@ -94,6 +94,15 @@ static void inherit_axes(const struct instance *instance) {
     }
 }
 
+static void inherit_around_window(const struct instance *instance) {
+    const struct instance *operand = instance->operands[0];
+    int axis = (int)node_integer(instance->node, 0), added = window_rank(instance->node);
+    for (int i = 0; i < operand->node->rank; i++) {
+        if (i != axis)
+            instance->axes[i < axis ? i : i + added - 1] = operand->axes[i];
+    }
+}
+
 static void relate_axes(const struct instance *instance) {
     const struct node *node = instance->node;
     struct axis_class *updates[MAX_RANK] = {0};
@@ -110,6 +119,9 @@ static void relate_axes(const struct instance *instance) {
     case OP_SCAN:
     case OP_RANKING:
         share_operands(instance, 0, indexed_axis(node), instance->axes);
+        break;
+    case OP_WINDOW:
+        inherit_around_window(instance);
         break;
     case OP_GATHER:
         share_operands(instance, 1, -1, instance->axes);

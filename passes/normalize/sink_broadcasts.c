@@ -47,6 +47,22 @@ static struct node *sink_indexing(struct graph *graph, struct node *node) {
     return build_widened(graph, on_axes(graph, node, 0, kept, attributes), kept, node);
 }
 
+static struct node *sink_window(struct graph *graph, struct node *node) {
+    struct node *operand = node->operands[0];
+    int axis = (int)node_integer(node, 0), added = window_rank(node);
+    axis_set kept = varying_axes(operand);
+    if (kept == all_axes(operand->rank))
+        return node;
+    axis_set result_kept = (kept & all_axes(axis)) | (kept >> (axis + 1) << (axis + added));
+    if (!has_axis(kept, axis))
+        return build_widened(graph, build_narrowed(graph, operand, kept), result_kept, node);
+    const struct attribute *attributes[OP_MAX_ATTRIBUTES];
+    memcpy((void *)attributes, (const void *)node->attributes, sizeof attributes);
+    attributes[0] = attribute_integer(graph->context, axis_rank(kept, axis));
+    return build_widened(graph, on_axes(graph, node, 0, kept, attributes),
+                         result_kept | (all_axes(added) << axis), node);
+}
+
 static struct node *sink_reduce(struct graph *graph, struct node *node) {
     struct node *operand = node->operands[0];
     axis_set reduced = node_axes(node, 1), kept = varying_axes(operand) | reduced;
@@ -98,6 +114,8 @@ static struct node *sink(struct graph *graph, struct node *node) {
     case OP_REPEAT:
     case OP_CONCAT:
         return sink_indexing(graph, node);
+    case OP_WINDOW:
+        return sink_window(graph, node);
     case OP_GATHER:
         return sink_pointwise(graph, node, 1);
     case OP_REDUCE:

@@ -119,6 +119,25 @@ static struct node *split_indexing(struct graph *graph, const struct instance *i
     return graph_node(graph, node->op, operands, node->operand_count, attributes);
 }
 
+// Each factor of a window's own axes gets a step, so no reshape follows.
+static struct node *split_window(struct graph *graph, const struct instance *instance) {
+    const struct node *node = instance->node;
+    int axis = (int)node_integer(node, 0);
+    struct layout to = layout_of(instance, -1);
+    const struct dim *steps[MAX_RANK] = {0};
+    for (int i = 0; i < window_rank(node); i++) {
+        const struct dim *step = window_step(node, i);
+        for (int factor = to.first[axis + i + 1] - 1; factor >= to.first[axis + i]; factor--) {
+            steps[factor] = step;
+            step = dim_mul(graph->context, step, to.shape.extents[factor]);
+        }
+    }
+    int first = to.first[axis];
+    return build_window(graph, as_split(graph, instance->operands[0], axis), first,
+                        to.shape.extents + first, steps + first,
+                        to.first[axis + window_rank(node)] - first, node_dim(node, 3));
+}
+
 static struct node *split_reduce(struct graph *graph, const struct instance *instance) {
     const struct instance *operand = instance->operands[0];
     struct layout from = layout_of(operand, -1);
@@ -164,8 +183,9 @@ static bool fits(const struct instance *instance) {
     bool indexes = op == OP_SLICE || op == OP_REPEAT || op == OP_CONCAT ||
                    node_class(instance->node) == CLASS_LINE;
     int whole = indexes ? indexed_axis(instance->node) : -1;
+    int operand_whole = op == OP_WINDOW ? (int)node_integer(instance->node, 0) : whole;
     for (int i = 0; i < instance->node->operand_count; i++) {
-        if (layout_of(instance->operands[i], whole).shape.rank > MAX_RANK)
+        if (layout_of(instance->operands[i], operand_whole).shape.rank > MAX_RANK)
             return false;
     }
     return layout_of(instance, whole).shape.rank <= MAX_RANK;
@@ -190,6 +210,8 @@ static struct node *split(struct graph *graph, const struct instance *instance) 
     case OP_SCAN:
     case OP_RANKING:
         return split_indexing(graph, instance);
+    case OP_WINDOW:
+        return split_window(graph, instance);
     case OP_REDUCE:
         return split_reduce(graph, instance);
     case OP_CONTRACT:

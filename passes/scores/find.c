@@ -64,6 +64,8 @@ static unsigned reach_through(const struct node *node, unsigned reach,
                         : reach & REACHES_LOG ? IS_SUMMED | REACHES_LOG_SUM
                                               : IS_SUMMED);
     case CLASS_VIEW:
+        if (node->op == OP_WINDOW)
+            return REACHES_MEMORY;
         reach |= node->op == OP_SLICE || node->op == OP_CONCAT ? REACHES_MEMORY : 0;
         return node->op == OP_BROADCAST && !same_shape(node, node->operands[0])
                    ? reach & ~(unsigned)(REACHES_WHOLE_SOFTMAX | REACHES_EXP | OF_OWN_SIZE)
@@ -162,9 +164,10 @@ struct scores find_scores(const struct graph *graph, node_list order, node_list 
             evidence.of_scores |= scores.is_made_of[node->operands[j]->id];
             evidence.has_weight |= has_weights && weights[node->operands[j]->id];
         }
-        if (node->op == OP_CONTRACT && gives_logits(node, evidence)) {
+        bool is_candidate = node->op == OP_CONTRACT && !is_convolution(node);
+        if (is_candidate && gives_logits(node, evidence)) {
             scores.is_source[node->id] = scores.pays_with_softmax[node->id] = true;
-        } else if (node->op == OP_CONTRACT && gives_scores(context, node, evidence)) {
+        } else if (is_candidate && gives_scores(context, node, evidence)) {
             scores.is_source[node->id] = true;
             scores.pays_with_softmax[node->id] = chain_pays_with_softmax(node);
             scores.pays_without[node->id] = chain_pays_without_softmax(node, evidence.cluster);

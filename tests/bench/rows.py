@@ -65,8 +65,9 @@ def against(name, title, group, workload, bar, runners=FRAMEWORKS):
 
 
 def corpus(pattern):
-    folder = os.environ.get("GRADFUSE_GRAPH_CORPUS")
-    return sorted(Path(folder, "complex_fusion").glob(f"*/{pattern}.json")) if folder else []
+    folders = filter(None, os.environ.get("GRADFUSE_GRAPH_CORPUS", "").split(os.pathsep))
+    pattern = f"complex_fusion/*/{pattern}.json"
+    return sorted(path for folder in folders for path in Path(folder).glob(pattern))
 
 
 BIAS_STEP = Attention(4, 12, 1024, 64, mask="learned")

@@ -42,7 +42,7 @@ def rules_seeds():
 
 def onednn_seeds():
     texts = project_files(".json")
-    if corpus := os.getenv("GRADFUSE_GRAPH_CORPUS"):
+    for corpus in filter(None, os.getenv("GRADFUSE_GRAPH_CORPUS", "").split(os.pathsep)):
         texts += [path.read_bytes() for path in sorted(Path(corpus).rglob("*.json"))]
     for text in texts:
         try:

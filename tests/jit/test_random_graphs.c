@@ -46,6 +46,11 @@ static void groups(void **state) {
     assert_true(property_holds("groups", random_grouped_graph, 20));
 }
 
+static void windows(void **state) {
+    (void)state;
+    assert_true(property_holds("windows", random_window_graph, 30));
+}
+
 static void mixed(void **state) {
     (void)state;
     assert_true(property_holds("mixed", random_mixed_graph, 20));
@@ -66,7 +71,7 @@ int main(void) {
         cmocka_unit_test(elementwise),  cmocka_unit_test(views),   cmocka_unit_test(reductions),
         cmocka_unit_test(contractions), cmocka_unit_test(matmuls), cmocka_unit_test(mixed),
         cmocka_unit_test(symbolic),     cmocka_unit_test(scans),   cmocka_unit_test(sorts),
-        cmocka_unit_test(groups),       cmocka_unit_test(updates),
+        cmocka_unit_test(groups),       cmocka_unit_test(updates), cmocka_unit_test(windows),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -5,12 +5,13 @@
 
 enum {
     MAX_STEPS = 24,
-    KIND_COUNT = 9
+    KIND_COUNT = 11
 };
 
 static const grow_step steps[KIND_COUNT] = {
-    grow_elementwise, grow_cast, grow_view,    grow_reduction,          grow_contraction,
-    grow_indexing,    grow_scan, grow_ranking, grow_grouped_contraction};
+    grow_elementwise,         grow_cast,     grow_view,       grow_reduction,
+    grow_contraction,         grow_indexing, grow_scan,       grow_ranking,
+    grow_grouped_contraction, grow_window,   grow_convolution};
 
 struct recipe {
     int weights[KIND_COUNT];
@@ -214,6 +215,17 @@ void random_grouped_graph(struct trial *trial, struct choices *choices) {
                                 2,
                                 true,
                                 .has_state = one_in(choices, 3)});
+}
+
+void random_window_graph(struct trial *trial, struct choices *choices) {
+    grow_step opening = one_in(choices, 3) ? grow_window : grow_convolution;
+    bool matrices = one_in(choices, 2);
+    grow_graph(trial, choices,
+               &(struct recipe){{5, 2, 3, 2, 0, 1, 0, 0, 0, 3, 2},
+                                opening,
+                                3,
+                                matrices,
+                                .has_state = one_in(choices, 4)});
 }
 
 void random_mixed_graph(struct trial *trial, struct choices *choices) {

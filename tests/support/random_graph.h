@@ -12,6 +12,7 @@ void random_matmul_graph(struct trial *trial, struct choices *choices);
 void random_scan_graph(struct trial *trial, struct choices *choices);
 void random_sort_graph(struct trial *trial, struct choices *choices);
 void random_grouped_graph(struct trial *trial, struct choices *choices);
+void random_window_graph(struct trial *trial, struct choices *choices);
 void random_mixed_graph(struct trial *trial, struct choices *choices);
 // Every extent is a symbol, or made of them.
 void random_symbolic_graph(struct trial *trial, struct choices *choices);

@@ -261,6 +261,40 @@ static struct node *grow_concat(struct grower *grower, struct node *x, int axis)
     return build_concat(grower->graph, parts, count, axis);
 }
 
+static struct node *zero_padded(struct grower *grower, struct node *x, int axis) {
+    struct node *parts[] = {NULL, x, NULL};
+    for (int i = 0; i < 3; i += 2) {
+        const struct dim *width = fixed(grower, choose(grower->choices, 4)), *shape[MAX_RANK];
+        int rank = splice(shape, x, axis, 1, &width, 1);
+        parts[i] = build_broadcast(grower->graph, build_integer(grower->graph, x->dtype, 0), shape,
+                                   rank, NULL);
+    }
+    return build_concat(grower->graph, parts, 3, axis);
+}
+
+// Windows and their taps, of which either may be left out as a single one. Taps may run backwards.
+struct node *grow_window(struct grower *grower, struct node *x) {
+    static const int sizes[] = {3, 2, 1, 4, 7, 16}, strides[] = {1, 1, 2, 3, 16},
+                     gaps[] = {1, 1, -1, 2};
+    struct choices *choices = grower->choices;
+    if (x->rank == 0)
+        return NULL;
+    int axis = x->rank - 1 - choose(choices, x->rank), size = CHOOSE_FROM(choices, sizes);
+    int stride = CHOOSE_FROM(choices, strides), gap = CHOOSE_FROM(choices, gaps);
+    int reach = (size - 1) * (gap < 0 ? -gap : gap);
+    if (one_in(choices, 2))
+        x = zero_padded(grower, x, axis);
+    if (reach >= value_of(grower, x->shape[axis]))
+        return NULL;
+    const struct dim *room = dim_offset(grower->context, x->shape[axis], -reach);
+    const struct dim *shape[] = {dim_ceil_div(grower->context, room, fixed(grower, stride)),
+                                 fixed(grower, size)};
+    const struct dim *steps[] = {fixed(grower, stride), fixed(grower, gap)};
+    return build_window(grower->graph, x, axis, shape, steps,
+                        one_in(choices, 5) ? choose(choices, 2) : 2,
+                        fixed(grower, gap < 0 ? reach : 0));
+}
+
 static struct node *grow_broadcast(struct grower *grower, struct node *x) {
     const struct dim *extent = grow_extent(grower), *shape[MAX_RANK];
     int at = choose(grower->choices, x->rank + 1), axes[MAX_RANK];
@@ -540,4 +574,10 @@ struct node *grow_write(struct grower *grower, struct node *x) {
                 : grow_index(grower, updates->shape, updates->rank);
     operands[1 + table->rank] = updates;
     return graph_node(grower->graph, OP_SCATTER_SET, operands, 2 + table->rank, NULL);
+}
+
+struct node *grow_convolution(struct grower *grower, struct node *x) {
+    for (int axes = 1 + choose(grower->choices, 2); x && axes > 0; axes--)
+        x = grow_window(grower, x);
+    return x && x->rank <= RANDOM_MAX_RANK ? grow_contraction(grower, x) : NULL;
 }

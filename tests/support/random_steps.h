@@ -44,3 +44,6 @@ struct node *grow_scan(struct grower *grower, struct node *x);
 struct node *grow_ranking(struct grower *grower, struct node *x);
 struct node *grow_grouped_contraction(struct grower *grower, struct node *x);
 struct node *grow_write(struct grower *grower, struct node *x);
+struct node *grow_window(struct grower *grower, struct node *x);
+// A contraction of windows.
+struct node *grow_convolution(struct grower *grower, struct node *x);

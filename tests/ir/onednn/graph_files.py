@@ -3,23 +3,24 @@
 import itertools
 import json
 import math
-import os
-from pathlib import Path
 
 import numpy as np
+import pytest
+from harness import CORPUS
 
 UNKNOWN = -(2**63)
 
 
-def corpus_names(pattern="**/*.json", without=()):
-    """For parametrising: the files that hold none of the JSON strings `without`.
-
-    With no corpus it gives one name, so that the test reports a skip.
-    """
-    folder = Path(os.environ.get("GRADFUSE_GRAPH_CORPUS") or "/nonexistent")
-    texts = {str(path.relative_to(folder)): path.read_text() for path in folder.glob(pattern)}
-    names = [name for name, text in texts.items() if all(f'"{s}"' not in text for s in without)]
-    return sorted(names) or ["no corpus"]
+def corpus_files(pattern="**/*.json", without=()):
+    """For parametrising: the files that hold none of the JSON strings `without`."""
+    if not CORPUS:
+        return [pytest.param(None, marks=pytest.mark.skip("GRADFUSE_GRAPH_CORPUS is not set"))]
+    return [
+        pytest.param(path, id=str(path.relative_to(folder)))
+        for folder in CORPUS
+        for path in sorted(folder.glob(pattern))
+        if all(f'"{s}"' not in path.read_text() for s in without)
+    ]
 
 
 def dense_strides(shape, order=None):
@@ -88,41 +89,72 @@ def reductions(description):
     extents = sorted({n for t in tensors_of(description) for n in t["shape"] if n > 3})[::-1]
     for count in range(1, len(extents) + 1):
         for chosen in itertools.combinations(extents, count):
-            copy = halved(description, chosen)
-            if total_size(copy) < 0.9 * total_size(description) and all(
-                map(is_consistent, copy["graph"])
-            ):
-                yield copy
+            # A window leaves extents that differ by a constant.
+            for smaller in ({n: n // 2 for n in chosen}, {n: n - chosen[-1] // 2 for n in chosen}):
+                copy = resized(description, smaller)
+                if total_size(copy) < 0.9 * total_size(description) and all(
+                    map(is_consistent, copy["graph"])
+                ):
+                    yield copy
 
 
 def total_size(description):
     return sum(max(math.prod(t["shape"]), 0) for t in tensors_of(description))
 
 
-def halved(description, chosen):
-    """A copy with each of the `chosen` extents halved. Axes keep their order in memory."""
+def resized(description, smaller):
+    """A copy with the extents that `smaller` maps changed. Axes keep their order in memory."""
 
-    def halve(extents):
-        return [n // 2 if n in chosen else n for n in extents]
+    def resize(extents):
+        return [smaller.get(n, n) for n in extents]
 
     description = json.loads(json.dumps(description))
     for t in tensors_of(description):
-        t["shape"] = halve(t["shape"])
+        t["shape"] = resize(t["shape"])
         if t["stride"] != [UNKNOWN]:
             order = list(np.argsort([-stride for stride in t["stride"]], kind="stable"))
             t["stride"] = dense_strides(t["shape"], order)
     for op in description["graph"]:
         attrs = op.get("attrs", {})
-        if "shape" in attrs:
-            attrs["shape"]["value"] = halve(attrs["shape"]["value"])
-        for name in {"scales", "zps"} & attrs.keys():
-            attrs[name]["value"] = attrs[name]["value"][: halve([len(attrs[name]["value"])])[0]]
+        for name in {"shape", "src_shape", "dst_shape", "weights_shape", "sizes"} & attrs.keys():
+            attrs[name]["value"] = resize(attrs[name]["value"])
+        for name in {"scales", "zps"} & attrs.keys() if "uantize" in op["kind"] else ():
+            attrs[name]["value"] = attrs[name]["value"][: resize([len(attrs[name]["value"])])[0]]
     return description
+
+
+def windows_fit(kind, inputs, result, attrs):
+    """Whether the extents and channels on both sides of a convolution or a pool agree."""
+    order = {"NXC": lambda s: [s[0], s[-1], *s[1:-1]], "NCX": list, "OIX": list, "IOX": list}
+    order |= dict.fromkeys(("XIO", "XOI"), lambda s: [s[-1], s[-2], *s[:-2]])
+    data, weights = [inputs[0], result], inputs[1:2]
+    if "Weights" in kind:
+        data, weights = inputs[:2], [result]
+    elif kind == "MaxPoolBackward":
+        data = inputs[:2]
+    x, y = map(order[attrs.get("data_format", "NXC")], data)
+    if ("Transpose" in kind) != kind.endswith(("Data", "AvgPoolBackward")):
+        x, y = y, x
+    sizes = attrs.get("kernel")
+    if not sizes:
+        filters, channels, *sizes = order[attrs.get("weights_format", "XIO")](weights[0])
+        groups = attrs.get("groups", 1)
+        if channels * groups != x[1] or filters % groups:
+            return False
+    if attrs.get("auto_pad", "None").startswith("SAME"):
+        return y[2:] == [-(-n // stride) for n, stride in zip(x[2:], attrs["strides"], strict=True)]
+    rounded = math.ceil if attrs.get("rounding_type") == "ceil" else math.floor
+    dilations = attrs.get("dilations", [1] * len(sizes))
+    axes = zip(x[2:], sizes, dilations, attrs["pads_begin"], attrs["pads_end"], strict=False)
+    rooms = [n + begin + end - (size - 1) * gap - 1 for n, size, gap, begin, end in axes]
+    return y[2:] == [rounded(n / s) + 1 for n, s in zip(rooms, attrs["strides"], strict=True)]
 
 
 def is_consistent(op):
     """Whether the extents that the op ties together by sums or products still agree."""
     shapes, attrs = [t["shape"] for t in op["inputs"] + op["outputs"]], attributes_of(op)
+    if "strides" in attrs:
+        return windows_fit(op["kind"], shapes[:-1], shapes[-1], attrs)
     if op["kind"] == "Concat":
         return sum(shape[attrs["axis"]] for shape in shapes[:-1]) == shapes[-1][attrs["axis"]]
     if op["kind"] == "StaticReshape":

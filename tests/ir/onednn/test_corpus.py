@@ -4,23 +4,23 @@ import json
 
 import numpy as np
 import pytest
-from graph_files import attributes_of, corpus_names, inputs_of, shrunk
+from graph_files import attributes_of, corpus_files, inputs_of, shrunk
 
 ATTENTION = "complex_fusion/mha/*.json"
 
 
-@pytest.mark.parametrize("name", corpus_names())
-def test_file_matches_the_reference(gradfuse, corpus, name):
-    result = gradfuse.run(shrunk(corpus / name), {}, "--check")
+@pytest.mark.parametrize("path", corpus_files())
+def test_file_matches_the_reference(gradfuse, path):
+    result = gradfuse.run(shrunk(path), {}, "--check")
     # Made-up inputs must suit their roles, or the check would compare NaN with NaN.
     assert all(np.isfinite(values).all() for values in result.outputs.values())
-    if (corpus / name).match(ATTENTION):
+    if path.match(ATTENTION):
         assert result.report["rewrites"].get("fuse_attention", 0) >= 1
         assert all(values.any() for values in result.outputs.values())
 
 
 def test_files_are_read_as_they_stand(gradfuse, corpus):
-    for path in corpus.glob("**/*.json"):
+    for path in (path for folder in corpus for path in folder.glob("**/*.json")):
         text = gradfuse("dump", path, "--stage", "graph").stdout
         assert all(f"input `{id}`:" in text for id in inputs_of(json.loads(path.read_text()))), path
 
@@ -93,9 +93,9 @@ def made_up(random, described):
 
 
 # An inner Quantize may take either side of a tie, so those graphs are held against oneDNN instead.
-@pytest.mark.parametrize("name", corpus_names(ATTENTION, without=["Quantize"]))
-def test_attention_matches_a_numpy_reading(gradfuse, corpus, name):
-    description = shrunk(corpus / name)
+@pytest.mark.parametrize("path", corpus_files(ATTENTION, without=["Quantize"]))
+def test_attention_matches_a_numpy_reading(gradfuse, path):
+    description = shrunk(path)
     # With no narrow floats, the two readings must agree closely.
     description = json.loads(
         json.dumps(description).replace('"bf16"', '"f32"').replace('"f16"', '"f32"')

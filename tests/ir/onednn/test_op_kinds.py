@@ -5,12 +5,13 @@ import re
 import numpy as np
 import onednn_peer
 import pytest
-from graph_files import corpus_names, graph, op, shrunk, tensor
+from graph_files import corpus_files, graph, op, shrunk, tensor
 
 needs_onednn = pytest.mark.skipif(not onednn_peer.load(), reason="no oneDNN with the Graph API")
 
 X, ROWS = [2, 6, 5, 4], [2, 6, 5]
 POSITIVE = {"Log", "Sqrt", "SqrtBackward", "Reciprocal", "DynamicQuantize"}
+VARIANCE_INPUTS = {"LayerNormBackward": 3, "BatchNormInference": 4, "BatchNormTrainingBackward": 3}
 NOT_ON_EVERY_CPU = ["bf16", "f16", "s4", "u4", "f8_e4m3", "f8_e5m2"]
 
 
@@ -30,6 +31,108 @@ def backward(kinds, **attributes):
     return [case(kind + "Backward", [X, X], [X], **attributes) for kind in kinds.split()]
 
 
+def laid_out(shape, format):
+    """A shape with two leading axes, in one of oneDNN's formats."""
+    first, second, *spatial = shape
+    return {"NXC": [first, *spatial, second], "XIO": [*spatial, second, first]}.get(
+        format.replace("XOI", "XIO"), shape
+    )
+
+
+def sliding(strides, begin, end, **attributes):
+    return {"strides": strides, "pads_begin": begin, "pads_end": end, **attributes}
+
+
+def convolutions(x, w, y, last=False, but="", **attributes):
+    """The convolution from x to y, the transposed one from y to x, and their gradients.
+
+    oneDNN has no grouped ConvolutionBackwardData, and fails on the kind in `but`, which has a
+    dilation or SAME_UPPER.
+    """
+    attributes = {"dilations": [1] * (len(x) - 2), **attributes}
+    if not last:
+        attributes |= {"data_format": "NCX"}
+    bias, bias_back = y[1:2], x[1:2]
+    x, y = (laid_out(shape, "NXC" if last else "NCX") for shape in (x, y))
+    w = laid_out(w, "XIO" if last else "OIX")
+    ahead = attributes | ({} if last else {"weights_format": "OIX"})
+    back = attributes | ({} if last else {"weights_format": "IOX"})
+    more = back.pop("output_padding", None) and {"output_padding": ahead.pop("output_padding")}
+    cases = [
+        case("Convolution", [x, w, bias], [y], **ahead),
+        case("ConvolutionBackwardData", [y, w], [x], dst_shape=x, **ahead),
+        case("ConvolutionBackwardWeights", [x, y], [w], weights_shape=w, **ahead),
+        case("ConvTranspose", [y, w, bias_back], [x], **back, **(more or {})),
+        case("ConvTransposeBackwardData", [x, w], [y], **back),
+        case("ConvTransposeBackwardWeights", [y, x], [w], weights_shape=w, **back),
+    ]
+    left_out = [but, "ConvolutionBackwardData" * ("groups" in attributes)]
+    return [given for given in cases if given.id not in left_out]
+
+
+def pools(x, y, **attributes):
+    dilated = {"dilations": [1] * (len(x) - 2), **attributes}
+    cases = [case("MaxPool", [x], [y], **dilated)]
+    has_gradient = attributes.get("rounding_type") != "ceil"
+    if has_gradient:
+        cases.append(case("MaxPoolBackward", [x, y], [x], **dilated))
+    excluding = [False, True] if has_gradient else [True]  # oneDNN rounds up only with that
+    for exclude in [] if "dilations" in attributes else excluding:
+        given = attributes | {"exclude_pad": exclude}
+        cases.append(case("AvgPool", [x], [y], **given))
+        if has_gradient:
+            cases.append(case("AvgPoolBackward", [y], [x], src_shape=x, **given))
+    return cases
+
+
+def interpolations(x, y, **attributes):
+    return [
+        case("Interpolate", [x], [y], **attributes),
+        case("InterpolateBackward", [x, y], [x], **attributes),
+    ]
+
+
+WINDOWS = [
+    *convolutions([2, 4, 7, 8], [6, 2, 3, 2], [2, 6, 4, 8], groups=2,
+                  but="ConvTransposeBackwardData",
+                  **sliding([2, 1], [1, 0], [1, 2], dilations=[1, 2])),
+    *convolutions([2, 3, 9], [5, 3, 3], [2, 5, 3], last=True,
+                  **sliding([3], [1], [0], output_padding=[1])),
+    *convolutions([1, 4, 4, 6, 4], [4, 1, 3, 5, 2], [1, 4, 2, 3, 4], last=True, groups=4,
+                  but="ConvTransposeBackwardWeights",
+                  **sliding([2, 2, 1], [0] * 3, [0] * 3, auto_pad="SAME_UPPER")),
+    *convolutions([2, 3, 8, 6], [2, 3, 3, 4], [2, 2, 4, 6],
+                  **sliding([2, 1], [0, 0], [0, 0], auto_pad="SAME_LOWER")),
+    *convolutions([2, 3, 7], [2, 3, 3], [2, 2, 3], **sliding([2], [2], [2], auto_pad="VALID")),
+    case("Convolution", [[1, 8, 7, 2], [1, 2, 2, 3]], [[1, 2, 3, 3]], dilations=[1, 1],
+         **sliding([4, 3], [0, 0], [0, 0], auto_pad="SAME_UPPER")),
+    case("ConvTranspose", [[1, 3, 2], [2, 3, 2]], [None], dilations=[1],
+         **sliding([5], [0], [0], auto_pad="SAME_UPPER")),
+    case("Convolution", [[1, 9, 2], [3, 2, 3]], [None], dilations=[2],
+         **sliding([2], [0], [0], auto_pad="SAME_LOWER")),
+    *convolutions([2, 4, 7, 8], [6, 2, 3, 2], [2, 6, 4, 9], groups=2, last=True,
+                  **sliding([2, 1], [1, 0], [1, 2])),
+    *pools([2, 7, 8, 3], [2, 4, 3, 3], kernel=[3, 4], **sliding([2, 2], [1, 1], [1, 0])),
+    *pools([2, 3, 9], [2, 3, 5], kernel=[4], data_format="NCX",
+           **sliding([2], [0], [0], auto_pad="SAME_LOWER")),
+    *pools([2, 9, 8, 3], [2, 5, 3, 3], kernel=[3, 3], rounding_type="ceil",
+           **sliding([2, 3], [1, 0], [0, 0])),
+    *pools([2, 5, 5, 3], [2, 3, 3, 3], kernel=[3, 3], rounding_type="ceil",
+           **sliding([2, 2], [1, 1], [1, 1])),
+    *pools([1, 2, 8, 7, 6], [1, 2, 3, 3, 2], kernel=[4, 3, 4], data_format="NCX",
+           **sliding([2, 2, 2], [0, 0, 0], [0, 0, 0])),
+    *pools([2, 9, 3], [2, 4, 3], kernel=[3], dilations=[2], **sliding([2], [1], [1])),
+    *interpolations([2, 7, 14, 3], [2, 6, 25, 3], mode="nearest", sizes=[6, 25]),
+    *interpolations([2, 3, 5], [2, 3, 12], mode="linear", scales=[2.5], data_format="NCX"),
+    *interpolations([1, 2, 3, 9, 4], [1, 2, 7, 4, 4], mode="trilinear", sizes=[7, 4, 4],
+                    data_format="NCX"),
+    case("Interpolate", [[2, 21, 3]], [None], mode="nearest", scales=[0.809524]),
+    case("BatchNormInference", [X, *[[4]] * 4], [X], epsilon=0.25),
+    case("BatchNormForwardTraining", [X, *[[6]] * 4], [X, *[[6]] * 4], epsilon=0.25,
+         data_format="NCX"),
+    case("BatchNormForwardTraining", [X, *[[4]] * 4], [X, *[[4]] * 4], epsilon=0.25, momentum=0.8),
+    case("BatchNormTrainingBackward", [X, X, *[[4]] * 3], [X, [4], [4]], epsilon=0.25),
+]  # fmt: skip
 REDUCTIONS = ["Sum", "Prod", "Mean", "Max", "Min", "L1", "L2"]
 BINARY = ["Add", "Subtract", "Multiply", "Divide", "Maximum", "Minimum", "SquaredDifference"]
 SCALES = [0.02, 0.03, 0.05, 0.07, 0.011, 0.013]
@@ -95,22 +198,29 @@ CASES = [
     case("DynamicQuantize", [X, [6]], [("s8", X)], qtype="per_channel"),
     case("DynamicDequantize", [("s8", X), [1], ("s8", [1])], [X]),
     case("DynamicDequantize", [("u8", X), [4]], [X], qtype="per_channel", axis=3),
+    *WINDOWS,
 ]  # fmt: skip
 
 
 def fill(peer, description):
     random = np.random.default_rng(2)
     kinds = {op["kind"] for op in description["graph"]}
+    variances = {
+        op["inputs"][VARIANCE_INPUTS[op["kind"]]]["id"]
+        for op in description["graph"]
+        if op["kind"] in VARIANCE_INPUTS
+    }
     for id in peer.inputs:
         array = peer.array(id)
-        is_variance = (
-            "LayerNormBackward" in kinds and id == description["graph"][0]["inputs"][3]["id"]
-        )
-        if array.dtype.kind != "f":
+        if array.dtype.kind != "f" and any("Conv" in kind for kind in kinds):
+            # Mostly zeros, so that a quantised sum does not saturate.
+            codes = random.integers(-2 if array.dtype.kind == "i" else 0, 3, array.shape)
+            array[...] = codes * (random.random(array.shape) < 0.4)
+        elif array.dtype.kind != "f":
             array[...] = random.integers(0, 2 if array.dtype == bool else 100, array.shape) + (
                 array.ndim == 0
             )
-        elif kinds & POSITIVE or is_variance or array.size == 1:
+        elif kinds & POSITIVE or id in variances or array.size == 1:
             array[...] = random.uniform(0.05, 0.5, array.shape)
         else:
             array[...] = random.uniform(-4, 4, array.shape) / (1 if len(kinds) == 1 else 8)
@@ -141,9 +251,9 @@ def test_op_kind(gradfuse, description):
 
 
 @needs_onednn
-@pytest.mark.parametrize("name", corpus_names(without=NOT_ON_EVERY_CPU))
-def test_corpus_file(gradfuse, corpus, name):
-    hold_against_onednn(gradfuse, shrunk(corpus / name, limit=40_000))
+@pytest.mark.parametrize("path", corpus_files(without=NOT_ON_EVERY_CPU))
+def test_corpus_file(gradfuse, path):
+    hold_against_onednn(gradfuse, shrunk(path, limit=40_000))
 
 
 # oneDNN runs these only inside larger patterns, or not at all.
@@ -163,7 +273,15 @@ def test_op_kind_that_onednn_does_not_run(gradfuse, given, meaning):
     )
 
 
+def test_average_that_rounds_up_counts_only_the_stated_padding(gradfuse):
+    attributes = sliding([2], [1], [0], kernel=[3], rounding_type="ceil", exclude_pad=False)
+    given = case("AvgPool", [[1, 5, 1]], [[1, 3, 1]], **attributes)
+    x = np.float32([3, 6, 9, 12, 18]).reshape(1, 5, 1)
+    assert gradfuse.run(given.values[0], {"0": x}).outputs["1"].ravel().tolist() == [3, 9, 15]
+
+
 def test_every_kind_has_a_case(root):
-    defined = re.findall(r"def onednn_([A-Z]\w*)", (root / "passes/rules/onednn.rules").read_text())
+    rules = "".join(path.read_text() for path in root.glob("passes/rules/onednn*.rules"))
+    defined = re.findall(r"def onednn_([A-Z]\w*)", rules)
     tested = {given.id for given in CASES + [given for given, _ in ALONE]}
     assert set(defined) - tested == {"Dropout"}  # which the corpus has

@@ -178,6 +178,75 @@ def swin(dropout, **settings):
     return transformers.SwinForImageClassification(config), images(16)
 
 
+LAYERS = {"hidden_size": WIDTH, "intermediate_size": 40, "num_hidden_layers": 1}
+
+
+def clip(dropout, **settings):
+    tower = LAYERS | {"num_attention_heads": 3, "attention_dropout": dropout}
+    config = transformers.CLIPConfig(
+        text_config=tower | {"vocab_size": VOCABULARY, "bos_token_id": 0, "eos_token_id": 2},
+        vision_config=tower | {"image_size": 16, "patch_size": 8},
+        projection_dim=8,
+        **settings,
+    )
+    batch = {"input_ids": tokens()["input_ids"], "pixel_values": images(16)["pixel_values"]}
+    return transformers.CLIPModel(config), batch | {"return_loss": True}
+
+
+def whisper(dropout, **settings):
+    sides = {"layers": 1, "attention_heads": 3, "ffn_dim": 40}
+    config = transformers.WhisperConfig(
+        **{f"{side}_{key}": n for side in ("encoder", "decoder") for key, n in sides.items()},
+        **{f"{kind}_token_id": 0 for kind in ("pad", "bos", "eos", "decoder_start")},
+        vocab_size=VOCABULARY,
+        d_model=WIDTH,
+        num_mel_bins=10,
+        max_source_positions=15,
+        begin_suppress_tokens=None,
+        dropout=dropout,
+        use_cache=False,
+        **settings,
+    )
+    batch = {"input_features": torch.randn(2, 10, 30), "labels": tokens(7)["input_ids"]}
+    return transformers.WhisperForConditionalGeneration(config), batch
+
+
+def wav2vec2(dropout, **settings):
+    kinds = ("hidden", "activation", "attention", "feat_proj", "final")
+    config = transformers.Wav2Vec2Config(
+        **LAYERS,
+        **{f"{kind}_dropout": dropout for kind in kinds},
+        num_attention_heads=3,
+        conv_dim=(8, 8, 8),
+        conv_kernel=(10, 3, 2),
+        conv_stride=(5, 2, 2),
+        num_conv_pos_embeddings=8,
+        num_conv_pos_embedding_groups=2,
+        layerdrop=0,
+        mask_time_prob=0,
+        **settings,
+    )
+    batch = {"input_values": torch.randn(2, 400), "labels": torch.tensor([0, 1])}
+    return transformers.Wav2Vec2ForSequenceClassification(config), batch
+
+
+def mamba(dropout, attn_implementation):
+    config = transformers.MambaConfig(
+        vocab_size=VOCABULARY, hidden_size=WIDTH, state_size=4, num_hidden_layers=1, use_cache=False
+    )
+    return transformers.MambaForCausalLM(config), tokens(5, padded=False)
+
+
+def longformer(dropout, attn_implementation):
+    config = transformers.LongformerConfig(
+        **TEXT,
+        attention_window=4,
+        hidden_dropout_prob=dropout,
+        attention_probs_dropout_prob=dropout,
+    )
+    return transformers.LongformerForMaskedLM(config), tokens(12, padded=False)
+
+
 class SelfAttention(nn.Module):
     def __init__(self, dropout, need_weights):
         super().__init__()

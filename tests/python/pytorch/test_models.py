@@ -19,18 +19,27 @@ TEXT_MODELS = [
     ("multihead", "sdpa"),
     ("encoder", "sdpa"),
 ]
-VISION_MODELS = [("vit", "eager"), ("vit", "sdpa"), ("swin", "eager")]
+CONVOLUTIONAL_MODELS = [
+    *((family, "sdpa") for family in ("vit", "clip", "whisper")),
+    *((family, "eager") for family in ("vit", "swin", "mamba")),
+]
 
 
-@pytest.mark.parametrize(("family", "attention"), TEXT_MODELS + VISION_MODELS)
+@pytest.mark.parametrize(("family", "attention"), TEXT_MODELS + CONVOLUTIONAL_MODELS)
 def test_step_matches_eager(family, attention):
     model, batch = families.build(family, attention)
     fast, record = compiled(model)
     assert_same_step(step(model, fast, batch), step(model, model, batch))
     assert [len(graph.programs) for graph in record.graphs] == [1, 1]
-    convolutions = {"aten.convolution.default", "aten.convolution_backward.default"}
-    expected = convolutions if (family, attention) in VISION_MODELS else set()
-    assert {fallback.op for fallback in record.fallbacks} == expected
+    assert not record.fallbacks
+
+
+@pytest.mark.parametrize("family", ["wav2vec2", "longformer"])
+def test_step_with_graph_breaks_matches_eager(family):
+    model, batch = families.build(family)
+    fast, record = compiled(model)
+    assert_same_step(step(model, fast, batch), step(model, model, batch))
+    assert not record.fallbacks
 
 
 @pytest.mark.skipif(

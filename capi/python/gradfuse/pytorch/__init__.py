@@ -30,6 +30,7 @@ from ._partition import partition
 from ._profile import Profile, ProfileRow
 from ._report import Explanation, Fallback, Fused, GraphReport, describe
 from ._storage import addressing_calls
+from ._strided import respell_windows
 from ._unused import backward_variants, can_skip_gradients, skip_gradients
 
 __all__ = [
@@ -102,6 +103,7 @@ def backend(
 ) -> Any:
     """What `torch.compile(model, backend="gradfuse")` calls. Every `mode` compiles alike."""
     settings = Options.read(options or {})
+    respell_windows(module)
     if calls := addressing_calls(module):
         reason = "it addresses storage, so its whole graph keeps eager's layouts"
     else:

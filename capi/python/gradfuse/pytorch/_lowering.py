@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from ..errors import InternalError, LimitError
+from ..program import Program
 from ._check import checked
 from ._dropout import draws_seed
 from ._eager import Eager, for_any_strides
@@ -30,6 +32,8 @@ from ._translate import Formula, Translator, read_symbol
 from ._updates import mark_updates
 
 _CONTROL_FLOW = (torch.ops.higher_order.cond, torch.ops.higher_order.while_loop)
+_KEPT_SIZES = 32
+
 _numbers = itertools.count()
 
 
@@ -106,6 +110,11 @@ def _or_else(step: Step, eager: Eager, report: GraphReport) -> Step:
         return results
 
     return run
+
+
+def _by_sizes(make: Callable[[tuple[int, ...]], Step]) -> Step:
+    step_for = functools.lru_cache(_KEPT_SIZES)(make)
+    return lambda symbols, inputs: step_for(symbols)(symbols, inputs)
 
 
 def _signature(symbols: tuple[int, ...], inputs: list[Any]) -> Any:
@@ -238,7 +247,13 @@ class _Lowering:
         errors = [f"{place_of(n)}: index out of range in {n.target}" for n in listing.guarded]
         seen = [node in self._seen for node in segment.outputs]
         eager = Eager(segment, self._translator, listing.symbols)
-        kernels = Kernels(program, segment.nodes, ", backward" * (self._report.kind == "backward"))
-        runner = Runner(program, listing.symbols, seen, errors, kernels)
-        step = _or_else(runner, eager, self._report)
+        suffix = ", backward" * (self._report.kind == "backward")
+
+        def runner(program: Program) -> Step:
+            kernels = Kernels(program, segment.nodes, suffix)
+            return Runner(program, listing.symbols, seen, errors, kernels)
+
+        specialize = compiled.specialize
+        step = _by_sizes(lambda sizes: runner(specialize(sizes))) if specialize else runner(program)
+        step = _or_else(step, eager, self._report)
         return checked(step, eager, name) if self._options.check else step

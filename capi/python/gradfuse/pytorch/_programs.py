@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import bisect
 import re
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from torch.fx import Node
 
-from ..errors import Error
+from ..errors import Error, InvalidError
 from ..graph import Graph
 from ..program import Program
 from ._listing import Listing
@@ -16,6 +17,7 @@ from ._nodes import is_item, is_view
 from ._options import OptionError, Options
 from ._report import describe
 from ._segments import Segment, first_part, split
+from ._text import with_sizes
 from ._translate import Translator
 
 # Each search for an op that the library cannot compile takes several compiles.
@@ -24,9 +26,15 @@ _MOST_SEARCHES = 16
 
 @dataclass
 class Compiled:
+    """If only PyTorch's guards make its sizes agree, a segment has a program for each set of them.
+
+    `specialize` then gives one for values of the listing's symbols, and `program` is the trace's.
+    """
+
     segment: Segment
     listing: Listing
     program: Program
+    specialize: Callable[[Sequence[int]], Program] | None = None
 
 
 class Compiler:
@@ -62,9 +70,28 @@ class Compiler:
 
     def _compile(self, segment: Segment) -> Compiled:
         listing = self._listing(segment)
-        if listing.text not in self._programs:
-            self._programs[listing.text] = self._compile_text(listing.text)
-        return Compiled(segment, listing, self._programs[listing.text])
+        try:
+            return Compiled(segment, listing, self._program(listing.text))
+        except InvalidError:
+            if not listing.symbols:
+                raise
+
+        def text_for(sizes: Iterable[int]) -> str:
+            return with_sizes(listing.text, dict(zip(listing.symbols, sizes, strict=True)))
+
+        traced = self._program(text_for(map(self._translator.hint, listing.symbols)))
+        rules, options = self._options.rules, self._options.for_compile()
+        return Compiled(
+            segment,
+            listing,
+            traced,
+            lambda sizes: Graph.parse(text_for(sizes), rules, "aten").compile(**options),
+        )
+
+    def _program(self, text: str) -> Program:
+        if text not in self._programs:
+            self._programs[text] = self._compile_text(text)
+        return self._programs[text]
 
     def _compile_text(self, text: str) -> Program:
         options = self._options.for_compile()

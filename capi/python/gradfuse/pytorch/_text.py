@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -129,6 +130,11 @@ def symbol_name(symbol: Any) -> str:
 
 def symbols_in(text: str) -> list[str]:
     return list(dict.fromkeys(_SYMBOL.findall(text)))
+
+
+def with_sizes(text: str, sizes: Mapping[str, int]) -> str:
+    """A graph with numbers in place of its symbols."""
+    return _SYMBOL.sub(lambda name: str(sizes[name[0]]), re.sub(r"(?m)^symbol .*", "", text))
 
 
 def _spell_dim(dim: Any) -> str:

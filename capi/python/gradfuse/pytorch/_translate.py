@@ -164,7 +164,8 @@ class Translator:
             raise UntranslatableError(random if is_random(node) else "it has no translation")
         fake = traced(node)
         if isinstance(fake, tuple | list):
-            results = [Value.like(part, f"{node.name}__{index}") for index, part in enumerate(fake)]
+            parts = ((index, part) for index, part in enumerate(fake) if part is not None)
+            results = [Value.like(part, f"{node.name}__{index}") for index, part in parts]
         else:
             results = [Value.like(fake, node.name)]
         operands: list[Node] = []

@@ -19,7 +19,7 @@ _ALSO_OPENED = """
 """
 # PyTorch's own kernels for these beat their parts, or the parts would fall back too.
 _KEPT_WHOLE = """
-    bernoulli col2im im2col isin unfold_backward upsample_linear1d
+    bernoulli col2im isin upsample_linear1d
     upsample_bilinear2d upsample_trilinear3d max_unpool2d max_unpool3d mvlgamma special_log_ndtr
 """
 

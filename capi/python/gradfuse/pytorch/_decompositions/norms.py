@@ -167,7 +167,26 @@ def _vector_norm(
     return stock(x.double(), order, dim, keepdim).to(dtype or x.dtype)
 
 
+def _weight_norm(v: Any, g: Any, dim: int = 0) -> Any:
+    others = [axis for axis in range(v.ndim) if axis != dim]
+    if not others:
+        return NotImplemented
+    norms = v.double().square().sum(others, keepdim=True).sqrt().to(widen(g).dtype).view(g.shape)
+    return (widen(v) * (widen(g) / norms)).to(v.dtype), norms
+
+
+def _weight_norm_backward(gradient: Any, v: Any, g: Any, norms: Any, dim: int) -> Any:
+    others = [axis for axis in range(v.ndim) if axis != dim]
+    if not others:
+        return NotImplemented
+    d_g = (widen(gradient) * widen(v)).sum(others, keepdim=True).view(g.shape) / norms
+    d_v = widen(g) / norms * (widen(gradient) - widen(v) * (d_g / norms))
+    return d_v.to(v.dtype), d_g.to(g.dtype)
+
+
 DECOMPOSITIONS = {
+    aten._weight_norm_interface.default: _weight_norm,
+    aten._weight_norm_interface_backward.default: _weight_norm_backward,
     aten.native_layer_norm.default: _layer_norm,
     aten.native_group_norm.default: _group_norm,
     aten.native_group_norm_backward.default: _group_norm_backward,

@@ -10,6 +10,7 @@ from . import (
     reductions,
     sequences,
     views,
+    windows,
 )
 from .table import TRANSLATIONS, Result, translation_of
 
@@ -26,4 +27,5 @@ __all__ = [
     "sequences",
     "translation_of",
     "views",
+    "windows",
 ]
