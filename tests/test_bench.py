@@ -99,6 +99,17 @@ def test_the_page_keeps_its_text_and_shows_losses(tmp_path):
     assert "a < b" in ElementTree.parse(tmp_path / "performance.svg").getroot().itertext()
 
 
+@pytest.mark.usefixtures("harness")
+def test_a_sweep_is_a_line_and_all_its_misses():
+    import report
+
+    row = {"bar": 1, "measure": "run", "failures": [], "runners": {}}
+    ratios = [3, 0.5, 0.9, 1.5, 0.6, 0.7, 0.8]
+    line, table = report.summary([row | {"title": "row", "ratio": ratio} for ratio in ratios])
+    assert line.startswith("2 of 7 rows") and "0.50x to 3.00x" in line
+    assert re.findall(r"(\S+)x \(", table) == ["0.50", "0.60", "0.70", "0.80", "0.90"]
+
+
 def test_tuning_prints_a_row_for_the_table(root):
     command = [sys.executable, root / "tests/bench/tune.py", "--quick"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)

@@ -3,12 +3,13 @@
 import html
 import math
 import re
+import statistics
 
 GROUPS = {
-    "main": "Against the peers",
-    "finetune": "Fine-tuning under `gradfuse.compile()`",
-    "models": "Whole models under `torch.compile`",
+    "finetune": "Fine-tuning SmolLM2-135M with LoRA",
     "generation": "Generation with SmolLM2-135M",
+    "models": "Whole models under `torch.compile`",
+    "main": "Layers and single ops",
     "own": "Against the machine and ourselves",
     "engine": "The engine",
     "products": "Products on packed weights that come from memory",
@@ -16,6 +17,8 @@ GROUPS = {
     "onednn": "oneDNN's graph files",
     "sweep": "Shapes that nobody tuned for",
 }
+SWEEPS = ("products", "narrow", "onednn", "sweep")  # of which the page shows the worst rows
+WORST_ROWS = 4
 NAMES = {"eager": "PyTorch eager", "inductor": "Inductor", "xla": "XLA", "onednn": "oneDNN"}
 NAMES |= {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 PEAKS = {"flops": "FMA", "read_bytes": "memory", "mixed_bytes": "memory"}
@@ -86,7 +89,7 @@ def cells(result):
         "gradfuse": amount(result, "gradfuse"),
         "Best peer": f"{amount(result, fastest)}, {named(fastest)}" if fastest else "",
         "Result": verdict(result),
-        "Bar": bar_text(result),
+        "Bar": bar_text(result) if verdict(result) else "",
         "Of peak": share_text(result),
         "Compile": f"{number(ours['compile_ms'])} ms" if is_run and "compile_ms" in ours else "",
         "MiB, ours / peer's": " / ".join(
@@ -140,15 +143,33 @@ def setting(saved):
     )
 
 
-def markdown(saved, names):
+def summary(results):
+    """A line for a sweep, and a table of its misses or else its worst rows."""
+    rated = [result for result in results if "ratio" in result and not result["failures"]]
+    rated.sort(key=lambda result: result["ratio"] / result["bar"])
+    failed = [result for result in results if result["failures"]]
+    if not rated:
+        return [table(results)]
+    ratios, met = [result["ratio"] for result in rated], sum(map(meets_bar, rated))
+    line = (
+        f"{met} of {len(rated) + len(failed)} rows meet their bars. The results run from "
+        f"{min(ratios):.2f}x to {max(ratios):.2f}x, and their median is "
+        f"{statistics.median(ratios):.2f}x. These are the worst:"
+    )
+    return [line, table(failed + rated[: max(len(rated) - met, WORST_ROWS)])]
+
+
+def markdown(saved, names, summarised=()):
     parts, results = [setting(saved)], in_order(saved, names)
     for group, heading in GROUPS.items():
         members = [result for result in results if result["group"] == group]
         shown = [result for result in members if verdict(result) or amount(result, "gradfuse")]
         if members:
-            parts += [f"### {heading}", *([table(shown)] if shown else [])]
+            parts.append(f"### {heading}")
+        if shown:
+            parts += summary(shown) if group in summarised else [table(shown)]
         if refused := len(members) - len(shown):
-            parts.append(f"No peer here runs {refused} more, so those are not timed.")
+            parts.append(f"{refused} more are not timed, since no peer has a real kernel for them.")
     return "\n\n".join(parts)
 
 
@@ -194,14 +215,15 @@ def write_docs(saved, names, folder):
         raise SystemExit(f"{page} lacks the lines {BEGIN} and {END}")
     charted = [
         result
+        for group in ("finetune", "generation", "models", "main")
         for result in in_order(saved, names)
-        if result["group"] in ("main", "models") and "ratio" in result and not result["failures"]
-        if result["measure"] != "memory"
+        if result["group"] == group and result["measure"] == "run" and not result["failures"]
+        if result.get("fastest", "").partition(",")[0] in (*NAMES, "llama.cpp")
+        if "divergence" not in result["runners"]["gradfuse"]
     ]
     picture = ""
     if charted:
         (folder / "performance.svg").write_text(chart(charted))
         picture = "![Speed against the fastest peer](performance.svg)\n\n"
-    page.write_text(
-        f"{before}{BEGIN}\n\n{picture}{markdown(saved, names)}\n\n{END}{rest.partition(END)[2]}"
-    )
+    results = markdown(saved, names, SWEEPS)
+    page.write_text(f"{before}{BEGIN}\n\n{picture}{results}\n\n{END}{rest.partition(END)[2]}")

@@ -112,7 +112,7 @@ CHAIN_KINDS = [  # name, weights, whether activations are quantised, title, peer
     ("s8s8", "s8s8", False, "s8 by s8", "onednn", 1),
     ("w4", "w4", False, "int4 groups, exact", "onnxruntime", 1.1),
     ("w4a8", "w4", True, "int4 groups, int8 activations", "onnxruntime", 1.1),
-    ("w8", "w8", False, "int8 groups, exact", "onnxruntime", 1.1),
+    ("w8", "w8", False, "int8 groups, exact", None, 1),  # the peer has only a slow fallback
     ("w8a8", "w8", True, "int8 groups, int8 activations", "onnxruntime", 1.1),
 ]
 
@@ -128,9 +128,8 @@ def chain_rows():
             )
             for rows in (1, 4, 8, 32, 128, 512):
                 counted = f"{title}, {rows} row{'s' * (rows > 1)}"
-                yield against(
-                    f"{prefix}-{rows}", counted, "products", replace(work, rows=rows), bar, [peer]
-                )
+                sized, peers = replace(work, rows=rows), [peer] if peer else []
+                yield against(f"{prefix}-{rows}", counted, "products", sized, bar, peers)
             if quantized:
                 yield from integer_chain_rows(prefix, title, work)
 
@@ -231,7 +230,7 @@ def resource_rows():
         yield Row(f"scratch-{length}", title, "own", workload, 1, (), "scratch", 2 * 2048 * length)
     peers = (Entry("xla", BIAS_STEP),)
     yield Row(
-        "compile-bias", "Cold compile, learned-bias step", "main", BIAS_STEP, 2, peers, "compile"
+        "compile-bias", "Cold compile, learned-bias step", "main", BIAS_STEP, 3, peers, "compile"
     )
     for path in corpus("sdpa-plain-training-backward-w-dmask-bf16-f32"):
         peers = (Entry("xla", AttentionBackward(1, 16, 384, 64), compared=False),)

@@ -1,9 +1,12 @@
 """oneDNN Graph, version 3. Chains of layers go to its matmul primitive."""
 
+import collections
 import ctypes
 import json
 import math
+import os
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -99,6 +102,33 @@ def graph_file(work, _):
 BUILDERS = {Matmul: matmul, Attention: attention, GraphFile: graph_file}
 
 
+def verbose_lines(run):
+    """What oneDNN prints of the primitives that it runs, split into fields."""
+    set_verbose, original = onednn_peer.load()[0].dnnl_set_verbose, os.dup(1)
+    with tempfile.TemporaryFile("w+") as log:
+        os.dup2(log.fileno(), 1)
+        set_verbose(1)
+        try:
+            run()
+        finally:
+            set_verbose(0)
+            ctypes.CDLL(None).fflush(None)
+            os.dup2(original, 1)
+            os.close(original)
+        log.seek(0)
+        return [line.split(",") for line in log if ",primitive,exec," in line]
+
+
+def refuse_reference_code(run):
+    """A ratio against that says nothing. A small part of the time is let pass."""
+    times = collections.Counter()
+    for fields in verbose_lines(run):
+        kind, implementation = fields[fields.index("exec") + 2 :][:2]
+        times[kind if implementation.startswith("ref") else None] += float(fields[-1])
+    if times[None] < 0.9 * times.total():
+        raise RefusedError(f"it runs its reference code for {', '.join(filter(None, times))}")
+
+
 class Partitions(Job):
     def __init__(self, work, inputs):
         description, self.names = BUILDERS[type(work)](work, inputs)
@@ -115,7 +145,7 @@ class Partitions(Job):
         if any(t["property_type"] == "host_scalar" for t in self.peer.described.values()):
             steps = map(self.peer.compile, onednn_peer.partitions_of(description))
             self.peer.steps = [step for step in steps if step]
-        self.run()
+        refuse_reference_code(self.run)
 
     def name(self, number):
         return self.names.get(number, str(number))
