@@ -13,6 +13,7 @@ struct builder {
     struct tile_kernel *kernel;
     const struct dim *threads;
     statement_list *body; // where statements go; set it back to leave a loop or a condition
+    bool has_runs;        // its variables stand for axes that do not lie together: see runs.h
     bool serial;          // makes each phase one task
 };
 

@@ -1,5 +1,6 @@
 #include "codegen/schedule/factor.h"
 
+#include "codegen/schedule/runs.h"
 #include "codegen/schedule/words.h"
 
 enum {
@@ -74,11 +75,18 @@ bool left_in_place(struct builder *builder, struct packing packing, struct facto
 bool runs_along_depth(struct builder *builder, struct factor factor) {
     if (is_at_most(span_capacity(builder, factor.across), 1))
         return true;
+    if (builder->has_runs)
+        return cost_by_runs(builder, factor.value, factor.depth) +
+                   builder->target->tuning->transpose_cost <
+               cost_by_runs(builder, factor.value, factor.across);
     return scattered_loads(builder, factor.value, factor.depth.variable) <
            scattered_loads(builder, factor.value, factor.across.variable);
 }
 
 static bool lies_across(struct builder *builder, struct factor factor) {
+    if (builder->has_runs)
+        return cost_by_runs(builder, factor.value, factor.across) <
+               cost_by_runs(builder, factor.value, factor.depth);
     return scattered_loads(builder, factor.value, factor.across.variable) <
            scattered_loads(builder, factor.value, factor.depth.variable);
 }
@@ -155,8 +163,8 @@ const struct dim *panel_elements(struct builder *builder, struct packing packing
     return times(builder, blocks_of(builder, columns, width), panels.panel_stride);
 }
 
-// Packs one panel at a time, by a transpose.
-static void pack_transposed(struct builder *builder, struct packing packing, struct factor factor,
+// Packs one panel at a time, by a transpose if the operand runs along the depth.
+static void pack_each_panel(struct builder *builder, struct packing packing, struct factor factor,
                             struct panels to) {
     struct expr_pool *pool = builder->pool;
     const struct dim *width = fixed(builder, packing.width);
@@ -171,6 +179,10 @@ static void pack_transposed(struct builder *builder, struct packing packing, str
                               tile_index(builder, to.matrix, factor.depth, factor.across),
                               expr_cast(pool, factor.value, packing.element)};
         add_transposing_map(builder, factor.across, factor.depth, (store_list){&store, 1});
+    } else if (builder->has_runs && !runs_along_depth(builder, factor)) {
+        struct span word = grouped_span(builder, factor.depth, grouping);
+        interleave(builder, packing, factor, word, to.matrix.buffer,
+                   tile_index(builder, to.matrix, word, factor.across));
     } else {
         struct matrix words;
         if (!in_memory(builder, packing, factor, &words)) {
@@ -189,8 +201,10 @@ void pack_right(struct builder *builder, struct packing packing, struct factor f
                 struct panels to) {
     struct expr_pool *pool = builder->pool;
     int width = packing.width, grouping = packing.grouping;
-    if (runs_along_depth(builder, factor) || width % target_lanes(builder->target) != 0) {
-        pack_transposed(builder, packing, factor, to);
+    bool has_runs = builder->has_runs && !in_memory(builder, packing, factor, &(struct matrix){0});
+    if (has_runs || runs_along_depth(builder, factor) ||
+        width % target_lanes(builder->target) != 0) {
+        pack_each_panel(builder, packing, factor, to);
         return;
     }
     // Whole rows are read in order, and dealt out to the panels.

@@ -1,5 +1,6 @@
 #include "codegen/schedule/maps.h"
 
+#include "codegen/schedule/runs.h"
 #include "codegen/substitute.h"
 
 struct map *add_map(struct builder *builder, struct span rows, struct span columns,
@@ -172,8 +173,7 @@ upcoming_list upcoming_blocks(struct builder *builder, store_list stores, struct
 // Whether `store` is contiguous along `rows` and can be reached by a transpose.
 static bool can_transpose(struct builder *builder, const struct store *store, struct span rows,
                           struct span columns, struct matrix *to) {
-    return dtype_table[store->value->dtype].bits >= 32 && !store->combines && !store->guard &&
-           is_scattered(builder, store->index, columns.variable) &&
+    return is_transposable(store) && is_scattered(builder, store->index, columns.variable) &&
            as_matrix(builder, store->buffer, store->index, columns, rows, to) &&
            dim_equals(to->column_stride, 1);
 }
@@ -196,10 +196,18 @@ static int cost_along(struct builder *builder, struct span rows, struct span col
 
 void add_transposing_map(struct builder *builder, struct span first, struct span second,
                          store_list stores) {
+    if (builder->has_runs)
+        add_map_by_runs(builder, first, second, stores);
+    else if (cost_along(builder, second, first, stores) <
+             cost_along(builder, first, second, stores))
+        add_directed_map(builder, second, first, stores);
+    else
+        add_directed_map(builder, first, second, stores);
+}
+
+void add_directed_map(struct builder *builder, struct span rows, struct span columns,
+                      store_list stores) {
     struct context *context = builder->context;
-    bool swap =
-        cost_along(builder, second, first, stores) < cost_along(builder, first, second, stores);
-    struct span rows = swap ? second : first, columns = swap ? first : second;
     store_list direct = {0};
     LIST(struct transpose) transposes = {0};
     for (int i = 0; i < stores.count; i++) {

@@ -31,6 +31,10 @@ void clear_matrix(struct builder *builder, struct matrix matrix, const struct di
 void add_transposing_map(struct builder *builder, struct span first, struct span second,
                          store_list stores);
 
+// The same with vectors along `columns`.
+void add_directed_map(struct builder *builder, struct span rows, struct span columns,
+                      store_list stores);
+
 // The accesses that need a gather or a scatter when vectors run along `variable`.
 int scattered_loads(struct builder *builder, const struct expr *value, const struct expr *variable);
 int scattered_stores(struct builder *builder, store_list stores, const struct expr *variable);
@@ -49,4 +53,8 @@ upcoming_list upcoming_blocks(struct builder *builder, store_list stores, struct
 
 static inline bool is_plain_load(const struct expr *value) {
     return value->kind == EXPR_LOAD && value->operand_count == 1;
+}
+
+static inline bool is_transposable(const struct store *store) {
+    return dtype_table[store->value->dtype].bits >= 32 && !store->combines && !store->guard;
 }

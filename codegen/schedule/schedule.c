@@ -14,6 +14,8 @@ struct lowering *begin_step(struct memory *memory, const struct kernel *kernel, 
     const struct dim *threads =
         kernel->prepares ? dim_constant(context, PREPARING_THREADS) : memory->threads;
     lowering->builder = builder_create(context, memory->target, threads);
+    lowering->builder->has_runs =
+        kernel->kind == KERNEL_MATMUL && is_convolution(kernel->members.items[0].node);
     const struct dim *zero = dim_constant(context, 0);
     lowering->step = (struct step){name, lowering->builder->kernel, .flops = zero, .bytes = zero,
                                    .position = kernel->position};

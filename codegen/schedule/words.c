@@ -1,5 +1,6 @@
 #include "codegen/schedule/words.h"
 
+#include "codegen/schedule/runs.h"
 #include "codegen/substitute.h"
 
 #include <math.h>
@@ -76,9 +77,12 @@ void store_words(struct builder *builder, struct packing packing, struct factor 
                                               rest.variable),
                                  expr_real(pool, DTYPE_U32, 0)});
     }
-    add_store(builder, factor.across, factor.depth,
-              (struct store){words.buffer, tile_index(builder, narrow, factor.across, factor.depth),
-                             factor.value});
+    struct store store = {words.buffer, tile_index(builder, narrow, factor.across, factor.depth),
+                          factor.value};
+    if (builder->has_runs)
+        add_map_by_runs(builder, factor.across, factor.depth, (store_list){&store, 1});
+    else
+        add_store(builder, factor.across, factor.depth, store);
 }
 
 void interleave(struct builder *builder, struct packing packing, struct factor factor,
@@ -108,5 +112,8 @@ void interleave(struct builder *builder, struct packing packing, struct factor f
         stores.items[0] = (struct store){buffer, index, packed};
         stores.count = 1;
     }
-    add_block_map(builder, word, factor.across, stores);
+    if (builder->has_runs)
+        add_runs_along(builder, word, factor.across, stores);
+    else
+        add_block_map(builder, word, factor.across, stores);
 }

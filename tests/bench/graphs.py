@@ -2,7 +2,18 @@
 
 from masks import Masked
 from products import GROUP, Chain, Linear, integer_step
-from workloads import SEED, Attention, Decode, GraphFile, Layer, Lines, Matmul, Mlp, Stream
+from workloads import (
+    SEED,
+    Attention,
+    Convolutions,
+    Decode,
+    GraphFile,
+    Layer,
+    Lines,
+    Matmul,
+    Mlp,
+    Stream,
+)
 
 import gradfuse
 
@@ -145,6 +156,15 @@ def lines(work, inputs):
     return parse(declare(inputs), f"output y = {y}"), None
 
 
+def convolutions(work, inputs):
+    y, last = "x", str(work.channels_last).lower()
+    for i, (_, _, stride, padding) in enumerate(work.layers):
+        pads = [[padding, 0]] if work.depthwise else padding
+        y = f"conv({y}, w{i}, b{i}, {stride}, {pads}, groups={work.groups}, channels_last={last})"
+        y = f"gelu({y})" if work.gelu else y
+    return parse(declare(inputs), f"output y = {y}"), work.trained
+
+
 def graph_file(work, _):
     return gradfuse.Graph.load(work.path), None
 
@@ -160,6 +180,7 @@ BUILDERS = {
     Decode: decode,
     Stream: stream,
     Lines: lines,
+    Convolutions: convolutions,
     GraphFile: graph_file,
 }
 

@@ -1,4 +1,4 @@
-"""Whole training steps of language models under eager PyTorch, Inductor and gradfuse.
+"""Whole training steps of models under eager PyTorch, Inductor and gradfuse.
 
 Each runner has a process of its own with empty caches, so its first step and peak memory are its
 own. The processes then take turns at the timed steps.
@@ -16,9 +16,9 @@ import tempfile
 import time
 from pathlib import Path
 
-MODELS = ("gpt2", "t5", "llama", "moe")
+MODELS = ("gpt2", "t5", "llama", "moe", "resnet", "resnet_last")
 RUNNERS = ("eager", "inductor", "gradfuse")
-BARS = {"gpt2": 2.0, "t5": 1.7, "llama": 1.25, "moe": 1.5}
+BARS = {"gpt2": 2.0, "t5": 1.7, "llama": 1.25, "moe": 1.5, "resnet": 1.0, "resnet_last": 1.0}
 VOCABULARY, BATCH, LENGTH, TARGET_LENGTH, MOE_LENGTH = 8192, 2, 1024, 128, 512
 # ReLU's kinks make a few elements of a gradient differ between any two orders of summing.
 TOLERANCE = 5e-3
@@ -40,6 +40,14 @@ def build(name):
         config = transformers.T5Config(num_layers=2, decoder_start_token_id=0, **common)
         model = transformers.T5ForConditionalGeneration(config)
         batch["labels"] = torch.randint(VOCABULARY, (BATCH, TARGET_LENGTH))
+    elif name.startswith("resnet"):
+        config = transformers.ResNetConfig(
+            layer_type="basic", depths=[2] * 4, hidden_sizes=[64, 128, 256, 512], num_labels=1000
+        )
+        layout = torch.channels_last if name == "resnet_last" else torch.contiguous_format
+        model = transformers.ResNetForImageClassification(config).to(memory_format=layout)
+        images = torch.randn(8, 3, 224, 224).contiguous(memory_format=layout)
+        batch = {"pixel_values": images, "labels": torch.randint(1000, (8,))}
     elif name == "moe":
         config = transformers.Qwen3MoeConfig(
             num_hidden_layers=4,

@@ -14,6 +14,7 @@ GROUPS = {
     "engine": "The engine",
     "products": "Products on packed weights that come from memory",
     "narrow": "Plain matmuls in bf16 and int8",
+    "windows": "Convolutions",
     "onednn": "oneDNN's graph files",
     "sweep": "Shapes that nobody tuned for",
 }

@@ -1,5 +1,6 @@
 """The rows of the benchmark, each with its peers and its bar."""
 
+import itertools
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from products import Chain, Linear
 from workloads import (
     Attention,
     AttentionBackward,
+    Convolutions,
     Decode,
     GraphFile,
     Layer,
@@ -238,6 +240,30 @@ def resource_rows():
         yield Row("compile-backward", title, "main", GraphFile(str(path)), 2, peers, "compile")
 
 
+FRONT_ENDS = {
+    "patches": ("ViT's patch embedding", Convolutions((8, 3, 224, 224), ((768, 16, 16, 0),))),
+    "whisper": (
+        "Whisper's front end",
+        Convolutions((1, 80, 3000), ((384, 3, 1, 1), (384, 3, 2, 1)), gelu=True),
+    ),
+    "causal": (
+        "Causal depthwise conv1d",
+        Convolutions((2, 1536, 1024), ((1536, 4, 1, 3),), depthwise=True),
+    ),
+}
+
+
+def window_rows():
+    kinds = itertools.product(FRONT_ENDS, ("forward", "step"), ("first", "last"))
+    for name, kind, place in kinds:
+        title, work = FRONT_ENDS[name]
+        work = replace(work, step=kind == "step", channels_last=place == "last")
+        # oneDNN's Graph API lacks some of the gradients. Eager calls its primitives for them.
+        runners = ("eager", "inductor") if work.step else ("eager", "inductor", "onednn")
+        title = f"{title}, {kind}, channels {place}"
+        yield against(f"windows-{name}-{kind}-{place}", title, "windows", work, 1.0, runners)
+
+
 def corpus_rows():
     for path in corpus("*"):
         row = against(
@@ -281,5 +307,5 @@ def sweep_rows():
 
 def all_rows():
     makers = [matmul_rows, attention_rows, mask_rows, quantised_rows, resource_rows, narrow_rows]
-    makers += [line_rows, chain_rows, epilogue_rows, corpus_rows, sweep_rows]
+    makers += [line_rows, chain_rows, epilogue_rows, window_rows, corpus_rows, sweep_rows]
     return [row for make in makers for row in make()]

@@ -21,6 +21,7 @@ class Suite:
 
 
 MODEL_TITLES = {"gpt2": "GPT-2", "t5": "T5", "llama": "Llama", "moe": "Qwen3-MoE"}
+MODEL_TITLES |= {"resnet": "ResNet-18", "resnet_last": "ResNet-18 (channels last)"}
 SUITES = [Suite("engine", "The cache, and the cost of a call", "engine")]
 SUITES += [Suite(f"model-{name}", title, "models") for name, title in MODEL_TITLES.items()]
 SUITES += [Suite(f"compiled-{name}", row[1], "models") for name, row in compiled.ROWS.items()]

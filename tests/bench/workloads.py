@@ -226,6 +226,62 @@ class Lines:
 
 
 @dataclass(frozen=True)
+class Convolutions:
+    """Layers with biases, each of filters, size, stride and padding. Depthwise ones are causal."""
+
+    image: tuple  # with its channels first
+    layers: tuple
+    gelu: bool = False
+    depthwise: bool = False
+    channels_last: bool = False
+    step: bool = False
+
+    @property
+    def groups(self):
+        return self.image[1] if self.depthwise else 1
+
+    @property
+    def images(self):
+        """The shape before each layer, and after the last."""
+        shapes = [self.image]
+        for filters, size, stride, padding in self.layers:
+            room = padding * (1 if self.depthwise else 2) - size
+            extents = ((extent + room) // stride + 1 for extent in shapes[-1][2:])
+            shapes.append((self.image[0], filters, *extents))
+        return shapes
+
+    @property
+    def filters(self):
+        return [
+            (filters, image[1] // self.groups, *[size] * (len(image) - 2))
+            for image, (filters, size, *_) in zip(self.images, self.layers, strict=False)
+        ]
+
+    @property
+    def flops(self):
+        pairs = zip(self.images[1:], self.filters, strict=True)
+        return (6 if self.step else 2) * sum(math.prod([*y, *w[1:]]) for y, w in pairs)
+
+    @property
+    def trained(self):
+        names = [f"{kind}{i}" for i in range(len(self.layers)) for kind in "wb"]
+        return ["x", *names] if self.step else []
+
+    def laid_out(self, shape):
+        return (shape[0], *shape[2:], shape[1]) if self.channels_last else shape
+
+    def inputs(self):
+        inputs = {"x": noise(*self.laid_out(self.image))}
+        for i, shape in enumerate(self.filters):
+            w = noise(*self.laid_out(shape), scale=math.prod(shape[1:]) ** -0.5, salt=i)
+            inputs[f"w{i}"] = np.moveaxis(w, -1, 1) if self.channels_last else w
+            inputs[f"b{i}"] = noise(shape[0], salt=i)
+        return inputs | (
+            {"d_y": noise(*self.laid_out(self.images[-1]), salt=9)} if self.step else {}
+        )
+
+
+@dataclass(frozen=True)
 class GraphFile:
     """A oneDNN Graph file."""
 

@@ -1,6 +1,12 @@
 // A contraction as batches of rows by columns by depth.
 #include "codegen/schedule/product/product.h"
 
+#include <stdlib.h>
+
+enum {
+    TYPICAL_EXTENT = 64
+};
+
 static axis_set own_labels(const struct contraction *contraction, int side) {
     return contraction->in_operand[side] & ~contraction->in_operand[1 - side];
 }
@@ -34,6 +40,67 @@ static struct axes depth_axes(const struct product *product, int side) {
     return axes;
 }
 
+static int windowed_side(const struct product *product) {
+    struct node *const *operands = product->member->node->operands;
+    if (is_windowed(operands[0]) != is_windowed(operands[1]))
+        return is_windowed(operands[1]);
+    struct context *context = product->builder->context;
+    return dim_is_at_most(context, node_elements(context, operands[0]),
+                          node_elements(context, operands[1]));
+}
+
+bool has_windows_on_right(const struct product *product) {
+    return product->builder->has_runs && windowed_side(product) == product->plan.right;
+}
+
+// How far apart each label's elements lie in an operand, at typical sizes.
+static void measure_strides(const struct product *product, int side, int64_t *strides) {
+    struct builder *builder = product->builder;
+    struct context *context = builder->context;
+    const struct contraction *contraction = &product->contraction;
+    struct point point = {0};
+    for (int label = 0; label < contraction->label_count; label++)
+        point.at[label] = expr_variable(builder->pool, "label", contraction->extents[label]);
+    int count = product->lowering->memory->plan->graph->symbols.count;
+    int64_t *symbols = NEW(context, int64_t, count + 1);
+    for (int i = 0; i < count; i++)
+        symbols[i] = TYPICAL_EXTENT;
+    const struct expr *value = lower_factor(product->lowering, product->member->node, side, &point);
+    expr_list parts = exprs_below(context, &value, 1);
+    for (int i = 0; i < parts.count; i++) {
+        for (int label = 0; parts.items[i]->kind == EXPR_LOAD && label < contraction->label_count;
+             label++) {
+            int64_t stride = 0;
+            dim_evaluate(index_coefficient(context, parts.items[i]->operands[0], point.at[label]),
+                         symbols, &stride);
+            if (stride > strides[label] || stride < -strides[label])
+                strides[label] = llabs(stride);
+        }
+    }
+}
+
+static void sort_by_stride(struct axes *axes, const int64_t *strides) {
+    for (int i = 1; i < axes->count; i++) {
+        int label = axes->numbers[i], at = i;
+        const struct dim *extent = axes->shape[i];
+        for (; at > 0 && strides[axes->numbers[at - 1]] < strides[label]; at--) {
+            axes->numbers[at] = axes->numbers[at - 1];
+            axes->shape[at] = axes->shape[at - 1];
+        }
+        axes->numbers[at] = label;
+        axes->shape[at] = extent;
+    }
+}
+
+// Windows are gathered in the order in which their elements lie.
+static void follow_windows(struct product *product) {
+    int side = windowed_side(product);
+    int64_t strides[MAX_LABELS] = {0};
+    measure_strides(product, side, strides);
+    sort_by_stride(&product->depth, strides);
+    sort_by_stride(side == product->plan.right ? &product->columns : &product->rows, strides);
+}
+
 static void span_labels(struct product *product) {
     struct builder *builder = product->builder;
     product->batch_index = counter(builder, "batch", product->batch.extent);
@@ -62,6 +129,8 @@ void arrange_right(struct product *product, int right, int depth_side) {
     product->rows = axes_of(builder, extents, own_labels(contraction, 1 - right));
     product->columns = axes_of(builder, extents, own_labels(contraction, right));
     product->depth = depth_axes(product, depth_side);
+    if (builder->has_runs)
+        follow_windows(product);
     span_labels(product);
     product->right_value =
         lower_factor(product->lowering, product->member->node, right, &product->point);

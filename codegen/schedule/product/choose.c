@@ -1,5 +1,6 @@
 // Makes a product's plan from its shapes, strides and formats, and from the target's tuning.
 #include "codegen/schedule/product/product.h"
+#include "codegen/schedule/runs.h"
 
 #include <math.h>
 
@@ -56,6 +57,15 @@ static double packing_cost(const struct target *target, bool transposes, double 
            (transposes ? tuning->transpose_cost : tuning->copy_cost / target_lanes(target));
 }
 
+// Of each element, for an operand that is gathered by runs.
+static double gathering_cost(struct builder *builder, struct factor factor, bool is_right) {
+    const struct tuning *tuning = builder->target->tuning;
+    return fmin(cost_by_runs(builder, factor.value, factor.across),
+                cost_by_runs(builder, factor.value, factor.depth) +
+                    (is_right ? tuning->transpose_cost : 0)) +
+           (tuning->copy_cost / 2 / target_lanes(builder->target));
+}
+
 static double estimate_cost(const struct product *product) {
     struct builder *builder = product->builder;
     const struct product_plan *plan = &product->plan;
@@ -70,11 +80,15 @@ static double estimate_cost(const struct product *product) {
 
     double cost = rows * fmax(ceil(columns / packing.lanes), LONE_VECTOR_COST) * depth;
     if (plan->b == ACCESS_PACKED)
-        cost += packing_cost(builder->target, transposes_right, depth * columns);
+        cost += builder->has_runs
+                    ? depth * columns * gathering_cost(builder, whole_right(product), true)
+                    : packing_cost(builder->target, transposes_right, depth * columns);
     struct matrix matrix;
     if (!left_in_place(builder, packing, whole_left(product), &matrix))
-        cost += packing_cost(builder->target, !runs_along_depth(builder, whole_left(product)),
-                             rows * depth);
+        cost += builder->has_runs
+                    ? rows * depth * gathering_cost(builder, whole_left(product), false)
+                    : packing_cost(builder->target, !runs_along_depth(builder, whole_left(product)),
+                                   rows * depth);
     if (has_fastest_axis(product, 1 - plan->right))
         cost += rows * columns * TRANSPOSED_STORE_COST;
     return cost;
@@ -118,7 +132,8 @@ static int choose_right(struct product *product) {
     if (product->ragged == RAGGED_ROWS)
         return right;
     bool may_swap = is_at_most(product->rows.extent, SHORT_SIDE) ||
-                    is_at_most(product->columns.extent, SHORT_SIDE) || transposes_both(product);
+                    is_at_most(product->columns.extent, SHORT_SIDE) || transposes_both(product) ||
+                    product->builder->has_runs;
     bool has_weights_on_left = product->left.codes || is_preparable(product, product->left_value);
     if (is_settled(product) || (!may_swap && !has_weights_on_left))
         return right;
@@ -140,7 +155,7 @@ static void choose_arrangement(struct product *product, const struct plan_reques
                      "its groups must be of rows");
     if (right != product->plan.right)
         arrange_product(product, right, right);
-    if (product->depth.count > 1 &&
+    if (product->depth.count > 1 && !product->builder->has_runs &&
         least_scattered(product, product->left_value, product->row) >
             least_scattered(product, product->right_value, product->column))
         arrange_product(product, right, 1 - right);
@@ -412,7 +427,9 @@ void choose_plan(struct product *product, const struct plan_request *request) {
     const struct tuning *tuning = product->builder->target->tuning;
     struct panels in_place = {0};
     choose_arrangement(product, request);
-    for (int i = 0; i < product->columns.count; i++)
+    // What follows a convolution is planned for the order of axes that it was given.
+    bool keeps_order = product->builder->has_runs && has_fastest_axis(product, 1 - plan->right);
+    for (int i = 0; i < product->columns.count && !keeps_order; i++)
         product->lowering->order[product->columns.numbers[i]] += MAX_RANK;
     if (plan->algorithm == ALGORITHM_GEMM) {
         choose_tile(product, request);

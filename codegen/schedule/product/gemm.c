@@ -88,7 +88,7 @@ static void add_epilogue(struct product *product, struct matrix sums, struct spa
                       rows, columns);
     }
     store_list stores = space_stores(product->lowering, &product->point, false);
-    if (is_fetched)
+    if (is_fetched && !product->builder->has_runs)
         add_map(product->builder, rows, columns, stores);
     else
         add_transposing_map(product->builder, rows, columns, stores);

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 from products import Chain
-from workloads import Attention, GraphFile, Matmul
+from workloads import Attention, Convolutions, GraphFile, Matmul
 
 import gradfuse
 
@@ -95,11 +95,35 @@ def attention(work, inputs):
     return {"graph": graph.ops}, graph.names
 
 
+def convolutions(work, inputs):
+    graph, x, count = Description(inputs), "x", len(work.image) - 2
+    for i, (_, _, stride, padding) in enumerate(work.layers):
+        shape = work.laid_out(work.images[i + 1])
+        y = "y" if i == len(work.layers) - 1 else f"y{i}"
+        graph.add(
+            f"sums{i}" if work.gelu else y,
+            "Convolution",
+            [x, f"w{i}", f"b{i}"],
+            shape,
+            strides=[stride] * count,
+            dilations=[1] * count,
+            pads_begin=[padding] * count,
+            pads_end=[0 if work.depthwise else padding] * count,
+            groups=work.groups,
+            data_format="NXC" if work.channels_last else "NCX",
+            weights_format="OIX",
+        )
+        if work.gelu:
+            graph.add(y, "GELU", [f"sums{i}"], shape)
+        x = y
+    return {"graph": graph.ops}, graph.names
+
+
 def graph_file(work, _):
     return json.loads(Path(work.path).read_text()), {}
 
 
-BUILDERS = {Matmul: matmul, Attention: attention, GraphFile: graph_file}
+BUILDERS = {Matmul: matmul, Attention: attention, Convolutions: convolutions, GraphFile: graph_file}
 
 
 def verbose_lines(run):

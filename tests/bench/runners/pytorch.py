@@ -2,7 +2,7 @@
 
 import torch
 from torch.nn import functional
-from workloads import Attention, Decode, Layer, Lines, Matmul, Mlp, Stream
+from workloads import Attention, Convolutions, Decode, Layer, Lines, Matmul, Mlp, Stream
 
 from . import Job
 
@@ -77,7 +77,22 @@ def lines(work, _):
     return functions[work.kind], []
 
 
+def convolutions(work, _):
+    convolve = functional.conv1d if len(work.image) == 3 else functional.conv2d
+
+    def function(x, **given):
+        y = x.movedim(-1, 1) if work.channels_last else x
+        for i, (_, _, stride, padding) in enumerate(work.layers):
+            y = convolve(y, given[f"w{i}"], given[f"b{i}"], stride, padding, 1, work.groups)
+            y = y[..., :-padding] if work.depthwise else y
+            y = functional.gelu(y) if work.gelu else y
+        return y.movedim(1, -1) if work.channels_last else y
+
+    return function, work.trained
+
+
 BUILDERS = {
+    Convolutions: convolutions,
     Matmul: matmul,
     Mlp: mlp,
     Attention: attention,
