@@ -25,6 +25,9 @@ int split_axes(struct graph *graph);
 // Moves broadcasts after the work that does not need them, and composes views. Exact.
 int sink_broadcasts(struct graph *graph);
 
+// Takes a slice of logits, and the padding of its gradient, to the operands of their products.
+int slice_logits(struct graph *graph);
+
 // Takes views and widening casts of a contraction's operands into the contraction. Exact.
 int fold_operands(struct graph *graph);
 

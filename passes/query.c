@@ -18,6 +18,13 @@ bool is_all_zeros(struct context *context, struct node *node) {
     return value_equals(splat_value(context, node), value_real(0));
 }
 
+bool pads_with_zeros(struct context *context, const struct node *node) {
+    int values = 0;
+    for (int i = 0; node->op == OP_CONCAT && i < node->operand_count; i++)
+        values += !is_all_zeros(context, node->operands[i]);
+    return values == 1 && node->operand_count > 1;
+}
+
 int index_in(node_list nodes, const struct node *node) {
     for (int i = 0; i < nodes.count; i++)
         if (nodes.items[i] == node)

@@ -21,6 +21,9 @@ bool is_batched(const struct node *node);
 
 bool is_all_zeros(struct context *context, struct node *node);
 
+// Whether `node` is a concat of one value and zeros, as the gradient of a slice is.
+bool pads_with_zeros(struct context *context, const struct node *node);
+
 // The first position of `node`, or -1.
 int index_in(node_list nodes, const struct node *node);
 

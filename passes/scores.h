@@ -14,8 +14,9 @@ enum {
 
 // Each has an item for each id.
 struct scores {
-    bool *is_source;  // a contraction that gives scores, or a reduction that stands in for one
-    bool *is_made_of; // a source, or what comes from one with nothing accumulated between
+    bool *is_source;    // a contraction that gives scores, or a reduction that stands in for one
+    bool *is_made_of;   // a source, or what comes from one with nothing accumulated between
+    bool *is_of_logits; // the same, where the source is the layer before a loss
     // Of a source: whether a chain would beat products that store it, if the chain takes in a
     // softmax of it, and if it does not.
     bool *pays_with_softmax, *pays_without;

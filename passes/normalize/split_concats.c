@@ -12,8 +12,8 @@ enum {
 
 struct splitter {
     struct graph *graph;
-    const bool *is_made_of; // by original id
-    struct table split;     // the concats that are being moved outward, by id
+    struct scores scores; // by original id
+    struct table split;   // the concats that are being moved outward, by id
     int changes;
 };
 
@@ -80,8 +80,8 @@ static struct node *on_each_part(struct splitter *splitter, struct node *node,
 static bool joins_scores(const struct splitter *splitter, const struct node *node) {
     int scores = 0;
     for (int i = 0; node->op == OP_CONCAT && i < node->operand_count; i++)
-        scores += splitter->is_made_of[node->operands[i]->id];
-    return scores == 1;
+        scores += splitter->scores.is_made_of[node->operands[i]->id];
+    return scores == 1 && !splitter->scores.is_of_logits[node->id];
 }
 
 static struct node *visit(struct graph *graph, const struct node *original, struct node *rebuilt,
@@ -112,8 +112,7 @@ int split_concats(struct graph *graph) {
         has_concat |= order.items[i]->op == OP_CONCAT;
     if (!has_concat)
         return 0;
-    struct splitter splitter = {graph,
-                                find_scores(graph, order, output_nodes(graph), false).is_made_of};
+    struct splitter splitter = {graph, find_scores(graph, order, output_nodes(graph), false)};
     graph_transform(graph, visit, &splitter);
     return splitter.changes;
 }

@@ -10,6 +10,7 @@ const struct normalizer normalizers[] = {
     {"shorten_row_sums", shorten_long_row_sums},
     {"split_axes", split_axes},
     {"sink_broadcasts", sink_broadcasts},
+    {"slice_logits", slice_logits},
     {"fold_operands", fold_operands},
     {"fold_sums", fold_sums},
     {"tabulate_diagonals", tabulate_diagonals},

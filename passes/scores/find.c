@@ -51,7 +51,7 @@ static unsigned reach_through_elementwise(const struct node *node, unsigned reac
 }
 
 // What the operands of `node` reach by way of it.
-static unsigned reach_through(const struct node *node, unsigned reach,
+static unsigned reach_through(struct context *context, const struct node *node, unsigned reach,
                               struct cluster *const *clusters) {
     switch (node_class(node)) {
     case CLASS_CONTRACT:
@@ -66,7 +66,8 @@ static unsigned reach_through(const struct node *node, unsigned reach,
     case CLASS_VIEW:
         if (node->op == OP_WINDOW)
             return REACHES_MEMORY;
-        reach |= node->op == OP_SLICE || node->op == OP_CONCAT ? REACHES_MEMORY : 0;
+        // slice_logits() takes slices and their gradients out of the way.
+        reach |= node->op == OP_CONCAT && !pads_with_zeros(context, node) ? REACHES_MEMORY : 0;
         return node->op == OP_BROADCAST && !same_shape(node, node->operands[0])
                    ? reach & ~(unsigned)(REACHES_WHOLE_SOFTMAX | REACHES_EXP | OF_OWN_SIZE)
                    : reach;
@@ -86,7 +87,7 @@ static const unsigned *find_reaches(const struct graph *graph, node_list order, 
         reaches[outputs.items[i]->id] = REACHES_MEMORY;
     for (int i = order.count - 1; i >= 0; i--) {
         const struct node *node = order.items[i];
-        unsigned reach = reach_through(node, reaches[node->id], clusters);
+        unsigned reach = reach_through(graph->context, node, reaches[node->id], clusters);
         for (int j = 0; j < node->operand_count; j++)
             reaches[node->operands[j]->id] |= reach;
     }
@@ -156,17 +157,21 @@ struct scores find_scores(const struct graph *graph, node_list order, node_list 
     const bool *weights = find_weights(graph, order);
     int count = graph->node_count;
     struct scores scores = {NEW(context, bool, count), NEW(context, bool, count),
-                            NEW(context, bool, count), NEW(context, bool, count)};
+                            NEW(context, bool, count), NEW(context, bool, count),
+                            NEW(context, bool, count)};
     for (int i = 0; i < order.count; i++) {
         const struct node *node = order.items[i];
         struct evidence evidence = {reaches[node->id], clusters[node->id]};
         for (int j = 0; j < node->operand_count; j++) {
             evidence.of_scores |= scores.is_made_of[node->operands[j]->id];
+            scores.is_of_logits[node->id] |=
+                scores.is_of_logits[node->operands[j]->id] && !accumulates(node);
             evidence.has_weight |= has_weights && weights[node->operands[j]->id];
         }
         bool is_candidate = node->op == OP_CONTRACT && !is_convolution(node);
         if (is_candidate && gives_logits(node, evidence)) {
             scores.is_source[node->id] = scores.pays_with_softmax[node->id] = true;
+            scores.is_of_logits[node->id] = true;
         } else if (is_candidate && gives_scores(context, node, evidence)) {
             scores.is_source[node->id] = true;
             scores.pays_with_softmax[node->id] = chain_pays_with_softmax(node);

@@ -188,6 +188,17 @@ def test_a_loss_that_is_spelled_out_stores_no_logits(loss):
     assert_allclose(found["d_w"], d_w, atol=3e-5)
 
 
+@pytest.mark.parametrize("cut", ["1, 0, T - 1", "1, 2, T - 3", f"2, 0, {CLASSES - 9}"])
+def test_a_spelled_out_loss_may_slice_its_logits(cut):
+    graph = head(f"sum(logsumexp(slice(tanh(linear(x, w, b)), {cut}) * 2))", 640)
+    for each in (graph.differentiate(), *graph.differentiate_split()):
+        assert not re.search(r"stores .*T.*, (700|691)\]", each.dump("plan"))
+    step, values = graph.differentiate(), inputs(640, (2, 11)) | {"d_loss": 1}
+    found, wanted = (run(step.compile(engine=name), values) for name in ("jit", "reference"))
+    for name, right in wanted.items():
+        assert_allclose(found[name], right, atol=1e-5, rtol=1e-5, err_msg=name)
+
+
 def test_logits_that_are_an_output_are_multiplied_once():
     graph = head("sum(logsumexp(linear(x, w))); output logits = linear(x, w)")
     forward, backward = graph.differentiate_split(["x"])

@@ -2,11 +2,12 @@
 
 import copy
 import io
+import re
 
 import pytest
 import torch
 import torch.nn.functional as F
-from support import saved_shapes
+from support import compiled, saved_shapes
 from torch import nn
 
 import gradfuse
@@ -111,6 +112,30 @@ def test_other_uses_are_as_in_eager(heads, name):
     ours, theirs, record = heads
     torch.testing.assert_close(results(ours, UNFUSED[name]), results(theirs, UNFUSED[name]))
     assert not record.graphs
+
+
+def picked(z, targets):
+    return z.log_softmax(-1).gather(-1, targets.abs()[..., None])
+
+
+@pytest.mark.parametrize(
+    "loss", [FUSED["shifted"], FUSED["transposed"], lambda z, t: picked(z[:, :-1], t[:, 1:])]
+)
+def test_plain_torch_compile_stores_no_logits_either(loss):
+    layer, targets = nn.Linear(600, CLASSES), problem()[1]
+
+    def function(x):
+        return loss(layer(x), targets).sum()
+
+    (fast, record), x = compiled(function), torch.randn(3, 7, 600)
+    actual, expected = (
+        torch.autograd.grad(run(x.requires_grad_()), [x, *layer.parameters()])
+        for run in (fast, function)
+    )
+    torch.testing.assert_close(actual, expected)
+    for program in record.programs:
+        assert not re.search(rf"stores .*\[(3, [67]|18|21), {CLASSES}\]", program.plan())
+        assert ": chain" in program.plan()
 
 
 def test_asking_for_the_gradient_of_fused_logits_says_why_there_is_none(heads):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from .._nodes import aten, is_backward, is_view
 from .._text import Shape, UntranslatableError, Value, accumulator_type, call, cast, convert, spell
 from .table import Result, translates
 
@@ -61,8 +62,26 @@ def _along(out: Result, x: Value, dim: int, index: Value) -> list[str]:
     return indices
 
 
+def _is_one_per_row(x: Value, dim: int, index: Value) -> bool:
+    rows = [1 if axis == dim % x.rank else extent for axis, extent in enumerate(x.shape)]
+    return x.rank > 0 and index.shape == rows
+
+
+def _is_chosen(out: Result, x: Value, dim: int, index: Value) -> str:
+    return f"{call('positions', x.shape, dim)} == {_checked(out, index, x.shape[dim])}"
+
+
+def _is_logits(node: Any) -> bool:
+    while is_view(node) or node.target in (aten._to_copy.default, aten.clone.default):
+        node = node.args[0]
+    return node.target in (aten._log_softmax.default, aten.mm.default, aten.addmm.default)
+
+
 @translates("gather")
 def gather(out: Result, x: Value, dim: int, index: Value, *, sparse_grad: bool = False) -> str:
+    # A comparison fuses with a loss, where a gather would have the logits stored.
+    if _is_one_per_row(x, dim, index) and _is_logits(out.node.args[0]):
+        return call("sum", call("select", _is_chosen(out, x, dim, index), x, 0), dim, True)
     return call("gather", x, _along(out, x, dim, index), "fill=0")
 
 
@@ -80,6 +99,8 @@ def _set_at(x: Value, indices: list[str], updates: str) -> str:
 
 @translates("scatter_add")
 def scatter_add(out: Result, x: Value, dim: int, index: Value, source: Value) -> str:
+    if _is_one_per_row(x, dim, index) and source.shape == index.shape and is_backward(out.node):
+        return call("select", _is_chosen(out, x, dim, index), f"{x} + {source}", x)
     return _add_at(out, _scattered(source, index), source.dtype, _along(out, x, dim, index), x)
 
 
@@ -90,11 +111,9 @@ def scatter_number(out: Result, x: Value, dim: int, index: Value, value: Any) ->
 
 @translates("scatter.src")
 def scatter(out: Result, x: Value, dim: int, index: Value, source: Value) -> str:
-    one_per_row = [1 if axis == dim % x.rank else extent for axis, extent in enumerate(x.shape)]
     # A comparison fuses, as in the gradient of a maximum, but an input may be written in place.
-    if index.shape == source.shape == one_per_row and x.rank > 0 and not x.is_input:
-        chosen = f"{call('positions', x.shape, dim)} == {_checked(out, index, x.shape[dim])}"
-        return call("select", chosen, source, x)
+    if _is_one_per_row(x, dim, index) and source.shape == index.shape and not x.is_input:
+        return call("select", _is_chosen(out, x, dim, index), source, x)
     return _set_at(x, _along(out, x, dim, index), _scattered(source, index))
 
 
