@@ -14,4 +14,4 @@ show "What fused" gradfuse dump $graph
 show "The check, at a size that the reference interpreter manages quickly" \
     gradfuse run $graph --dim B=2 --dim H=3 --dim S=197 --check
 show "Time and memory beside the unfused graph" \
-    gradfuse compare $graph --dim B=4 --dim H=4 --dim S=1024 --without fuse_attention --repeat 5
+    gradfuse compare $graph --dim B=4 --dim H=4 --dim S=1024 --without fuse_attention

@@ -26,6 +26,7 @@ foreach(source IN LISTS sources)
 endforeach()
 
 target_link_libraries(test_amx PRIVATE llvm) # for its headers
+target_sources(test_statistics PRIVATE ${PROJECT_SOURCE_DIR}/capi/cli/statistics.c)
 
 add_subdirectory(fuzz)
 

@@ -51,15 +51,19 @@ jit_graph *load_graph(struct scope *scope, const struct options *options, const 
     return graph;
 }
 
-void load_graph_twice(struct scope *scope, const struct options *options,
-                      const jit_rules *const rules[2], jit_graph *graphs[2]) {
-    const char *path = options->operands.items[0];
-    struct bytes text = read_file(scope, path, graph_bytes_wanted);
+void load_graph_pair(struct scope *scope, const struct options *options,
+                     const jit_rules *const rules[2], jit_graph *graphs[2]) {
+    const char *path = NULL;
+    struct bytes text = {0};
     for (int i = 0; i < 2; i++) {
+        if (i < options->operands.count) {
+            path = options->operands.items[i];
+            text = read_file(scope, path, graph_bytes_wanted);
+        }
         if (jit_graph_parse(rules[i], text.data, text.size, source_name(path), &graphs[i]) !=
             JIT_OK)
             stop(EXIT_BAD_INPUT, "%s%s", jit_last_error(),
-                 i ? "\nThe graph needs the added files: name a rule with --without." : "");
+                 !rules[i] ? "\nThe graph needs the added files: name a rule with --without." : "");
         hold_graph(scope, graphs[i]);
     }
 }

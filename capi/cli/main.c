@@ -12,10 +12,10 @@
 static const struct command commands[] = {
     {"run", COMMAND_RUN, "GRAPH", 1, 1, "Compile a graph, run it and time it", ABOUT_GRAPH,
      run_command},
-    {"compare", COMMAND_COMPARE, "GRAPH", 1, 1,
-     "Run a graph with and without a rule or pass, and compare values, time and memory",
-     "The baseline lacks what --without names, or else all that --rules and --plugin "
-     "add.\n" ABOUT_GRAPH,
+    {"compare", COMMAND_COMPARE, "GRAPH [BASELINE]", 1, 2,
+     "Run two versions of a graph in turns, and compare values, time and memory",
+     "The baseline is the second graph, lacks what --without names, or has --baseline-plan.\n"
+     "With none of those, it lacks all that --rules and --plugin add.\n" ABOUT_GRAPH,
      compare_command},
     {"dump", COMMAND_DUMP, "GRAPH", 1, 1, "Show a stage of compiling, from the graph to assembly",
      ABOUT_GRAPH, dump_command},

@@ -24,9 +24,9 @@ struct options {
     struct words rules, plugins, inputs, dims;
     const char *disable, *without, *passes, *only, *wrt, *of; // names, with commas between
     const char *output, *output_directory, *forward, *backward, *cache_directory;
-    const char *target, *plan, *explain;
-    int engine, stage, log_level; // the library's enums
-    int threads, repeat, trials;  // 0 when not given
+    const char *target, *plan, *baseline_plan, *explain, *sweep, *plot;
+    int engine, stage, log_level;         // the library's enums
+    int threads, repeat, seconds, trials; // 0 when not given
     uint64_t seed;
     bool check, json, profile, no_cache, pack_constants, perf_map, print_each, all, help;
 };

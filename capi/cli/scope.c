@@ -93,3 +93,11 @@ void *scope_map(struct scope *scope, size_t size) {
     scope_hold(scope, mapping, unmap);
     return mapping->start;
 }
+
+void scope_discard_pages(const struct scope *scope) {
+    for (const struct holding *each = scope->newest; each; each = each->older) {
+        const struct mapping *mapping = each->object;
+        if (each->release == unmap)
+            madvise(mapping->start, mapping->size, MADV_DONTNEED);
+    }
+}

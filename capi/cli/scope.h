@@ -32,5 +32,7 @@ void *scope_allocate(struct scope *scope, size_t count, size_t size);
 char *scope_format(struct scope *scope, const char *format, ...) PRINTF_LIKE(2, 3);
 // Zeroed pages that cost nothing until they are touched, or NULL.
 void *scope_map(struct scope *scope, size_t size);
+// Makes all such pages of the scope zero and free of cost again.
+void scope_discard_pages(const struct scope *scope);
 
 #define NEW(scope, type, count) ((type *)scope_allocate(scope, (size_t)(count), sizeof(type)))

@@ -1,9 +1,9 @@
 #include "capi/cli/trial.h"
 
+#include "capi/cli/statistics.h"
 #include "capi/cli/tensor.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <time.h>
 
 static void release_program(void *program) {
@@ -40,13 +40,13 @@ void bind_trial(struct scope *scope, const struct options *options, const struct
     require(jit_program_workspace(trial->program, &trial->run_options, &trial->scratch_bytes));
 }
 
-static double now_ms(void) {
+double now_ms(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec * 1e3 + (double)now.tv_nsec * 1e-6;
 }
 
-static double run_once(const struct trial *trial) {
+double run_once(const struct trial *trial) {
     jit_run_options options = trial->run_options;
     options.profile_count = trial->info.kernel_count;
     options.profile = trial->profile;
@@ -60,14 +60,23 @@ static double run_once(const struct trial *trial) {
     return now_ms() - start;
 }
 
-static int compare_times(const void *first, const void *second) {
-    double a = *(const double *)first, b = *(const double *)second;
-    return (a > b) - (a < b);
+static jit_kernel_profile *new_profile(struct scope *scope, const struct trial *trial) {
+    jit_kernel_profile *profile = NEW(scope, jit_kernel_profile, trial->info.kernel_count);
+    profile->size = sizeof *profile;
+    return profile;
 }
 
-static double median(double *times, size_t count) {
-    qsort(times, count, sizeof *times, compare_times);
-    return (times[(count - 1) / 2] + times[count / 2]) / 2;
+double count_flops(const struct trial *trial) {
+    struct scope scope = {0};
+    struct trial profiled = *trial;
+    double flops = 0;
+    profiled.profile = new_profile(&scope, trial);
+    if (trial->info.kernel_count > 0)
+        run_once(&profiled);
+    for (int i = 0; i < trial->info.kernel_count; i++)
+        flops += profiled.profile[i].flops;
+    scope_release(&scope);
+    return flops;
 }
 
 static size_t profiled_kernels(const struct trial *trial) {
@@ -80,10 +89,8 @@ void time_trials(struct scope *scope, const struct options *options, int default
     // For each trial, a row of whole runs and then a row for each kernel.
     double **times = NEW(scope, double *, count);
     for (int i = 0; i < count; i++) {
-        if (options->profile) {
-            trials[i].profile = NEW(scope, jit_kernel_profile, trials[i].info.kernel_count);
-            trials[i].profile->size = sizeof(jit_kernel_profile);
-        }
+        if (options->profile)
+            trials[i].profile = new_profile(scope, &trials[i]);
         times[i] = NEW(scope, double, (profiled_kernels(&trials[i]) + 1) * repeat);
         // The interpreter is slow and has nothing to warm, so it runs once unless asked for more.
         if (options->engine != JIT_ENGINE_REFERENCE || options->repeat)
@@ -98,10 +105,10 @@ void time_trials(struct scope *scope, const struct options *options, int default
     }
     for (int i = 0; i < count; i++) {
         trials[i].repeat = (int)repeat;
-        trials[i].run_ms = median(times[i], repeat);
+        trials[i].run_ms = median(times[i], (int)repeat);
         for (size_t kernel = 0; kernel < profiled_kernels(&trials[i]); kernel++)
             trials[i].profile[kernel].milliseconds =
-                median(times[i] + (kernel + 1) * repeat, repeat);
+                median(times[i] + (kernel + 1) * repeat, (int)repeat);
     }
 }
 

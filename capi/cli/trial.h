@@ -27,6 +27,11 @@ struct trial compile_trial(struct scope *scope, const jit_graph *graph,
 // Gives the trial its inputs, and memory for its outputs.
 void bind_trial(struct scope *scope, const struct options *options, const struct inputs *inputs,
                 struct trial *trial);
+double now_ms(void);
+// Gives the milliseconds that it took.
+double run_once(const struct trial *trial);
+// Of one run, as its kernels count them.
+double count_flops(const struct trial *trial);
 // The trials take turns, so that a change in the machine's speed falls on all alike.
 void time_trials(struct scope *scope, const struct options *options, int default_repeat,
                  struct trial *trials, int count);

@@ -73,6 +73,9 @@ typedef struct jit_host_info {
 
 // The text lasts as long as the library.
 JIT_API jit_status jit_host_query(jit_host_info *info);
+// Measures the most f32 operations a second that generated code does here, on at most `threads`, or
+// on all for 0. That takes a fraction of a second, and puts two programs in `cache`.
+JIT_API jit_status jit_host_peak(int threads, jit_cache *cache, double *flops);
 
 // ---- Tensors ------------------------------------------------------------------------------------
 
@@ -366,7 +369,7 @@ typedef struct jit_compile_options {
     // May be called on any thread until the program is released, since a run may compile.
     void (*log)(jit_log_level level, const char *message, void *data);
     void *log_data;
-    const char *plan; // fields to force on the products' plans, as JIT_STAGE_PLAN prints them
+    const char *plan; // fields to force on the kernels' plans, as JIT_STAGE_PLAN prints them
     // With `pack_constants`, promises jit_program_repack() for any new values at an old address.
     // Runs then never read what was packed, and if a file is mapped there, its pages are let go of.
     bool fixed_constants;

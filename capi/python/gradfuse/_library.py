@@ -32,6 +32,7 @@ SIGNATURES = {
     "last_error": "s:",
     "set_error": "i:is",
     "text_release": "v:p",
+    "host_peak": "!:ipp",
     "host_query": "!:p",
     "dtype_name": "s:i",
     "dtype_bits": "i:i",

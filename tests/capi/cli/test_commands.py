@@ -2,6 +2,7 @@ import json
 import re
 import socket
 import subprocess
+import xml.etree.ElementTree as ET
 
 import numpy as np
 import pytest
@@ -119,7 +120,7 @@ def test_run_for_people(gradfuse):
     assert "Check passed" in text
 
 
-@pytest.mark.parametrize("command", [["run"], ["compare", "--rules", "right.rules"]])
+@pytest.mark.parametrize("command", [["run"], ["compare", "--rules=right.rules", "--repeat=1"]])
 def test_the_inputs_that_were_made_up_are_named(gradfuse, command):
     line = [*command, "g.gf", "--input", "x=x.npy"]
     assert re.search(r"\nRandom +w\n", gradfuse(*line).stdout)
@@ -252,15 +253,76 @@ def test_check_rules(gradfuse):
 
 
 def test_compare(gradfuse):
-    report = json.loads(gradfuse("compare", "e.gf", "--rules", "right.rules", "--json").stdout)
+    report = json.loads(
+        gradfuse("compare", "e.gf", "--rules", "right.rules", "--json", "--seconds=1").stdout
+    )
     assert report["with"]["rewrites"]["merge"] == 1
     assert "merge" not in report["without"]["rewrites"]
     assert report["differences"]["y"] < 1e-6
     assert report["speedup"] > 0
 
-    text = gradfuse("compare", "e.gf", "--rules=wrong.rules", "--without=merge", status=1).stdout
+    text = gradfuse(
+        "compare", "e.gf", "--rules=wrong.rules", "--without=merge", "--repeat=1", status=1
+    ).stdout
     assert "Check FAILED: with merge" in text
-    assert "same rewrites" in gradfuse("compare", "e.gf", "--without", "fuse_attention").stdout
+    assert (
+        "same rewrites"
+        in gradfuse("compare", "e.gf", "--without=fuse_attention", "--repeat=1").stdout
+    )
+
+
+def test_compare_gives_its_samples_and_what_follows_from_them(gradfuse):
+    report = json.loads(gradfuse("compare", "e.gf", "e.gf", "--repeat=21", "--json").stdout)
+    samples = [np.array(report[side]["samples_ms"]) for side in ("with", "without")]
+    ratios = np.sort(samples[1] / samples[0])
+    assert len(ratios) == 21
+    assert [report["speedup"], *report["interval"]] == pytest.approx(ratios[[10, 3, 17]])
+    side = report["with"]
+    assert side["run_ms"] == pytest.approx(np.median(samples[0]))
+    assert side["flops"] > 0
+    rate = 1e3 * side["flops"] / side["run_ms"]
+    assert side["share_of_peak"] == pytest.approx(rate / report["peak_flops"])
+
+    report = json.loads(gradfuse("compare", "e.gf", "e.gf", "--repeat=3", "--json").stdout)
+    assert (report["verdict"], report["interval"]) == ("undecided", [0, None])
+
+
+def test_compare_two_graphs_or_plans(gradfuse, tmp_path):
+    text = "gradfuse 1\ninput x: f32[N, 8]\noutput y = {}"
+    for name, body in {"a": "-exp(x)", "b": "-barrier(exp(x))", "c": "f64(x)"}.items():
+        (tmp_path / f"{name}.gf").write_text(text.format(body))
+    line = ["compare", "a.gf", "--dim=N=5", "--repeat=2"]
+    assert re.search(r"\nKernels +1 +2\n", gradfuse(*line, "b.gf", "--profile").stdout)
+    assert "differ in the output 'y'" in gradfuse(*line, "c.gf", status=1).stderr
+    assert "rows 0 cannot" in gradfuse(*line, "--baseline-plan=0: tile=1x1", status=1).stderr
+
+
+def test_compare_sweeps_and_draws(gradfuse, tmp_path):
+    (tmp_path / "<&>.gf").write_text((tmp_path / "g.gf").read_text())
+    line = ["compare", "g.gf", "<&>.gf", "--sweep=N=2..9,20", "--repeat=2"]
+    report = json.loads(gradfuse(*line, "--json", "--plot=curve.svg").stdout)
+    assert [point["extent"] for point in report["points"]] == [2, 4, 8, 9, 20]
+    assert report["points"][3]["without"]["outputs"][0]["shape"] == [9, 3]
+    drawing = ET.parse(tmp_path / "curve.svg").getroot()
+    assert [len(each.get("points").split()) for each in drawing.findall("{*}polyline")] == [5] * 3
+    assert "with <&>.gf" in drawing.itertext()
+    assert len(re.findall(r"(?m)^ *\d+ .*undecided.*\*", gradfuse(*line).stdout)) == 5
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--sweep=N",
+        "--sweep=N=4,2",
+        "--sweep=N=8..4",
+        "--sweep=N=0..4",
+        "--plot=curve.svg",
+        "--sweep=N=2 --plot=g.gf",
+        "--repeat=2 --seconds=2",
+    ],
+)
+def test_compare_refuses_bad_usage(gradfuse, flags):
+    assert not gradfuse("compare", "g.gf", "g.gf", *flags.split(), status=2).stdout
 
 
 def test_cache(gradfuse, monkeypatch, tmp_path):

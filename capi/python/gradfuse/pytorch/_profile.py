@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import time
 import warnings
@@ -13,21 +14,12 @@ from typing import Any
 import torch
 from torch.autograd import profiler_legacy
 
-from ..graph import Graph
-from ..host import host_info
+from .._library import jit
 from ..program import KernelProfile
 from ._kernels import PREFIX, listeners
 from ._report import Fallback, GraphReport
 
 _SHOWN_ROWS = 30
-# Work that stays in the nearest caches: short chains of multiply-adds, and a product. Each comes
-# with the operations in a row.
-_PEAK_GRAPHS = {
-    "input c: f32[N, 1]; input x: f32[2048]\n"
-    "inline def horner(s, x, n) = s if n == 0 else horner(fma(s, x, x), x, n - 1)\n"
-    "output y = sum(horner(c, x, 6) * x, 1)": 2 * 7 * 2048,
-    "input a: f32[N, 384]; input b: f32[384, 128]\noutput y = matmul(a, b)": 2 * 384 * 128,
-}
 
 
 @dataclass
@@ -113,14 +105,9 @@ class _Listener:
 
 @functools.cache
 def _peak(threads: int) -> float:
-    rates, dims = [], {"N": 384 * threads}
-    for text, operations in _PEAK_GRAPHS.items():
-        program = Graph.parse(f"gradfuse 1\n{text}").compile()
-        inputs = [torch.zeros(port.shape, dtype=torch.float32) for port in program.ports(dims)[0]]
-        call = program.bind(inputs, threads=threads)
-        best = min(sum(kernel.milliseconds for kernel in call.profile()) for _ in range(100))
-        rates.append(1e3 * operations * dims["N"] / best)
-    return max(rates)
+    flops = ctypes.c_double()
+    jit.host_peak(threads, None, ctypes.byref(flops))
+    return flops.value
 
 
 def _op_profiler() -> Any:
@@ -145,5 +132,5 @@ def profile(
     listener.add_ops(traced.function_events)
     rows = sorted(listener.rows.values(), key=lambda row: -row.milliseconds)
     fallbacks = [each for graph in listener.graphs.values() for each in graph.fallbacks]
-    peak = _peak(min(torch.get_num_threads(), host_info().threads))
+    peak = _peak(torch.get_num_threads())
     return Profile(result, milliseconds, peak, rows, fallbacks)
