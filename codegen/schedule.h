@@ -63,7 +63,7 @@ struct schedule {
 
 struct schedule_options {
     bool pack_constants; // inputs marked constant are packed by preparing steps
-    const char *plan;    // NULL, or what to force on the products
+    const char *plan;    // NULL, or what to force on the kernels' plans
 };
 
 // NULL on an error.

@@ -32,7 +32,10 @@ const struct op_info op_table[OP_COUNT] = {
     [OP_REPEAT] = {"repeat", CLASS_VIEW, 1, FAMILY_ANY, 0, "idd", {"axis", "times", "size"}},
     [OP_CONCAT] = {"concat", CLASS_VIEW, OP_VARIADIC, FAMILY_ANY, 0, "i", {"axis"}},
     // The first operand. Asks for it to be computed by the kernel that computes the second.
-    [OP_BESIDE] = {"beside", CLASS_VIEW, 2, FAMILY_ANY, 0, "", {0}},
+    // Where that cannot be, `unmet` says whether to "fail", "warn" or "ignore" it.
+    [OP_BESIDE] = {"beside", CLASS_VIEW, 2, FAMILY_ANY, 0, "s", {"unmet"}},
+    // The operand, which one kernel stores and only later ones read.
+    [OP_BARRIER] = {"barrier", CLASS_VIEW, 1, FAMILY_ANY, 0, "", {0}},
 
     // gather(table, i0, i1, ...)[p] = table[i0[p], i1[p], ...], or 0 outside the table. There is
     // one integer index for each axis of the table, and each has the result's shape.

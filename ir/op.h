@@ -17,6 +17,7 @@ enum op {
     OP_REPEAT,
     OP_CONCAT,
     OP_BESIDE,
+    OP_BARRIER,
 
     OP_GATHER,
     OP_SCATTER_ADD,

@@ -76,13 +76,22 @@ struct index_check {
     const struct dim *low, *high;
 };
 
+// Why a kernel is not part of an earlier one that it loads from, or else of any earlier one.
+struct boundary {
+    const struct kernel *from, *to; // `from` is NULL if it loads only inputs
+    const struct node *value;       // the first that it loads from there
+    const char *reason;
+};
+
 struct plan {
     struct graph *graph;
     LIST(struct index_check) checks;
     destination_list destinations;
     LIST(struct kernel *) kernels;   // in the order in which they run
     const struct kernel **stored_by; // for each node id, or NULL
-    LIST(const char *) notes;        // why something was not fused
+    LIST(struct boundary) boundaries;
+    LIST(const char *) warnings; // of each `beside` that does not hold
+    LIST(const char *) notes;    // why something was not fused
     bool has_windows;
 };
 

@@ -79,7 +79,7 @@ struct node *splat_source(struct node *node) {
         MAX_VIEWS = 8
     };
     for (int i = 0; i < MAX_VIEWS && node->rank > 0; i++) {
-        if (node_class(node) != CLASS_VIEW || node->operand_count != 1)
+        if (node_class(node) != CLASS_VIEW || node->operand_count != 1 || node->op == OP_BARRIER)
             return NULL;
         node = node->operands[0];
     }

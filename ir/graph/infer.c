@@ -474,6 +474,13 @@ static bool infer_ranking(const struct inference *in) {
     return true;
 }
 
+static bool infer_beside(const struct inference *in) {
+    const char *unmet = in->node->attributes[0]->text;
+    return strcmp(unmet, "fail") == 0 || strcmp(unmet, "warn") == 0 ||
+           strcmp(unmet, "ignore") == 0 ||
+           refuse(in, "expected \"fail\", \"warn\" or \"ignore\", got \"%.40s\"", unmet);
+}
+
 static bool infer_type(const struct inference *in) {
     struct node *node = in->node;
     switch (node->op) {
@@ -507,6 +514,8 @@ static bool infer_type(const struct inference *in) {
     case OP_CONCAT:
         return infer_concat(in);
     case OP_BESIDE:
+        return infer_beside(in);
+    case OP_BARRIER:
         return true;
     case OP_GATHER:
         copy_shape(in, node->operands[node->operand_count - 1]);

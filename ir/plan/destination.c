@@ -36,7 +36,8 @@ static bool unreshape(struct context *context, const struct node *reshape,
 }
 
 static void skip_views(struct context *context, struct destination *at) {
-    while (at->node->op == OP_PERMUTE || at->node->op == OP_RESHAPE || at->node->op == OP_BESIDE) {
+    while (at->node->op == OP_PERMUTE || at->node->op == OP_RESHAPE || at->node->op == OP_BESIDE ||
+           at->node->op == OP_BARRIER) {
         const struct node *view = at->node;
         struct destination below = *at;
         below.node = view->operands[0];

@@ -113,6 +113,16 @@ static void print_kernel(struct printer *printer, const struct plan *plan,
     }
 }
 
+static void print_boundary(struct printer *printer, const struct boundary *boundary) {
+    if (boundary->from)
+        append(printer->context, &printer->text, "boundary %d -> %d at %s: %s\n",
+               boundary->from->position, boundary->to->position, name_of(printer, boundary->value),
+               boundary->reason);
+    else
+        append(printer->context, &printer->text, "boundary before %d: %s\n", boundary->to->position,
+               boundary->reason);
+}
+
 const char *plan_text(struct context *context, const struct plan *plan) {
     const struct graph *graph = plan->graph;
     struct printer printer = {context, graph, NEW(context, const char *, graph->node_count)};
@@ -123,7 +133,11 @@ const char *plan_text(struct context *context, const struct plan *plan) {
     }
     for (int i = 0; i < plan->kernels.count; i++)
         print_kernel(&printer, plan, plan->kernels.items[i]);
+    for (int i = 0; i < plan->warnings.count; i++)
+        append(context, &printer.text, "note: %s\n", plan->warnings.items[i]);
     for (int i = 0; i < plan->notes.count; i++)
         append(context, &printer.text, "note: %s\n", plan->notes.items[i]);
+    for (int i = 0; i < plan->boundaries.count; i++)
+        print_boundary(&printer, &plan->boundaries.items[i]);
     return text_string(&printer.text);
 }

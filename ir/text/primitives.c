@@ -33,13 +33,14 @@ static const struct expression default_none = {.kind = EXPRESSION_NONE};
 static const struct expression default_zero = {.kind = EXPRESSION_INTEGER};
 static const struct expression default_one = {.kind = EXPRESSION_INTEGER, .integer = 1};
 static const struct expression default_false = {.kind = EXPRESSION_BOOL};
+static const struct expression default_warn = {.kind = EXPRESSION_TEXT, .name = "warn"};
 
 // The default of each primitive's last parameter.
 static const struct expression *const last_defaults[OP_COUNT] = {
     [OP_BROADCAST] = &default_none,    [OP_SLICE] = &default_one,
     [OP_REPEAT] = &default_none,       [OP_GATHER] = &default_none,
     [OP_SCATTER_ADD] = &default_false, [OP_SCATTER_SET] = &default_false,
-    [OP_WINDOW] = &default_zero,
+    [OP_WINDOW] = &default_zero,       [OP_BESIDE] = &default_warn,
 };
 
 static struct callee callees[OP_COUNT];
@@ -236,7 +237,8 @@ static bool changes_nothing(const struct node *node) {
         return dim_equals(node_dim(node, 1), 0) && node_integer(node, 3) == 1;
     if (node->op == OP_REPEAT)
         return dim_equals(node_dim(node, 1), 1);
-    return node->op != OP_SCATTER_ADD && node->op != OP_GATHER && node->op != OP_CHECK_INDEX;
+    return node->op != OP_SCATTER_ADD && node->op != OP_GATHER && node->op != OP_CHECK_INDEX &&
+           node->op != OP_BARRIER;
 }
 
 static struct node *cast_number(struct machine *machine, struct value number, enum dtype dtype) {

@@ -12,6 +12,7 @@ struct reader {
     struct scope scope;
     struct library local; // the file's own definitions
     struct table values;  // what the file has named, but for inputs and symbols
+    node_list requests;   // of those, the results of `barrier` and `fuse`
     bool declaring;       // an unknown name is a new symbol
 
     const char *text, *name;
@@ -106,12 +107,19 @@ static void require_new(struct reader *reader, const char *name, struct position
                   "`%s` is already defined; expected a new name", name);
 }
 
+static bool is_firm_request(const struct node *node) {
+    return node->op == OP_BARRIER ||
+           (node->op == OP_BESIDE && strcmp(node->attributes[0]->text, "fail") == 0);
+}
+
 static void define(struct reader *reader, const char *name, struct value value) {
     struct context *context = reader->machine.context;
     *table_slot(context, &reader->values, name, strlen(name)) =
         duplicate(context, &value, sizeof value);
     if (value.kind == VALUE_TENSOR && !value.node->name)
         value.node->name = name;
+    if (value.kind == VALUE_TENSOR && is_firm_request(value.node))
+        PUSH(context, reader->requests, value.node);
 }
 
 static const char *read_new_name(struct reader *reader) {
@@ -249,6 +257,27 @@ static void read_item(struct reader *reader) {
     }
 }
 
+// Unused values are dropped, which must not take with it what the file asks of grouping.
+static void reject_unused_requests(struct reader *reader) {
+    struct graph *graph = reader->machine.graph;
+    struct context *context = graph->context;
+    if (reader->requests.count == 0)
+        return;
+    bool *is_live = NEW(context, bool, graph->node_count);
+    node_list order = graph_order(context, graph);
+    for (int i = 0; i < order.count; i++)
+        is_live[order.items[i]->id] = true;
+    for (int i = 0; i < reader->requests.count; i++) {
+        const struct node *request = reader->requests.items[i];
+        context->place = request->place;
+        if (!is_live[request->id])
+            machine_reject(&reader->machine,
+                           "no output needs `%s`, so its `%s` has no effect; use it in place of "
+                           "the first operand",
+                           request->name, request->op == OP_BARRIER ? "barrier" : "fuse");
+    }
+}
+
 static void read_graph(struct machine *machine, void *data) {
     struct reader *reader = data;
     struct parser *parser = start_parsing(reader);
@@ -260,6 +289,7 @@ static void read_graph(struct machine *machine, void *data) {
         visit_position(machine, current(parser)->position);
         read_item(reader);
     }
+    reject_unused_requests(reader);
 }
 
 struct graph *text_parse_graph(struct context *context, const struct library *library,

@@ -59,6 +59,8 @@ bool planning_group(struct planning *planning) {
         if (fusions->firings[i] > 0)
             report_firings(graph->context, planning->report, builtin_title(graph, fusion_names[i]),
                            fusions->firings[i]);
+    for (int i = 0; planning->plan && i < planning->plan->warnings.count; i++)
+        PUSH(graph->context, planning->warnings, planning->plan->warnings.items[i]);
     list_rewrites(planning);
     return planning->plan && !failed(graph->context);
 }

@@ -113,7 +113,7 @@ const char *dump_plan(const struct plan *plan, const struct settings *settings,
             continue;
         append(context, &text, "%s %d: %s\n", plan_subject(plan->kernels.items[step->position]),
                step->position, step->plan);
-        if (symbols && !step->prepares)
+        if (symbols && !step->prepares && plan->kernels.items[step->position]->kind != KERNEL_ROWS)
             append_cost(context, &text, step, &target, symbols,
                         (int)symbols[plan->graph->symbols.count]);
     }

@@ -1,4 +1,5 @@
 // Cutting a joint graph into a forward and a backward graph.
+#include "ir/plan.h"
 #include "passes/autodiff/joint.h"
 
 #include "ir/build.h"
@@ -39,7 +40,7 @@ static void add_primitives(struct joint *joint, struct joint_value *values, node
         if (node_class(node) == CLASS_VIEW && node->op != OP_CONCAT &&
             !has_trait(value, JOINT_RESULT))
             value->traits |= JOINT_VIEW;
-        for (int j = 0; j < node->operand_count; j++)
+        for (int j = 0; j < source_count(node); j++)
             PUSH(joint->graph->context, value->operands, &values[node->operands[j]->id]);
         add_joint_value(joint, value);
     }
@@ -164,6 +165,12 @@ static void save_extents(struct split *split, const struct port *incoming, int c
     }
 }
 
+// A request to fuse is the forward graph's alone, unless the backward one computes both values.
+static bool is_spent_request(const struct node *node, struct node *const *operands) {
+    return node->op == OP_BESIDE && (!operands[0] || !operands[1] || operands[0]->op == OP_INPUT ||
+                                     operands[1]->op == OP_INPUT);
+}
+
 static void copy_the_rest(struct split *split, node_list order) {
     for (int i = 0; i < order.count; i++) {
         const struct node *node = order.items[i];
@@ -172,8 +179,10 @@ static void copy_the_rest(struct split *split, node_list order) {
         struct node **operands = NEW(split->backward->context, struct node *, node->operand_count);
         for (int j = 0; j < node->operand_count; j++)
             operands[j] = split->copies[node->operands[j]->id];
-        split->copies[node->id] =
-            graph_node(split->backward, node->op, operands, node->operand_count, node->attributes);
+        split->copies[node->id] = is_spent_request(node, operands)
+                                      ? operands[0]
+                                      : graph_node(split->backward, node->op, operands,
+                                                   node->operand_count, node->attributes);
     }
 }
 

@@ -197,7 +197,7 @@ static bool decide(struct keeping *keeping, const struct node *node) {
         return true;
     if (keeping->recipes[node->id].use == USE_NONE || accumulates(node))
         return false;
-    value->is_kept = is_worth_keeping(keeping, node);
+    value->is_kept = value->has_barrier || is_worth_keeping(keeping, node);
     value->is_left_free = !value->is_kept;
     return value->is_left_free;
 }

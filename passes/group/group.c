@@ -7,24 +7,6 @@ const char *const fusion_names[FUSION_COUNT] = {
     [FUSION_HOISTING] = "hoist_constants",
 };
 
-static void find_partners(struct grouping *grouping, node_list all) {
-    for (int i = 0; i < all.count; i++) {
-        const struct node *node = all.items[i];
-        if (node->op != OP_BESIDE)
-            continue;
-        struct node *value = node->operands[0], *partner = node->operands[1];
-        while (value->op == OP_CAST || value->op == OP_PERMUTE || value->op == OP_RESHAPE)
-            value = value->operands[0];
-        while (node_class(partner) == CLASS_VIEW)
-            partner = partner->operands[0];
-        value_of(grouping, value)->partner = partner;
-        PUSH(grouping->context, value_of(grouping, value)->precursors, partner);
-        // A product's kernel can form a second one only if the operands of that are ready.
-        for (int j = 0; value->op == OP_CONTRACT && j < value->operand_count; j++)
-            PUSH(grouping->context, value_of(grouping, partner)->precursors, value->operands[j]);
-    }
-}
-
 static void mark_windowed_values(struct grouping *grouping) {
     for (int i = grouping->order.count - 1; i >= 0; i--) {
         const struct node *node = grouping->order.items[i];
@@ -179,7 +161,7 @@ struct plan *group_kernels(struct graph *graph, struct fusions *fusions) {
     node_list roots = order_roots(&grouping);
     for (int i = 0; i < roots.count; i++)
         grouping.is_output[roots.items[i]->id] = true;
-    find_partners(&grouping, graph_order(context, graph));
+    read_requests(&grouping, graph_order(context, graph));
     grouping.order = precursors_first(&grouping, roots.items, roots.count);
     grouping.users = graph_users(context, graph, grouping.order);
     mark_updates(&grouping);
@@ -194,6 +176,8 @@ struct plan *group_kernels(struct graph *graph, struct fusions *fusions) {
     place_all(&grouping, false);
     choose_stores(&grouping);
     sequence_kernels(&grouping);
+    explain_boundaries(&grouping);
+    check_requests(&grouping);
     for (int i = 0; i < plan->kernels.count; i++) {
         mark_decisions(&grouping, plan->kernels.items[i]);
         fusions->firings[FUSION_HOISTING] += plan->kernels.items[i]->prepares;

@@ -1,5 +1,6 @@
 // The state that the steps of grouping share. They are, in order:
 //   index_checks.c  turns checks of indices into outputs
+//   requests.c  reads what `barrier` and `beside` ask for, and in the end checks it
 //   regions/    finds the values that have the shape of attention scores
 //   constants.c  chooses which values of constants are computed once and kept
 //   updates.c   prepares for outputs that update inputs, and for scatter_set
@@ -7,6 +8,7 @@
 //   place.c     gives every other value a kernel, or leaves it free to be computed where it is used
 //   stores.c    decides which values reach memory
 //   sequence.c  orders the kernels
+//   boundaries.c  says why each kernel is apart from the others
 // values.c keeps what is known of each value up to date as it is placed.
 #pragma once
 
@@ -38,13 +40,15 @@ enum label {
 
 struct group {
     struct kernel *kernel;
-    int level;           // the order of creation: a group depends only on lower levels
-    int weight;          // about how many ops it computes
-    uint64_t sources;    // as in value_state
-    bool reduces;        // `inner` is settled
-    bool leads_to_check; // as in value_state, of some member
-    bool sealed;         // takes no more reductions
-    node_list wanted;    // members that other kernels use
+    int level;                 // the order of creation: a group depends only on lower levels
+    int weight;                // about how many ops it computes
+    uint64_t sources;          // as in value_state
+    bool reduces;              // `inner` is settled
+    bool leads_to_check;       // as in value_state, of some member
+    bool sealed;               // takes no more reductions
+    const struct group *after; // the last that its first member depends on, or NULL
+    const char *reason;        // why the first member of a rows kernel did not join that one
+    node_list wanted;          // members that other kernels use
 };
 
 struct value_state {
@@ -53,10 +57,11 @@ struct value_state {
     enum label label;
     struct axis_map region_map; // of a consumer: the map of its operand `side`
     int side;
-    bool leaves_region; // something outside its chain uses it
-    bool stays_free;    // as large as the scores, and cheaper to compute again than to store
-    bool is_noted;      // the plan says why this product is not fused
-    int round;          // the most chains that lie on one path from the inputs to it
+    bool leaves_region;  // something outside its chain uses it
+    bool stays_free;     // as large as the scores, and cheaper to compute again than to store
+    bool asks_for_chain; // a request needs this product in one, whether or not that pays
+    const char *note;    // why this product is not fused, if the plan says so
+    int round;           // the most chains that lie on one path from the inputs to it
 
     // Hoisting. No value is constant if that is turned off.
     bool is_constant;  // depends on constant inputs and literals alone
@@ -78,6 +83,7 @@ struct value_state {
     struct axis_map map;        // to the space of `latest`, or to the axes of `follows`
     const struct node *follows; // as in member
     struct node *partner;       // what `beside` asks it to be computed with
+    const char *refusal;        // why it could not be
     node_list precursors;       // what is placed before it, unless that depends on it
     int size;                   // the ops that computing it where it is used would take
     int costly;                 // the most costly ones that follow one another
@@ -87,8 +93,14 @@ struct value_state {
     uint64_t sources;           // a Bloom filter of the large tensors that it is made from
 
     // Storing.
-    bool is_wanted, must_store;
+    bool is_wanted, must_store, has_barrier;
     int visit; // the last walk that reached it
+};
+
+struct request {
+    const struct node *beside;
+    // What one kernel is to compute: the product beneath each operand or NULL, and the operands.
+    const struct node *parts[4];
 };
 
 struct grouping {
@@ -101,6 +113,7 @@ struct grouping {
     struct value_state *values; // by node id
     bool *is_output;            // by node id: stored for an output
     LIST(struct group *) groups;
+    LIST(struct request) requests;
     bool prepares; // constant values are being placed, which all come first
     int placed_count;
     int visit;
@@ -137,6 +150,11 @@ static inline bool passes_scores(const struct node *node) {
 
 bool extract_index_checks(struct plan *plan);
 
+// `all` has the graph's values, operands first.
+void read_requests(struct grouping *grouping, node_list all);
+// Fails or warns for each that does not hold. The plan must have its boundaries.
+void check_requests(struct grouping *grouping);
+
 // By node id.
 bool *find_constants(const struct graph *graph);
 // A preparing kernel cannot write an output, so a cast that changes nothing is put between them.
@@ -172,7 +190,12 @@ void settle(struct grouping *grouping, struct group *group, struct member member
             struct axis_map map);
 struct member make_member(struct node *node, enum member_role role, struct axis_map map);
 
+bool has_room(const struct group *group, const struct value_state *value);
 void place(struct grouping *grouping, struct node *node);
 
 void choose_stores(struct grouping *grouping);
 void sequence_kernels(struct grouping *grouping);
+
+// For a value or a reduction that is about to start a rows kernel.
+const char *why_not_latest(const struct grouping *grouping, const struct node *node);
+void explain_boundaries(const struct grouping *grouping);

@@ -13,7 +13,7 @@ enum {
     // A row is one thread's, so a few long ones are better summed in parts.
     FEW_ROWS = 16,
     LONG_ROW = 1 << 16,
-    DEEPEST_UPDATE = 128, // an epilogue takes a product's whole depth at once
+    DEEPEST_UPDATE = 4096, // an epilogue takes a product's whole depth at once
 };
 
 // Gives the unmapped axes of `node` the rest of `axes`, in order. False if they do not fit.
@@ -36,15 +36,31 @@ static bool complete_map(struct axis_map *map, const struct node *node,
 }
 
 // An update stays out of a kernel that must be done before any input is overwritten.
-static bool has_room(const struct group *group, const struct value_state *value) {
+bool has_room(const struct group *group, const struct value_state *value) {
     return group->weight + weight_of(value) <= HEAVIEST_GROUP &&
            !(value->is_update && group->leads_to_check);
 }
 
-// Whether a value may join a group that it does not depend on.
+// Why a value may not join a group other than through its latest, or NULL.
+static const char *obstacle_to_joining(const struct group *group, const struct value_state *value) {
+    if (!is_later(group, value->latest))
+        return "one needs the other's kernel to have finished, or a kernel that comes after it";
+    if (group->kernel->prepares != value->is_constant)
+        return "only one depends on constants alone, and is computed once";
+    return has_room(group, value) ? NULL : "that kernel has no room for more ops";
+}
+
 static bool can_join(const struct group *group, const struct value_state *value) {
-    return group->kernel->prepares == value->is_constant && is_later(group, value->latest) &&
-           has_room(group, value);
+    return !obstacle_to_joining(group, value);
+}
+
+static bool has_space_of(const struct kernel *kernel, const struct node *node) {
+    return same_shape(node, &(struct node){.shape = kernel->shape, .rank = kernel->rank});
+}
+
+static struct group *partners_group(const struct grouping *grouping, const struct node *node) {
+    const struct node *partner = value_of(grouping, node)->partner;
+    return partner ? value_of(grouping, partner)->home : NULL;
 }
 
 static bool has_rows(const struct kernel *kernel) {
@@ -122,18 +138,21 @@ static bool is_sibling(const struct group *group, const struct node *space,
                        const struct value_state *value, axis_set axes, bool as_rows) {
     const struct kernel *kernel = group->kernel;
     return kernel->kind == KERNEL_ROWS && !group->sealed && can_join(group, value) &&
-           same_shape(space, &(struct node){.shape = kernel->shape, .rank = kernel->rank}) &&
-           (!axes || can_reduce(group, axes, as_rows));
+           has_space_of(kernel, space) && (!axes || can_reduce(group, axes, as_rows));
 }
 
 // A rows kernel over `space` for `node`: one that reads the same tensors if there is one, or else
 // a new one. `axes` are those to reduce, if any.
 static struct group *rows_kernel_for(struct grouping *grouping, struct node *node,
                                      const struct node *space, axis_set axes, bool as_rows) {
-    const struct value_state *value = value_of(grouping, node);
-    struct group *asked = value->partner ? value_of(grouping, value->partner)->home : NULL;
+    struct value_state *value = value_of(grouping, node);
+    struct group *asked = partners_group(grouping, node);
     if (asked && is_sibling(asked, space, value, axes, as_rows))
         return asked;
+    if (asked && axes)
+        value->refusal = can_join(asked, value) ? "a reduction joins a rows kernel of the same "
+                                                  "space and axes, or a product of what it sums"
+                                                : obstacle_to_joining(asked, value);
 
     // An optimiser has many tensors of one shape, and memory serves several of them together badly.
     bool is_choosy = value->is_update && node->rank > 0;
@@ -147,7 +166,10 @@ static struct group *rows_kernel_for(struct grouping *grouping, struct node *nod
             (!is_choosy || shares_source(grouping, group, node)))
             return group;
     }
-    return add_group(grouping, KERNEL_ROWS, space);
+    struct group *group = add_group(grouping, KERNEL_ROWS, space);
+    group->after = value->latest;
+    group->reason = why_not_latest(grouping, node);
+    return group;
 }
 
 static struct node *beneath_casts(struct node *node, struct axis_map *map) {
@@ -161,7 +183,7 @@ static struct node *beneath_casts(struct node *node, struct axis_map *map) {
 // Sums an operand of the partner's contraction while that kernel reads it anyway.
 static bool join_as_side(struct grouping *grouping, struct node *sum) {
     const struct value_state *value = value_of(grouping, sum);
-    struct group *group = value->partner ? value_of(grouping, value->partner)->home : NULL;
+    struct group *group = partners_group(grouping, sum);
     if (!group || group->kernel->kind != KERNEL_MATMUL || !can_join(group, value))
         return false;
     struct node *product = group->kernel->members.items[0].node, *x = sum->operands[0];
@@ -198,23 +220,62 @@ static bool are_arranged_alike(const struct node *a, const struct node *b) {
     return false;
 }
 
-// Forms a shallow product in the epilogue of its partner's.
-static bool join_as_update(struct grouping *grouping, struct node *product) {
+static const char *obstacle_to_update(const struct grouping *grouping, const struct node *product) {
+    struct context *context = grouping->context;
     const struct value_state *value = value_of(grouping, product);
-    const struct node *partner = value->partner;
-    if (!partner || partner->op != OP_CONTRACT || product->op != OP_CONTRACT ||
-        !dtype_is(product->dtype, FAMILY_FLOAT) || !are_arranged_alike(product, partner))
-        return false;
+    const struct group *group = partners_group(grouping, product);
+    if (value->partner->op != OP_CONTRACT || product->op != OP_CONTRACT ||
+        !dtype_is(product->dtype, FAMILY_FLOAT))
+        return "only a plain product of floats is formed beside another";
+    if (!can_join(group, value))
+        return obstacle_to_joining(group, value);
+    if (group->kernel->kind != KERNEL_MATMUL)
+        return "one is part of a chain";
+    if (!are_arranged_alike(product, value->partner))
+        return formatted(context,
+                         "two products need the same rows and columns, but these give %s and %s",
+                         type_text(context, grouping->graph, product),
+                         type_text(context, grouping->graph, value->partner));
     struct contraction contraction = contraction_of(product);
-    const struct dim *depth = dim_product(grouping->context, contraction.extents + product->rank,
+    const struct dim *depth = dim_product(context, contraction.extents + product->rank,
                                           contraction.label_count - product->rank);
-    struct group *group = value_of(grouping, partner)->home;
-    if (!group || group->kernel->kind != KERNEL_MATMUL || !can_join(group, value) ||
-        !dim_is_constant(depth) || depth->constant < 1 || depth->constant > DEEPEST_UPDATE)
+    if (!dim_is_constant(depth) || depth->constant < 1 || depth->constant > DEEPEST_UPDATE)
+        return formatted(
+            context, "a product that is formed beside another needs a constant depth from 1 to %d",
+            DEEPEST_UPDATE);
+    return NULL;
+}
+
+// Forms a product in the epilogue of its partner's.
+static bool join_as_update(struct grouping *grouping, struct node *product) {
+    struct value_state *value = value_of(grouping, product);
+    if (!value->partner)
+        return false;
+    value->refusal = obstacle_to_update(grouping, product);
+    if (value->refusal)
         return false;
     struct axis_map identity = identity_map(product->rank);
-    settle(grouping, group, make_member(product, MEMBER_PRODUCT, identity), identity);
+    settle(grouping, partners_group(grouping, product),
+           make_member(product, MEMBER_PRODUCT, identity), identity);
     return true;
+}
+
+// Computes a value at each point of its partner's space.
+static bool join_partner(struct grouping *grouping, struct node *node) {
+    struct value_state *value = value_of(grouping, node);
+    struct group *group = partners_group(grouping, node);
+    if (!group || node_class(node) == CLASS_LEAF || value->stays_free)
+        return false;
+    enum kernel_kind kind = group->kernel->kind;
+    if ((kind != KERNEL_ROWS && kind != KERNEL_MATMUL) || group->sealed)
+        value->refusal = "only a rows kernel or a product takes in work that does not depend on it";
+    else if (!has_space_of(group->kernel, node))
+        value->refusal = "the shape of one is not the space of the other's kernel";
+    else
+        value->refusal = obstacle_to_joining(group, value);
+    if (!value->refusal)
+        settle_value(grouping, group, node, identity_map(node->rank), NULL);
+    return !value->refusal;
 }
 
 static void place_product(struct grouping *grouping, struct node *node) {
@@ -305,7 +366,7 @@ static bool serves_windows(const struct grouping *grouping, const struct node *n
 
 static bool needs_a_kernel(const struct grouping *grouping, const struct node *node) {
     const struct value_state *value = value_of(grouping, node);
-    if (grouping->is_output[node->id] || value->is_kept || value->is_staged ||
+    if (grouping->is_output[node->id] || value->is_kept || value->is_staged || value->has_barrier ||
         value->size > LARGEST_FREE_VALUE)
         return true;
     return node->rank > 0 && !value->stays_free &&
@@ -344,7 +405,7 @@ void place(struct grouping *grouping, struct node *node) {
         if (!join_as_side(grouping, node))
             place_reduction(grouping, node);
     } else if (node->op == OP_BROADCAST || !join_latest(grouping, node)) {
-        if (!needs_a_kernel(grouping, node))
+        if (join_partner(grouping, node) || !needs_a_kernel(grouping, node))
             return;
         struct value_state *value = value_of(grouping, node);
         struct group *group = rows_kernel_for(grouping, node, node, 0, false);

@@ -33,7 +33,7 @@ int indexed_axis(const struct node *node) {
 
 static struct facts facts_of(const struct facts *facts, const struct node *node) {
     enum op_class op_class = node_class(node);
-    bool moves = op_class == CLASS_VIEW && node->operand_count == 1;
+    bool moves = op_class == CLASS_VIEW && node->operand_count == 1 && node->op != OP_BARRIER;
     bool generated = node->op == OP_IOTA || moves || op_class == CLASS_ELEMENTWISE;
     int size = 1;
     for (int i = 0; i < node->operand_count; i++) {
@@ -111,6 +111,7 @@ static void relate_axes(const struct instance *instance) {
     case OP_BROADCAST:
     case OP_REDUCE:
     case OP_BESIDE:
+    case OP_BARRIER:
         inherit_axes(instance);
         break;
     case OP_SLICE:

@@ -82,7 +82,8 @@ static struct cluster *add_product(struct context *context, struct cluster **clu
 static bool keeps_size(const struct node *node) {
     if (node->op == OP_BROADCAST)
         return same_shape(node, node->operands[0]);
-    return node_class(node) == CLASS_ELEMENTWISE || node_class(node) == CLASS_VIEW;
+    return node_class(node) == CLASS_ELEMENTWISE ||
+           (node_class(node) == CLASS_VIEW && node->op != OP_BARRIER);
 }
 
 struct cluster *const *find_clusters(const struct graph *graph, node_list order) {

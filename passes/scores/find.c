@@ -64,7 +64,7 @@ static unsigned reach_through(struct context *context, const struct node *node, 
                         : reach & REACHES_LOG ? IS_SUMMED | REACHES_LOG_SUM
                                               : IS_SUMMED);
     case CLASS_VIEW:
-        if (node->op == OP_WINDOW)
+        if (node->op == OP_WINDOW || node->op == OP_BARRIER)
             return REACHES_MEMORY;
         // slice_logits() takes slices and their gradients out of the way.
         reach |= node->op == OP_CONCAT && !pads_with_zeros(context, node) ? REACHES_MEMORY : 0;

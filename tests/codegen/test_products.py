@@ -317,7 +317,7 @@ def test_many_threads(shape, threads):
         ("algorithm=gemv", "at most 4"),
         ("instruction=fma.f64", "its types can use: fma.f32"),
         ("format=scaled", "do not allow that"),
-        ("product 3: tile=2x2", "the graph has no product 3"),
+        ("product 3: tile=2x2", "the graph has no product, chain or rows kernel 3"),
     ],
 )
 def test_a_plan_that_cannot_be_followed_is_refused(plan, message):

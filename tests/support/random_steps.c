@@ -330,7 +330,10 @@ struct node *grow_view(struct grower *grower, struct node *x) {
     default:
         if (one_in(grower->choices, 4))
             return graph_node(grower->graph, OP_BESIDE, (struct node *[]){x, grow_pick(grower)}, 2,
-                              NULL);
+                              (const struct attribute *[OP_MAX_ATTRIBUTES]){
+                                  attribute_text(grower->graph->context, "warn")});
+        if (one_in(grower->choices, 3))
+            return graph_node(grower->graph, OP_BARRIER, &x, 1, NULL);
         return grow_repeat(grower, x, axis);
     }
 }

@@ -7,6 +7,7 @@
 enum {
     EVERY_PRODUCT = -1,
     EVERY_CHAIN = -2,
+    EVERY_ROWS = -3,
     LARGEST_NUMBER = 1 << 24,
 };
 
@@ -23,21 +24,27 @@ static int64_t read_number(const char **text) {
     return number <= LARGEST_NUMBER ? number : -1;
 }
 
+static int64_t read_positive(const char **text) {
+    int64_t number = read_number(text);
+    return number > 0 ? number : -1;
+}
+
 static bool skip_word(const char **text, const char *word) {
     bool is_there = strncmp(*text, word, strlen(word)) == 0;
     *text += is_there ? strlen(word) : 0;
     return is_there;
 }
 
-// Reads the `product N:`, `chain N:` or `chain:` that a part may start with.
+// Reads the `product N:`, `chain N:`, `rows N:`, `chain:` or `rows:` that a part may start with.
 static int read_position(const char **text) {
     const char *at = *text + strspn(*text, SPACES);
-    if (skip_word(&at, "chain:")) {
+    bool is_chain = skip_word(&at, "chain:");
+    if (is_chain || skip_word(&at, "rows:")) {
         *text = at;
-        return EVERY_CHAIN;
+        return is_chain ? EVERY_CHAIN : EVERY_ROWS;
     }
-    if (!skip_word(&at, "product "))
-        skip_word(&at, "chain ");
+    if (!skip_word(&at, "product ") && !skip_word(&at, "chain "))
+        skip_word(&at, "rows ");
     int64_t position = read_number(&at);
     if (position < 0 || *at != ':')
         return EVERY_PRODUCT;
@@ -46,11 +53,12 @@ static int read_position(const char **text) {
 }
 
 static bool has_plan(const struct kernel *kernel) {
-    return kernel->kind == KERNEL_MATMUL || kernel->kind == KERNEL_CHAIN;
+    return kernel->kind == KERNEL_MATMUL || kernel->kind == KERNEL_CHAIN ||
+           kernel->kind == KERNEL_ROWS;
 }
 
 const char *plan_subject(const struct kernel *kernel) {
-    return kernel->kind == KERNEL_CHAIN ? "chain" : "product";
+    return kernel->kind == KERNEL_MATMUL ? "product" : kernel_name(kernel);
 }
 
 static bool read_setting(struct context *context, const char *word, size_t length,
@@ -86,7 +94,8 @@ bool check_plan_requests(const struct plan *plan, const char *text) {
         int position = read_position(&text);
         if (position >= plan->kernels.count ||
             (position >= 0 && !has_plan(plan->kernels.items[position]))) {
-            fail(context, FAILURE_INVALID, "plan: the graph has no product %d", position);
+            fail(context, FAILURE_INVALID,
+                 "plan: the graph has no product, chain or rows kernel %d", position);
             return false;
         }
         if (!read_settings(context, &text, values))
@@ -98,7 +107,9 @@ bool check_plan_requests(const struct plan *plan, const char *text) {
 struct plan_request plan_request_for(struct context *context, const char *text,
                                      const struct kernel *kernel) {
     struct plan_request request = {context, kernel}, others;
-    int every = kernel->kind == KERNEL_CHAIN ? EVERY_CHAIN : EVERY_PRODUCT;
+    int every = kernel->kind == KERNEL_CHAIN  ? EVERY_CHAIN
+                : kernel->kind == KERNEL_ROWS ? EVERY_ROWS
+                                              : EVERY_PRODUCT;
     while (text && *text) {
         int own = read_position(&text);
         bool applies = own == every || own == kernel->position;
@@ -140,8 +151,8 @@ void requested_sizes(const struct plan_request *request, enum plan_field field, 
                      int count) {
     const char *text = request->values[field];
     for (int i = 0; text && i < count; i++, text++) {
-        sizes[i] = read_number(&text);
-        require_possible(request, field, sizes[i] > 0 && *text == (i < count - 1 ? 'x' : '\0'),
+        sizes[i] = skip_word(&text, "auto") ? sizes[i] : read_positive(&text);
+        require_possible(request, field, sizes[i] >= 0 && *text == (i < count - 1 ? 'x' : '\0'),
                          formatted(request->context,
                                    "expected %d numbers from 1 to 2^24, with x between", count));
     }

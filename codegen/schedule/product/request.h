@@ -1,6 +1,7 @@
 // What the user forces on the products' plans: lines or parts between semicolons, each of
 // `field=value` words. One that starts with `product N:`, or just `N:`, is for that kernel alone.
-// A chain takes only those with its own number, and those that start with `chain:`.
+// A chain takes only those with its own number, and those that start with `chain:`. So does a rows
+// kernel, with `rows:`.
 #pragma once
 
 #include "codegen/schedule/product/plan.h"
@@ -23,7 +24,7 @@ const char *plan_subject(const struct kernel *kernel);
 // Each of these gives what is forced, or else `usual`. A value of the wrong form abandons the work.
 int requested_word(const struct plan_request *request, enum plan_field field, int usual);
 int64_t requested_number(const struct plan_request *request, enum plan_field field, int64_t usual);
-// Positive numbers with `x` between them, in place of the usual ones.
+// Positive numbers with `x` between them, in place of the usual ones. `auto` keeps one.
 void requested_sizes(const struct plan_request *request, enum plan_field field, int64_t *sizes,
                      int count);
 // The best one for those types, or for scaled groups, of which a target may have none.

@@ -62,14 +62,15 @@ static const struct dim *block_width(const struct builder *builder, const struct
     return clamped(builder, walk->columns.extent, 1, walk->chunk);
 }
 
-static void choose_blocks(const struct builder *builder, struct walk *walk) {
+static void choose_blocks(struct lowering *lowering, struct walk *walk) {
     int64_t elements = walk->transposes ? TRANSPOSED_SIDE * TRANSPOSED_SIDE : BLOCK_ELEMENTS;
     if (walk->sums_rows && !walk->sums_columns)
         elements = (int64_t)GROUP_ROWS * CHUNK_COLUMNS;
-    walk->chunk = fixed(builder, walk->transposes  ? TRANSPOSED_SIDE
-                                 : walk->sums_rows ? CHUNK_COLUMNS
-                                                   : elements);
-    walk->height = rows_within(builder, elements, block_width(builder, walk), walk->rows.extent);
+    int64_t chunk = walk->transposes ? TRANSPOSED_SIDE : walk->sums_rows ? CHUNK_COLUMNS : elements;
+    struct row_block block =
+        choose_row_block(lowering, walk->rows.extent, walk->columns.extent, chunk, elements, false);
+    walk->chunk = block.chunk;
+    walk->height = block.height;
 }
 
 struct block {
@@ -140,7 +141,7 @@ static void add_grouped_rows(struct lowering *lowering, const struct block *bloc
 void schedule_one_pass(struct lowering *lowering, const struct probe *probe) {
     struct builder *builder = lowering->builder;
     struct walk walk = choose_axes(probe);
-    choose_blocks(builder, &walk);
+    choose_blocks(lowering, &walk);
     struct block block = enter_block(lowering, &walk);
     store_list stores = element_stores(lowering, block.totals, block.part, &block.point);
     bool downwards = walk.sums_rows && !walk.sums_columns;

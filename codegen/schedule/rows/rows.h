@@ -11,6 +11,18 @@ enum {
     CHUNK_COLUMNS = 4096,
 };
 
+// The rows and columns that one map takes at most.
+struct row_block {
+    const struct dim *height, *chunk;
+};
+
+// The block that the plan forces, or else one of about `elements`. A row of the space has `width`
+// elements, of which a block holds `chunk` at a time, or with `holds_rows` all. Sets the step's
+// plan.
+struct row_block choose_row_block(struct lowering *lowering, const struct dim *rows,
+                                  const struct dim *width, int64_t chunk, int64_t elements,
+                                  bool holds_rows);
+
 void schedule_one_pass(struct lowering *lowering, const struct probe *probe);
 void schedule_sweeps(struct lowering *lowering, const struct probe *probe);
 

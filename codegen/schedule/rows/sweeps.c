@@ -11,7 +11,7 @@ enum {
 struct sweeper {
     struct span row;
     const struct expr *middle, *column;
-    const struct dim *height, *length;
+    const struct dim *height, *length, *chunk;
     struct point point;
 };
 
@@ -64,7 +64,7 @@ static void add_sweep(struct lowering *lowering, const struct row_program *progr
     }
     add_map(builder, single_span(builder), sweeper->row, starts);
     statement_list *outside = builder->body;
-    const struct dim *size = fixed(builder, CHUNK_COLUMNS);
+    const struct dim *size = sweeper->chunk;
     const struct expr *chunk =
         counter(builder, "chunk", blocks_of(builder, sweeper->column->dim, size));
     enter_loop(builder, sweeper->middle);
@@ -84,7 +84,9 @@ void schedule_sweeps(struct lowering *lowering, const struct probe *probe) {
     struct axes middle = axes_of(builder, kernel->shape, kernel->inner & ~set_of(&columns));
     struct axes rows = axes_of(builder, kernel->shape, all_axes(kernel->rank) & ~kernel->inner);
     const struct dim *length = times(builder, middle.extent, columns.extent);
-    const struct dim *height = rows_within(builder, SWEPT_ELEMENTS, length, rows.extent);
+    struct row_block size =
+        choose_row_block(lowering, rows.extent, length, CHUNK_COLUMNS, SWEPT_ELEMENTS, true);
+    const struct dim *height = size.height;
     const struct dim *blocks = blocks_of(builder, rows.extent, height);
     bool sums = has_role(kernel, MEMBER_SUM);
     const struct dim *parts = sums ? count_row_parts(lowering, fixed(builder, 1), blocks) : blocks;
@@ -95,7 +97,7 @@ void schedule_sweeps(struct lowering *lowering, const struct probe *probe) {
     const struct expr *part =
         begin_phase(builder, parts, dim_scale(context, cost, 2 * ELEMENT_COST));
     const struct expr *block = sums ? enter_part(builder, part, parts, blocks) : part;
-    struct sweeper sweeper = {.height = height, .length = length};
+    struct sweeper sweeper = {.height = height, .length = length, .chunk = size.chunk};
     sweeper.row =
         block_span(builder, expr_variable(builder->pool, "row", rows.extent), block, height);
     sweeper.middle = counter(builder, "middle", middle.extent);

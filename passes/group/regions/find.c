@@ -66,8 +66,8 @@ static bool judge_with_softmax(struct grouping *grouping, struct score_region *r
     }
     struct census census = take_users(grouping, region);
     bool stands_alone = is_batched(seed) || (has_many_classes(seed) && !census.has_output);
-    bool fused =
-        census.contractions > 0 || census.products > 1 || (stands_alone && !census.unfused_user);
+    bool fused = value_of(grouping, seed)->asks_for_chain || census.contractions > 0 ||
+                 census.products > 1 || (stands_alone && !census.unfused_user);
     const char *fate = fused ? "stored" : "not fused";
     if (census.obstacle)
         note_scores(grouping, seed, "are %s: %s", fate, census.obstacle);
@@ -87,8 +87,8 @@ static bool judge_without_softmax(struct grouping *grouping, struct score_region
     struct census census = take_users(grouping, region);
     if (census.obstacle)
         note_scores(grouping, region->seed, "are not fused: %s", census.obstacle);
-    return census.contractions > 0 && !census.unfused_user &&
-           (!census.has_output || census.products > 1);
+    bool pays = !census.unfused_user && (!census.has_output || census.products > 1);
+    return census.contractions > 0 && (pays || value_of(grouping, region->seed)->asks_for_chain);
 }
 
 static bool judge(struct search *search, struct score_region *region) {
@@ -183,8 +183,9 @@ void find_regions(struct grouping *grouping) {
         const bool *pays = pass == 0 ? search.scores.pays_with_softmax : search.scores.pays_without;
         for (int i = 0; i < order.count; i++) {
             struct node *node = order.items[i];
-            if (pays[node->id] && !search.tried[node->id] &&
-                value_of(grouping, node)->label == LABEL_NONE)
+            const struct value_state *value = value_of(grouping, node);
+            if ((pays[node->id] || value->asks_for_chain) && !search.tried[node->id] &&
+                value->label == LABEL_NONE)
                 try_seed(&search, node);
         }
     }

@@ -5,19 +5,19 @@
 #include <stdio.h>
 
 void note_scores(struct grouping *grouping, const struct node *product, const char *format, ...) {
-    if (value_of(grouping, product)->is_noted)
+    const char **note = &value_of(grouping, product)->note;
+    if (*note)
         return;
-    value_of(grouping, product)->is_noted = true;
     char cause[256];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
     struct context *context = grouping->context;
+    *note =
+        formatted(context, "the scores %s %s", type_text(context, grouping->graph, product), cause);
     PUSH(context, grouping->plan->notes,
-         formatted(context, "%s%sthe scores %s %s", product->place ? product->place : "",
-                   product->place ? ": " : "", type_text(context, grouping->graph, product),
-                   cause));
+         product->place ? formatted(context, "%s: %s", product->place, *note) : *note);
 }
 
 // A way from a product through elementwise work and views.

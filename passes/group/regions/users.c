@@ -18,15 +18,16 @@ static bool accept_product(const struct grouping *grouping, struct score_region 
 }
 
 // Why a chain is no place for a contraction of scores whatever its axes, or NULL.
-static const char *obstacle_to(struct context *context, const struct score_region *region,
+static const char *obstacle_to(const struct grouping *grouping, const struct score_region *region,
                                const struct node *user, int side) {
+    struct context *context = grouping->context;
     if (user->dtype != region->seed->dtype)
         return formatted(context, "an %s product consumes them", dtype_table[user->dtype].name);
     struct contraction contraction = contraction_of(user);
     int64_t width = extent_of(contraction.extents,
                               contraction.in_operand[1 - side] & ~contraction.in_operand[side]);
     if (is_within(width, DEEPEST_WITH_SOFTMAX) || spans_at_least(region->seed, width) ||
-        has_many_classes(region->seed))
+        has_many_classes(region->seed) || value_of(grouping, region->seed)->asks_for_chain)
         return NULL;
     return formatted(context, "the values' width is over %d and over their length",
                      DEEPEST_WITH_SOFTMAX);
@@ -61,7 +62,7 @@ static void accept_user(struct grouping *grouping, struct score_region *region,
     }
     bool delivered = false;
     if (user->op == OP_CONTRACT) {
-        const char *obstacle = obstacle_to(grouping->context, region, user, side);
+        const char *obstacle = obstacle_to(grouping, region, user, side);
         census->obstacle = obstacle ? obstacle : census->obstacle;
         delivered = !obstacle && accept_contraction(region, user, side, map);
     } else if (user->op == OP_REDUCE || (user->op == OP_SCATTER_ADD && side == 0)) {

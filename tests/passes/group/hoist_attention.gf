@@ -6,7 +6,7 @@ gradfuse 1
 # CHECK:     kernel 0: chain {{.*}}, only in the first run
 # CHECK-NOT:   stores {{.*}}40, 40]
 # CHECK:     kernel 1: chain batch [2] queries [40] keys [40]{{$}}
-# CHECK-NOT: kernel
+# CHECK-NOT: {{^}}kernel
 input q: f32[2, 40, 8] constant
 input k: f32[2, 40, 8] constant
 input v: f32[2, 40, 8] constant

@@ -11,7 +11,7 @@ gradfuse 1
 # CHECK:        stores {{.*}}: f32[40]
 # CHECK-NEXT: kernel 2: matmul [M, 40]{{$}}
 # CHECK:        stores y
-# CHECK-NOT:  kernel
+# CHECK-NOT:  {{^}}kernel
 # PLAIN-NOT:  first run
 input x: u8[M, 96]
 input w: s8[40, 96] constant

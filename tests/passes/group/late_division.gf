@@ -6,7 +6,7 @@ gradfuse 1
 
 # Dividing after the product, as flash attention is often written, needs no kernel of its own.
 # CHECK-COUNT-3: kernel {{.}}: chain
-# CHECK-NOT:     kernel
+# CHECK-NOT:     {{^}}kernel
 input q: f32[3, 20, 8]
 input k: f32[3, S, 8]
 input v: f32[3, S, 8]

@@ -4,7 +4,7 @@ gradfuse 1
 
 # The statistics tell which axis the keys are, though a mask is subtracted after them.
 # CHECK:     kernel 0: chain batch [2, 3] queries [20] keys [30]
-# CHECK-NOT: kernel
+# CHECK-NOT: {{^}}kernel
 input q: f32[2, 3, 20, 8]
 input k: f32[2, 3, 30, 8]
 input d_o: f32[2, 3, 20, 8]

@@ -8,7 +8,7 @@ gradfuse 1
 # CHECK:     kernel 1: chain batch [3] queries [200] keys [150]
 # CHECK-NOT: reduce max
 # CHECK-NOT: stores {{.*}}200, 150]
-# CHECK-NOT: kernel
+# CHECK-NOT: {{^}}kernel
 input q: f32[3, 200, 16]
 input k: f32[3, 150, 16]
 input v: f32[3, 150, 16]

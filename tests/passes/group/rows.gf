@@ -8,7 +8,7 @@ gradfuse 1
 # CHECK-DAG: total d_gamma
 # CHECK-DAG: total d_beta
 # CHECK-DAG: stores d_x
-# CHECK-NOT: kernel
+# CHECK-NOT: {{^}}kernel
 input d_y: f32[64, 96]
 input normed: f32[64, 96]
 input gamma: f32[96]

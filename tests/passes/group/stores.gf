@@ -5,7 +5,7 @@ gradfuse 1
 # CHECK:      kernel 0: matmul [64, 96]
 # CHECK:      stores y: f32[64, 96]
 # CHECK-NEXT: kernel 1: rows
-# CHECK-NOT:  kernel
+# CHECK-NOT:  {{^}}kernel
 input x: f32[64, 32]
 input w: f32[32, 96]
 input u: f32[64, 96]

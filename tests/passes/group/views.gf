@@ -4,7 +4,7 @@ gradfuse 1
 # Transposes, a reshape and a concat at the output are only places to write to.
 # CHECK:     kernel 0: matmul
 # CHECK:     kernel 1: matmul
-# CHECK-NOT: kernel
+# CHECK-NOT: {{^}}kernel
 input a: f32[40, 32]
 input b: f32[48, 40]
 input c: bf16[32, 48]

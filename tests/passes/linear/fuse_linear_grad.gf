@@ -13,7 +13,7 @@ output db = sum(f32(g), [0, 1])
 # CHECK: row_sums: f32[B, S] = reduce(add,
 # CHECK-NEXT: dw: f32[K, N] = contract("cda,cdb->ab", x, g)
 # CHECK-NEXT: [[SUM:t[0-9]+]]: f32[N] = reduce(add, {{.*}}, [0, 1])
-# CHECK-NEXT: db: f32[N] = beside([[SUM]], dw)
+# CHECK-NEXT: db: f32[N] = beside([[SUM]], dw, unmet="ignore")
 
 # This product needs the sum first, so they cannot share a kernel.
 output first = sum(h, 0)

@@ -23,4 +23,4 @@ output dx = matmul(du, a) + matmul(dy, w)
 # CHECK-NEXT: kernel 2: matmul [M, 4]
 # CHECK: kernel 3: matmul [M, 64]
 # CHECK-COUNT-2: product {{.*}}: f32[M, 64]
-# CHECK-NOT: kernel
+# CHECK-NOT: {{^}}kernel

@@ -1,0 +1,218 @@
+// What `barrier` and `beside` ask of grouping, and whether the plan has met it.
+#include "passes/group/grouping.h"
+
+#include <string.h>
+
+enum {
+    MOST_SEARCHED = 64 // values beneath a request, for their reductions
+};
+
+// What a kernel computes for `node`. A view is no work, and a cast is part of what it converts.
+static struct node *work_beneath(struct node *node) {
+    struct node *cast = NULL;
+    while (node->op == OP_CAST || (node_class(node) == CLASS_VIEW && node->op != OP_CONCAT)) {
+        cast = node->op == OP_CAST ? node : cast;
+        node = node->operands[0];
+    }
+    return cast && node_class(node) == CLASS_LEAF ? cast : node;
+}
+
+// By id: the last product that a value is made from element by element, or NULL.
+static struct node **find_products(const struct grouping *grouping, node_list all) {
+    struct node **products = NEW(grouping->context, struct node *, grouping->graph->node_count);
+    for (int i = 0; i < all.count; i++) {
+        struct node *node = all.items[i], **own = &products[node->id];
+        *own = is_product(node) ? node : NULL;
+        for (int j = 0; (passes_scores(node) || node->op == OP_RESHAPE) && j < source_count(node);
+             j++) {
+            struct node *product = products[node->operands[j]->id];
+            *own = product && (!*own || product->id > (*own)->id) ? product : *own;
+        }
+    }
+    return products;
+}
+
+static void set_partner(struct grouping *grouping, struct node *node, struct node *partner) {
+    if (node == partner)
+        return;
+    value_of(grouping, node)->partner = partner;
+    PUSH(grouping->context, value_of(grouping, node)->precursors, partner);
+    // A product's kernel can form a second one only if the operands of that are ready.
+    for (int j = 0; node->op == OP_CONTRACT && j < node->operand_count; j++)
+        PUSH(grouping->context, value_of(grouping, partner)->precursors, node->operands[j]);
+}
+
+// The reductions that `top` is made from with no product between, such as a softmax's two.
+static node_list reductions_beneath(struct grouping *grouping, struct node *top) {
+    node_list reached = {0}, found = {0};
+    begin_walk(grouping);
+    if (!accumulates(top))
+        PUSH(grouping->context, reached, top);
+    for (int i = 0; i < reached.count && i < MOST_SEARCHED; i++) {
+        struct node *node = reached.items[i];
+        if (node->op == OP_REDUCE)
+            PUSH(grouping->context, found, node);
+        else if (!passes_scores(node) && !keeps_axes(node))
+            continue;
+        for (int j = 0; j < source_count(node); j++)
+            if (first_visit(grouping, node->operands[j]))
+                PUSH(grouping->context, reached, node->operands[j]);
+    }
+    return found;
+}
+
+// Only a chain holds a product together with a later one that consumes it, or with its softmax.
+static void ask_for_chain(struct grouping *grouping, struct node *const *products,
+                          struct node *later, const struct node *seed) {
+    if (!seed || seed->op != OP_CONTRACT || !dtype_is(seed->dtype, FAMILY_FLOAT))
+        return;
+    const struct node *consumer = products[later->id];
+    bool *is_asked = &value_of(grouping, seed)->asks_for_chain;
+    for (int side = 0; consumer && side < 2; side++)
+        *is_asked |= products[consumer->operands[side]->id] == seed;
+    node_list reductions = reductions_beneath(grouping, later);
+    for (int i = 0; i < reductions.count; i++)
+        *is_asked |= products[reductions.items[i]->operands[0]->id] == seed;
+}
+
+static void add_request(struct grouping *grouping, struct node *const *products,
+                        const struct node *beside) {
+    struct node *x = work_beneath(beside->operands[0]), *other = work_beneath(beside->operands[1]);
+    struct node *own = products[x->id], *others = products[other->id];
+    PUSH(grouping->context, grouping->requests, (struct request){beside, {own, others, x, other}});
+    ask_for_chain(grouping, products, x, others);
+    ask_for_chain(grouping, products, other, own);
+    // Other work can join a product's kernel, but a product joins only another's.
+    struct node *guest = own && !others ? other : x, *host = others ? others : own ? own : other;
+    if (own && others) {
+        set_partner(grouping, own, others);
+        return;
+    }
+    set_partner(grouping, guest, host);
+    node_list reductions = reductions_beneath(grouping, guest);
+    for (int i = 0; i < reductions.count; i++)
+        set_partner(grouping, reductions.items[i], host);
+}
+
+void read_requests(struct grouping *grouping, node_list all) {
+    struct node **products = NULL;
+    for (int i = 0; i < all.count; i++) {
+        const struct node *node = all.items[i];
+        if (node->op == OP_BESIDE) {
+            products = products ? products : find_products(grouping, all);
+            add_request(grouping, products, node);
+        } else if (node->op == OP_BARRIER && node->operands[0]->op != OP_INPUT &&
+                   node->operands[0]->op != OP_BARRIER) {
+            struct value_state *stored = value_of(grouping, node->operands[0]);
+            stored->has_barrier = stored->must_store = true;
+        }
+    }
+}
+
+// ---- Checking -----------------------------------------------------------------------------------
+
+typedef LIST(const struct kernel *) kernel_list;
+
+// By id: the kernels that compute a value.
+static kernel_list *find_makers(const struct plan *plan) {
+    struct context *context = plan->graph->context;
+    kernel_list *makers = NEW(context, kernel_list, plan->graph->node_count);
+    for (int i = 0; i < plan->kernels.count; i++) {
+        node_list computed = kernel_footprint(context, plan, plan->kernels.items[i]).computed;
+        for (int j = 0; j < computed.count; j++)
+            PUSH(context, makers[computed.items[j]->id], plan->kernels.items[i]);
+    }
+    return makers;
+}
+
+static kernel_list in_both(struct context *context, kernel_list a, kernel_list b) {
+    kernel_list both = {0};
+    for (int i = 0; i < a.count; i++)
+        for (int j = 0; j < b.count; j++)
+            if (a.items[i] == b.items[j])
+                PUSH(context, both, a.items[i]);
+    return both;
+}
+
+static const char *title_of(const struct graph *graph, const struct node *node) {
+    struct context *context = graph->context;
+    return node->name ? formatted(context, "`%s`", node->name)
+                      : formatted(context, "the %s that gives %s",
+                                  is_product(node) ? "product" : op_table[node->op].name,
+                                  type_text(context, graph, node));
+}
+
+static const char *why_apart(const struct grouping *grouping, const struct node *const nodes[2],
+                             const struct kernel *const kernels[2]) {
+    const struct plan *plan = grouping->plan;
+    for (int i = 0; i < 2; i++) {
+        const struct value_state *value = value_of(grouping, nodes[i]);
+        if (value->asks_for_chain && value->label == LABEL_NONE)
+            return value->note ? value->note
+                   : grouping->fusions->disabled[FUSION_ATTENTION]
+                       ? "fuse_attention is disabled"
+                       : "only a chain could hold both, and their axes are not those of queries "
+                         "and keys";
+    }
+    for (int i = 0; i < plan->boundaries.count; i++) {
+        const struct boundary *boundary = &plan->boundaries.items[i];
+        if ((boundary->from == kernels[0] && boundary->to == kernels[1]) ||
+            (boundary->from == kernels[1] && boundary->to == kernels[0]))
+            return boundary->reason;
+    }
+    for (int i = 0; i < 2; i++)
+        if (value_of(grouping, nodes[i])->refusal)
+            return value_of(grouping, nodes[i])->refusal;
+    return formatted(grouping->context,
+                     "they belong to a %s kernel and a %s kernel, and kernels are never merged",
+                     kernel_name(kernels[0]), kernel_name(kernels[1]));
+}
+
+// NULL if one kernel computes all of its parts.
+static const char *why_unmet(const struct grouping *grouping, const struct request *request,
+                             const kernel_list *makers) {
+    struct context *context = grouping->context;
+    const struct node *last = NULL;
+    kernel_list common = {0};
+    for (int i = 0; i < COUNT_OF(request->parts); i++) {
+        const struct node *part = request->parts[i];
+        if (!part)
+            continue;
+        kernel_list own = makers[part->id];
+        if (own.count == 0)
+            return formatted(context, "no kernel computes %s, %s", title_of(grouping->graph, part),
+                             part->op == OP_INPUT ? "which is an input"
+                                                  : "since no output needs it");
+        kernel_list both = last ? in_both(context, common, own) : own;
+        if (last && both.count == 0)
+            return formatted(context, "%s and %s cannot share a kernel: %s",
+                             title_of(grouping->graph, last), title_of(grouping->graph, part),
+                             why_apart(grouping, (const struct node *[]){last, part},
+                                       (const struct kernel *[]){common.items[0], own.items[0]}));
+        common = both;
+        last = part;
+    }
+    return NULL;
+}
+
+void check_requests(struct grouping *grouping) {
+    struct context *context = grouping->context;
+    const kernel_list *makers = NULL;
+    for (int i = 0; i < grouping->requests.count; i++) {
+        const struct node *beside = grouping->requests.items[i].beside;
+        const char *unmet = beside->attributes[0]->text;
+        if (strcmp(unmet, "ignore") == 0)
+            continue;
+        makers = makers ? makers : find_makers(grouping->plan);
+        const char *reason = why_unmet(grouping, &grouping->requests.items[i], makers);
+        if (!reason)
+            continue;
+        bool fails = strcmp(unmet, "fail") == 0;
+        const char *message =
+            formatted(context, "%s%s`%s` does not hold: %s", beside->place ? beside->place : "",
+                      beside->place ? ": " : "", fails ? "fuse" : "beside", reason);
+        if (fails)
+            fail(context, FAILURE_INVALID, "%s", message);
+        PUSH(context, grouping->plan->warnings, message);
+    }
+}
