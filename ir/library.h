@@ -96,8 +96,14 @@ static inline bool rule_follows_expand(const struct rule *rule) {
     return rule->phases % (1U << PHASE_EXPAND) == 0;
 }
 
-typedef bool (*differentiator)(struct graph *graph, struct node *loss, node_list values,
-                               struct node **gradients);
+// What the language calls of passes/autodiff.h.
+struct differentiator {
+    bool (*gradients)(struct graph *, struct node *loss, node_list values, struct node **);
+    bool (*gradients_after_rules)(struct graph *, struct node *loss, node_list values,
+                                  struct node **);
+    bool (*shares_after_rules)(struct graph *, struct node *op, struct node *incoming,
+                               struct node **);
+};
 
 struct library {
     const struct library *parent;
@@ -105,10 +111,8 @@ struct library {
     LIST(struct gradient *) gradients;
     LIST(struct rule *) rules;
     struct table definition_names, rule_names;
-    uint64_t digest[2]; // of all its text and its parent's
-    // What the language's gradients() calls, which a layer above provides: the first within a
-    // built-in definition, and the second elsewhere. May be NULL.
-    differentiator differentiate, differentiate_after_rules;
+    uint64_t digest[2];                          // of all its text and its parent's
+    const struct differentiator *differentiator; // which a layer above provides, or NULL
 };
 
 // An empty library on top of `parent`, which may be NULL.

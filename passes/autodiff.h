@@ -21,6 +21,10 @@ bool build_gradients(struct graph *graph, struct node *loss, node_list values,
 // The same for the loss as the added rules rewrite it.
 bool build_gradients_after_rules(struct graph *graph, struct node *loss, node_list values,
                                  struct node **gradients);
+// What `op` passes to each operand, once the added rules that match it alone have rewritten it.
+// False if none does, or on an error.
+bool build_shares_after_rules(struct graph *graph, struct node *op, struct node *incoming,
+                              struct node **shares);
 
 // Makes `graph` the joint graph: it gains an input for the gradient of each of `outputs`, and an
 // output for that of each of `inputs`. False on an error.

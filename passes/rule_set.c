@@ -51,8 +51,9 @@ static struct rule_set *extend(struct context *context, const struct rule_set *p
 
 static void add_embedded(void *data) {
     struct rule_set *set = ((struct addition *)data)->set;
-    set->library.differentiate = build_gradients;
-    set->library.differentiate_after_rules = build_gradients_after_rules;
+    static const struct differentiator differentiator = {
+        build_gradients, build_gradients_after_rules, build_shares_after_rules};
+    set->library.differentiator = &differentiator;
     for (const struct embedded_file *file = embedded_rules; file->name; file++)
         library_parse(&set->context, &set->library, file->text, file->size,
                       formatted(&set->context, "built-in %s", file->name));

@@ -22,8 +22,7 @@ struct library library_extending(const struct library *parent) {
     struct library library = {.parent = parent};
     if (parent) {
         memcpy(library.digest, parent->digest, sizeof library.digest);
-        library.differentiate = parent->differentiate;
-        library.differentiate_after_rules = parent->differentiate_after_rules;
+        library.differentiator = parent->differentiator;
     }
     return library;
 }

@@ -177,7 +177,9 @@ static struct value get_operand_gradients(struct machine *machine, argument_list
     if (!gradient)
         reject_value(machine, "the result of an op that has a `grad`", arguments[0]);
     struct node **shares = NEW(machine->context, struct node *, y->operand_count);
-    gradient_apply(machine->graph, gradient, y, dy, shares);
+    const struct differentiator *differentiator = machine->graph->library->differentiator;
+    if (!differentiator || !differentiator->shares_after_rules(machine->graph, y, dy, shares))
+        gradient_apply(machine->graph, gradient, y, dy, shares);
     machine_check(machine);
     for (int i = 0; i < y->operand_count; i++)
         shares[i] = shares[i] ? build_cast(machine->graph, shares[i], y->operands[i]->dtype)
@@ -206,7 +208,7 @@ static struct value get_gradients(struct machine *machine, argument_list argumen
     struct node *loss = as_float_tensor(machine, arguments[0]);
     if (!dim_equals(node_elements(context, loss), 1))
         reject_value(machine, "a loss of one element, such as a sum or a mean", arguments[0]);
-    if (!library || !library->differentiate || machine->in_rewrite)
+    if (!library || !library->differentiator || machine->in_rewrite)
         machine_reject(machine, "a rule or a `grad` cannot call gradients()");
     bool is_one = arguments[1].kind != VALUE_LIST;
     struct value listed = is_one ? value_list(&arguments[1], 1) : arguments[1];
@@ -216,9 +218,10 @@ static struct value get_gradients(struct machine *machine, argument_list argumen
     struct node **gradients = NEW(context, struct node *, values.count);
     machine_spend(machine, machine->graph->node_count);
     machine->differentiations++;
-    differentiator differentiate =
-        machine->builtin ? library->differentiate : library->differentiate_after_rules;
-    differentiate(machine->graph, loss, values, gradients);
+    if (machine->builtin)
+        library->differentiator->gradients(machine->graph, loss, values, gradients);
+    else
+        library->differentiator->gradients_after_rules(machine->graph, loss, values, gradients);
     machine_check(machine);
     return is_one ? value_tensor(gradients[0]) : value_tensors(context, gradients, values.count);
 }

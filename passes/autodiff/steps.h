@@ -10,10 +10,12 @@
 #include "passes/autodiff.h"
 #include "passes/query.h"
 
+typedef bool (*graph_pass)(struct graph *graph, void *data);
+
 // Replaces each marker by the value that it marks. False on an error.
-bool drop_markers(struct graph *graph);
+bool drop_markers(struct graph *graph, void *unused);
 // Runs a pass as if `values` were the outputs, and puts the results in their places.
-bool run_on_values(struct graph *graph, node_list values, bool (*pass)(struct graph *));
+bool run_on_values(struct graph *graph, node_list values, graph_pass pass, void *data);
 // What a call with no `grad` passes its gradient to, in a sweep towards the `wanted` values.
 struct node *body_to_differentiate(struct graph *graph, struct node *call, node_list wanted);
 

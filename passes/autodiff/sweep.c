@@ -234,7 +234,7 @@ bool build_gradients(struct graph *graph, struct node *loss, node_list values,
     for (int i = 0; i < values.count && !failed(graph->context); i++)
         gradients[i] = gradient_of(&sweep, values.items[i]);
     return !failed(graph->context) &&
-           run_on_values(graph, (node_list){gradients, values.count}, drop_markers);
+           run_on_values(graph, (node_list){gradients, values.count}, drop_markers, NULL);
 }
 
 // ---- Ports --------------------------------------------------------------------------------------
@@ -326,5 +326,5 @@ bool differentiate(struct graph *graph, struct port_selection inputs, struct por
     sweep_back(&sweep);
     for (int i = 0; i < by.count && !failed(context); i++)
         deliver(&sweep, &by.items[i]);
-    return !failed(context) && drop_markers(graph);
+    return !failed(context) && drop_markers(graph, NULL);
 }

@@ -82,6 +82,20 @@ def test_a_users_gradient_of_an_activation_is_used():
     assert x.grad.unique().tolist() == [3]
 
 
+@pytest.mark.parametrize("name", ["gelu", "silu"])
+def test_a_rule_on_an_activation_changes_its_gradient(name):
+    rules = gradfuse.Rules().parse(f"gradfuse 1\nrule other approx: {name}(x) => x * sin(x)")
+
+    def layers(activation):
+        return lambda x, w: activation(activation(x @ w) @ w) @ w
+
+    inputs = torch.randn(2, 5, 4), torch.randn(4, 4) / 2
+    fast, record = compiled(layers(getattr(F, name)), rules=rules, dynamic=True)
+    expected = results(layers(lambda x: x * x.sin()), *inputs)
+    torch.testing.assert_close(results(fast, *inputs), expected, rtol=1e-4, atol=1e-4)
+    assert not record.fallbacks
+
+
 def test_a_narrow_layer_sums_its_bias_gradient_beside_its_weights():
     layer = nn.Sequential(nn.Linear(16, 32), nn.GELU()).bfloat16()
     explanation = gradfuse.explain(layer, torch.randn(2, 9, 16).bfloat16())
