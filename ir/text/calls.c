@@ -160,6 +160,8 @@ struct value machine_apply(struct machine *machine, const struct callee *callee,
     else
         result = callee->function(machine, arguments);
     machine_check(machine);
+    if (callee->kind == CALLEE_PRIMITIVE && result.kind == VALUE_TENSOR)
+        machine_count_value(machine);
     return result;
 }
 

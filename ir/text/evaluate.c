@@ -242,15 +242,17 @@ static bool execute_loop(struct machine *machine, struct scope *scope,
     struct value items = machine_evaluate(machine, scope, loop->value);
     visit_position(machine, loop->value->position);
     as_list(machine, items);
-    for (int i = 0, first = scope->bindings.count; i < items.count; i++) {
+    bool returned = false;
+    machine->loops++;
+    for (int i = 0, first = scope->bindings.count; i < items.count && !returned; i++) {
         bind_names(machine, scope, loop, items.items[i]);
-        if (machine_execute(machine, scope, loop->then.items, loop->then.count, result))
-            return true;
+        returned = machine_execute(machine, scope, loop->then.items, loop->then.count, result);
         int64_t added = scope->bindings.count - first;
         machine_spend(machine, added * added / 256);
         drop_hidden_bindings(scope, first);
     }
-    return false;
+    machine->loops--;
+    return returned;
 }
 
 bool machine_execute(struct machine *machine, struct scope *scope,

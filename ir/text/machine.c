@@ -116,6 +116,14 @@ void machine_spend(struct machine *machine, int64_t steps) {
     machine->steps -= steps;
 }
 
+void machine_count_value(struct machine *machine) {
+    if (machine->loops == 0 || machine->looped_values == MAX_NODES)
+        return;
+    machine->looped_values++;
+    if (machine->steps < TEXT_MAX_STEPS)
+        machine->steps += TEXT_STEPS_PER_BYTE;
+}
+
 struct node *as_tensor(struct machine *machine, struct value value) {
     if (value.kind != VALUE_TENSOR)
         reject_value(machine, "a tensor", value);

@@ -13,6 +13,7 @@ struct machine {
     bool in_graph_text;            // as opposed to a rule, a gradient or a call from C
     bool in_rewrite;               // a rule or a gradient
     int calls, depth;              // definitions and expressions in progress
+    int loops, looped_values;      // in progress, and the values that all have built
     int differentiations;          // calls of gradients() so far
     int64_t steps;                 // left
 
@@ -39,6 +40,8 @@ _Noreturn void reject_name(struct machine *machine, const struct scope *scope, c
 // Leaves if the context has failed.
 void machine_check(struct machine *machine);
 void machine_spend(struct machine *machine, int64_t steps);
+// A value that a loop builds earns steps, as the text that it stands for would.
+void machine_count_value(struct machine *machine);
 void visit_position(struct machine *machine, struct position position);
 
 // Each rejects a value of another kind.

@@ -348,7 +348,7 @@ typedef enum jit_engine {
 } jit_engine;
 
 typedef enum jit_log_level {
-    JIT_LOG_WARNING, // something was worked around, such as a damaged cache entry
+    JIT_LOG_WARNING, // such as a damaged cache entry, or a rule that never fired
     JIT_LOG_INFO,    // why a cache lookup missed
     JIT_LOG_DEBUG,   // the time of each phase
 } jit_log_level;

@@ -162,6 +162,21 @@ static void try_seed(struct search *search, struct node *seed) {
     }
 }
 
+// Whether a product has an operand and its shape in common with one that a request puts in a chain,
+// as a gated layer's two have.
+static bool accompanies_request(const struct grouping *grouping, const struct node *node) {
+    if (grouping->requests.count == 0 || node->op != OP_CONTRACT)
+        return false;
+    for (int side = 0; side < 2; side++) {
+        node_list users = grouping->users[node->operands[side]->id];
+        for (int i = 0; i < users.count; i++)
+            if (value_of(grouping, users.items[i])->asks_for_chain &&
+                users.items[i]->dtype == node->dtype && same_shape(users.items[i], node))
+                return true;
+    }
+    return false;
+}
+
 void find_regions(struct grouping *grouping) {
     struct context *context = grouping->context;
     node_list order = grouping->order;
@@ -170,9 +185,9 @@ void find_regions(struct grouping *grouping) {
         NEW(context, bool, grouping->graph->node_count)};
     for (int i = 0; i < order.count; i++) {
         const struct node *node = order.items[i];
-        search.from_product[node->id] = is_shallow(node, DEEPEST_WITH_SOFTMAX) ||
-                                        outgrows_operands(node) ||
-                                        search.scores.pays_with_softmax[node->id];
+        search.from_product[node->id] =
+            is_shallow(node, DEEPEST_WITH_SOFTMAX) || outgrows_operands(node) ||
+            search.scores.pays_with_softmax[node->id] || accompanies_request(grouping, node);
         for (int j = 0; passes_scores(node) && j < source_count(node); j++)
             search.from_product[node->id] |= search.from_product[node->operands[j]->id];
     }

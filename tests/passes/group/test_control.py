@@ -96,6 +96,16 @@ def test_a_request_holds(gradfuse, body, kinds):
         assert check(gradfuse, body, rows=rows)["check"] == "passed"
 
 
+def test_a_requested_chain_takes_both_products_of_a_deep_gated_layer(gradfuse):
+    body = """input wide: f32[M, 600]
+input gate: f32[600, 40]
+input up: f32[600, 40]
+h = silu(matmul(wide, gate)) * matmul(wide, up)
+output y = fuse(matmul(h, w), h)"""
+    assert kinds_of(plan_of(body)) == "chain"
+    assert check(gradfuse, body)["check"] == "passed"
+
+
 REFUSED = [
     ("output g = matmul(x, u)\noutput y = ASK(matmul(c, w), g)", "the same rows and columns"),
     ("output g = matmul(x, u)\noutput y = ASK(matmul(deep, tall), g)", "a constant depth"),

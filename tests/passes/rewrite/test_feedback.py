@@ -168,12 +168,24 @@ def test_a_loop_repeats_a_block(gradfuse, tmp_path):
     np.testing.assert_array_equal(outputs["z"], -a)
 
 
+def test_a_loop_that_builds_nothing_meets_the_limit_on_steps():
+    text = """gradfuse 1
+def spin(x):
+    for i in range(9999):
+        for j in range(9999):
+            k = i + j
+    return x
+output y = spin(1)"""
+    with pytest.raises(library.LimitError, match="steps"):
+        library.Graph.parse(text)
+
+
 def test_a_loop_may_be_long():
     text = """gradfuse 1
 def many(x):
-    for i in range(100000):
-        x = -x
+    for i in range(8000):
+        x = softmax(layer_norm(x))
     return x
 input x: f32[2]
 output y = many(x)"""
-    assert len(library.Graph.parse(text).values()) == 100001
+    assert len(library.Graph.parse(text).values()) == 16001
