@@ -162,6 +162,11 @@ def test_quantised_activations_are_the_same_in_every_call():
         torch.testing.assert_close(gradient[0], layer.weight.dequantize().sum(0))
 
 
+def test_a_fault_of_the_users_options_is_raised():
+    with pytest.raises(gradfuse.InvalidError, match="no_such_rule"):
+        generated(pair(disable="no_such_rule")[0], prompts())
+
+
 def test_formats_that_cannot_apply_are_named():
     model = transformers.AutoModelForCausalLM.from_config(CONFIGS["llama"]())
     with pytest.raises(gradfuse.InvalidError, match="give weights"):

@@ -35,7 +35,7 @@ def refusal(module: Any) -> str | None:
         require_attention_alone(module)
     except UnsupportedError as error:
         return str(error)
-    if not getattr(module, "_can_compile_fullgraph", False):
+    if not getattr(type(module), "_can_compile_fullgraph", False):
         return "the model does not support a cache of a fixed size"
     if next(iter(inspect.signature(module.forward).parameters), None) != "input_ids":
         return "the model does not take input_ids first"
@@ -90,10 +90,9 @@ class Generation:
         name = next((name for name in _CACHE_NAMES if keywords.get(name) is not None), None)
         if name and not torch.is_grad_enabled() and isinstance(model, torch.nn.Module):
             request = Request.of(arguments, {k: v for k, v in keywords.items() if k != name})
-            if request and Slots.suit(keywords[name]) and not torch.is_autocast_enabled("cpu"):
-                with contextlib.suppress(InvalidError):  # PyTorch tells what is wrong with it
-                    if output := self._run(model, keywords[name], request):
-                        return output
+            suits = Slots.suit(keywords[name]) and not torch.is_autocast_enabled("cpu")
+            if request and suits and (output := self._run(model, keywords[name], request)):
+                return output
         return self._otherwise(function, model, arguments, keywords)
 
     def _run(self, model: Any, cache: Any, request: Request) -> Any:
@@ -105,7 +104,10 @@ class Generation:
             weights = step and step.weights(model)
             if checked:
                 checked.model, checked.cache, checked.weights = model, cache, weights
-        if weights is None or (logits := weights.run(cache, request)) is None:
+        try:
+            if weights is None or (logits := weights.run(cache, request)) is None:
+                return None
+        except InvalidError:  # such as a bad id, for which PyTorch has its own error
             return None
         return weights.step.output(logits if checked else logits.to(weights.dtype), cache)
 
