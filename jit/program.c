@@ -14,29 +14,6 @@ int program_kernel_count(const struct compiled *compiled) {
     return count;
 }
 
-struct replanning {
-    struct context context;
-    const struct program *program;
-};
-
-// Cached code serves graphs with other names and places, so its warnings are made anew.
-static void plan_for_warnings(void *data) {
-    struct replanning *work = data;
-    const struct settings *settings = &work->program->settings;
-    struct planning planning = {.explains = true};
-    if (planning_rewrite(&work->context, work->program->snapshot->graph, settings, &planning) &&
-        planning_group(&planning))
-        log_warnings(&planning, settings);
-}
-
-static void warn(const struct program *program) {
-    if (program->compiled->executable.warning_count == 0 || !wants_warnings(&program->settings))
-        return;
-    struct replanning work = {.program = program};
-    context_guard(&work.context, plan_for_warnings, &work);
-    context_release(&work.context);
-}
-
 static void adopt_code(struct program *program, struct context *context) {
     const struct executable *executable = &program->compiled->executable;
     program->rewrites = rewrite_list_create(context, (int)executable->rewrites.count);
@@ -45,7 +22,9 @@ static void adopt_code(struct program *program, struct context *context) {
         program->rewrites.names[i] = executable_bytes(executable, rewrite->name).data;
         program->rewrites.firings[i] = (int)rewrite->firings;
     }
-    warn(program);
+    // Cached code serves graphs with other names and places, so its warnings are made anew.
+    if (executable->warning_count > 0 && wants_warnings(&program->settings))
+        plan_for_warnings(program->snapshot->graph, &program->settings);
     if (program->settings.perf_map)
         perf_map_add(program->compiled, &program->settings.logger);
     const struct outcome *outcome = &program->outcome;

@@ -70,6 +70,26 @@ void log_warnings(const struct planning *planning, const struct settings *settin
         log_message(&settings->logger, LOG_WARNING, "%s", planning->warnings.items[i]);
 }
 
+struct replanning {
+    struct context context;
+    const struct graph *source;
+    const struct settings *settings;
+};
+
+static void replan(void *data) {
+    struct replanning *work = data;
+    struct planning planning = {.explains = true};
+    if (planning_rewrite(&work->context, work->source, work->settings, &planning) &&
+        planning_group(&planning))
+        log_warnings(&planning, work->settings);
+}
+
+void plan_for_warnings(const struct graph *source, const struct settings *settings) {
+    struct replanning work = {.source = source, .settings = settings};
+    context_guard(&work.context, replan, &work);
+    context_release(&work.context);
+}
+
 const struct graph *expanded_copy(struct context *context, const struct graph *source) {
     struct graph *graph = graph_clone(context, source, NULL);
     return graph && expand_calls(graph) ? graph : NULL;

@@ -34,6 +34,8 @@ static inline bool wants_warnings(const struct settings *settings) {
 }
 
 void log_warnings(const struct planning *planning, const struct settings *settings);
+// Plans `source` only to log its warnings. It gives none if that fails.
+void plan_for_warnings(const struct graph *source, const struct settings *settings);
 
 // A copy of `source` with definitions expanded and nothing rewritten. NULL on an error.
 const struct graph *expanded_copy(struct context *context, const struct graph *source);

@@ -72,7 +72,7 @@ static const char *why_own_kernel(const struct group *group) {
         break;
     }
     return group->sealed ? "a scatter_add walks its updates, in a kernel of its own"
-                         : group->reason;
+                         : group->refusals.items[0].reason;
 }
 
 static const char *why_loaded(const struct grouping *grouping, const struct group *group,
@@ -87,9 +87,12 @@ static const char *why_loaded(const struct grouping *grouping, const struct grou
         return "a scatter_set must not read what it overwrites";
     if (kernel->kind == KERNEL_MATMUL && is_factor(grouping->plan, kernel, loaded))
         return "a product reads each element of its operand many times, so that is finished first";
-    if (kernel->kind == KERNEL_ROWS && group->after && group->after != value->home)
-        return "work joins only the last kernel that it depends on, which is a later one";
-    return why_own_kernel(group);
+    if (kernel->kind != KERNEL_ROWS || group->sealed)
+        return why_own_kernel(group);
+    for (int i = 0; i < group->refusals.count; i++)
+        if (group->refusals.items[i].by == value->home)
+            return group->refusals.items[i].reason;
+    return "work joins only the last kernel that it depends on, which is a later one";
 }
 
 static void explain_kernel(const struct grouping *grouping, const struct group *group) {

@@ -1,6 +1,6 @@
 // The state that the steps of grouping share. They are, in order:
 //   index_checks.c  turns checks of indices into outputs
-//   requests.c  reads what `barrier` and `beside` ask for, and in the end checks it
+//   requests.c  reads what `barrier` and `beside` ask for
 //   regions/    finds the values that have the shape of attention scores
 //   constants.c  chooses which values of constants are computed once and kept
 //   updates.c   prepares for outputs that update inputs, and for scatter_set
@@ -9,6 +9,7 @@
 //   stores.c    decides which values reach memory
 //   sequence.c  orders the kernels
 //   boundaries.c  says why each kernel is apart from the others
+//   unmet.c     reports the requests that the plan does not meet
 // values.c keeps what is known of each value up to date as it is placed.
 #pragma once
 
@@ -38,17 +39,23 @@ enum label {
     LABEL_CONSUMER, // a contraction, sum or scatter of scores that a chain can deliver
 };
 
+// Why a value did not join the last group that it depends on, or any if that is NULL.
+struct refusal {
+    const struct group *by;
+    const char *reason;
+};
+
 struct group {
     struct kernel *kernel;
-    int level;                 // the order of creation: a group depends only on lower levels
-    int weight;                // about how many ops it computes
-    uint64_t sources;          // as in value_state
-    bool reduces;              // `inner` is settled
-    bool leads_to_check;       // as in value_state, of some member
-    bool sealed;               // takes no more reductions
-    const struct group *after; // the last that its first member depends on, or NULL
-    const char *reason;        // why the first member of a rows kernel did not join that one
-    node_list wanted;          // members that other kernels use
+    int level;           // the order of creation: a group depends only on lower levels
+    int weight;          // about how many ops it computes
+    uint64_t sources;    // as in value_state
+    bool reduces;        // `inner` is settled
+    bool leads_to_check; // as in value_state, of some member
+    bool sealed;         // takes no more reductions
+    LIST(struct refusal)
+    refusals;         // of a rows kernel, for each member that came to it from elsewhere
+    node_list wanted; // members that other kernels use
 };
 
 struct value_state {
@@ -196,6 +203,6 @@ void place(struct grouping *grouping, struct node *node);
 void choose_stores(struct grouping *grouping);
 void sequence_kernels(struct grouping *grouping);
 
-// For a value or a reduction that is about to start a rows kernel.
+// For a value or a reduction that is about to start a rows kernel, or to join a sibling.
 const char *why_not_latest(const struct grouping *grouping, const struct node *node);
 void explain_boundaries(const struct grouping *grouping);

@@ -143,8 +143,8 @@ static bool is_sibling(const struct group *group, const struct node *space,
 
 // A rows kernel over `space` for `node`: one that reads the same tensors if there is one, or else
 // a new one. `axes` are those to reduce, if any.
-static struct group *rows_kernel_for(struct grouping *grouping, struct node *node,
-                                     const struct node *space, axis_set axes, bool as_rows) {
+static struct group *find_rows_kernel(struct grouping *grouping, struct node *node,
+                                      const struct node *space, axis_set axes, bool as_rows) {
     struct value_state *value = value_of(grouping, node);
     struct group *asked = partners_group(grouping, node);
     if (asked && is_sibling(asked, space, value, axes, as_rows))
@@ -166,9 +166,14 @@ static struct group *rows_kernel_for(struct grouping *grouping, struct node *nod
             (!is_choosy || shares_source(grouping, group, node)))
             return group;
     }
-    struct group *group = add_group(grouping, KERNEL_ROWS, space);
-    group->after = value->latest;
-    group->reason = why_not_latest(grouping, node);
+    return add_group(grouping, KERNEL_ROWS, space);
+}
+
+static struct group *rows_kernel_for(struct grouping *grouping, struct node *node,
+                                     const struct node *space, axis_set axes, bool as_rows) {
+    struct group *group = find_rows_kernel(grouping, node, space, axes, as_rows);
+    PUSH(grouping->context, group->refusals,
+         (struct refusal){value_of(grouping, node)->latest, why_not_latest(grouping, node)});
     return group;
 }
 
