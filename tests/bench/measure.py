@@ -79,7 +79,7 @@ class Bench:
         """Prepares each entry that can run, ours last, and gives it with its worker."""
         wanted = [peer for peer in row.peers if peer.runner in (*self.options.peers, "gradfuse")]
         entered = {}
-        for entry in [*wanted, Entry("gradfuse", row.workload)]:
+        for entry in [*wanted, Entry("gradfuse", row.workload, threads=row.threads)]:
             ours = entry.name == "gradfuse"
             if ours and row.needs_peer and not entered:
                 break

@@ -62,7 +62,10 @@ def verdict(result):
     if result["failures"]:
         return "**failed**"
     if figure := result.get("figure"):
-        text = f"{number(figure['value'])} {figure['unit']}".replace(" x", "x").strip()
+        value = figure["value"]
+        text = f"{value if isinstance(value, int) else number(value)} {figure['unit']}".replace(
+            " x", "x"
+        ).strip()
     elif "ratio" in result:
         text = f"{result['ratio']:.2f}x"
     else:

@@ -1,6 +1,7 @@
 """The rows of the benchmark, each with its peers and its bar."""
 
 import itertools
+import math
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -53,6 +54,7 @@ class Row:
     measure: str = "run"
     allowed_bytes: int = 0
     needs_peer: bool = False
+    threads: int = 0  # ours, if not those of the whole run
 
 
 FRAMEWORKS = ("eager", "inductor", "xla")
@@ -220,6 +222,18 @@ def line_rows():
         yield against(f"lines-{work.kind}", title, "main", work, 1, ["eager"])
 
 
+def many_thread_rows():
+    """The scratch is planned, and nothing is run."""
+    for name, title, work in [
+        ("bias", "4x12x1024x64, learned bias", BIAS_STEP),
+        ("long", "1x8x32768x128, causal", Attention(1, 8, 32768, 128, mask="causal")),
+        ("shared", "1x32x4096x128, one key head", Attention(1, 32, 4096, 128, key_heads=1)),
+    ]:
+        ports = 2 * 4 * sum(map(math.prod, [*work.shapes.values(), work.shapes["q"]]))
+        title = f"Scratch of a step {title}, on 64 threads, against its inputs and outputs"
+        yield Row(f"scratch-{name}", title, "own", work, 1, (), "scratch", ports, threads=64)
+
+
 def resource_rows():
     for kind in ("add", "row_sums", "column_sums", "total"):
         title = f"Share of memory bandwidth: {kind.replace('_', ' ')}"
@@ -307,5 +321,13 @@ def sweep_rows():
 
 def all_rows():
     makers = [matmul_rows, attention_rows, mask_rows, quantised_rows, resource_rows, narrow_rows]
-    makers += [line_rows, chain_rows, epilogue_rows, window_rows, corpus_rows, sweep_rows]
+    makers += [
+        many_thread_rows,
+        line_rows,
+        chain_rows,
+        epilogue_rows,
+        window_rows,
+        corpus_rows,
+        sweep_rows,
+    ]
     return [row for make in makers for row in make()]

@@ -11,6 +11,7 @@ import finetune
 import generation
 import machine
 import models
+import verdicts
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ SUITES = [Suite("engine", "The cache, and the cost of a call", "engine")]
 SUITES += [Suite(f"model-{name}", title, "models") for name, title in MODEL_TITLES.items()]
 SUITES += [Suite(f"compiled-{name}", row[1], "models") for name, row in compiled.ROWS.items()]
 SUITES += [Suite(f"finetune-{name}", row[1], "finetune") for name, row in finetune.ROWS.items()]
+SUITES += [Suite("compare", "`compare`", "engine")]
 SUITES += [Suite(f"generation-{name}", name, "generation") for name in generation.FORMATS]
 
 
@@ -167,7 +169,21 @@ def generation_results(suite, options):
     return {f"{suite.name}-{key}": result for key, result in results.items()}
 
 
+def compare_results(suite, options):
+    same = [word == "no difference" for word, _ in verdicts.verdicts(1000, options.threads)]
+    found = [word == "faster" and s < 10 for word, s in verdicts.verdicts(1050, options.threads)]
+    rows = [
+        ("same", "runs of 20 that find no difference between equal programs", same),
+        ("differs", "runs of 20 that find a difference of 5% within 10 s", found),
+    ]
+    return {
+        f"compare-{key}": figure_of(suite, title, sum(hits), "", 19, higher_is_better=True)
+        for key, title, hits in rows
+    }
+
+
 MEASURES = {
+    "compare": compare_results,
     "finetune": finetune_results,
     "engine": engine_results,
     "model": model_results,
