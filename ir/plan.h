@@ -43,6 +43,7 @@ struct member {
     // each axis of operand `operand`, and a side's are the labels of its product.
     int8_t axes[MAX_RANK];
     int operand;
+    int fastest; // of a value: the axis along which its sources most likely lie, or NO_AXIS
 };
 
 struct kernel {

@@ -104,6 +104,22 @@ static ssa load_from_table(struct emitter *emitter, const struct expr *load) {
     return permute_table(emitter->code, table, ssa_widen(emitter->code, codes));
 }
 
+// Lanes are masked from the end, so a neighbour is needed if the first lane that takes it is.
+static ssa load_some_neighbours(struct emitter *emitter, const struct expr *load,
+                                const int64_t *offsets) {
+    struct code *code = emitter->code;
+    int64_t takers[MAX_LANES];
+    for (int lane = 0; lane < code->lanes; lane++)
+        takers[lane] = code->lanes;
+    for (int lane = code->lanes - 1; lane >= 0; lane--)
+        takers[offsets[lane]] = lane;
+    ssa none = LLVMConstNull(LLVMTypeOf(emitter->mask));
+    struct place place = {evaluate_buffer(emitter, load->buffer), load->dtype,
+                          index_first(emitter, load->operands[0]), .stride = 1,
+                          .mask = ssa_shuffle(code, emitter->mask, none, takers, code->lanes)};
+    return ssa_shuffle(code, place_load(code, place), NULL, offsets, code->lanes);
+}
+
 // A load whose lanes lie in a fixed pattern among a few neighbours is a shuffle of those. NULL for
 // any other.
 static ssa load_neighbours(struct emitter *emitter, const struct expr *load) {
@@ -116,6 +132,8 @@ static ssa load_neighbours(struct emitter *emitter, const struct expr *load) {
             return NULL;
         last = offsets[lane] > last ? offsets[lane] : last;
     }
+    if (emitter->mask)
+        return load_some_neighbours(emitter, load, offsets);
     LLVMTypeRef type = memory_type(code, load->dtype);
     ssa address = element_address(code, type, evaluate_buffer(emitter, load->buffer),
                                   index_first(emitter, load->operands[0]));
@@ -129,8 +147,9 @@ static ssa compute_load(struct emitter *emitter, const struct expr *load) {
     enum spread spread = facts_of(emitter, index)->spread;
     if (spread == SPREAD_VARYING && loads_from_table(emitter, load))
         return load_from_table(emitter, load);
-    bool is_whole = spread == SPREAD_VARYING && load->operand_count == 1 && !emitter->mask;
-    ssa shuffled = is_whole ? load_neighbours(emitter, load) : NULL;
+    bool may_shuffle = spread == SPREAD_VARYING && load->operand_count == 1 &&
+                       (!emitter->mask || masks_are_cheap(code, load->dtype));
+    ssa shuffled = may_shuffle ? load_neighbours(emitter, load) : NULL;
     if (shuffled)
         return shuffled;
     ssa guard = load->operand_count > 1 ? evaluate_expr(emitter, load->operands[1]) : NULL;

@@ -101,10 +101,15 @@ static struct layout temporary_layout(struct lowering *lowering, const struct me
     struct layout layout = {.dtype = node->dtype};
     if (dtype_table[node->dtype].bits < 8)
         layout.dtype = dtype_is(node->dtype, FAMILY_SIGNED) ? DTYPE_S8 : DTYPE_U8;
-    int keys[MAX_RANK];
+    int keys[MAX_RANK] = {0};
     for (int axis = 0; axis < node->rank; axis++)
         keys[axis] = axis_key(lowering, member, axes[axis]);
-    if (lowering->kernel->kind == KERNEL_ROWS && member->role == MEMBER_VALUE)
+    bool is_streamed = lowering->kernel->kind == KERNEL_ROWS && member->role == MEMBER_VALUE;
+    // Images keep their channels where they are, from one convolution to the next.
+    if (is_streamed && lowering->memory->plan->has_windows && member->fastest != NO_AXIS &&
+        member->fastest < node->rank - 1)
+        keys[member->fastest] += 2 * MAX_RANK;
+    else if (is_streamed)
         gather_depth(lowering->memory->depths[node->id], keys, node->rank);
     for (int axis = 0; axis < node->rank; axis++) {
         layout.strides[axis] = dim_constant(context, 1);

@@ -91,6 +91,27 @@ static const struct expr *lower_concat(struct lowering *lowering, const struct r
     return padded ? padded : value;
 }
 
+// Last axes that stay whole keep their indices. Under padding those have a range that no arithmetic
+// could recover them from.
+static void through_reshape(struct expr_pool *pool, const struct request *request,
+                            struct request *below) {
+    const struct node *node = request->node, *x = below->node;
+    int from = node->rank, to = x->rank;
+    while (from > 0 && to > 0) {
+        if (node->shape[from - 1] == x->shape[to - 1])
+            below->indices[--to] = request->indices[--from];
+        else if (dim_equals(x->shape[to - 1], 1))
+            to--;
+        else
+            break;
+    }
+    int first = 0;
+    while (first < to - 1 && dim_equals(x->shape[first], 1))
+        first++;
+    index_unflatten(pool, index_flatten(pool, request->indices, node->shape, from),
+                    x->shape + first, to - first, below->indices + first);
+}
+
 static void through_window(struct expr_pool *pool, const struct request *request,
                            struct request *below) {
     const struct node *node = request->node;
@@ -115,8 +136,7 @@ static struct request through_view(struct expr_pool *pool, const struct request 
             below.indices[node_axis(node, 0, axis)] = indices[axis];
         break;
     case OP_RESHAPE:
-        index_unflatten(pool, index_flatten(pool, indices, node->shape, node->rank), x->shape,
-                        x->rank, below.indices);
+        through_reshape(pool, request, &below);
         break;
     case OP_BROADCAST:
         for (int axis = 0; axis < x->rank; axis++)

@@ -94,9 +94,7 @@ static bool is_scattered(struct builder *builder, const struct expr *index,
     return !stride || !(dim_equals(stride, 0) || dim_equals(stride, 1));
 }
 
-// Whether lanes share neighbouring elements, at `j / 2` or `j % 2`, so a load is one shuffle.
-static bool pairs_lanes(struct builder *builder, const struct expr *index,
-                        const struct expr *variable) {
+bool pairs_lanes(struct builder *builder, const struct expr *index, const struct expr *variable) {
     struct expr_pool *pool = builder->pool;
     const struct expr *half = index_quotient(pool, variable, fixed(builder, 2));
     const struct expr *odd = index_remainder(pool, variable, fixed(builder, 2));

@@ -35,6 +35,8 @@ void add_transposing_map(struct builder *builder, struct span first, struct span
 void add_directed_map(struct builder *builder, struct span rows, struct span columns,
                       store_list stores);
 
+// Whether lanes share neighbouring elements, at `j / 2` or `j % 2`, so a load is one shuffle.
+bool pairs_lanes(struct builder *builder, const struct expr *index, const struct expr *variable);
 // The accesses that need a gather or a scatter when vectors run along `variable`.
 int scattered_loads(struct builder *builder, const struct expr *value, const struct expr *variable);
 int scattered_stores(struct builder *builder, store_list stores, const struct expr *variable);

@@ -27,8 +27,23 @@ struct places {
     const struct dim *items[MAX_PLACES];
 };
 
-static bool is_quotient_of(const struct expr *expr, const struct expr *variable) {
-    return expr->kind == EXPR_QUOTIENT && expr->operands[0] == variable;
+// After how many values of `variable` a quotient grows evenly, or NULL if `expr` is no such
+// quotient. The steps in a packed word are a multiple of its number plus a constant.
+static const struct dim *period_of(struct context *context, const struct expr *expr,
+                                   const struct expr *variable) {
+    if (expr->kind != EXPR_QUOTIENT)
+        return NULL;
+    struct sum sum = sum_of(context, expr->operands);
+    if (sum.count != 1 || sum.terms[0] != variable)
+        return NULL;
+    const struct dim *period = expr->dim, *factor = coefficient_of(context, sum, 0);
+    const struct dim *two = dim_constant(context, 2);
+    while (dim_is_multiple(factor, 2) && dim_exact_div(context, period, two) &&
+           !dim_equals(period, 0)) {
+        factor = dim_floor_div(context, factor, two);
+        period = dim_exact_div(context, period, two);
+    }
+    return period;
 }
 
 static bool divides(struct context *context, const struct dim *a, const struct dim *b) {
@@ -41,9 +56,8 @@ static struct places places_in(struct builder *builder, expr_list exprs,
     while (places.count < MAX_PLACES - 1) {
         const struct dim *next = NULL;
         for (int i = 0; i < exprs.count; i++) {
-            const struct dim *divisor = exprs.items[i]->dim;
-            if (is_quotient_of(exprs.items[i], variable) &&
-                divides(builder->context, places.items[places.count - 1], divisor) &&
+            const struct dim *divisor = period_of(builder->context, exprs.items[i], variable);
+            if (divisor && divides(builder->context, places.items[places.count - 1], divisor) &&
                 (!next || divides(builder->context, divisor, next)))
                 next = divisor;
         }
@@ -105,7 +119,8 @@ static struct cut cut_span(struct builder *builder, struct span span, struct dig
     cut.kept = whole_span(builder, expr_variable(pool, "digit", length));
     const struct expr *base = index_step(pool, cut.lower, cut.higher.variable, digits.period);
     cut.value = index_step(pool, base, cut.kept.variable, digits.place);
-    if (has_whole_periods(builder, span, digits.period))
+    if (times(builder, length, digits.place) == digits.period &&
+        has_whole_periods(builder, span, digits.period))
         return cut;
 
     cut.kept.begin = expr_binary(pool, OP_MAX, zero,
@@ -165,7 +180,9 @@ static double access_cost(struct builder *builder, expr_list addresses, struct s
         const struct expr *index =
             expr_substitute(builder->pool, addresses.items[i], span.variable, cut.value);
         const struct dim *stride = index_stride(builder->context, index, cut.kept.variable);
-        int64_t step = stride && dim_is_constant(stride) ? stride->constant : INT64_MAX;
+        int64_t step = pairs_lanes(builder, index, cut.kept.variable) && !stride ? 2
+                       : stride && dim_is_constant(stride)                       ? stride->constant
+                                                                                 : INT64_MAX;
         cost += step == 0 || step == 1 ? plain
                 : step == -1 || step == 2
                     ? 2 * plain
@@ -210,7 +227,7 @@ static struct way best_way(struct builder *builder, struct span span, expr_list 
                            expr_list loads, expr_list stores, double transposing) {
     struct places places = places_in(builder, exprs, span.variable);
     double lanes = target_lanes(builder->target);
-    struct way best = {.cost = INFINITY};
+    struct way best = {{places.items[0], span.variable->dim}, .cost = INFINITY};
     for (int low = 0; low + 1 < places.count; low++) {
         for (int high = low + 1; high < (low ? low + 2 : places.count); high++) {
             struct way way = {{places.items[low], places.items[high]}};
@@ -260,8 +277,7 @@ static struct digits choose_rows(struct builder *builder, struct span span, stor
     return best;
 }
 
-// Whether padding masks the columns. A map of one vector then finds its mask once for all its rows.
-static bool masks_columns(struct builder *builder, store_list stores, struct span columns) {
+bool masks_columns(struct builder *builder, store_list stores, struct span columns) {
     expr_list exprs = store_exprs(builder->context, stores);
     for (int i = 0; i < exprs.count; i++)
         if (exprs.items[i]->kind == EXPR_LOAD && exprs.items[i]->operand_count == 2 &&

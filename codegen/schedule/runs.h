@@ -15,5 +15,8 @@ void add_map_by_runs(struct builder *builder, struct span first, struct span sec
 void add_runs_along(struct builder *builder, struct span rows, struct span columns,
                     store_list stores);
 
+// Whether padding masks the columns. A map of one vector then finds its mask once for all its rows.
+bool masks_columns(struct builder *builder, store_list stores, struct span columns);
+
 // What loading an element of `value` costs, in vector multiply-adds, with vectors along `span`.
 double cost_by_runs(struct builder *builder, const struct expr *value, struct span span);

@@ -135,7 +135,7 @@ static void add_step(struct memory *memory, const struct kernel *kernel, const c
 
 // Adds a step that copies an input to a temporary, which later steps read in its place.
 static void copy_input(struct memory *memory, struct node *input, int position) {
-    struct member member = {input, MEMBER_VALUE, .stored = true};
+    struct member member = {input, MEMBER_VALUE, .stored = true, .fastest = NO_AXIS};
     struct kernel kernel = {KERNEL_ROWS, position, input->rank, .members = {&member, 1}};
     for (int axis = 0; axis < input->rank; axis++) {
         kernel.shape[axis] = input->shape[axis];

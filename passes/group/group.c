@@ -7,16 +7,6 @@ const char *const fusion_names[FUSION_COUNT] = {
     [FUSION_HOISTING] = "hoist_constants",
 };
 
-static void mark_windowed_values(struct grouping *grouping) {
-    for (int i = grouping->order.count - 1; i >= 0; i--) {
-        const struct node *node = grouping->order.items[i];
-        bool passes = node_class(node) == CLASS_VIEW && value_of(grouping, node)->is_under_window;
-        grouping->plan->has_windows |= node->op == OP_WINDOW;
-        for (int j = 0; (node->op == OP_WINDOW || passes) && j < source_count(node); j++)
-            value_of(grouping, node->operands[j])->is_under_window = true;
-    }
-}
-
 // What `roots` need, operands first, and each after those of its precursors that do not depend on
 // it.
 static node_list precursors_first(struct grouping *grouping, struct node *const *roots, int count) {
@@ -165,7 +155,7 @@ struct plan *group_kernels(struct graph *graph, struct fusions *fusions) {
     grouping.order = precursors_first(&grouping, roots.items, roots.count);
     grouping.users = graph_users(context, graph, grouping.order);
     mark_updates(&grouping);
-    mark_windowed_values(&grouping);
+    count_windows(&grouping);
 
     if (!fusions->disabled[FUSION_ATTENTION])
         find_regions(&grouping);

@@ -4,6 +4,7 @@
 //   regions/    finds the values that have the shape of attention scores
 //   constants.c  chooses which values of constants are computed once and kept
 //   updates.c   prepares for outputs that update inputs, and for scatter_set
+//   windows.c   finds what is stored beneath windows
 //   chains.c    cuts each region into kernels
 //   place.c     gives every other value a kernel, or leaves it free to be computed where it is used
 //   stores.c    decides which values reach memory
@@ -19,8 +20,9 @@
 
 // What is still worth computing where it is used.
 enum {
-    FEW_PARTS = 6,  // of a concat, each of whose elements computes every part
-    FEW_COSTLY = 3, // ops in a row, which each of several users repeats
+    FEW_PARTS = 6,     // of a concat, each of whose elements computes every part
+    MANY_WINDOWS = 16, // on each element, which all test for the same padding
+    FEW_COSTLY = 3,    // ops in a row, which each of several users repeats
 };
 
 // Scores and the work on them, which no kernel should have to store.
@@ -80,7 +82,8 @@ struct value_state {
     bool leads_to_check; // an index check needs it, and that check can come before any update
     bool is_staged;      // is stored, so that a scatter_set does not read what it overwrites
 
-    bool is_under_window; // a window reads it, perhaps through other views
+    int windows; // how often they read each element, perhaps through other views, up to
+                 // MANY_WINDOWS
 
     // Placement.
     struct group *home;         // NULL for a free value
@@ -176,6 +179,10 @@ node_list order_roots(struct grouping *grouping);
 void mark_updates(struct grouping *grouping);
 // Whether the group reads a large tensor that `node` does, which `sources` only suggests.
 bool shares_source(struct grouping *grouping, const struct group *group, struct node *node);
+
+void count_windows(struct grouping *grouping);
+// Whether a value that no kernel has taken needs one of its own, for the windows that read it.
+bool serves_windows(const struct grouping *grouping, const struct node *node);
 
 void find_regions(struct grouping *grouping);
 

@@ -355,20 +355,6 @@ static bool is_shared_operand(const struct grouping *grouping, const struct node
            node_class(node) == CLASS_ELEMENTWISE;
 }
 
-// Windows read each element several times, so the work beneath them is done first. One element
-// from each line of a tensor, as a depthwise filter's tap is, is gathered once and not for each
-// use.
-static bool serves_windows(const struct grouping *grouping, const struct node *node) {
-    const struct value_state *value = value_of(grouping, node);
-    if (value->is_left_free)
-        return false;
-    if (node_class(node) == CLASS_ELEMENTWISE || node->op == OP_GATHER)
-        return value->is_under_window && value->sources;
-    node_list users = grouping->users[node->id];
-    return node->op == OP_WINDOW && window_rank(node) == 0 && value->fastest == NO_AXIS &&
-           users.count > 0 && users.items[0]->op == OP_BROADCAST;
-}
-
 static bool needs_a_kernel(const struct grouping *grouping, const struct node *node) {
     const struct value_state *value = value_of(grouping, node);
     if (grouping->is_output[node->id] || value->is_kept || value->is_staged || value->has_barrier ||

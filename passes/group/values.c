@@ -52,6 +52,7 @@ void settle(struct grouping *grouping, struct group *group, struct member member
         value->fastest = node->rank - 1;
         value->sources = source_bit(grouping);
     }
+    member.fastest = value->fastest;
     PUSH(grouping->context, group->kernel->members, member);
 }
 

@@ -217,6 +217,28 @@ def test_a_layer_and_its_gradients_match_the_reference(
     gradfuse.run(str(graph.differentiate()), {}, "--check")
 
 
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--plan", "right=0 block=12x64x48 strip=7"],
+        ["--plan", "right=1 a=packed split=depth block=30x128x32"],
+        ["--pack-constants", "--threads", "5"],
+    ],
+    ids=" ".join,
+)
+@pytest.mark.parametrize("dtype", ["f32", "bf16"])
+def test_blocks_may_begin_and_end_within_runs(gradfuse, dtype, flags):
+    text = f"""gradfuse 1
+        input x: {dtype}[3, 10, 9, 13]
+        input w: {dtype}[70, 10, 3, 3] constant
+        y = conv(x, w, stride=[2, 1], padding=1)
+        output y
+        output dx = operand_gradients(y, y)[0]
+        output dw = operand_gradients(y, y)[1]
+    """
+    gradfuse.run(text, {}, "--check", *flags)
+
+
 def plan_of(gradfuse, text):
     return gradfuse("dump", "-", stdin=f"gradfuse 1\n{text}").stdout
 
@@ -234,12 +256,14 @@ def test_a_convolution_is_one_kernel_with_its_epilogue(gradfuse):
 
 
 @pytest.mark.parametrize("name", ["conv", "conv_transpose"])
-def test_quantised_convolutions_sum_in_integers(name):
+@pytest.mark.parametrize("stride", [1, 2])
+def test_quantised_convolutions_sum_in_integers(name, stride):
     graph = parse(f"""
-        input p: s8[2, 8, 9, 7]
+        input p: s8[2, 17, 9, 7]
         input zero: s8[]
-        input q: s8[8, 8, 3, 3]
-        output y = {name}(dequantize(p, 0.5, zero), dequantize(q, 0.25, 1), stride=2, padding=1)
+        input q: s8[17, 17, 3, 3]
+        x = dequantize(p, 0.5, zero)
+        output y = {name}(x, dequantize(q, 0.25, 1), stride={stride}, padding=1)
     """)
     program = graph.compile()
     random = np.random.default_rng(0)

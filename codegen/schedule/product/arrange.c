@@ -49,10 +49,6 @@ static int windowed_side(const struct product *product) {
                           node_elements(context, operands[1]));
 }
 
-bool has_windows_on_right(const struct product *product) {
-    return product->builder->has_runs && windowed_side(product) == product->plan.right;
-}
-
 // How far apart each label's elements lie in an operand, at typical sizes.
 static void measure_strides(const struct product *product, int side, int64_t *strides) {
     struct builder *builder = product->builder;

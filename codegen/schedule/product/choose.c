@@ -14,6 +14,8 @@ enum {
 
     GROUPED_BLOCKS = 4, // of the usual rows, in a block that groups divide
 
+    WINDOW_STRIPS = 3, // of the usual ones, so that each tap has many channels to pack at once
+
     FEW_TILES = 3,
     REREAD_WORDS = 4096, // half of the smallest L1
 
@@ -295,6 +297,13 @@ static int64_t panel_depth(const struct product *product) {
     return product->builder->target->tuning->panel_depth;
 }
 
+// Whether it is a convolution's gradient for its filters, which takes a line of the left operand
+// for each step. That is dear to read again.
+static bool reads_left_across(const struct product *product) {
+    return product->builder->has_runs &&
+           scattered_loads(product->builder, product->left_value, product->step) > 0;
+}
+
 // A left operand that is read in place is cheap to read again, so blocks are deep and narrow, and
 // the result is visited few times. One that is packed wants wide blocks to pay for that, as far as
 // the sums do not need scratch memory. Prepared weights have the next block on its way to L2 as
@@ -312,6 +321,8 @@ static void choose_gemm_block(struct product *product, const struct panels *in_p
     else if (plan->format.kind == FORMAT_SCALED)
         fit_block(product, tuning->block_rows / 2, target->l2_bytes / 4,
                   tuning->in_place_depth / 2);
+    else if (plan->a == ACCESS_IN_PLACE && reads_left_across(product))
+        fit_block(product, tuning->block_rows, target->l2_bytes / 2, tuning->scratch_depth);
     else if (plan->a == ACCESS_IN_PLACE)
         fit_block(product, tuning->block_rows, target->l2_bytes / 8 * 3, tuning->in_place_depth);
     else
@@ -363,6 +374,16 @@ static void choose_gemv_block(struct product *product) {
         is_at_most(product->columns.extent, NARROW_GEMV_RESULT) ? NARROW_GEMV_DEPTH : GEMV_DEPTH;
 }
 
+// Whether a convolution's left operand takes longer to pack than its right one.
+static bool is_left_dearer(const struct product *product) {
+    struct builder *builder = product->builder;
+    double left =
+        extent_or_large(product->rows.extent) * gathering_cost(builder, whole_left(product), false);
+    double right = extent_or_large(product->columns.extent) *
+                   gathering_cost(builder, whole_right(product), true);
+    return product->plan.a == ACCESS_PACKED && (product->plan.b != ACCESS_PACKED || left > right);
+}
+
 // Threads that share out rows each pack the same right operand, and those that share out columns
 // the same left one.
 static enum split usual_split(const struct product *product) {
@@ -374,10 +395,15 @@ static enum split usual_split(const struct product *product) {
                     (is_prepared && is_at_most(rows, PARTED_ROWS));
     is_small |= !is_gemv && !is_prepared && is_at_most(result, 4L * SMALL_RESULT) &&
                 extent_or_large(product->depth.extent) >= GREAT_DEPTH;
+    is_small |= plan->a == ACCESS_IN_PLACE && reads_left_across(product) && !is_prepared &&
+                is_at_most(result, 16L * SMALL_RESULT) &&
+                extent_or_large(product->depth.extent) >= GREAT_DEPTH / 4.0;
     if (is_small && !product->ragged && !has_role(product->lowering->kernel, MEMBER_SIDE))
         return SPLIT_DEPTH;
     if (is_prepared && !is_at_most(product->columns.extent, SHORT_SIDE))
         return SPLIT_COLUMNS;
+    if (product->builder->has_runs && !is_gemv && !is_at_most(product->columns.extent, SHORT_SIDE))
+        return is_left_dearer(product) ? SPLIT_ROWS : SPLIT_COLUMNS;
     bool packs_left = !is_gemv && plan->a == ACCESS_PACKED && plan->b != ACCESS_IN_PLACE;
     bool by_rows = !is_at_most(rows, MANY_ROWS - 1) ||
                    (packs_left && is_at_most(product->columns.extent, 2 * rows->constant));
@@ -457,6 +483,8 @@ void choose_plan(struct product *product, const struct plan_request *request) {
     plan->prefetch = requested_number(request, FIELD_PREFETCH, plan->prefetch);
     // A taller tile than vectors allow counts as several.
     int64_t tiles = tuning->strip_tiles / (((plan->tile.rows - 1) / MAX_TILE_ROWS) + 1);
+    if (product->builder->has_runs && plan->a == ACCESS_PACKED)
+        tiles *= WINDOW_STRIPS;
     plan->strip_rows = requested_number(request, FIELD_STRIP, tiles * plan->tile.rows);
     require_possible(request, FIELD_STRIP, plan->strip_rows > 0, "a strip has rows");
 }

@@ -130,6 +130,11 @@ static bool should_prepare(const struct product *product) {
 
 // An mma that needs no packing either does better, once three rows keep it busy.
 static bool suits_gemv(const struct product *product) {
+    // Only packing can walk short runs.
+    if (product->builder->has_runs &&
+        scattered_loads(product->builder, product->right_value, product->column) &&
+        scattered_loads(product->builder, product->right_value, product->step))
+        return false;
     // Groups are multiplied a row at a time, which suits them if few have a second.
     if (product->ragged)
         return product->ragged == RAGGED_ROWS && dim_is_constant(product->batch.extent) &&

@@ -78,8 +78,6 @@ const struct dim *usual_rows(const struct product *product);
 const struct dim *task_batches(const struct product *product);
 // Whether that operand has the axis along which the stored result has unit stride.
 bool has_fastest_axis(const struct product *product, int side);
-// Whether the product is a convolution whose windows are the right operand.
-bool has_windows_on_right(const struct product *product);
 struct factor whole_left(const struct product *product);
 struct factor whole_right(const struct product *product);
 

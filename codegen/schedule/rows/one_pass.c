@@ -32,8 +32,9 @@ static int crossing_axis(const struct probe *probe, int column) {
     if (!gathered || has_role(probe->kernel, MEMBER_SUM))
         return NO_AXIS;
     int read = best_axis(probe, all & ~axis_bit(column), 1, 0);
-    bool is_as_good =
-        read != NO_AXIS && scattered_operands(builder, probe->stores, at[read]) <= gathered;
+    // Windows with a stride are scattered along every axis, and are best read as they are stored.
+    bool is_as_good = read != NO_AXIS && scattered_operands(builder, probe->stores, at[read]) <=
+                                             gathered - probe->has_windows;
     return is_as_good ? read : NO_AXIS;
 }
 
@@ -151,7 +152,8 @@ void schedule_one_pass(struct lowering *lowering, const struct probe *probe) {
              is_light_column_total(builder->context, stores, block.rows))
         add_grouped_rows(lowering, &block, stores.items[0]);
     else
-        prefetch_ahead(lowering, add_map(builder, block.rows, block.columns, stores), downwards);
+        prefetch_ahead(lowering, add_row_map(lowering, block.rows, block.columns, stores),
+                       downwards);
     for (int i = 0; i < block.totals.count; i++)
         finish_total(lowering, &block.totals.items[i]);
 }

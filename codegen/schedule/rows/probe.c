@@ -110,7 +110,8 @@ static void probe_row(struct lowering *lowering, struct probe *probe, const stru
 
 struct probe run_probe(struct lowering *lowering) {
     const struct kernel *kernel = lowering->kernel;
-    struct probe probe = {lowering->builder, kernel, .kept = all_axes(kernel->rank)};
+    struct probe probe = {lowering->builder, kernel, .kept = all_axes(kernel->rank),
+                          .has_windows = lowering->memory->plan->has_windows};
     for (int axis = 0; axis < kernel->rank; axis++)
         probe.point.at[axis] = counter(probe.builder, "axis", kernel->shape[axis]);
     for (int i = 0; i < kernel->members.count; i++) {

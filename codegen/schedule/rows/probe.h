@@ -10,6 +10,7 @@ struct probe {
     struct point point;
     store_list stores;
     axis_set kept; // the axes that keep the totals' elements apart
+    bool has_windows;
 };
 
 struct probe run_probe(struct lowering *lowering);

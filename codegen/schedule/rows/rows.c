@@ -4,6 +4,7 @@
 // (sweeps.c). Without, it passes once through blocks of the space (one_pass.c).
 #include "codegen/schedule/rows/rows.h"
 
+#include "codegen/schedule/runs.h"
 #include "codegen/schedule/schedules.h"
 
 enum {
@@ -13,6 +14,7 @@ enum {
     TERMS_PER_COPY = 32,       // at least, for each element of a private copy
     CACHED_ELEMENTS = 1 << 18, // a space this small is likely to be in cache already
     PREFETCH_ELEMENTS = 2048,
+    UNROLLED_VECTORS = 8,
     MANY_STREAMS = 4, // which share that distance, so that what they fetch stays in L1
 };
 
@@ -105,6 +107,18 @@ void prefetch_ahead(const struct lowering *lowering, struct map *map, bool downw
         map->prefetch_columns = PREFETCH_ELEMENTS / MANY_STREAMS;
     else
         map->prefetch_columns = PREFETCH_ELEMENTS;
+}
+
+struct map *add_row_map(const struct lowering *lowering, struct span rows, struct span columns,
+                        store_list stores) {
+    struct builder *builder = lowering->builder;
+    struct map *map = add_map(builder, rows, columns, stores);
+    const struct dim *vectors =
+        blocks_of(builder, columns.variable->dim, fixed(builder, target_lanes(builder->target)));
+    if (map && lowering->memory->plan->has_windows && is_at_most(vectors, UNROLLED_VECTORS) &&
+        masks_columns(builder, stores, columns))
+        map->unroll = (int)vectors->constant;
+    return map;
 }
 
 static bool has_row_values(const struct kernel *kernel) {

@@ -9,6 +9,7 @@ enum {
     // Of a map that reduces. It is the most terms that one register adds up, which bounds a long
     // sum's rounding error.
     CHUNK_COLUMNS = 4096,
+    SHORT_ROW = 128, // of an image
 };
 
 // The rows and columns that one map takes at most.
@@ -39,6 +40,11 @@ const struct expr *enter_part(struct builder *builder, const struct expr *part,
 // What is stored, and added to the totals, at a point of the space.
 store_list element_stores(struct lowering *lowering, total_list totals, const struct expr *part,
                           const struct point *point);
+
+// A map whose rows are unrolled if they are short and padded, so that the padding's masks are
+// constants.
+struct map *add_row_map(const struct lowering *lowering, struct span rows, struct span columns,
+                        store_list stores);
 
 // Tasks take neighbouring blocks in turn: those further along a row, or with `downwards`, below.
 // `map` may be NULL.

@@ -47,6 +47,24 @@ static struct row_program lower_rows(struct lowering *lowering, const struct swe
     return program;
 }
 
+// Whether a row is an image of many short lines, whose totals then stay in registers between them.
+static bool sweeps_lines(const struct lowering *lowering, const struct sweeper *sweeper) {
+    return lowering->memory->plan->has_windows && dim_equals(sweeper->height, 1) &&
+           sweeper->middle->kind == EXPR_VARIABLE && is_at_most(sweeper->column->dim, SHORT_ROW);
+}
+
+static void sweep_lines(struct lowering *lowering, const struct sweeper *sweeper,
+                        store_list stores) {
+    struct builder *builder = lowering->builder;
+    const struct dim *lines = rows_within(
+        builder, CHUNK_COLUMNS, clamped(builder, sweeper->column->dim, 1, sweeper->column->dim),
+        sweeper->middle->dim);
+    enter_span(builder, sweeper->row);
+    add_row_map(lowering,
+                enter_blocks(builder, "lines", whole_span(builder, sweeper->middle), lines, NULL),
+                whole_span(builder, sweeper->column), stores);
+}
+
 static void add_sweep(struct lowering *lowering, const struct row_program *program, int sweep,
                       const struct sweeper *sweeper) {
     struct builder *builder = lowering->builder;
@@ -64,6 +82,11 @@ static void add_sweep(struct lowering *lowering, const struct row_program *progr
     }
     add_map(builder, single_span(builder), sweeper->row, starts);
     statement_list *outside = builder->body;
+    if (sweeps_lines(lowering, sweeper)) {
+        sweep_lines(lowering, sweeper, stores);
+        builder->body = outside;
+        return;
+    }
     const struct dim *size = sweeper->chunk;
     const struct expr *chunk =
         counter(builder, "chunk", blocks_of(builder, sweeper->column->dim, size));
