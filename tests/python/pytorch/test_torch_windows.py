@@ -57,6 +57,17 @@ def test_one_trace_serves_other_image_sizes():
     assert not record.fallbacks
 
 
+def test_a_shape_that_pytorch_runs_much_faster_is_left_to_it(tmp_path):
+    layer = torch.nn.Conv2d(32, 32, 13, padding=6, groups=32).to(memory_format=torch.channels_last)
+    x = torch.randn(1, 32, 20, 20).contiguous(memory_format=torch.channels_last)
+    fast, record = compiled(layer)
+    torch.testing.assert_close(results(fast, x), results(layer, x))
+    ops = ["aten.convolution.default", "aten.convolution_backward.default"]
+    assert [fallback.op for fallback in record.fallbacks] == ops
+    assert "PyTorch's kernel is estimated to be" in str(record)
+    export(layer, (x,), tmp_path)  # which has no PyTorch to leave it to
+
+
 def chunks(x):
     """As Longformer makes its chunks overlap."""
     x = (x * 2).transpose(0, 1).view(3, -1, 4, 5)

@@ -6,6 +6,7 @@ from typing import Any
 
 from .._nodes import traced
 from .._text import FLOATS, Shape, UntranslatableError, Value, builtin, call, cast
+from .convolution_cost import require_speed
 from .table import Result, translates
 
 
@@ -61,6 +62,8 @@ def _convolution(images: _Images, x: Value, w: Value, bias: Value | None, *optio
 @translates("convolution")
 def convolution(out: Result, x: Value, w: Value, bias: Value | None, *options: Any) -> str:
     images = _Images(w.rank - 2, x, out.values[0])
+    if not out.stands_alone:
+        require_speed(x, w, out.values[0], options, channels_last=images.last)
     return images.theirs(_convolution(images, x, w, bias, *options), out.values[0])
 
 
@@ -69,6 +72,7 @@ def convolution_backward(
     out: Result, gradient: Value, x: Value, w: Value, _: Any, *options: Any
 ) -> list[str]:
     images = _Images(w.rank - 2, x, gradient)
+    require_speed(x, w, gradient, options[:-1], channels_last=images.last, wanted=options[-1])
     y = _convolution(images, x, w, None, *options[:-1])
     dy = call("reshape", images.ours(gradient), call("shape", y))
     spellings: list[Callable[[Value], str]] = [
