@@ -82,6 +82,15 @@ class Reversed(torch.autograd.Function):
     backward = staticmethod(lambda _, gradient: -gradient)
 
 
+class ReversedWithGrad(Reversed):
+    forward = staticmethod(torch.enable_grad()(lambda _, z: z * 2))
+
+
+def hooked_node(z, targets):
+    z.grad_fn.register_prehook(lambda gradients: (2 * gradients[0],))
+    return flat(z, targets)
+
+
 def hooked(z, targets):
     z.register_hook(lambda gradient: 2 * gradient)
     return flat(z, targets)
@@ -98,6 +107,8 @@ UNFUSED = {
     "reshaped": reshaped,
     "hooked": hooked,
     "reversed": lambda z, t: flat(Reversed.apply(z), t),
+    "reversed with grad": lambda z, t: flat(ReversedWithGrad.apply(z), t),
+    "hooked node": hooked_node,
     "weighted": lambda z, t: flat(z, t, weight=torch.arange(CLASSES) / 9),
     "soft": lambda z, t: F.cross_entropy(z[0], z[1].softmax(-1)),
     "fewer classes": lambda z, t: F.cross_entropy(z[0, :, :9], t[0] % 9),
@@ -138,11 +149,32 @@ def test_plain_torch_compile_stores_no_logits_either(loss):
         assert ": chain" in program.plan()
 
 
-def test_asking_for_the_gradient_of_fused_logits_says_why_there_is_none(heads):
-    x, targets = problem()
-    logits = heads[0](x)
-    with pytest.warns(UserWarning, match="skips these logits"):
-        torch.autograd.grad(flat(logits, targets), logits, allow_unused=True)
+@pytest.mark.parametrize("name", ["capped", "transposed"])
+@pytest.mark.parametrize(
+    "watch",
+    [
+        lambda z, loss: z.register_hook(lambda gradient: 2 * gradient),
+        lambda z, loss: z.grad_fn.register_prehook(lambda gradients: (2 * gradients[0],)),
+        lambda z, loss: loss.add_(torch.autograd.grad(loss.sum(), z, retain_graph=True)[0].norm()),
+    ],
+)
+def test_logits_may_be_watched_after_their_loss_is_fused(heads, name, watch):
+    def use(z, targets):
+        loss = FUSED[name](z, targets)
+        watch(z, loss)
+        return loss
+
+    ours, theirs, record = heads
+    torch.testing.assert_close(results(ours, use), results(theirs, use))
+    assert record.graphs
+
+
+def test_a_kept_loss_does_not_make_the_weight_move(heads):
+    head, (x, targets) = heads[0], problem()
+    address, loss = head.weight.const_data_ptr(), FUSED["capped"](head(x), targets)
+    loss.backward()
+    head.weight.data += 1
+    assert head.weight.const_data_ptr() == address
 
 
 def test_the_profile_names_the_loss(heads):
@@ -222,11 +254,3 @@ def test_a_bad_target_raises(heads):
     x, targets = problem()
     with pytest.raises(IndexError, match="out of bounds"):
         flat(heads[0](x), targets + CLASSES)
-
-
-def test_asking_too_late_for_their_gradient_warns(heads):
-    x, targets = problem()
-    logits = heads[0](x)
-    flat(logits, targets)
-    with pytest.warns(UserWarning, match="skips these logits"):
-        logits.retain_grad()

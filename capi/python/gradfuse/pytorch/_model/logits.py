@@ -8,9 +8,9 @@ an ordinary tensor, and differentiates any other use of it as it always does.
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -33,6 +33,7 @@ _SAME_VALUES = (aten.alias.default, aten.detach.default, aten.clone.default)
 _RESHAPES = (aten.view.default, aten._unsafe_view.default)
 _TRANSPOSES = (aten.transpose.int, aten.permute.default, aten.t.default)
 _CROSS_ENTROPY = inspect.signature(F.cross_entropy)
+_GRAD_FN = torch.Tensor.grad_fn.__get__  # whoever has the node can hook it
 # These look at a tensor's memory, with no op for the dispatcher to see.
 _READERS = """
     numpy tolist data_ptr const_data_ptr untyped_storage storage share_memory_ is_shared apply_
@@ -52,7 +53,6 @@ class _Recipe:
     head: Head
     rows: Callable[[], Any]  # with the input's width in place of the classes
     axis: int  # of the classes
-    has_gradient: bool = True  # whether autograd has recorded every step
 
 
 class _Node:
@@ -92,7 +92,6 @@ class _Origin:
     weight: Any
     bias: Any
     is_watched: bool = False  # someone wants the gradient of the logits
-    is_fused: bool = False
 
 
 class Logits(torch.Tensor):  # type: ignore[misc]
@@ -121,12 +120,12 @@ class Logits(torch.Tensor):  # type: ignore[misc]
             elif name in _READERS and isinstance(args[0], Logits):
                 real = args[0]._node.value().detach().requires_grad_(args[0].requires_grad)
                 return function(real, *args[1:], **kwargs)
-            elif name in ("register_hook", "retain_grad"):
-                _watch(args[0]._origin)
+            elif name in ("register_hook", "retain_grad") or function == _GRAD_FN:
+                args[0]._origin.is_watched = True
             elif function in (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward):
                 for lazy in tree_leaves((args[1:], kwargs)):
                     if isinstance(lazy, Logits):
-                        _watch(lazy._origin)
+                        lazy._origin.is_watched = True
             elif (
                 name == "__set__"
                 and function.__self__.__name__ == "data"
@@ -158,13 +157,6 @@ def _set_data(lazy: Logits, data: Any) -> None:
     lazy._node.value()  # so that the recipe is no longer used
 
 
-def _watch(origin: _Origin) -> None:
-    origin.is_watched = True
-    if origin.is_fused:
-        message = "gradfuse fused this loss with its layer, so its gradient skips these logits"
-        warnings.warn(f"{message}; ask for their gradient before the loss is found", stacklevel=4)
-
-
 # ---- Recording -----------------------------------------------------------------------------------
 
 
@@ -190,8 +182,6 @@ def _record(op: Any, x: Logits, arguments: Any, keywords: Any) -> Any:
         recipe = moved
     elif step:
         recipe = replace(recipe, head=recipe.head.then(step))
-    if not torch.is_grad_enabled() or op is aten.detach.default:
-        recipe = replace(recipe, has_gradient=False)
     is_view = op.is_view or op in _RESHAPES
     node = _Node(lambda value: op(value, *arguments, **keywords), x._node, is_view=is_view)
     return Logits(like, node, recipe, x._origin)
@@ -246,7 +236,11 @@ def _fused_loss(
         return None
     recipe, origin = input._recipe, input._origin
     needs_gradient = input.requires_grad and torch.is_grad_enabled()
-    if input._node.is_read or origin.is_watched or (needs_gradient and not recipe.has_gradient):
+    if (
+        input._node.is_read
+        or origin.is_watched
+        or (needs_gradient and not _is_stock(input.grad_fn))
+    ):
         return None
     if type(target) is not torch.Tensor or target.dtype != torch.int64 or not target.is_cpu:
         return None
@@ -254,17 +248,56 @@ def _fused_loss(
         return None
     if reduction not in ("mean", "sum", "none") or not 0 <= label_smoothing <= 1:
         return None
-    head = recipe.head
-    if torch.is_autocast_enabled("cpu") and input.dtype.itemsize < 4:
-        head = head.then("f32(z)")
+    is_widened = torch.is_autocast_enabled("cpu") and input.dtype.itemsize < 4
+    head = recipe.head.then("f32(z)") if is_widened else recipe.head
     with torch.set_grad_enabled(needs_gradient):
         x = recipe.rows().movedim(1, -1).reshape(-1, head.width)
         settings = int(ignore_index), reduction, float(label_smoothing)
         loss = origin.losses(head, settings, x, origin.weight, origin.bias, target.reshape(-1))
     if loss is None:
         return None
-    origin.is_fused |= needs_gradient
-    return loss.view(target.shape).clone() if reduction == "none" else loss
+    loss = loss.view(target.shape) if reduction == "none" else loss
+    if not needs_gradient:
+        return loss
+    unfused = functools.partial(
+        F.cross_entropy,
+        ignore_index=ignore_index,
+        reduction=reduction,
+        label_smoothing=label_smoothing,
+    )
+    return _Fork.apply(loss, input, target, unfused)
+
+
+def _is_stock(node: Any) -> bool:
+    """Whether the gradient goes from this node to the layer through PyTorch's own formulas."""
+    while node is not None and type(node) is getattr(
+        torch._C._functions, type(node).__name__, None
+    ):
+        node = node.next_functions[0][0] if node.next_functions else None
+    return isinstance(node, _Layer._backward_cls)
+
+
+class _Fork(torch.autograd.Function):  # type: ignore[misc]
+    """Gives the gradient to the fused loss; or to the logits, if by then someone watches them."""
+
+    @staticmethod
+    def forward(context: Any, loss: Any, logits: Logits, target: Any, unfused: Any) -> Any:
+        context.save_for_backward(target)
+        context.logits, context.unfused = (logits._origin, logits._node), unfused
+        return loss.clone()
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
+    def backward(context: Any, gradient: Any) -> Any:
+        (target,), (origin, node) = context.saved_tensors, context.logits
+        if not torch._C._autograd._get_current_graph_task_keep_graph():
+            del context.logits  # or the weight would be copied at its next write
+        if not origin.is_watched:
+            return gradient, None, None, None
+        values = _Node(node._as_made, None, is_view=False).value().detach().requires_grad_()
+        with torch.enable_grad():
+            loss = context.unfused(values.to(gradient.dtype), target)
+        return None, *torch.autograd.grad(loss, values, gradient), None, None
 
 
 # ---- The layer -----------------------------------------------------------------------------------

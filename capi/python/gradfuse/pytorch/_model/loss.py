@@ -91,6 +91,7 @@ class _Loss(torch.autograd.Function):  # type: ignore[misc]
         tensors = dict(zip((*_OPERANDS, "targets"), operands, strict=True))
         context.rows = len(tensors["targets"])
         tensors |= passes[0](context.rows, tensors)
+        context.set_materialize_grads(False)
         context.program = passes[-1]
         context.names = [name for name in passes[-1].inputs if name != "d_loss"]
         context.save_for_backward(*(tensors[name] for name in context.names))
@@ -99,6 +100,8 @@ class _Loss(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
     def backward(context: Any, gradient: Any) -> Any:
+        if gradient is None:
+            return None, None, None, None, None
         tensors = dict(zip(context.names, context.saved_tensors, strict=True))
         found = context.program(context.rows, tensors | {"d_loss": gradient.contiguous()})
         return None, *(found.get(f"d_{name}") for name in _OPERANDS), None
