@@ -75,6 +75,7 @@ static void make_tensors(const jit_program_info *info, int64_t prompt_length, in
     inputs = zeros((size_t)info->input_count, sizeof *inputs);
     outputs = zeros((size_t)info->output_count, sizeof *outputs);
     jit_port *port = ports;
+    int unpaired = info->output_count;
     for (int i = 0; i < info->input_count; i++, port++) {
         port->size = sizeof *port;
         require(jit_program_input(program, i, symbols, port));
@@ -82,7 +83,10 @@ static void make_tensors(const jit_program_info *info, int64_t prompt_length, in
             require(jit_safetensors_tensor(weights, port->name, &inputs[i]));
         else
             inputs[i] = new_tensor(port);
+        unpaired -= !port->constant;
     }
+    if (unpaired)
+        require(jit_set_error(JIT_ERROR_INVALID, "expected an output for each part of the cache"));
     for (int i = 0; i < info->output_count; i++, port++) {
         port->size = sizeof *port;
         require(jit_program_output(program, i, symbols, port));

@@ -74,11 +74,21 @@ def test_what_is_no_decoder_is_refused(tmp_path):
         (b'"gradfuse":"1"', b'"gradfuse":"2"', UnsupportedError, "version 2 of gradfuse's format"),
         (b'"u4"', b'"u3"', InvalidError, "bad type in the metadata"),
         (b'"U8"', b'"I8"', InvalidError, "expected it to be U8"),
+        (b"input_layernorm", b"inner_layernorm", InvalidError, "lacks .*input_layernorm"),
         (b'"max_length"', b'"min_length"', InvalidError, "holds no decoder"),
     ]:
         (tmp_path / "model.safetensors").write_bytes(data.replace(old, new, 1))
         with pytest.raises(error, match=message):
             Decoder(tmp_path)
+
+
+@pytest.mark.parametrize("outputs", [0, 1, 5])
+def test_a_graph_that_is_cut_short_is_refused(tmp_path, outputs):
+    lines = (FOLDER / "model.gf").read_text().split("\noutput")
+    (tmp_path / "model.gf").write_text("\noutput".join(lines[: outputs + 1]))
+    shutil.copy(FOLDER / "model.safetensors", tmp_path)
+    with pytest.raises(InvalidError, match="holds no decoder"):
+        Decoder(tmp_path)
 
 
 def test_it_never_imports_pytorch():

@@ -22,6 +22,7 @@ _DEFAULT_LENGTH = 4096
 _CHUNK = 512  # tokens of a prompt in one run, which bounds the workspace
 _FEW = 4  # each count up to this would compile a variant, so these go one by one
 _ALIGNMENT = 64
+_NO_DECODER = "it holds no decoder; expected what export_decoder writes"
 
 
 def compile_decoder(graph: Graph, **options: Any) -> Program:
@@ -44,13 +45,13 @@ class Decoder:
     ) -> None:
         graph = Graph.load(Path(folder) / "model.gf")
         stored = load_tensors(Path(folder) / "model.safetensors")
-        if "max_length" not in stored:
-            raise InvalidError(
-                f"{folder}: it holds no decoder; expected what export_decoder writes"
-            )
-        self.max_length = _cache_length(max_length, int(stored["max_length"]))
+        limit = np.asarray(stored.get("max_length", 0))
+        if limit.dtype != np.int64 or limit.ndim or limit < 1:
+            raise InvalidError(f"{folder}: {_NO_DECODER}")
+        self.max_length = _cache_length(max_length, int(limit))
         self._threads = threads or 0
         self._program = compile_decoder(graph, cache=Cache(disk=True))
+        _require_ports(self._program, stored, folder)
         inputs, outputs = self._program.ports({"T": 1, "S": self.max_length})
         self._position = np.zeros((), np.int64)
         self._token = np.zeros(1, np.int64)
@@ -116,6 +117,20 @@ class Decoder:
             if not 0 <= token < len(self._logits):
                 raise InvalidError(f"the token id {token} is not from 0 to {len(self._logits) - 1}")
         return tokens
+
+
+def _require_ports(program: Program, stored: dict[str, Any], folder: Any) -> None:
+    """Every input but the tokens is a weight, or is updated."""
+    updated = {port.updates for port in program.outputs}
+    others = [port for index, port in enumerate(program.inputs) if index not in updated]
+    given = [port.name for port in others if not port.constant]
+    if given != ["tokens"] or not {"logits", "position"} <= {port.name for port in program.outputs}:
+        raise InvalidError(f"{folder}: {_NO_DECODER}")
+    for port in others:
+        if port.constant and port.name not in stored:
+            raise InvalidError(
+                f"{folder}: model.safetensors lacks {port.name}, which model.gf needs"
+            )
 
 
 def _cache_length(wanted: Any, positions: int) -> int:
