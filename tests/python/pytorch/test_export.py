@@ -28,6 +28,7 @@ CONFIGS = {
     "llama": lambda: transformers.LlamaConfig(**SIZES, tie_word_embeddings=True),
     "qwen3": lambda: transformers.Qwen3Config(**SIZES),
     "gemma3": lambda: transformers.Gemma3TextConfig(**SIZES, **WINDOWS),
+    "opt": lambda: transformers.OPTConfig(**SIZES, ffn_dim=96, init_std=0.1),
     "gpt2": lambda: transformers.GPT2Config(
         vocab_size=97, n_embd=64, n_layer=2, n_head=2, n_positions=24, initializer_range=0.1
     ),
@@ -92,6 +93,54 @@ def test_a_narrow_decoder_is_near_eager(tmp_path, name, options, types, errors):
     inputs = gradfuse.Decoder(tmp_path)._program.inputs
     large = [port for port in inputs if len(port.shape) > 1 and port.shape[-1] >= 32]
     assert {port.dtype for port in large} == types
+
+
+@pytest.mark.parametrize("kind", ["global", "local"])
+def test_a_model_that_misreads_a_fixed_cache_is_refused(tmp_path, kind):
+    """GPT-Neo ends its window at the last slot."""
+    sizes = {"vocab_size": 97, "hidden_size": 32, "num_layers": 1, "num_heads": 2}
+    config = transformers.GPTNeoConfig(**sizes, attention_types=[[[kind], 1]], window_size=4)
+    model = transformers.GPTNeoForCausalLM(config).bfloat16()
+    if kind == "local":
+        with pytest.raises(gradfuse.UnsupportedError, match="other logits"):
+            export_decoder(model, tmp_path)
+    else:
+        export_decoder(model, tmp_path)
+        assert relative_error(*decoded(tmp_path, model)) < 0.02
+    assert model.dtype == torch.bfloat16
+
+
+def test_state_that_a_decoder_would_lose_is_refused(tmp_path):
+    peft = pytest.importorskip("peft")
+    model = transformers.LlamaForCausalLM(
+        transformers.LlamaConfig(**SIZES | {"num_hidden_layers": 1})
+    )
+    prompt = peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=3)
+    with pytest.raises(gradfuse.UnsupportedError, match="tokens of its own"):
+        export_decoder(peft.get_peft_model(model, prompt), tmp_path)
+    model.model.norm.register_buffer("gain", torch.ones(64), persistent=False)
+    model.model.norm.register_forward_hook(lambda norm, _, y: y * norm.gain.mul_(2))
+    with pytest.raises(gradfuse.UnsupportedError, match=r"state other .* model\.norm\.gain"):
+        export_decoder(model, tmp_path)
+
+
+class Memo(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def forward(self, x):
+        if not hasattr(self, "table"):
+            self.table = torch.arange(3.0)
+            self.register_buffer("twice", 2 * self.table)
+        self.seen.append(len(x))
+        return x * self.table
+
+
+def test_a_trace_leaves_nothing_on_the_model(tmp_path):
+    model = nn.Sequential(Memo())
+    export(model, (torch.ones(3),), tmp_path)
+    assert not hasattr(model[0], "table") and not model[0].seen and not model.state_dict()
 
 
 class Block(nn.Module):

@@ -67,6 +67,18 @@ def test_each_way_to_generate_is_one_program(name):
     assert len(record.programs) == 1 and not record.fallbacks
 
 
+def test_rotary_scaling_changes_with_the_length():
+    factors = {"rope_type": "longrope", "short_factor": [1.0] * 8, "long_factor": [4.0] * 8}
+    lengths = {"max_position_embeddings": 64, "original_max_position_embeddings": 12}
+    config = transformers.Phi3Config(
+        **SIZES | {"head_dim": 16}, **lengths, rope_parameters=factors, pad_token_id=0
+    )
+    eager = transformers.Phi3ForCausalLM(config).eval()
+    model = gradfuse.compile(copy.deepcopy(eager))
+    with torch.compiler.set_stance("force_eager"):  # for the one pass that fills a new cache
+        assert_same(model, eager, prompts())
+
+
 def test_a_cache_grows_is_copied_and_is_used_again(shared):
     model, eager, record = shared
     batch = prompts(1, 5)

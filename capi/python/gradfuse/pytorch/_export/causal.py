@@ -16,13 +16,16 @@ from torch.fx import Node
 
 from ...errors import UnsupportedError
 from .._nodes import traced
+from .._quantized.tensor import QuantizedTensor
+from .._report import describe
 from .._text import DTYPES, Value, convert, spell, symbol_name, to_dim
 from .cache import DEFINITIONS, Cached
-from .source import Input, Output, Source
-from .trace import trace, user_inputs
+from .source import VALUE, Input, Output, Source
+from .trace import trace, user_inputs, with_tensors
 from .weights import Formats, Layer, Stored
 
 _DEFAULT_POSITIONS = 4096
+_ROUNDING = 1e-4  # the relative distance between two ways to find the same logits in f32
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 
 
@@ -84,13 +87,20 @@ def cache_keyword(model: Any) -> str:
 
 
 class _Step(torch.nn.Module):  # type: ignore[misc]
-    def __init__(self, model: Any) -> None:
+    """If it `is_explicit`, it gives the model a mask and positions, as `generate` does."""
+
+    def __init__(self, model: Any, *, is_explicit: bool) -> None:
         super().__init__()
-        self.model = model
+        self.model, self._is_explicit = model, is_explicit
 
     def forward(self, tokens: Any, position: Any, slots: Any) -> Any:
         keywords = {cache_keyword(self.model): traced_cache(self.model, position, slots.shape[0])}
         keywords |= {"logits_to_keep": 1} if "logits_to_keep" in _parameters(self.model) else {}
+        if self._is_explicit:
+            count, length = tokens.shape[0], slots.shape[0]
+            keywords["attention_mask"] = (torch.arange(length) < position + count).long()[None]
+            if "position_ids" in _parameters(self.model):
+                keywords["position_ids"] = (torch.arange(count) + position)[None]
         return self.model(input_ids=tokens[None], use_cache=True, **keywords).logits[0, -1]
 
 
@@ -117,7 +127,7 @@ class CachingSource(Source):
         self.definitions |= DEFINITIONS
         self.layout: dict[tuple[int, str], Cached] = {}
         self.cache_outputs: list[Output] = []
-        self._dtype = DTYPES[model.dtype]
+        self._model, self._dtype = model, DTYPES[model.dtype]
         self._position = user_inputs(program)[1][0]
 
     def stored_name(self, target: str) -> str:
@@ -131,6 +141,8 @@ class CachingSource(Source):
         name = f"cache.{layer}.{kind}"
         cached = Cached(self.formats.kv_cache, self._dtype, int(new.shape[1]), int(new.shape[3]))
         self.layout[layer, kind] = cached
+        if new.shape[2] != to_dim(traced(user_inputs(self.program)[0][0]).shape[-1]):
+            raise UnsupportedError("the model adds tokens of its own, as prompt tuning does")
         shape = [to_dim(size) for size in traced(node).shape[:3]]
         olds = [
             self.new_input(name + suffix, dtype + spell([*shape, width]))
@@ -153,7 +165,20 @@ class CachingSource(Source):
         if not self.cache_outputs:
             raise UnsupportedError("the model uses no KV cache")
         self.add_outputs(["logits"])
+        for written in [port for port in self.outputs if port.updates]:
+            self._drop_scratch(written)
         self.outputs += self.cache_outputs
+
+    def _drop_scratch(self, written: Output) -> None:
+        """A buffer that each step overwrites before reading it, and nobody saves, is no state."""
+        is_read = any(written.updates in VALUE.findall(s.expression) for s in self.statements)
+        owner, _, name = written.name.rpartition(".")
+        if is_read or name not in self._model.get_submodule(owner)._non_persistent_buffers_set:
+            raise UnsupportedError(
+                f"the model has state other than keys and values: {written.name}"
+            )
+        self.outputs.remove(written)
+        del self.inputs[str(written.updates)], self.tensors[written.name]
 
 
 class DecoderSource(CachingSource):
@@ -195,13 +220,54 @@ def require_attention_alone(model: Any) -> Any:
     return config
 
 
-def decoder_source(model: Any, formats: Formats) -> DecoderSource:
-    config = require_attention_alone(model)
+def supports_fixed_cache(model: Any) -> bool:
+    """Whether its class says so."""
+    return bool(getattr(type(_unwrapped(model)), "_can_compile_fullgraph", False))
+
+
+def _widened(x: Any) -> Any:
+    x = x.dequantize() if isinstance(x, QuantizedTensor) else x.detach()
+    return x.float() if x.is_floating_point() else x
+
+
+@torch.no_grad()  # type: ignore[untyped-decorator]
+def _require_blind_to_empty_slots(model: Any, config: Any, slots: int) -> None:
+    """Some models take the length of their cache for the position, and fail in no other way."""
+    from transformers import StaticCache  # noqa: PLC0415 - it is optional
+
+    ids, refusal = torch.arange(3, 9)[None] % config.vocab_size, "a cache of a fixed size"
+    try:
+        with with_tensors(model, _widened), torch.compiler.set_stance("force_eager"):
+            cache = {cache_keyword(model): StaticCache(config, max_cache_len=slots)}
+            parts = [model(input_ids=x, use_cache=True, **cache).logits for x in ids.split(3, 1)]
+            whole = model(input_ids=ids, use_cache=False).logits
+            distance = float((torch.cat(parts, 1) - whole).norm() / whole.norm())
+    except Exception as error:
+        raise UnsupportedError(f"the model fails with {refusal}: {describe(error)}") from error
+    if not distance < _ROUNDING:
+        raise UnsupportedError(f"the model gives other logits with {refusal}")
+
+
+def _source(model: Any, formats: Formats, *, is_explicit: bool) -> DecoderSource:
     example = torch.zeros(3, dtype=torch.int64), torch.tensor(0), torch.zeros(7)
-    varies = {0: torch.export.Dim.DYNAMIC}
-    with _evaluating(model):
-        program, _ = trace(_Step(model), example, (varies, None, varies), in_f32=True)
+    varies, step = {0: torch.export.Dim.DYNAMIC}, _Step(model, is_explicit=is_explicit)
+    program, _ = trace(step, example, (varies, None, varies), in_f32=True)
     source = DecoderSource(program, formats, model)
     source.add_statements()
-    source.finish(getattr(config, "max_position_embeddings", None) or _DEFAULT_POSITIONS)
+    return source
+
+
+def decoder_source(model: Any, formats: Formats) -> DecoderSource:
+    config = require_attention_alone(model)
+    positions = getattr(config, "max_position_embeddings", None) or _DEFAULT_POSITIONS
+    with _evaluating(model):
+        try:
+            source = _source(model, formats, is_explicit=False)
+        except UnsupportedError:  # it may have sized a mask of its own by the position
+            if not supports_fixed_cache(model):
+                raise
+            source = _source(model, formats, is_explicit=True)
+        source.finish(positions)
+        if not supports_fixed_cache(model):
+            _require_blind_to_empty_slots(model, config, min(positions, _DEFAULT_POSITIONS))
     return source

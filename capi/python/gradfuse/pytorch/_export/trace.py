@@ -1,9 +1,11 @@
 """Has torch.export trace a model, down to the ops that have translations."""
 
 import contextlib
+import copy
 import functools
 import re
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import sympy
@@ -57,16 +59,39 @@ def _stand_in(tensor: Any, *, in_f32: bool) -> Any:
 
 
 @contextlib.contextmanager
-def _with_stand_ins(model: Any, *, in_f32: bool) -> Iterator[None]:
-    tables = [table for part in model.modules() for table in (part._parameters, part._buffers)]
-    entries = [(table, name, x) for table in tables for name, x in table.items() if x is not None]
+def _left_as_it_was(model: Any) -> Iterator[None]:
+    """Undoes what modules note on themselves, such as a cached table that a trace made fake."""
+    tables = [vars(part) for part in model.modules()]
+    tables += [x for table in tables for x in table.values() if isinstance(x, dict | list | set)]
+    copies = list(map(copy.copy, tables))
     try:
-        for table, name, x in entries:
-            table[name] = _stand_in(x, in_f32=in_f32)
         yield
     finally:
-        for table, name, x in entries:
-            table[name] = x
+        for table, old in zip(tables, copies, strict=True):
+            _restore(table, old)
+
+
+def _restore(table: Any, old: Any) -> None:
+    if isinstance(table, list):
+        table[:] = old
+    elif isinstance(table, set):
+        table.intersection_update(old)
+        table.update(old)
+    else:
+        for key in table.keys() - old.keys():
+            del table[key]
+        table.update({key: x for key, x in old.items() if key not in table or table[key] is not x})
+
+
+@contextlib.contextmanager
+def with_tensors(model: Any, change: Callable[[Any], Any]) -> Iterator[None]:
+    """Meanwhile, each parameter and buffer is what `change` gives for it."""
+    tables = [table for part in model.modules() for table in (part._parameters, part._buffers)]
+    with _left_as_it_was(model):
+        for table in tables:
+            for name, x in list(table.items()):
+                table[name] = x if x is None else change(x)
+        yield
 
 
 def without_promises(program: Any) -> Any:
@@ -92,11 +117,14 @@ def trace(
     given = ((), dict(args)) if isinstance(args, Mapping) else (positional, {})
 
     def exported() -> Any:
-        return without_promises(torch.export.export(model, *given, dynamic_shapes=dynamic_shapes))
+        with _left_as_it_was(model), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The tensor attribute.* assigned during export")
+            program = torch.export.export(model, *given, dynamic_shapes=dynamic_shapes)
+        return without_promises(program)
 
     try:
         with (
-            _with_stand_ins(model, in_f32=in_f32),
+            with_tensors(model, functools.partial(_stand_in, in_f32=in_f32)),
             model.register_forward_hook(name_results),
             torch.no_grad(),
         ):

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from ...errors import InvalidError, UnsupportedError
-from .._export.causal import require_attention_alone
+from .._export.causal import require_attention_alone, supports_fixed_cache
 from .._methods import Handler
 from .._options import Options
 from .._report import Fallback, GraphReport
@@ -35,7 +35,7 @@ def refusal(module: Any) -> str | None:
         require_attention_alone(module)
     except UnsupportedError as error:
         return str(error)
-    if not getattr(type(module), "_can_compile_fullgraph", False):
+    if not supports_fixed_cache(module):
         return "the model does not support a cache of a fixed size"
     if next(iter(inspect.signature(module.forward).parameters), None) != "input_ids":
         return "the model does not take input_ids first"

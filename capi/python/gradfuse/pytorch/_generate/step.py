@@ -152,8 +152,8 @@ class Step:
         outputs: list[Any] = []
         source = _source(model, kv_cache, outputs, has_positions=has_positions)
         self._output_type, fields = outputs[-1]
-        if len(fields) != 2 or len(source.outputs) != 1 + len(source.cache_outputs):
-            raise UnsupportedError("the model gives or changes more than its logits and its cache")
+        if len(fields) != 2:
+            raise UnsupportedError("the model gives more than its logits and its cache")
         self._cache_field, own = fields[1], named_tensors(model)
         self._tensors = {
             k: v if _stored(own, k) is None else None for k, v in source.tensors.items()
