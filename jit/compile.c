@@ -7,16 +7,23 @@
 #include "jit/host/process.h"
 #include "jit/host/threads.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-// A kernel that no cache has. Each has a context of its own, so that threads can emit at once.
-struct emission {
-    struct context context;
-    const struct target *target;
+// A kernel that no cache has.
+struct miss {
     const struct step *step;
     int kernel;
     struct key key;
+};
+
+// A codegen unit of such a kernel. Each has a context of its own, so that threads can emit at once.
+struct emission {
+    struct context context;
+    const struct target *target;
+    const struct miss *miss;
+    struct codegen_unit unit;
     const char *symbol;
     struct text object;
 };
@@ -30,8 +37,10 @@ struct compilation {
     struct kernel_set kernel_set;
 
     // For each distinct kernel.
-    struct bytes *keys, *objects;
+    struct bytes *keys, *archives;
     const struct code **reused; // held until the result holds them too
+
+    LIST(struct miss) misses;
     LIST(struct emission) emissions;
 
     struct compiled *result;
@@ -83,7 +92,7 @@ static bool load(struct compilation *compilation, struct bytes block) {
         const struct executable_kernel *kernel = &executable.kernels.items[i];
         result->codes[i] =
             loader_obtain(context, result->loader, executable_bytes(&executable, kernel->key),
-                          executable_bytes(&executable, kernel->object));
+                          executable_bytes(&executable, kernel->archive));
         if (!result->codes[i])
             return false;
         result->entries[i] = (kernel_entry)result->codes[i]->entry; // NOLINT(*-no-int-to-ptr)
@@ -136,23 +145,19 @@ static void find_kernel(struct compilation *compilation, int i) {
     compilation->keys[i] = string_bytes(formatted(context, "%s%s", key.circumstances, text.data));
     compilation->reused[i] =
         loader_obtain(context, job->loader, compilation->keys[i], (struct bytes){0});
-    compilation->objects[i] = compilation->reused[i] ? compilation->reused[i]->object
-                                                     : disk_find(context, job->disk, ENTRY_KERNEL,
-                                                                 &key, &job->settings->logger);
-    if (!compilation->objects[i].data)
-        PUSH(context, compilation->emissions,
-             (struct emission){
-                 .target = &compilation->target,
-                 .step = &kernel_set->schedule->steps.items[kernel_set->first_steps.items[i]],
-                 .kernel = i,
-                 .key = key,
-                 .symbol = loader_symbol(context, compilation->keys[i])});
+    compilation->archives[i] = compilation->reused[i] ? compilation->reused[i]->archive
+                                                      : disk_find(context, job->disk, ENTRY_KERNEL,
+                                                                  &key, &job->settings->logger);
+    if (!compilation->archives[i].data)
+        PUSH(context, compilation->misses,
+             (struct miss){&kernel_set->schedule->steps.items[kernel_set->first_steps.items[i]], i,
+                           key});
 }
 
 static void emit(void *data) {
     struct emission *emission = data;
-    emit_kernel(&emission->context, emission->target, emission->step->kernel, emission->symbol,
-                EMIT_OBJECT, &emission->object);
+    emit_kernel(&emission->context, emission->target, emission->miss->step->kernel,
+                emission->symbol, emission->unit, EMIT_OBJECT, &emission->object);
 }
 
 static void emit_one(int index, void *emissions) {
@@ -161,30 +166,60 @@ static void emit_one(int index, void *emissions) {
 }
 
 // The largest go first, so that no thread is left with one at the end.
-static int compare_emissions(const void *left, const void *right) {
-    const struct emission *a = left, *b = right;
+static int compare_misses(const void *left, const void *right) {
+    const struct miss *a = left, *b = right;
     if (a->key.subject.size != b->key.subject.size)
         return a->key.subject.size > b->key.subject.size ? -1 : 1;
     return a->kernel - b->kernel;
 }
 
-static bool obtain_objects(struct compilation *compilation) {
+// A kernel gets a unit for each thread's share of the work that it is, as judged by its text.
+static void list_emissions(struct compilation *compilation) {
+    struct context *context = &compilation->context;
+    struct miss *misses = compilation->misses.items;
+    qsort(misses, (size_t)compilation->misses.count, sizeof *misses, compare_misses);
+    double share = 0, threads = threads_allowed();
+    for (int i = 0; i < compilation->misses.count; i++)
+        share += (double)misses[i].key.subject.size / threads;
+    for (int i = 0; i < compilation->misses.count; i++) {
+        double wanted = round((double)misses[i].key.subject.size / share);
+        int count = (int)fmax(fmin(wanted, emit_unit_limit(context, misses[i].step->kernel)), 1);
+        const char *symbol = loader_symbol(context, compilation->keys[misses[i].kernel]);
+        for (int index = 0; index < count; index++)
+            PUSH(context, compilation->emissions,
+                 (struct emission){.target = &compilation->target,
+                                   .miss = &misses[i],
+                                   .unit = {index, count},
+                                   .symbol = symbol});
+    }
+}
+
+static void emit_misses(struct compilation *compilation) {
+    struct context *context = &compilation->context;
+    list_emissions(compilation);
+    struct emission *emissions = compilation->emissions.items;
+    int count = compilation->emissions.count;
+    threads_share(count, emit_one, emissions);
+    struct text *archives = NEW(context, struct text, compilation->kernel_set.texts.count);
+    for (int i = 0; i < count && inherit_error(context, &emissions[i].context); i++) {
+        int kernel = emissions[i].miss->kernel;
+        struct text object = emissions[i].object, *archive = &archives[kernel];
+        loader_archive(context, archive, (struct bytes){object.bytes, object.length});
+        compilation->archives[kernel] = (struct bytes){archive->bytes, archive->length};
+    }
+}
+
+static bool obtain_archives(struct compilation *compilation) {
     struct context *context = &compilation->context;
     int count = compilation->kernel_set.texts.count;
     compilation->keys = NEW(context, struct bytes, count);
-    compilation->objects = NEW(context, struct bytes, count);
+    compilation->archives = NEW(context, struct bytes, count);
     compilation->reused = NEW(context, const struct code *, count);
     for (int i = 0; i < count && !failed(context); i++)
         find_kernel(compilation, i);
-    struct emission *emissions = compilation->emissions.items;
-    int missing = compilation->emissions.count;
-    if (missing > 0 && !failed(context)) {
-        qsort(emissions, (size_t)missing, sizeof *emissions, compare_emissions);
-        threads_share(missing, emit_one, emissions);
-    }
-    for (int i = 0; i < missing && inherit_error(context, &emissions[i].context); i++)
-        compilation->objects[emissions[i].kernel] =
-            (struct bytes){emissions[i].object.bytes, emissions[i].object.length};
+    int missing = compilation->misses.count;
+    if (missing > 0 && !failed(context))
+        emit_misses(compilation);
     compilation->job->outcome->kernels_compiled = missing;
     compilation->job->outcome->kernels_reused =
         compilation->kernel_set.schedule->steps.count - missing;
@@ -206,13 +241,13 @@ static void store(struct compilation *compilation, const struct key *key, struct
     struct context *context = &compilation->context;
     const struct compile_job *job = compilation->job;
     uint64_t stored = block.size + key->subject.size;
-    for (int i = 0; i < compilation->emissions.count; i++) {
-        const struct emission *emission = &compilation->emissions.items[i];
+    for (int i = 0; i < compilation->misses.count; i++) {
+        const struct miss *miss = &compilation->misses.items[i];
         struct entry entry = {
-            formatted(context, "%s: %s", compilation->target.name, emission->step->name),
-            emission->key, compilation->objects[emission->kernel]};
+            formatted(context, "%s: %s", compilation->target.name, miss->step->name), miss->key,
+            compilation->archives[miss->kernel]};
         disk_store(context, job->disk, ENTRY_KERNEL, &entry, &job->settings->logger);
-        stored += entry.value.size + compilation->keys[emission->kernel].size;
+        stored += entry.value.size + compilation->keys[miss->kernel].size;
     }
     disk_store(context, job->disk, ENTRY_PROGRAM,
                &(struct entry){program_label(compilation), *key, block}, &job->settings->logger);
@@ -231,12 +266,12 @@ static void compile_afresh(struct compilation *compilation, const struct key *ke
         !kernel_set_create(planning.plan, &compilation->target, job->settings, kernel_set))
         return;
     lap(&compilation->clock, &job->outcome->schedule_ms);
-    if (!obtain_objects(compilation))
+    if (!obtain_archives(compilation))
         return;
     lap(&compilation->clock, &job->outcome->emit_ms);
     struct bytes block = assemble_executable(context, &planning, kernel_set, &job->snapshot->form,
                                              job->snapshot->graph->symbols.count, compilation->keys,
-                                             compilation->objects);
+                                             compilation->archives);
     if (load(compilation, block) && job->disk->folder)
         store(compilation, key, block);
     lap(&compilation->clock, &job->outcome->load_ms);

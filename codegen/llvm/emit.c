@@ -1,8 +1,9 @@
-// Drives LLVM: a context of its own for each kernel, the verifier, and the code generator.
+// Drives LLVM: a context of its own for each codegen unit, the verifier, and the code generator.
 #include "codegen/emit.h"
 
 #include "codegen/llvm/emitter.h"
 #include "codegen/llvm/machine.h"
+#include "codegen/llvm/split.h"
 
 #include <llvm-c/Analysis.h>
 #include <pthread.h>
@@ -13,6 +14,7 @@ struct job {
     struct code code;
     const struct tile_kernel *kernel;
     const char *symbol;
+    struct codegen_unit unit;
     enum emit_format format;
     struct text *result;
 
@@ -93,6 +95,8 @@ static void run_job(void *data) {
     create_module(job);
     LLVMModuleRef module = job->code.module;
     emit_entry(&job->code, job->kernel, job->symbol);
+    if (job->unit.count > 1 && !split_module(&job->code, job->symbol, job->unit))
+        return;
     check(job, LLVMVerifyModule(module, LLVMReturnStatusAction, &job->message), "accept a kernel");
 
     if (job->format == EMIT_LLVM_IR) {
@@ -121,8 +125,8 @@ static void release_job(struct job *job) {
 }
 
 bool emit_kernel(struct context *context, const struct target *target,
-                 const struct tile_kernel *kernel, const char *symbol, enum emit_format format,
-                 struct text *result) {
+                 const struct tile_kernel *kernel, const char *symbol, struct codegen_unit unit,
+                 enum emit_format format, struct text *result) {
     emit_set_up();
     struct job job = {.code = {.context = context,
                                .target = target,
@@ -131,6 +135,7 @@ bool emit_kernel(struct context *context, const struct target *target,
                                .approximates_exp = kernel->approximates_exp},
                       .kernel = kernel,
                       .symbol = symbol,
+                      .unit = unit,
                       .format = format,
                       .result = result};
     bool succeeded = context_guard(context, run_job, &job);

@@ -1,4 +1,4 @@
-// A kernel's function: its phases, loops and conditions.
+// A kernel's functions: its phases, loops and conditions.
 #include "codegen/llvm/emitter.h"
 
 ssa matrix_address(struct emitter *emitter, const struct matrix *matrix, LLVMTypeRef type) {
@@ -71,21 +71,24 @@ static void emit_body(struct emitter *emitter, const statement_list *body) {
         emit_statement(emitter, body->items[i]);
 }
 
-void emit_entry(struct code *code, const struct tile_kernel *kernel, const char *symbol) {
-    enum {
-        ARGUMENTS,
-        SCALARS,
-        SHARED,
-        LOCAL,
-        PHASE,
-        ROUND,
-        TASK,
-        THREAD,
-        PARAMETER_COUNT
-    };
-    ssa parameters[PARAMETER_COUNT];
-    struct function outer = function_open(code, symbol, true, PHASE, PARAMETER_COUNT, parameters);
+// Those of a kernel_entry.
+enum {
+    ARGUMENTS,
+    SCALARS,
+    SHARED,
+    LOCAL,
+    PHASE,
+    ROUND,
+    TASK,
+    THREAD,
+    PARAMETER_COUNT
+};
 
+static ssa emit_phase(struct code *code, const struct tile_kernel *kernel,
+                      const struct phase *phase, const char *name, bool exported) {
+    ssa parameters[PARAMETER_COUNT];
+    struct function outer = function_open(code, name, exported, PHASE, PARAMETER_COUNT, parameters);
+    ssa function = code->function.value;
     struct emitter emitter = {.code = code,
                               .kernel = kernel,
                               .arguments = parameters[ARGUMENTS],
@@ -95,16 +98,29 @@ void emit_entry(struct code *code, const struct tile_kernel *kernel, const char 
                               .variables = NEW(code->context, ssa, kernel->pool.count),
                               .facts = NEW(code->context, struct facts, kernel->pool.count)};
     emitter.variables[kernel->thread->id] = parameters[THREAD];
+    emitter.variables[phase->task->id] = parameters[TASK];
+    if (phase->round)
+        emitter.variables[phase->round->id] = parameters[ROUND];
+    emit_body(&emitter, &phase->body);
+    function_close(code, outer);
+    return function;
+}
+
+// Each phase is a function, so that phases can fall to different codegen units.
+void emit_entry(struct code *code, const struct tile_kernel *kernel, const char *symbol) {
+    if (kernel->phases.count == 1) {
+        emit_phase(code, kernel, kernel->phases.items[0], symbol, true);
+        return;
+    }
+    ssa parameters[PARAMETER_COUNT];
+    struct function outer = function_open(code, symbol, true, PHASE, PARAMETER_COUNT, parameters);
     for (int i = 0; i < kernel->phases.count; i++) {
-        const struct phase *phase = kernel->phases.items[i];
-        struct branch branch = {0};
-        if (kernel->phases.count > 1)
-            branch.condition = ssa_compare(code, LLVMIntEQ, parameters[PHASE], ssa_i64(code, i));
-        if (phase->round)
-            emitter.variables[phase->round->id] = parameters[ROUND];
-        emitter.variables[phase->task->id] = parameters[TASK];
+        const char *name = formatted(code->context, "phase_%d", i);
+        ssa phase = emit_phase(code, kernel, kernel->phases.items[i], name, false);
+        struct branch branch = {
+            .condition = ssa_compare(code, LLVMIntEQ, parameters[PHASE], ssa_i64(code, i))};
         branch_open(code, &branch);
-        emit_body(&emitter, &phase->body);
+        function_call(code, phase, parameters);
         branch_close(code, &branch, NULL);
     }
     function_close(code, outer);

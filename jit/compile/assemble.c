@@ -201,7 +201,7 @@ static void add_facts(struct assembly *assembly, const struct rewrite_list *rewr
 struct bytes assemble_executable(struct context *context, const struct planning *planning,
                                  const struct kernel_set *kernel_set,
                                  const struct canonical_form *form, int symbol_count,
-                                 const struct bytes *keys, const struct bytes *objects) {
+                                 const struct bytes *keys, const struct bytes *archives) {
     const struct schedule *schedule = kernel_set->schedule;
     struct assembly assembly = {context, planning->graph, form, symbol_count};
     for (int i = 0; i < schedule->storages.count; i++)
@@ -214,7 +214,7 @@ struct bytes assemble_executable(struct context *context, const struct planning 
     for (int i = 0; i < kernel_set->texts.count; i++) {
         struct section key = add_bytes(&assembly, keys[i]);
         PUSH(context, assembly.kernels,
-             (struct executable_kernel){key, add_bytes(&assembly, objects[i])});
+             (struct executable_kernel){key, add_bytes(&assembly, archives[i])});
     }
     add_in_place(&assembly, schedule);
     add_specializations(&assembly, schedule);

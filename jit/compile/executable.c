@@ -114,7 +114,7 @@ static bool valid_steps(const struct executable *executable, const struct execut
 static bool valid_kernels(const struct executable *executable,
                           const struct executable_kernel *item) {
     return within(item->key, executable->pool.count) &&
-           within(item->object, executable->pool.count);
+           within(item->archive, executable->pool.count);
 }
 
 static bool valid_rewrites(const struct executable *executable,

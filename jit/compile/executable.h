@@ -48,7 +48,7 @@ struct executable_step {
 };
 
 struct executable_kernel {
-    struct section key, object; // in `pool`
+    struct section key, archive; // in `pool`
 };
 
 struct executable_rewrite {

@@ -1,6 +1,5 @@
 #include "jit/compile/loader.h"
 
-#include "codegen/emit.h"
 #include "jit/host/hash_table.h"
 #include "jit/host/memory.h"
 #include "jit/host/process.h"
@@ -10,7 +9,7 @@
 #include <llvm-c/LLJIT.h>
 #include <llvm-c/Object.h>
 
-// The key and the object follow it in the same block.
+// The key and the archive follow it in the same block.
 struct loaded {
     struct code code;
     struct digest digest;
@@ -23,7 +22,7 @@ struct request {
     struct context *context;
     struct loader *loader;
     void (*work)(struct request *request);
-    struct bytes key, object;
+    struct bytes key, archive;
     const struct code *const *codes;
     int64_t count;
     struct loaded *result;
@@ -32,6 +31,26 @@ struct request {
 const char *loader_symbol(struct context *context, struct bytes key) {
     struct digest digest = digest_of(key);
     return formatted(context, "gradfuse_%016" PRIx64 "%016" PRIx64, digest.high, digest.low);
+}
+
+void loader_archive(struct context *context, struct text *archive, struct bytes object) {
+    if (object.size == 0)
+        return;
+    append_bytes(context, archive, &object.size, sizeof object.size);
+    append_bytes(context, archive, object.data, object.size);
+}
+
+// Gives how many objects there are, or 0 if the archive is malformed.
+static int read_archive(struct bytes rest, struct bytes *objects) {
+    int count = 0;
+    for (size_t size = 0; rest.size > sizeof size && count < MAX_CODEGEN_UNITS; count++) {
+        memcpy(&size, rest.data, sizeof size);
+        if (size > rest.size - sizeof size)
+            return 0;
+        objects[count] = (struct bytes){rest.data + sizeof size, size};
+        rest = (struct bytes){objects[count].data + size, rest.size - sizeof size - size};
+    }
+    return rest.size == 0 ? count : 0;
 }
 
 static bool succeeds(struct context *context, LLVMErrorRef error) {
@@ -81,43 +100,62 @@ static bool start(struct context *context, struct loader *loader) {
     return loader->jit != NULL;
 }
 
-// The entry's whole section, since it may call other functions there.
-static void find_text(struct code *code, const char *symbol) {
+// Finds an object's code by a function that it exports, whose name starts with `symbol`.
+static struct text_section find_section(struct context *context, struct loader *loader,
+                                        LLVMBinaryRef binary, const char *symbol) {
+    struct text_section found = {0};
+    LLVMSymbolIteratorRef at = LLVMObjectFileCopySymbolIterator(binary);
+    for (; !found.size && !LLVMObjectFileIsSymbolIteratorAtEnd(binary, at);
+         LLVMMoveToNextSymbol(at)) {
+        const char *name = LLVMGetSymbolName(at);
+        LLVMOrcExecutorAddress address = 0;
+        if (strncmp(name, symbol, strlen(symbol)) != 0 || LLVMGetSymbolSize(at) == 0 ||
+            !succeeds(context, LLVMOrcLLJITLookup(loader->jit, &address, name)))
+            continue;
+        LLVMSectionIteratorRef section = LLVMObjectFileCopySectionIterator(binary);
+        LLVMMoveToContainingSection(section, at);
+        found =
+            (struct text_section){address - LLVMGetSymbolAddress(at), LLVMGetSectionSize(section)};
+        LLVMDisposeSectionIterator(section);
+    }
+    LLVMDisposeSymbolIterator(at);
+    return found;
+}
+
+static void add_section(struct context *context, struct loader *loader, struct code *code,
+                        struct bytes object, const char *symbol) {
     LLVMMemoryBufferRef buffer =
-        LLVMCreateMemoryBufferWithMemoryRange(code->object.data, code->object.size, "", false);
+        LLVMCreateMemoryBufferWithMemoryRangeCopy(object.data, object.size, "");
     char *message = NULL;
     LLVMBinaryRef binary = LLVMCreateBinary(buffer, NULL, &message);
     if (binary) {
-        LLVMSymbolIteratorRef at = LLVMObjectFileCopySymbolIterator(binary);
-        for (; !LLVMObjectFileIsSymbolIteratorAtEnd(binary, at); LLVMMoveToNextSymbol(at)) {
-            if (strcmp(LLVMGetSymbolName(at), symbol) != 0)
-                continue;
-            LLVMSectionIteratorRef section = LLVMObjectFileCopySectionIterator(binary);
-            LLVMMoveToContainingSection(section, at);
-            code->text = code->entry - LLVMGetSymbolAddress(at);
-            code->text_size = LLVMGetSectionSize(section);
-            LLVMDisposeSectionIterator(section);
-        }
-        LLVMDisposeSymbolIterator(at);
+        code->sections[code->section_count++] = find_section(context, loader, binary, symbol);
         LLVMDisposeBinary(binary);
     }
     LLVMDisposeMessage(message);
     LLVMDisposeMemoryBuffer(buffer);
 }
 
-static bool link_object(struct context *context, struct loader *loader, struct loaded *kernel,
-                        const char *symbol) {
+static bool link_archive(struct context *context, struct loader *loader, struct loaded *kernel,
+                         const char *symbol) {
     kernel->tracker =
         LLVMOrcJITDylibCreateResourceTracker(LLVMOrcLLJITGetMainJITDylib(loader->jit));
-    LLVMMemoryBufferRef buffer = LLVMCreateMemoryBufferWithMemoryRangeCopy(
-        kernel->code.object.data, kernel->code.object.size, symbol);
+    struct bytes objects[MAX_CODEGEN_UNITS];
+    int count = read_archive(kernel->code.archive, objects);
+    for (int i = 0; i < count; i++) {
+        LLVMMemoryBufferRef buffer =
+            LLVMCreateMemoryBufferWithMemoryRangeCopy(objects[i].data, objects[i].size, symbol);
+        if (!succeeds(context,
+                      LLVMOrcLLJITAddObjectFileWithRT(loader->jit, kernel->tracker, buffer)))
+            return false;
+    }
     LLVMOrcExecutorAddress address = 0;
-    if (!succeeds(context, LLVMOrcLLJITAddObjectFileWithRT(loader->jit, kernel->tracker, buffer)) ||
-        !succeeds(context, LLVMOrcLLJITLookup(loader->jit, &address, symbol)))
+    if (!succeeds(context, LLVMOrcLLJITLookup(loader->jit, &address, symbol)))
         return false;
     kernel->code.entry = address;
-    find_text(&kernel->code, symbol);
-    return true;
+    for (int i = 0; i < count; i++)
+        add_section(context, loader, &kernel->code, objects[i], symbol);
+    return !failed(context);
 }
 
 static void unload(struct loader *loader, struct loaded *kernel) {
@@ -137,13 +175,13 @@ static struct loaded *load(const struct request *request, struct digest digest) 
     if (!loader->jit && !start(context, loader))
         return NULL;
     struct loaded *kernel =
-        heap_zeroed(context, sizeof *kernel + request->object.size + request->key.size);
-    char *object = (char *)(kernel + 1), *key = object + request->object.size;
-    memcpy(object, request->object.data, request->object.size);
+        heap_zeroed(context, sizeof *kernel + request->archive.size + request->key.size);
+    char *archive = (char *)(kernel + 1), *key = archive + request->archive.size;
+    memcpy(archive, request->archive.data, request->archive.size);
     memcpy(key, request->key.data, request->key.size);
-    kernel->code = (struct code){{key, request->key.size}, {object, request->object.size}};
+    kernel->code = (struct code){{key, request->key.size}, {archive, request->archive.size}};
     kernel->digest = digest;
-    if (link_object(context, loader, kernel, symbol)) {
+    if (link_archive(context, loader, kernel, symbol)) {
         HASH_ADD(hh, loader->kernels, digest, sizeof digest, kernel);
         if (kernel->hh.tbl)
             return kernel;
@@ -159,7 +197,7 @@ static void obtain(struct request *request) {
     HASH_FIND(hh, request->loader->kernels, &digest, sizeof digest, kernel);
     if (kernel && !bytes_equal(kernel->code.key, request->key))
         abandon(request->context, FAILURE_INTERNAL, "two kernels have one 128-bit digest");
-    if (!kernel && request->object.data)
+    if (!kernel && request->archive.data)
         kernel = load(request, digest);
     if (kernel)
         kernel->references++;
@@ -197,8 +235,8 @@ static void call_locked(void *data) {
 }
 
 const struct code *loader_obtain(struct context *context, struct loader *loader, struct bytes key,
-                                 struct bytes object) {
-    struct request request = {context, loader, obtain, key, object};
+                                 struct bytes archive) {
+    struct request request = {context, loader, obtain, key, archive};
     process_use_library(context, call_locked, &request);
     return request.result ? &request.result->code : NULL;
 }

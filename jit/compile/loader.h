@@ -2,6 +2,7 @@
 // use it, and is unmapped when the last of them goes.
 #pragma once
 
+#include "codegen/emit.h"
 #include "ir/hash.h"
 
 #include <pthread.h>
@@ -16,19 +17,25 @@ struct loader {
 #define LOADER_INITIALIZER {.lock = PTHREAD_MUTEX_INITIALIZER}
 
 struct code {
-    struct bytes key, object;
+    struct bytes key, archive;
     uintptr_t entry; // a kernel_entry
-    uintptr_t text;  // where the machine code starts
-    size_t text_size;
+    struct text_section {
+        uintptr_t start;
+        size_t size;
+    } sections[MAX_CODEGEN_UNITS]; // the machine code of each object
+    int section_count;
 };
 
-// The name of the function in the object for that key.
+// Adds to a kernel's archive, which holds the object of each codegen unit after its size.
+void loader_archive(struct context *context, struct text *archive, struct bytes object);
+
+// The name of the entry in the archive for that key.
 const char *loader_symbol(struct context *context, struct bytes key);
 
-// The loaded kernel with that key, for the caller to release. If there is none, loads `object`, or
+// The loaded kernel with that key, for the caller to release. If there is none, loads `archive`, or
 // gives NULL if that has no data. NULL on an error too.
 const struct code *loader_obtain(struct context *context, struct loader *loader, struct bytes key,
-                                 struct bytes object);
+                                 struct bytes archive);
 // Skips NULL items.
 void loader_release(struct loader *loader, const struct code *const *codes, int64_t count);
 // Once every kernel has been released.

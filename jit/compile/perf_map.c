@@ -15,10 +15,12 @@ static bool write_lines(int file, const struct compiled *compiled) {
         if (step->kernel != named)
             continue;
         const struct code *code = compiled->codes[named++];
-        if (dprintf(file, "%" PRIxPTR " %zx gradfuse:%s:%08" PRIx32 "\n", code->text,
-                    code->text_size, executable_bytes(executable, step->name).data,
-                    (uint32_t)digest_of(code->key).low) < 0)
-            return false;
+        for (int i = 0; i < code->section_count; i++)
+            if (dprintf(file, "%" PRIxPTR " %zx gradfuse:%s:%08" PRIx32 "\n",
+                        code->sections[i].start, code->sections[i].size,
+                        executable_bytes(executable, step->name).data,
+                        (uint32_t)digest_of(code->key).low) < 0)
+                return false;
     }
     return true;
 }

@@ -54,7 +54,8 @@ static void dump_step(struct dump *dump, int s) {
     else if (dump->stage == STAGE_TILE)
         append(context, &dump->text, "\n%s", dump->kernel_set.texts.items[kernel]);
     else if (emit_kernel(context, &dump->target, step->kernel, formatted(context, "step_%d", s),
-                         dump->stage == STAGE_LLVM ? EMIT_LLVM_IR : EMIT_ASSEMBLY, &code))
+                         WHOLE_KERNEL, dump->stage == STAGE_LLVM ? EMIT_LLVM_IR : EMIT_ASSEMBLY,
+                         &code))
         append(context, &dump->text, "\n%.*s", (int)code.length, text_string(&code));
 }
 

@@ -103,10 +103,10 @@ __typeof__(emit_kernel) __real_emit_kernel;
 
 bool __wrap_emit_kernel(struct context *context, const struct target *target,
                         const struct tile_kernel *kernel, const char *symbol,
-                        enum emit_format format, struct text *result) {
+                        struct codegen_unit unit, enum emit_format format, struct text *result) {
     if (meeting)
         pthread_barrier_wait(meeting);
-    return __real_emit_kernel(context, target, kernel, symbol, format, result);
+    return __real_emit_kernel(context, target, kernel, symbol, unit, format, result);
 }
 // NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-identifier-naming)
 

@@ -105,8 +105,8 @@ static void test_faulty_kernel_is_an_error(void **state) {
     rig_output(rig, rig_map(rig), expr_variable(rig->pool, "stray", rig->k->dim));
     tile_collect_scalars(&rig->kernel);
     struct text object = {0};
-    assert_false(
-        emit_kernel(&rig->context, &rig->target, &rig->kernel, "kernel", EMIT_OBJECT, &object));
+    assert_false(emit_kernel(&rig->context, &rig->target, &rig->kernel, "kernel", WHOLE_KERNEL,
+                             EMIT_OBJECT, &object));
     assert_int_equal(rig->context.failure, FAILURE_INTERNAL);
     assert_non_null(strstr(rig->context.message, "stray"));
     rig_close(rig);

@@ -22,7 +22,7 @@ static void walk(const struct executable *executable) {
         const struct executable_step *step = &executable->steps.items[i];
         sum ^= (int64_t)strlen(executable_bytes(executable, step->name).data);
         sum ^= values[step->local_bytes] ^ values[step->flops] ^ values[step->bytes];
-        touch(executable, executable->kernels.items[step->kernel].object);
+        touch(executable, executable->kernels.items[step->kernel].archive);
         for (int64_t j = 0; j < step->arguments.count; j++) {
             int64_t storage = executable->arguments.items[step->arguments.first + j];
             sum ^= executable->storages.items[storage].kind;

@@ -164,7 +164,7 @@ const struct expr *rig_input(struct rig *rig, enum dtype dtype, enum filling fil
 
 static struct text emit(struct rig *rig, const char *name, enum emit_format format) {
     struct text text = {0};
-    if (!emit_kernel(&rig->context, &rig->target, &rig->kernel, name, format, &text))
+    if (!emit_kernel(&rig->context, &rig->target, &rig->kernel, name, WHOLE_KERNEL, format, &text))
         fail_msg("%s, %s: %s", rig->target.name, rig->label, rig->context.message);
     return text;
 }
@@ -180,9 +180,10 @@ static void load_code(struct rig *rig) {
     const char *text =
         formatted(context, "%s %s", rig->target.name, tile_text(context, &rig->kernel));
     struct bytes key = {text, strlen(text)};
-    struct text object = emit(rig, loader_symbol(context, key), EMIT_OBJECT);
+    struct text object = emit(rig, loader_symbol(context, key), EMIT_OBJECT), archive = {0};
+    loader_archive(context, &archive, (struct bytes){object.bytes, object.length});
     // An undefined symbol that the emitter does not list fails here.
-    rig->code = loader_obtain(context, &loader, key, (struct bytes){object.bytes, object.length});
+    rig->code = loader_obtain(context, &loader, key, (struct bytes){archive.bytes, archive.length});
     if (!rig->code)
         fail_msg("%s, %s: %s", rig->target.name, rig->label, context->message);
 }
