@@ -55,8 +55,10 @@ struct emitter {
     struct code *code;
     const struct tile_kernel *kernel;
     ssa arguments, scalars, shared, local;
-    ssa *variables;      // by id
-    struct facts *facts; // by id
+    ssa *variables;                   // by id
+    struct facts *facts;              // by id
+    expr_list bound;                  // the variables of the phase and of the loops that are open
+    const struct statement *outlined; // NULL, or the loop that gets a function of its own
 
     // The statement being emitted.
     expr_list exprs;
@@ -145,8 +147,15 @@ void emit_unpack(struct emitter *emitter, const struct unpack *unpack);
 void emit_transpose(struct emitter *emitter, const struct transpose *transpose);
 void emit_scan(struct emitter *emitter, const struct scan *scan);
 
+// outline.c
+
+// The loop that best halves a long phase, or NULL.
+const struct statement *choose_outlined(struct context *context, const struct phase *phase);
+void emit_outlined(struct emitter *emitter, const struct statement *loop);
+
 // statement.c
 
+void emit_statement(struct emitter *emitter, const struct statement *statement);
 void emit_entry(struct code *code, const struct tile_kernel *kernel, const char *symbol);
 ssa matrix_address(struct emitter *emitter, const struct matrix *matrix, LLVMTypeRef type);
 // Sets a span's variable, and opens its loop.

@@ -19,9 +19,13 @@ void span_open(struct emitter *emitter, const struct span *span, struct loop *lo
 static void emit_body(struct emitter *emitter, const statement_list *body);
 
 static void emit_loop(struct emitter *emitter, const struct statement *statement) {
+    if (facts_of(emitter, statement->loop.count)->bounds.high < 1)
+        return;
     struct loop loop = {0};
     span_open(emitter, &statement->loop, &loop);
+    PUSH(emitter->code->context, emitter->bound, statement->loop.variable);
     emit_body(emitter, &statement->body);
+    emitter->bound.count--;
     loop_close(emitter->code, &loop);
     emitter->variables[statement->loop.variable->id] = NULL;
 }
@@ -37,7 +41,7 @@ static void emit_if(struct emitter *emitter, const struct statement *statement) 
     branch_close(emitter->code, &branch, NULL);
 }
 
-static void emit_statement(struct emitter *emitter, const struct statement *statement) {
+void emit_statement(struct emitter *emitter, const struct statement *statement) {
     analyse_statement(emitter, statement);
     if (statement->kind != STATEMENT_MAP)
         evaluate_checkpoints(emitter, emitter->exprs);
@@ -68,7 +72,10 @@ static void emit_statement(struct emitter *emitter, const struct statement *stat
 
 static void emit_body(struct emitter *emitter, const statement_list *body) {
     for (int i = 0; i < body->count; i++)
-        emit_statement(emitter, body->items[i]);
+        if (body->items[i] == emitter->outlined)
+            emit_outlined(emitter, body->items[i]);
+        else
+            emit_statement(emitter, body->items[i]);
 }
 
 // Those of a kernel_entry.
@@ -84,6 +91,11 @@ enum {
     PARAMETER_COUNT
 };
 
+static void bind(struct emitter *emitter, const struct expr *variable, ssa value) {
+    emitter->variables[variable->id] = value;
+    PUSH(emitter->code->context, emitter->bound, variable);
+}
+
 static ssa emit_phase(struct code *code, const struct tile_kernel *kernel,
                       const struct phase *phase, const char *name, bool exported) {
     ssa parameters[PARAMETER_COUNT];
@@ -96,11 +108,12 @@ static ssa emit_phase(struct code *code, const struct tile_kernel *kernel,
                               .shared = parameters[SHARED],
                               .local = parameters[LOCAL],
                               .variables = NEW(code->context, ssa, kernel->pool.count),
-                              .facts = NEW(code->context, struct facts, kernel->pool.count)};
-    emitter.variables[kernel->thread->id] = parameters[THREAD];
-    emitter.variables[phase->task->id] = parameters[TASK];
+                              .facts = NEW(code->context, struct facts, kernel->pool.count),
+                              .outlined = choose_outlined(code->context, phase)};
+    bind(&emitter, kernel->thread, parameters[THREAD]);
+    bind(&emitter, phase->task, parameters[TASK]);
     if (phase->round)
-        emitter.variables[phase->round->id] = parameters[ROUND];
+        bind(&emitter, phase->round, parameters[ROUND]);
     emit_body(&emitter, &phase->body);
     function_close(code, outer);
     return function;

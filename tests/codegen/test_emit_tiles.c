@@ -152,6 +152,18 @@ static void test_transposes(void **state) {
     rig_for_targets(2, check_transposes);
 }
 
+// Four units are more than the kernel has functions, so some are empty.
+static void check_units(struct rig *rig, int variant) {
+    rig->unit_count = variant ? MAX_CODEGEN_UNITS : 2;
+    check_transposes(rig, variant);
+    assert_int_equal(rig->code->section_count, 2);
+}
+
+static void test_codegen_units(void **state) {
+    (void)state;
+    rig_for_targets(2, check_units);
+}
+
 static int count_between(const char *begin, const char *end, const char *word) {
     int count = 0;
     for (const char *at = strstr(begin, word); at && at < end; at = strstr(at + 1, word))
@@ -199,7 +211,7 @@ int main(void) {
         cmocka_unit_test(test_instructions),   cmocka_unit_test(test_hints),
         cmocka_unit_test(test_transposes),     cmocka_unit_test(test_inner_loops),
         cmocka_unit_test(test_ragged_columns), cmocka_unit_test(test_short_transposes),
-        cmocka_unit_test(test_left_rows),
+        cmocka_unit_test(test_left_rows),      cmocka_unit_test(test_codegen_units),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -162,16 +162,17 @@ const struct expr *rig_input(struct rig *rig, enum dtype dtype, enum filling fil
                      index ? index : dense_index(rig), NULL);
 }
 
-static struct text emit(struct rig *rig, const char *name, enum emit_format format) {
+static struct text emit(struct rig *rig, const char *name, struct codegen_unit unit,
+                        enum emit_format format) {
     struct text text = {0};
-    if (!emit_kernel(&rig->context, &rig->target, &rig->kernel, name, WHOLE_KERNEL, format, &text))
+    if (!emit_kernel(&rig->context, &rig->target, &rig->kernel, name, unit, format, &text))
         fail_msg("%s, %s: %s", rig->target.name, rig->label, rig->context.message);
     return text;
 }
 
 const char *rig_emit(struct rig *rig, enum emit_format format) {
     tile_collect_scalars(&rig->kernel);
-    return emit(rig, "kernel", format).bytes;
+    return emit(rig, "kernel", WHOLE_KERNEL, format).bytes;
 }
 
 static void load_code(struct rig *rig) {
@@ -180,8 +181,12 @@ static void load_code(struct rig *rig) {
     const char *text =
         formatted(context, "%s %s", rig->target.name, tile_text(context, &rig->kernel));
     struct bytes key = {text, strlen(text)};
-    struct text object = emit(rig, loader_symbol(context, key), EMIT_OBJECT), archive = {0};
-    loader_archive(context, &archive, (struct bytes){object.bytes, object.length});
+    struct text archive = {0};
+    struct codegen_unit unit = {0, rig->unit_count ? rig->unit_count : 1};
+    for (; unit.index < unit.count; unit.index++) {
+        struct text object = emit(rig, loader_symbol(context, key), unit, EMIT_OBJECT);
+        loader_archive(context, &archive, (struct bytes){object.bytes, object.length});
+    }
     // An undefined symbol that the emitter does not list fails here.
     rig->code = loader_obtain(context, &loader, key, (struct bytes){archive.bytes, archive.length});
     if (!rig->code)

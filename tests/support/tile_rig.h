@@ -38,6 +38,7 @@ struct rig {
     const char *label; // for messages
     const struct code *code;
     int runs;
+    int unit_count; // of the codegen units that a run links; 0 for one
 
     // The symbols 0, 1 and 2, and the variables of rig_map().
     const struct expr *m, *n, *k, *row, *column;
