@@ -29,7 +29,9 @@ static const struct dim *combine(struct context *context, const struct dim *a, i
 }
 
 const struct dim *dim_add(struct context *context, const struct dim *a, const struct dim *b) {
-    return dim_equals(b, 0) ? a : combine(context, a, 1, b, 1);
+    if (dim_equals(a, 0) || dim_equals(b, 0))
+        return dim_equals(b, 0) ? a : b;
+    return combine(context, a, 1, b, 1);
 }
 
 const struct dim *dim_sub(struct context *context, const struct dim *a, const struct dim *b) {
@@ -37,11 +39,11 @@ const struct dim *dim_sub(struct context *context, const struct dim *a, const st
 }
 
 const struct dim *dim_offset(struct context *context, const struct dim *a, int64_t b) {
-    return combine(context, a, 1, &(struct dim){.constant = b}, 1);
+    return b == 0 ? a : combine(context, a, 1, &(struct dim){.constant = b}, 1);
 }
 
 const struct dim *dim_scale(struct context *context, const struct dim *a, int64_t b) {
-    return combine(context, a, b, a, 0);
+    return b == 1 ? a : combine(context, a, b, a, 0);
 }
 
 const struct dim *dim_mul(struct context *context, const struct dim *a, const struct dim *b) {

@@ -46,7 +46,8 @@ void draft_add_term(struct draft *draft, const struct draft_term *term) {
 }
 
 void draft_add_product(struct draft *draft, struct term a, struct term b) {
-    struct draft_term product = {.degree = a.degree + b.degree};
+    struct draft_term product; // clearing its factors would be most of the work
+    product.degree = a.degree + b.degree;
     draft->overflows |= __builtin_mul_overflow(a.coefficient, b.coefficient, &product.coefficient);
     draft->too_complex |= product.degree > DIM_MAX_DEGREE;
     if (product.coefficient == 0 || draft->too_complex)
@@ -61,7 +62,7 @@ void draft_add_product(struct draft *draft, struct term a, struct term b) {
 }
 
 void draft_add_scaled(struct draft *draft, const struct dim *dim, int64_t scale) {
-    for (int i = 0; i <= dim->term_count; i++)
+    for (int i = 0; scale != 0 && i <= dim->term_count; i++)
         draft_add_product(draft, term_at(dim, i), (struct term){.coefficient = scale});
 }
 
