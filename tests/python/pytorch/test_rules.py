@@ -123,3 +123,16 @@ def test_narrow_attention_multiplies_narrow_operands(variant):
         products = [v for v in fused.program.graph.optimize()[0].values() if v.op == "contract"]
         assert [x.dtype for product in products for x in product.operands] == ["bf16"] * 2 * count
         assert fused.plan().count(": chain") == 1
+
+
+def test_a_rule_that_fires_in_no_graph_is_recorded(capfd):
+    rules = gradfuse.Rules().parse(
+        "gradfuse 1\nrule forward_only approx: relu(x) => max(x, 0)\n"
+        "rule wide approx: silu(x) when shape(x)[0] > 100 => x * sigmoid(x)"
+    )
+    fast, record = compiled(lambda x: F.silu(x.relu()), rules=rules)
+    fast(torch.randn(7, requires_grad=True)).sum().backward()
+    (warning,) = record.warnings
+    assert "`wide` never fired; its nearest miss" in warning
+    assert warning in str(record)
+    assert "never fired" not in "".join(capfd.readouterr())

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import Error
 from ..program import Program
+
+_NEVER_FIRED = " never fired"
 
 
 def describe(error: Exception) -> str:
@@ -37,6 +40,13 @@ class Fused:
     def plan(self) -> str:
         """What each kernel computes and stores."""
         return self.program.graph.dump("plan", **self._options)
+
+    @functools.cached_property
+    def _warnings(self) -> list[str]:
+        found: list[str] = []
+        stage = "plan" if self._options["engine"] == "jit" else "optimized"
+        self.program.graph.dump(stage, log=lambda _, text: found.append(text), **self._options)
+        return found
 
     def __str__(self) -> str:
         info = self.program.info()
@@ -76,7 +86,21 @@ class Explanation:
     def fallbacks(self) -> list[Fallback]:
         return [fallback for graph in self.graphs for fallback in graph.fallbacks]
 
+    @property
+    def warnings(self) -> list[str]:
+        """The added rules that fired in no program, and the unmet requests of `beside`."""
+        by_subject: dict[str, list[str]] = {}
+        for text in (text for program in self.programs for text in program._warnings):
+            by_subject.setdefault(text.partition(_NEVER_FIRED)[0], []).append(text)
+        fired = {name for program in self.programs for name in program.program.info().rewrites}
+        return [
+            max(texts, key=len)  # a near miss takes more words than no match
+            for subject, texts in by_subject.items()
+            if _NEVER_FIRED not in texts[0] or subject.split("`")[-2] not in fired
+        ]
+
     def __repr__(self) -> str:
         total = f"graphs: {len(self.graphs)}, programs: {len(self.programs)}, "
         total += f"ops that fell back: {len(self.fallbacks)}"
-        return "\n".join([*map(str, self.graphs), total])
+        warnings = (f"warning: {text}" for text in self.warnings)
+        return "\n".join([*map(str, self.graphs), *warnings, total])
