@@ -124,6 +124,23 @@ def test_state_that_a_decoder_would_lose_is_refused(tmp_path):
         export_decoder(model, tmp_path)
 
 
+def test_a_decoder_in_f64_gives_f32(tmp_path):
+    model = language_model("gpt2").double()
+    export_decoder(model, tmp_path)
+    assert_allclose(*decoded(tmp_path, model), atol=2e-5)
+
+
+class Branching(nn.Module):
+    def forward(self, x):
+        return x if x.sum() > 0 else -x
+
+
+def test_a_trace_that_fails_prints_nothing(tmp_path, capfd):
+    with pytest.raises(gradfuse.UnsupportedError, match="cannot trace"):
+        export(Branching(), (torch.ones(3),), tmp_path)
+    assert "def forward" not in capfd.readouterr().err
+
+
 class Memo(nn.Module):
     def __init__(self):
         super().__init__()

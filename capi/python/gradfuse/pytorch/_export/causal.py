@@ -101,7 +101,7 @@ class _Step(torch.nn.Module):  # type: ignore[misc]
             keywords["attention_mask"] = (torch.arange(length) < position + count).long()[None]
             if "position_ids" in _parameters(self.model):
                 keywords["position_ids"] = (torch.arange(count) + position)[None]
-        return self.model(input_ids=tokens[None], use_cache=True, **keywords).logits[0, -1]
+        return self.model(input_ids=tokens[None], use_cache=True, **keywords).logits[0, -1].float()
 
 
 def _unwrapped(model: Any) -> Any:

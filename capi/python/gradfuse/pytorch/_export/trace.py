@@ -3,7 +3,10 @@
 import contextlib
 import copy
 import functools
+import io
+import logging
 import re
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -94,6 +97,24 @@ def with_tensors(model: Any, change: Callable[[Any], Any]) -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """A trace that fails prints its whole graph, though the caller may have another way."""
+
+    def is_error(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.ERROR
+
+    log = logging.getLogger("torch.fx.experimental.symbolic_shapes")
+    log.addFilter(is_error)
+    try:
+        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()) as printed:
+            warnings.filterwarnings("ignore", "The tensor attribute.* assigned during export")
+            yield
+    finally:
+        log.removeFilter(is_error)
+    print(printed.getvalue(), end="", file=sys.stderr)
+
+
 def without_promises(program: Any) -> Any:
     """Removes the assertions that are only notes of the tracer."""
     for node in list(program.graph.nodes):
@@ -117,8 +138,7 @@ def trace(
     given = ((), dict(args)) if isinstance(args, Mapping) else (positional, {})
 
     def exported() -> Any:
-        with _left_as_it_was(model), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The tensor attribute.* assigned during export")
+        with _left_as_it_was(model), _quietly():
             program = torch.export.export(model, *given, dynamic_shapes=dynamic_shapes)
         return without_promises(program)
 

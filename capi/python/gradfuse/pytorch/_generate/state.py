@@ -52,7 +52,9 @@ def _setting(value: Any, seen: set[int]) -> Any:
         return _layout(value, {}), type(value) is torch.Tensor and value.data_ptr()
     if id(value) in seen:
         return None
-    if isinstance(value, list | tuple | set):
+    if isinstance(value, set):
+        return frozenset(_setting(item, seen) for item in value)
+    if isinstance(value, list | tuple):
         return tuple(_setting(item, seen) for item in value)
     if isinstance(value, dict):
         items = ((key, _setting(item, seen)) for key, item in value.items())
