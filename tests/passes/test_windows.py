@@ -144,6 +144,19 @@ def test_padding_never_wins_a_pool_of_integers():
     assert run(graph.compile(), {"x": x})["y"].ravel().tolist() == [-128, -5, -100]
 
 
+@pytest.mark.parametrize("size", [[2, 3], [3, 4], [1, 1], [7, 5]])
+def test_adaptive_pool(size):
+    graph = graph_of(call("adaptive_avg_pool", "x", size=size), x=(2, 3, 4, 9))
+    values, results = check_gradients(graph)
+    expected = values["x"]
+    for axis, bins in enumerate(size, 2):
+        n = expected.shape[axis]
+        ranges = (range(i * n // bins, -(-(i + 1) * n // bins)) for i in range(bins))
+        expected = np.stack([expected.take(r, axis).mean(axis) for r in ranges], axis)
+    np.testing.assert_allclose(results["y"], expected, atol=1e-12)
+    assert_compiles_alike(graph.differentiate(), values, results)
+
+
 def test_unfold():
     graph = graph_of("unfold(x, 0, 3, step=2, dilation=2, padding=[1, 2], value=7)", x=(8, 2))
     values, results = check_gradients(graph)
@@ -199,6 +212,14 @@ def test_sizes_may_be_symbolic():
         values, results = check_gradients(graph, dims=dims)
         for name, actual in run(program, values).items():
             np.testing.assert_allclose(actual, results[name], atol=1e-10, err_msg=name)
+
+
+def test_a_dilation_may_be_symbolic():
+    shapes = "input x: f64[2, 4, 9]\ninput w: f64[4, 4, 3]\ninput like: f64[D]\n"
+    fixed, free = (parse(f"{shapes}output y = conv(x, w, dilation={d})\n") for d in (3, "D"))
+    values, results = check_gradients(fixed, dims={"D": 3})
+    for name, actual in run(free.differentiate().compile(), values).items():
+        np.testing.assert_allclose(actual, results[name], atol=1e-10, err_msg=name)
 
 
 def tiled_layers():

@@ -102,6 +102,11 @@ EXCLUSIONS = [
         "they are private, and leave it to the caller to keep indices in range",
     ),
     (
+        "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d",
+        "inf -inf nan",
+        "we multiply padding like any other zero, and some of eager's kernels skip it",
+    ),
+    (
         "msort",
         "inf -inf nan zeros",
         "eager's is not stable, so it routes the gradients of ties anyhow",
