@@ -86,11 +86,6 @@ class ReversedWithGrad(Reversed):
     forward = staticmethod(torch.enable_grad()(lambda _, z: z * 2))
 
 
-def hooked_node(z, targets):
-    z.grad_fn.register_prehook(lambda gradients: (2 * gradients[0],))
-    return flat(z, targets)
-
-
 def hooked(z, targets):
     z.register_hook(lambda gradient: 2 * gradient)
     return flat(z, targets)
@@ -108,7 +103,6 @@ UNFUSED = {
     "hooked": hooked,
     "reversed": lambda z, t: flat(Reversed.apply(z), t),
     "reversed with grad": lambda z, t: flat(ReversedWithGrad.apply(z), t),
-    "hooked node": hooked_node,
     "weighted": lambda z, t: flat(z, t, weight=torch.arange(CLASSES) / 9),
     "soft": lambda z, t: F.cross_entropy(z[0], z[1].softmax(-1)),
     "fewer classes": lambda z, t: F.cross_entropy(z[0, :, :9], t[0] % 9),
@@ -155,6 +149,9 @@ def test_plain_torch_compile_stores_no_logits_either(loss):
     [
         lambda z, loss: z.register_hook(lambda gradient: 2 * gradient),
         lambda z, loss: z.grad_fn.register_prehook(lambda gradients: (2 * gradients[0],)),
+        lambda z, loss: z.grad_fn.register_hook(
+            lambda found, _: tuple(x if x is None else 2 * x for x in found)
+        ),
         lambda z, loss: loss.add_(torch.autograd.grad(loss.sum(), z, retain_graph=True)[0].norm()),
     ],
 )
@@ -167,6 +164,20 @@ def test_logits_may_be_watched_after_their_loss_is_fused(heads, name, watch):
     ours, theirs, record = heads
     torch.testing.assert_close(results(ours, use), results(theirs, use))
     assert record.graphs
+
+
+def test_only_a_hook_on_their_node_makes_logits_be_found(heads):
+    """DistributedDataParallel reads `grad_fn` of every output."""
+    for is_hooked in False, True:
+        x, targets = problem()
+        logits, seen = heads[0](x), []
+        node = logits.grad_fn
+        if is_hooked:
+            node.register_prehook(seen.extend)
+        with torch.profiler.profile() as profile:
+            flat(logits, targets).backward()
+        assert any(event.name == "aten::log_softmax" for event in profile.events()) == is_hooked
+        assert [gradient.shape for gradient in seen] == [logits.shape] * is_hooked
 
 
 def test_a_kept_loss_does_not_make_the_weight_move(heads):

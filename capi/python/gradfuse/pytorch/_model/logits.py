@@ -11,7 +11,7 @@ import contextlib
 import functools
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -33,7 +33,6 @@ _SAME_VALUES = (aten.alias.default, aten.detach.default, aten.clone.default)
 _RESHAPES = (aten.view.default, aten._unsafe_view.default)
 _TRANSPOSES = (aten.transpose.int, aten.permute.default, aten.t.default)
 _CROSS_ENTROPY = inspect.signature(F.cross_entropy)
-_GRAD_FN = torch.Tensor.grad_fn.__get__  # whoever has the node can hook it
 # These look at a tensor's memory, with no op for the dispatcher to see.
 _READERS = """
     numpy tolist data_ptr const_data_ptr untyped_storage storage share_memory_ is_shared apply_
@@ -120,7 +119,7 @@ class Logits(torch.Tensor):  # type: ignore[misc]
             elif name in _READERS and isinstance(args[0], Logits):
                 real = args[0]._node.value().detach().requires_grad_(args[0].requires_grad)
                 return function(real, *args[1:], **kwargs)
-            elif name in ("register_hook", "retain_grad") or function == _GRAD_FN:
+            elif name in ("register_hook", "retain_grad"):
                 args[0]._origin.is_watched = True
             elif function in (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward):
                 for lazy in tree_leaves((args[1:], kwargs)):
@@ -268,13 +267,27 @@ def _fused_loss(
     return _Fork.apply(loss, input, target, unfused)
 
 
-def _is_stock(node: Any) -> bool:
-    """Whether the gradient goes from this node to the layer through PyTorch's own formulas."""
-    while node is not None and type(node) is getattr(
-        torch._C._functions, type(node).__name__, None
-    ):
+def _path(node: Any) -> Iterator[Any]:
+    """Autograd's nodes from this one on, up to the first that is not PyTorch's own."""
+    while node is not None:
+        yield node
+        if type(node) is not getattr(torch._C._functions, type(node).__name__, None):
+            return
         node = node.next_functions[0][0] if node.next_functions else None
-    return isinstance(node, _Layer._backward_cls)
+
+
+def _is_stock(node: Any) -> bool:
+    """Whether the gradient goes from this node to the layer by PyTorch's own formulas."""
+    return any(isinstance(each, _Layer._backward_cls) for each in _path(node))
+
+
+def _has_hooks(node: Any) -> bool:
+    """Only the handle of one more hook shows the others."""
+    with (
+        node.register_prehook(lambda _: None) as before,
+        node.register_hook(lambda *_: None) as after,
+    ):
+        return len(before.hooks_dict_ref()) > 1 or len(after.hooks_dict_ref()) > 1
 
 
 class _Fork(torch.autograd.Function):  # type: ignore[misc]
@@ -292,7 +305,7 @@ class _Fork(torch.autograd.Function):  # type: ignore[misc]
         (target,), (origin, node) = context.saved_tensors, context.logits
         if not torch._C._autograd._get_current_graph_task_keep_graph():
             del context.logits  # or the weight would be copied at its next write
-        if not origin.is_watched:
+        if not origin.is_watched and not any(map(_has_hooks, _path(context.next_functions[1][0]))):
             return gradient, None, None, None
         values = _Node(node._as_made, None, is_view=False).value().detach().requires_grad_()
         with torch.enable_grad():
