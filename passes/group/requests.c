@@ -59,7 +59,7 @@ static node_list reductions_beneath(struct grouping *grouping, struct node *top)
     return found;
 }
 
-// Only a chain holds a product together with a later one that consumes it, or with its softmax.
+// Only a chain holds a product together with a later one that consumes it, or that reduces it.
 static void ask_for_chain(struct grouping *grouping, struct node *const *products,
                           struct node *later, const struct node *seed) {
     if (!seed || seed->op != OP_CONTRACT || !dtype_is(seed->dtype, FAMILY_FLOAT))
@@ -69,6 +69,8 @@ static void ask_for_chain(struct grouping *grouping, struct node *const *product
     for (int side = 0; consumer && side < 2; side++)
         *is_asked |= products[consumer->operands[side]->id] == seed;
     node_list reductions = reductions_beneath(grouping, later);
+    if (later->op == OP_REDUCE)
+        PUSH(grouping->context, reductions, later);
     for (int i = 0; i < reductions.count; i++)
         *is_asked |= products[reductions.items[i]->operands[0]->id] == seed;
 }

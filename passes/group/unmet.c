@@ -28,10 +28,11 @@ static kernel_list in_both(struct context *context, kernel_list a, kernel_list b
 
 static const char *title_of(const struct graph *graph, const struct node *node) {
     struct context *context = graph->context;
-    return node->name ? formatted(context, "`%s`", node->name)
-                      : formatted(context, "the %s that gives %s",
-                                  is_product(node) ? "product" : op_table[node->op].name,
-                                  type_text(context, graph, node));
+    if (node->name)
+        return formatted(context, "`%s`", node->name);
+    return formatted(
+        context, "the %s%s%s that gives %s", is_product(node) ? "product" : op_table[node->op].name,
+        node->place ? " at " : "", node->place ? node->place : "", type_text(context, graph, node));
 }
 
 static const char *why_apart(const struct grouping *grouping, const struct node *const nodes[2],
@@ -73,8 +74,9 @@ static const char *why_unmet(const struct grouping *grouping, const struct reque
         kernel_list own = makers[part->id];
         if (own.count == 0)
             return formatted(context, "no kernel computes %s, %s", title_of(grouping->graph, part),
-                             part->op == OP_INPUT ? "which is an input"
-                                                  : "since no output needs it");
+                             part->op == OP_INPUT             ? "which is an input"
+                             : node_class(part) == CLASS_LEAF ? "which takes no work"
+                                                              : "since no output needs it");
         kernel_list both = last ? in_both(context, common, own) : own;
         if (last && both.count == 0)
             return formatted(context, "%s and %s cannot share a kernel: %s",

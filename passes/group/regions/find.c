@@ -88,7 +88,9 @@ static bool judge_without_softmax(struct grouping *grouping, struct score_region
     if (census.obstacle)
         note_scores(grouping, region->seed, "are not fused: %s", census.obstacle);
     bool pays = !census.unfused_user && (!census.has_output || census.products > 1);
-    return census.contractions > 0 && (pays || value_of(grouping, region->seed)->asks_for_chain);
+    if (value_of(grouping, region->seed)->asks_for_chain)
+        return census.contractions > 0 || census.reductions > 0;
+    return census.contractions > 0 && pays;
 }
 
 static bool judge(struct search *search, struct score_region *region) {

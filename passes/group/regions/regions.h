@@ -47,7 +47,7 @@ bool choose_axes(const struct grouping *grouping, struct score_region *region, a
 // ---- users.c ------------------------------------------------------------------------------------
 
 struct census {
-    int products, contractions;
+    int products, contractions, reductions;
     const struct node *unfused_user; // a user that needs scores in memory
     const char *obstacle; // what is against an unfused user that is a contraction, if not its axes
     bool has_output;

@@ -94,6 +94,7 @@ struct census take_users(struct grouping *grouping, struct score_region *region)
             const struct value_state *value = value_of(grouping, user);
             census.contractions += user->op == OP_CONTRACT && value->label == LABEL_CONSUMER &&
                                    value->region == region;
+            census.reductions += user->op == OP_REDUCE && value->region == region;
             if (value->region != region && user->op != OP_BESIDE)
                 census.unfused_user = user;
         }
