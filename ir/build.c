@@ -164,11 +164,6 @@ struct node *build_binary(struct graph *graph, enum op op, struct node *a, struc
     return build_elementwise(graph, op, (struct node *[]){a, b}, 2);
 }
 
-struct node *build_select(struct graph *graph, struct node *condition, struct node *a,
-                          struct node *b) {
-    return build_elementwise(graph, OP_SELECT, (struct node *[]){condition, a, b}, 3);
-}
-
 struct node *build_reduce(struct graph *graph, enum op op, struct node *x, axis_set axes) {
     struct context *context = graph->context;
     x = x ? build_cast(graph, x, dtype_table[x->dtype].accumulator) : NULL;

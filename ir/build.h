@@ -36,8 +36,6 @@ struct node *build_elementwise(struct graph *graph, enum op op, struct node *con
                                int count);
 struct node *build_unary(struct graph *graph, enum op op, struct node *x);
 struct node *build_binary(struct graph *graph, enum op op, struct node *a, struct node *b);
-struct node *build_select(struct graph *graph, struct node *condition, struct node *a,
-                          struct node *b);
 
 // The result has the accumulator type of `x`, which is cast to it first.
 struct node *build_reduce(struct graph *graph, enum op op, struct node *x, axis_set axes);

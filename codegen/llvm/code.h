@@ -82,7 +82,7 @@ struct mark {
 struct mark code_mark(const struct code *code);
 // Interleaves the `count` stretches of code between marks, which store nothing, so that a CPU sees
 // their chains of dependence side by side. Does nothing if they hold branches.
-void code_weave(struct code *code, const struct mark *marks, int count);
+void code_interleave(struct code *code, const struct mark *marks, int count);
 
 // for (counter = begin; counter < end; counter += step), on i64.
 struct loop {

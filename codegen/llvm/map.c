@@ -90,16 +90,16 @@ static void prefetch_part(struct loops *loops) {
     }
 }
 
-static void emit_woven_parts(struct loops *loops, struct step step, int first, int count) {
+static void emit_parts(struct loops *loops, struct step step, int first, int count) {
     struct code *code = loops->emitter->code;
-    struct payload *payloads[MAX_WOVEN];
-    struct mark marks[MAX_WOVEN + 1] = {code_mark(code)};
+    struct payload *payloads[MAX_INTERLEAVE];
+    struct mark marks[MAX_INTERLEAVE + 1] = {code_mark(code)};
     for (int i = 0; i < count; i++) {
         begin_part(loops, step, first + i);
         payloads[i] = evaluate_part(loops);
         marks[i + 1] = code_mark(code);
     }
-    code_weave(code, marks, count);
+    code_interleave(code, marks, count);
     for (int i = 0; i < count; i++) {
         begin_part(loops, step, first + i);
         store_part(loops, payloads[i]);
@@ -109,8 +109,8 @@ static void emit_woven_parts(struct loops *loops, struct step step, int first, i
 
 static void emit_step(struct loops *loops, struct step step) {
     begin_step(loops, step);
-    for (int part = 0; part < step.parts; part += loops->woven)
-        emit_woven_parts(loops, step, part, (int)smaller(loops->woven, step.parts - part));
+    for (int part = 0; part < step.parts; part += loops->interleave)
+        emit_parts(loops, step, part, (int)smaller(loops->interleave, step.parts - part));
 }
 
 static struct step only_step(const struct loops *loops) {

@@ -4,7 +4,7 @@
 #include "codegen/llvm/emitter.h"
 
 enum {
-    MAX_WOVEN = 4
+    MAX_INTERLEAVE = 4
 };
 
 // A combining store may stay in registers, and reach memory after each row or after all.
@@ -28,7 +28,7 @@ struct loops {
     struct bounds begin_bounds, count_bounds;
 
     int unroll;
-    int woven; // how many parts are evaluated side by side
+    int interleave; // how many parts are evaluated side by side
     bool is_one_step;
     bool masks_are_cheap;
 

@@ -121,7 +121,7 @@ static int wanted_unroll(const struct loops *loops, struct profile profile, doub
         return within_weight(profile.group, profile, GROUP_STEP);
     if (profile.has_long_chains) {
         // Only as far as needs no loop for what is left over.
-        int unroll = within_weight(MAX_WOVEN, profile, HEAVY_STEP);
+        int unroll = within_weight(MAX_INTERLEAVE, profile, HEAVY_STEP);
         while (unroll > 1 && !count_is_multiple(loops, (int64_t)unroll * code->lanes))
             unroll /= 2;
         return unroll;
@@ -160,7 +160,7 @@ void plan_loops(struct loops *loops) {
     loops->is_one_step = vectors == 1 || (LLVMIsConstant(loops->count) && vectors == loops->unroll);
     loops->masks_are_cheap = profile.masks_are_cheap;
     // A scatter's index is known for one part at a time.
-    loops->woven = profile.has_long_chains && !profile.scatters ? MAX_WOVEN : 1;
+    loops->interleave = profile.has_long_chains && !profile.scatters ? MAX_INTERLEAVE : 1;
 
     int sums = vectors <= LATENCY ? 1 : vectors <= SHORT_ROW ? LATENCY / 2 : 2 * LATENCY;
     int chains = profile.reductions && profile.reductions < sums ? sums / profile.reductions : 1;

@@ -233,11 +233,11 @@ void enter_cyclic_share(struct builder *builder, struct span span, const struct 
     }
     const struct expr *skipped = index_remainder(pool, index_sub(pool, part, span.begin), parts);
     const struct expr *first = index_add(pool, span.begin, skipped);
-    const struct expr *turn = expr_variable(pool, "turn", span_capacity(builder, span));
+    const struct expr *iteration = expr_variable(pool, "iteration", span_capacity(builder, span));
     span.count = index_sub(pool, span.count, skipped);
-    enter_span(builder,
-               (struct span){turn, index_constant(pool, 0), count_blocks(builder, span, parts)});
-    enter_let(builder, span.variable, index_step(pool, first, turn, parts));
+    enter_span(builder, (struct span){iteration, index_constant(pool, 0),
+                                      count_blocks(builder, span, parts)});
+    enter_let(builder, span.variable, index_step(pool, first, iteration, parts));
 }
 
 void enter_let(struct builder *builder, const struct expr *counter, const struct expr *value) {

@@ -123,7 +123,7 @@ static bool is_update(const struct plan *plan, const struct storage *storage) {
 }
 
 // What the steps so far have done to the memory of an updated input.
-enum damage {
+enum contents {
     INTACT,
     REPLACED,    // some elements, each once and for good. The others may be read to replace them
     OVERWRITTEN, // nothing may be read
@@ -133,7 +133,7 @@ struct hazards {
     const struct plan *plan;
     const struct storage *storages;
     const int *updaters;
-    enum damage *damages; // by output, as is the next
+    enum contents *contents; // by output, as is the next
     bool *is_unsafe;
     bool found;
 };
@@ -160,15 +160,15 @@ static bool may_write_twice(const struct plan *plan, const struct step *step, in
 
 static void check_update(struct hazards *hazards, int output, const struct use *written,
                          const struct use *read, bool writes_twice) {
-    enum damage *damage = &hazards->damages[output];
+    enum contents *contents = &hazards->contents[output];
     bool changes = written->writes.count > 0 || written->is_summed_into;
     bool replaces = changes && !writes_twice && are_all_paired(written, read);
-    bool is_safe =
-        read->reads.count == 0 || (replaces ? *damage <= REPLACED : !changes && *damage == INTACT);
+    bool is_safe = read->reads.count == 0 ||
+                   (replaces ? *contents <= REPLACED : !changes && *contents == INTACT);
     hazards->found |= !is_safe && !hazards->is_unsafe[output];
     hazards->is_unsafe[output] |= !is_safe;
-    if (changes && *damage != OVERWRITTEN)
-        *damage = replaces && !written->is_summed_into ? REPLACED : OVERWRITTEN;
+    if (changes && *contents != OVERWRITTEN)
+        *contents = replaces && !written->is_summed_into ? REPLACED : OVERWRITTEN;
 }
 
 static void check_phase(struct hazards *hazards, const struct step *step, int phase) {
@@ -208,7 +208,7 @@ bool find_unsafe_updates(const struct schedule *schedule, const struct plan *pla
                          bool *is_unsafe) {
     struct context *context = plan->graph->context;
     struct hazards hazards = {plan, schedule->storages.items, find_updaters(plan->graph),
-                              NEW(context, enum damage, plan->graph->outputs.count)};
+                              NEW(context, enum contents, plan->graph->outputs.count)};
     hazards.is_unsafe = is_unsafe;
     for (int i = 0; i < schedule->steps.count; i++) {
         const struct step *step = &schedule->steps.items[i];

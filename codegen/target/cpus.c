@@ -105,8 +105,8 @@ static const struct row *row_named(struct context *context, const char *name, co
     for (int i = 0; i < COUNT_OF(rows); i++)
         if (strcmp(name, rows[i].target.name) == 0)
             return &rows[i];
-    for (int i = 0; i < COUNT_OF(rows); i++)
-        append(context, &names, ", %s", rows[i].target.name);
+    for (int i = 0; target_name(i); i++)
+        append(context, &names, ", %s", target_name(i));
     return fail(context, FAILURE_INVALID, "%sunknown target '%s'; the targets are host%s", source,
                 name, text_string(&names));
 }

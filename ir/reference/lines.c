@@ -117,16 +117,16 @@ bool interpret_lines(const struct interpreter *interpreter, const struct node *n
 
 // ---- Slack --------------------------------------------------------------------------------------
 
-struct doubtful {
+struct inexact {
     double value, slack;
 };
 
-static struct doubtful element_of(const struct tensor *values, const struct tensor *slacks,
-                                  int64_t position) {
+static struct inexact element_of(const struct tensor *values, const struct tensor *slacks,
+                                 int64_t position) {
     union scalar value, slack;
     tensor_read_reals(values, position, 1, &value);
     read_slack(slacks, position, 1, &slack);
-    return (struct doubtful){value.real, slack.real};
+    return (struct inexact){value.real, slack.real};
 }
 
 // Each step of a scan is seen as total * factor + term.
@@ -137,8 +137,8 @@ struct drift {
     double rounded;   // the norm of the roundings so far
 };
 
-static void take_step(struct drift *drift, struct doubtful factor, struct doubtful term,
-                      double total, enum dtype dtype) {
+static void take_step(struct drift *drift, struct inexact factor, struct inexact term, double total,
+                      enum dtype dtype) {
     double scale = fabs(factor.value);
     drift->inherited = (drift->inherited * (scale + factor.slack)) +
                        (factor.slack * fabs(drift->total)) + term.slack;
@@ -157,7 +157,7 @@ static void scan_slack(int64_t line, int one, const void *data) {
     struct drift drift = {.total = op == OP_MUL};
     bool is_unknown = false;
     for (int64_t at = line * lines->length; at < (line + 1) * lines->length; at++) {
-        struct doubtful factor = {1}, term = {0};
+        struct inexact factor = {1}, term = {0};
         if (op == OP_MUL || op == OP_FMA)
             factor = element_of(&lines->operands[0], &lines->slacks[0], at);
         if (op != OP_MUL)
@@ -176,7 +176,7 @@ static void scan_slack(int64_t line, int one, const void *data) {
     }
 }
 
-static struct doubtful ranked_element(const struct lines *lines, int64_t line, int64_t rank) {
+static struct inexact ranked_element(const struct lines *lines, int64_t line, int64_t rank) {
     union scalar position;
     tensor_read(&lines->value, (line * lines->count) + rank, 1, &position);
     return element_of(&lines->operands[0], &lines->slacks[0],

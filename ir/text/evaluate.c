@@ -223,7 +223,7 @@ static void execute_requirement(struct machine *machine, struct scope *scope,
                    parts.count ? text_string(&message) : "this requirement does not hold");
 }
 
-// Keeps one binding of each name from `first` on, so that a loop's time is linear in its turns.
+// Keeps one binding of each name from `first` on, so that a loop's time is linear in its length.
 static void drop_hidden_bindings(struct scope *scope, int first) {
     struct binding *bindings = scope->bindings.items;
     int kept = first;

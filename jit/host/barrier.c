@@ -27,17 +27,17 @@ static uint32_t spin(_Atomic uint32_t *word, uint32_t open, bool (*work)(void *s
     }
 }
 
-void barrier_wait(struct barrier_seat *seat, bool (*work)(void *state), void *state) {
-    if (seat->self.count == 1)
+void barrier_wait(struct barrier_waiter *waiter, bool (*work)(void *state), void *state) {
+    if (waiter->self.count == 1)
         return;
-    _Atomic uint32_t *word = &seat->barrier->words[seat->turn];
-    uint32_t open = seat->words[seat->turn] + (uint32_t)(ARRIVAL * seat->self.count);
+    _Atomic uint32_t *word = &waiter->barrier->words[waiter->parity];
+    uint32_t open = waiter->words[waiter->parity] + (uint32_t)(ARRIVAL * waiter->self.count);
     uint32_t seen = atomic_fetch_add_explicit(word, ARRIVAL, memory_order_acq_rel) + ARRIVAL;
     if (seen != open)
         seen = spin(word, open, work, state);
     uint32_t slow = (seen ^ open) & SLOW;
     if (slow)
-        threads_barrier(seat->barrier);
-    seat->words[seat->turn] = open ^ slow;
-    seat->turn ^= 1;
+        threads_barrier(waiter->barrier);
+    waiter->words[waiter->parity] = open ^ slow;
+    waiter->parity ^= 1;
 }

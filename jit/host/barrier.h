@@ -14,12 +14,12 @@ struct barrier {
 };
 
 // One thread's view. The rest starts as zeros.
-struct barrier_seat {
+struct barrier_waiter {
     struct barrier *barrier;
     struct teammate self;
     uint32_t words[2]; // as they were when each last opened
-    int turn;
+    int parity;
 };
 
 // Waits for the rest of the team, and meanwhile calls `work` until it gives false.
-void barrier_wait(struct barrier_seat *seat, bool (*work)(void *state), void *state);
+void barrier_wait(struct barrier_waiter *waiter, bool (*work)(void *state), void *state);

@@ -11,7 +11,7 @@ struct work {
     const struct dispatch *dispatch;
     const struct executable_step *step;
     int64_t phase, task_count, round;
-    int half, turn; // which counter of the queues it uses
+    int half, counter; // which of the queues' counters it uses
 };
 
 static const struct workspace_layout *layout_of(const struct dispatch *dispatch) {
@@ -49,7 +49,7 @@ static void take_tasks(const struct work *work, int thread) {
         int owner = thread + i < threads ? thread + i : thread + i - threads;
         int64_t first = owner * share + (owner < extra ? owner : extra);
         int64_t count = share + (owner < extra);
-        _Atomic int64_t *taken = &queues_of(work->dispatch)[owner].taken[work->half][work->turn];
+        _Atomic int64_t *taken = &queues_of(work->dispatch)[owner].taken[work->half][work->counter];
         while (atomic_load_explicit(taken, memory_order_relaxed) < count) {
             int64_t task = atomic_fetch_add_explicit(taken, 1, memory_order_relaxed);
             if (task < count)
@@ -60,8 +60,8 @@ static void take_tasks(const struct work *work, int thread) {
 
 static void clear_queues(const struct dispatch *dispatch, int half, struct teammate self) {
     for (int i = self.index; i < layout_of(dispatch)->threads; i += self.count)
-        for (int turn = 0; turn < ROUNDS_PER_BARRIER; turn++)
-            atomic_store_explicit(&queues_of(dispatch)[i].taken[half][turn], 0,
+        for (int counter = 0; counter < ROUNDS_PER_BARRIER; counter++)
+            atomic_store_explicit(&queues_of(dispatch)[i].taken[half][counter], 0,
                                   memory_order_relaxed);
 }
 
@@ -84,18 +84,18 @@ struct walker {
     struct teammate self;
     struct dispatch *dispatch;
     uint64_t original_mode, mode;
-    int half, turn;
+    int half, counter;
     unsigned worked; // since the last barrier
     unsigned needed; // those of them whose work the next round may depend on
-    struct barrier_seat seat;
+    struct barrier_waiter waiter;
     struct lookahead lookahead;
 };
 
 static void meet(struct walker *walker) {
-    barrier_wait(&walker->seat, lookahead_fetch, &walker->lookahead);
+    barrier_wait(&walker->waiter, lookahead_fetch, &walker->lookahead);
     walker->worked = walker->needed = 0;
-    walker->half ^= walker->turn > 0;
-    walker->turn = 0;
+    walker->half ^= walker->counter > 0;
+    walker->counter = 0;
 }
 
 static void run_alone(struct walker *walker, const struct work *work) {
@@ -111,12 +111,12 @@ static void run_alone(struct walker *walker, const struct work *work) {
 
 static void run_together(struct walker *walker, struct work *work) {
     const struct dispatch *dispatch = walker->dispatch;
-    if (walker->needed || walker->turn == ROUNDS_PER_BARRIER)
+    if (walker->needed || walker->counter == ROUNDS_PER_BARRIER)
         meet(walker);
-    if (walker->turn == 0)
+    if (walker->counter == 0)
         clear_queues(dispatch, walker->half ^ 1, walker->self);
     work->half = walker->half;
-    work->turn = walker->turn++;
+    work->counter = walker->counter++;
     if (dispatch->host.parallel_for) {
         int threads = layout_of(dispatch)->threads;
         float_mode_change(&walker->mode, walker->original_mode);
@@ -177,7 +177,7 @@ static void walk(struct teammate self, void *state) {
         .original_mode = mode,
         .mode = mode,
     };
-    walker.seat = (struct barrier_seat){&team->barrier, self};
+    walker.waiter = (struct barrier_waiter){&team->barrier, self};
     walker.lookahead = lookahead_start(dispatch->plan);
     for (int64_t s = dispatch->first; s < executable->steps.count - dispatch->skipped; s++) {
         const struct executable_step *step = &executable->steps.items[s];

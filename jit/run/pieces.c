@@ -52,7 +52,7 @@ struct pieces pieces_create(struct context *context, const struct executable *ex
 
 // ---- Digests ------------------------------------------------------------------------------------
 
-struct naming {
+struct hasher {
     const struct buffer_plan *plan;
     const int *own;
     struct digest *kernels; // of each one's key, once it is needed
@@ -78,43 +78,43 @@ static void absorb_numbers(struct digest *digest, const struct buffer_plan *plan
            digest_of_words(plan->numbers + numbers.first, (size_t)numbers.count * sizeof(int64_t)));
 }
 
-static void absorb_storage(struct digest *digest, const struct naming *naming, int64_t index) {
-    const struct buffer_plan *plan = naming->plan;
+static void absorb_storage(struct digest *digest, const struct hasher *hasher, int64_t index) {
+    const struct buffer_plan *plan = hasher->plan;
     const struct executable_storage *storage = &plan->executable->storages.items[index];
     if (storage->kind == STORAGE_CONSTANT) {
         absorb(digest, digest_of(executable_bytes(plan->executable, storage->data)));
     } else if (is_buffer(storage)) {
-        struct digest *name = &naming->buffers[index];
+        struct digest *name = &hasher->buffers[index];
         *name = name->low || name->high ? *name : *digest;
         absorb(digest, *name);
         absorb_pair(digest, storage->kind == STORAGE_PREPARED ? plan->offsets[index] : -1,
                     plan->values[storage->source]);
     } else {
         absorb_pair(digest, storage->kind,
-                    storage->kind == STORAGE_INPUT ? naming->own[storage->source] : 0);
+                    storage->kind == STORAGE_INPUT ? hasher->own[storage->source] : 0);
     }
 }
 
-static void absorb_step(struct digest *digest, const struct naming *naming,
+static void absorb_step(struct digest *digest, const struct hasher *hasher,
                         const struct executable_step *step) {
-    const struct executable *executable = naming->plan->executable;
-    struct digest *kernel = &naming->kernels[step->kernel];
+    const struct executable *executable = hasher->plan->executable;
+    struct digest *kernel = &hasher->kernels[step->kernel];
     if (!kernel->low && !kernel->high)
         *kernel =
             digest_of(executable_bytes(executable, executable->kernels.items[step->kernel].key));
     absorb(digest, *kernel);
     absorb_pair(digest, step->flushes_denormals, step->arguments.count);
-    absorb_numbers(digest, naming->plan, step->scalars);
-    absorb_numbers(digest, naming->plan, step->task_counts);
-    absorb_numbers(digest, naming->plan, step->rounds);
+    absorb_numbers(digest, hasher->plan, step->scalars);
+    absorb_numbers(digest, hasher->plan, step->task_counts);
+    absorb_numbers(digest, hasher->plan, step->rounds);
     for (int64_t i = 0; i < step->arguments.count; i++)
-        absorb_storage(digest, naming, step_storage(executable, step, i));
+        absorb_storage(digest, hasher, step_storage(executable, step, i));
 }
 
 struct digest *piece_digests(struct context *context, const struct buffer_plan *plan,
                              uint64_t stamp, const int *own) {
     const struct executable *executable = plan->executable;
-    struct naming naming = {plan, own, NEW(context, struct digest, executable->kernels.count),
+    struct hasher hasher = {plan, own, NEW(context, struct digest, executable->kernels.count),
                             NEW(context, struct digest, executable->storages.count)};
     struct digest *digests = NEW(context, struct digest, plan->pieces.count);
     for (int64_t i = 0; i < plan->pieces.count; i++)
@@ -122,7 +122,7 @@ struct digest *piece_digests(struct context *context, const struct buffer_plan *
     for (int64_t s = 0; s < executable->steps.count; s++) {
         const struct executable_step *step = &executable->steps.items[s];
         if (step->prepares)
-            absorb_step(&digests[piece_of_step(&plan->pieces, step)], &naming, step);
+            absorb_step(&digests[piece_of_step(&plan->pieces, step)], &hasher, step);
     }
     return digests;
 }

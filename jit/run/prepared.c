@@ -85,8 +85,8 @@ bool prepared_is_current(struct prepared *prepared, const struct buffer_plan *pl
 
 // ---- Renewing -----------------------------------------------------------------------------------
 
-// Nothing is taken from the arena once this is made, so a renewal is never abandoned halfway.
-struct renewal {
+// Nothing is taken from the arena once this is made, so a refresh is never abandoned halfway.
+struct refresh {
     const struct preparation *preparation;
     struct prepared_store *store;
     int64_t count;
@@ -97,21 +97,21 @@ struct renewal {
     int *batches;               // by piece: the batch that computes it, from 1; or 0
 };
 
-static struct renewal renewal_create(struct context *context, struct prepared *prepared,
+static struct refresh renewal_create(struct context *context, struct prepared *prepared,
                                      struct prepared_store *store,
                                      const struct preparation *preparation) {
-    struct renewal renewal = {preparation, store, preparation->plan->pieces.count,
+    struct refresh refresh = {preparation, store, preparation->plan->pieces.count,
                               prepared->pieces};
-    renewal.firsts = NEW(context, struct held_piece *, renewal.count);
-    renewal.is_due = NEW(context, bool, preparation->plan->executable->steps.count);
-    renewal.batches = NEW(context, int, renewal.count);
-    for (int64_t i = 0; i < renewal.count; i++) {
-        void **first = table_slot(context, &renewal.by_digest, &preparation->digests[i],
+    refresh.firsts = NEW(context, struct held_piece *, refresh.count);
+    refresh.is_due = NEW(context, bool, preparation->plan->executable->steps.count);
+    refresh.batches = NEW(context, int, refresh.count);
+    for (int64_t i = 0; i < refresh.count; i++) {
+        void **first = table_slot(context, &refresh.by_digest, &preparation->digests[i],
                                   sizeof(struct digest));
         *first = *first ? *first : &prepared->pieces[i];
-        renewal.firsts[i] = *first;
+        refresh.firsts[i] = *first;
     }
-    return renewal;
+    return refresh;
 }
 
 static struct prepared_block *unlink_unused(struct prepared_store *store) {
@@ -129,10 +129,10 @@ static struct prepared_block *unlink_unused(struct prepared_store *store) {
     return unused;
 }
 
-static void find_in_block(const struct renewal *renewal, struct prepared_block *block) {
+static void find_in_block(const struct refresh *refresh, struct prepared_block *block) {
     for (int64_t i = 0; i < block->count; i++) {
         struct held_piece *piece =
-            table_find(&renewal->by_digest, &block->pieces[i].digest, sizeof(struct digest));
+            table_find(&refresh->by_digest, &block->pieces[i].digest, sizeof(struct digest));
         if (piece && !piece->block)
             *piece = (struct held_piece){block, block->pieces[i].address};
     }
@@ -140,49 +140,49 @@ static void find_in_block(const struct renewal *renewal, struct prepared_block *
 
 // Exchanges what is held for the oldest copy of each wanted piece that the store has, with `filled`
 // added to it. Frees what nobody then holds.
-static void take_pieces(const struct renewal *renewal, struct prepared_block *filled) {
-    struct held_piece *pieces = renewal->pieces;
+static void take_pieces(const struct refresh *refresh, struct prepared_block *filled) {
+    struct held_piece *pieces = refresh->pieces;
     process_lock();
-    for (int64_t i = 0; i < renewal->count; i++) {
+    for (int64_t i = 0; i < refresh->count; i++) {
         if (pieces[i].block)
             pieces[i].block->references--;
         pieces[i] = (struct held_piece){0};
     }
-    struct prepared_block **link = &renewal->store->blocks;
+    struct prepared_block **link = &refresh->store->blocks;
     while (*link)
         link = &(*link)->next;
     *link = filled;
-    for (struct prepared_block *block = renewal->store->blocks; block; block = block->next)
-        find_in_block(renewal, block);
-    for (int64_t i = 0; i < renewal->count; i++) {
-        pieces[i] = *renewal->firsts[i];
+    for (struct prepared_block *block = refresh->store->blocks; block; block = block->next)
+        find_in_block(refresh, block);
+    for (int64_t i = 0; i < refresh->count; i++) {
+        pieces[i] = *refresh->firsts[i];
         if (pieces[i].block)
             pieces[i].block->references++;
     }
-    struct prepared_block *unused = unlink_unused(renewal->store);
+    struct prepared_block *unused = unlink_unused(refresh->store);
     process_unlock();
     free_blocks(unused);
 }
 
-static bool is_missing(const struct renewal *renewal, int64_t piece) {
-    return !renewal->pieces[piece].block && renewal->firsts[piece] == &renewal->pieces[piece];
+static bool is_missing(const struct refresh *refresh, int64_t piece) {
+    return !refresh->pieces[piece].block && refresh->firsts[piece] == &refresh->pieces[piece];
 }
 
-static size_t missing_bytes(const struct renewal *renewal, int64_t *count) {
+static size_t missing_bytes(const struct refresh *refresh, int64_t *count) {
     size_t bytes = 0;
-    for (int64_t i = 0; i < renewal->count; i++) {
-        *count += is_missing(renewal, i);
-        bytes += is_missing(renewal, i) ? (size_t)renewal->preparation->plan->pieces.bytes[i] : 0;
+    for (int64_t i = 0; i < refresh->count; i++) {
+        *count += is_missing(refresh, i);
+        bytes += is_missing(refresh, i) ? (size_t)refresh->preparation->plan->pieces.bytes[i] : 0;
     }
     return bytes;
 }
 
 // The largest missing piece that is in no batch yet, or NO_PIECE.
-static int64_t largest_waiting(const struct renewal *renewal) {
-    const int64_t *bytes = renewal->preparation->plan->pieces.bytes;
+static int64_t largest_waiting(const struct refresh *refresh) {
+    const int64_t *bytes = refresh->preparation->plan->pieces.bytes;
     int64_t largest = NO_PIECE;
-    for (int64_t i = 0; i < renewal->count; i++)
-        if (is_missing(renewal, i) && !renewal->batches[i] &&
+    for (int64_t i = 0; i < refresh->count; i++)
+        if (is_missing(refresh, i) && !refresh->batches[i] &&
             (largest == NO_PIECE || bytes[i] > bytes[largest]))
             largest = i;
     return largest;
@@ -190,51 +190,51 @@ static int64_t largest_waiting(const struct renewal *renewal) {
 
 // A batch and its sources are in memory together. So the largest pieces go first, while little else
 // is. False if none is left.
-static bool choose_batch(const struct renewal *renewal, int batch, size_t total_bytes) {
-    const int64_t *bytes = renewal->preparation->plan->pieces.bytes;
-    if (!renewal->preparation->is_gradual) {
-        for (int64_t i = 0; i < renewal->count; i++)
-            renewal->batches[i] = is_missing(renewal, i);
+static bool choose_batch(const struct refresh *refresh, int batch, size_t total_bytes) {
+    const int64_t *bytes = refresh->preparation->plan->pieces.bytes;
+    if (!refresh->preparation->is_gradual) {
+        for (int64_t i = 0; i < refresh->count; i++)
+            refresh->batches[i] = is_missing(refresh, i);
         return batch == 1;
     }
-    int64_t piece = largest_waiting(renewal);
+    int64_t piece = largest_waiting(refresh);
     bool is_any = piece != NO_PIECE;
     for (size_t taken = 0; piece != NO_PIECE && taken <= total_bytes / GRADUAL_BATCHES;) {
-        renewal->batches[piece] = batch;
+        refresh->batches[piece] = batch;
         taken += (size_t)bytes[piece];
-        piece = largest_waiting(renewal);
+        piece = largest_waiting(refresh);
     }
     return is_any;
 }
 
-static void fill_block(const struct renewal *renewal, struct prepared_block *block, char *scratch) {
-    const struct preparation *preparation = renewal->preparation;
+static void fill_block(const struct refresh *refresh, struct prepared_block *block, char *scratch) {
+    const struct preparation *preparation = refresh->preparation;
     const struct buffer_plan *plan = preparation->plan;
     char *address = block->memory.bytes;
-    for (int64_t i = 0; i < renewal->count; i++) {
-        if (!is_missing(renewal, i))
+    for (int64_t i = 0; i < refresh->count; i++) {
+        if (!is_missing(refresh, i))
             continue;
         block->pieces[block->count++] = (struct stored_piece){preparation->digests[i], address};
-        renewal->pieces[i].address = address;
+        refresh->pieces[i].address = address;
         address += plan->pieces.bytes[i];
     }
-    for (int batch = 1; choose_batch(renewal, batch, block->memory.size); batch++) {
+    for (int batch = 1; choose_batch(refresh, batch, block->memory.size); batch++) {
         for (int64_t s = 0; s < plan->executable->steps.count; s++) {
             const struct executable_step *step = &plan->executable->steps.items[s];
-            renewal->is_due[s] =
-                step->prepares && renewal->batches[piece_of_step(&plan->pieces, step)] == batch;
+            refresh->is_due[s] =
+                step->prepares && refresh->batches[piece_of_step(&plan->pieces, step)] == batch;
         }
-        preparation->run_steps(renewal->is_due, scratch, preparation->data);
+        preparation->run_steps(refresh->is_due, scratch, preparation->data);
     }
 }
 
 // Gives the bytes that could not be had, or 0.
-static size_t compute_missing(const struct renewal *renewal) {
+static size_t compute_missing(const struct refresh *refresh) {
     int64_t count = 0;
-    size_t bytes = missing_bytes(renewal, &count) + HEAP_ALIGNMENT;
+    size_t bytes = missing_bytes(refresh, &count) + HEAP_ALIGNMENT;
     if (count == 0)
         return 0;
-    size_t scratch_bytes = (size_t)renewal->preparation->plan->preparing.bytes;
+    size_t scratch_bytes = (size_t)refresh->preparation->plan->preparing.bytes;
     struct prepared_block *block =
         heap_allocate(sizeof *block + ((size_t)count * sizeof *block->pieces));
     if (block)
@@ -245,9 +245,9 @@ static size_t compute_missing(const struct renewal *renewal) {
         free_blocks(block);
         return bytes + scratch_bytes;
     }
-    fill_block(renewal, block, scratch.bytes);
+    fill_block(refresh, block, scratch.bytes);
     pages_free(scratch);
-    take_pieces(renewal, block);
+    take_pieces(refresh, block);
     return 0;
 }
 
@@ -270,10 +270,10 @@ static void end_turn(struct prepared_store *store) {
 
 bool prepared_renew(struct context *context, struct prepared *prepared,
                     struct prepared_store *store, const struct preparation *preparation) {
-    struct renewal renewal = renewal_create(context, prepared, store, preparation);
+    struct refresh refresh = renewal_create(context, prepared, store, preparation);
     await_turn(store, preparation->can_be_awaited);
-    take_pieces(&renewal, NULL);
-    size_t lacking = compute_missing(&renewal);
+    take_pieces(&refresh, NULL);
+    size_t lacking = compute_missing(&refresh);
     if (preparation->can_be_awaited)
         end_turn(store);
     memcpy(prepared->recipe, prepared->wanted_recipe, recipe_size(prepared));

@@ -18,8 +18,8 @@ static struct value guess_order(struct instance *instance, int rank) {
     shuffle(instance, order, rank);
     // A swap is its own inverse, and so hides mistakes that a cycle shows.
     if (rank > 2 && one_in(instance, 2))
-        for (int axis = 0, turn = one_in(instance, 2) ? 1 : rank - 1; axis < rank; axis++)
-            order[axis] = (axis + turn) % rank;
+        for (int axis = 0, rotation = one_in(instance, 2) ? 1 : rank - 1; axis < rank; axis++)
+            order[axis] = (axis + rotation) % rank;
     return value_integers(instance->context, order, rank);
 }
 

@@ -37,9 +37,9 @@ static void choose_extents(struct instance *instance) {
     static const int kinds[] = {DIFFERENT, DIFFERENT, DIFFERENT, DIFFERENT, EQUAL,
                                 EQUAL,     WITH_ONE,  WITH_ONE,  WITH_ZERO, SYMBOLIC};
     int kind = kinds[instance_choose(instance, COUNT_OF(kinds))];
-    int turn = instance_choose(instance, INSTANCE_EXTENTS), odd = instance_choose(instance, 3);
+    int rotation = instance_choose(instance, INSTANCE_EXTENTS), odd = instance_choose(instance, 3);
     for (int i = 0; i < INSTANCE_EXTENTS; i++) {
-        int64_t extent = 2 + (kind == EQUAL ? turn % 2 : (i + turn) % INSTANCE_EXTENTS);
+        int64_t extent = 2 + (kind == EQUAL ? rotation % 2 : (i + rotation) % INSTANCE_EXTENTS);
         if (i == odd && (kind == WITH_ONE || kind == WITH_ZERO))
             extent = kind == WITH_ONE;
         instance->extents[i] = dim_constant(instance->context, extent);
@@ -118,29 +118,29 @@ static bool is_free(const struct instance *instance, const struct expression *pa
 }
 
 // Arguments are chosen in order of how little freedom they leave.
-enum turn {
-    TURN_GIVEN,
-    TURN_PATTERN,
-    TURN_FREE_TENSOR,
-    TURN_FREE_ATTRIBUTE,
-    TURN_COMPUTED, // perhaps from any of the others
-    TURN_COUNT,
+enum priority {
+    PRIORITY_GIVEN,
+    PRIORITY_PATTERN,
+    PRIORITY_FREE_TENSOR,
+    PRIORITY_FREE_ATTRIBUTE,
+    PRIORITY_COMPUTED, // perhaps from any of the others
+    PRIORITY_COUNT,
 };
 
-static enum turn turn_of(const struct instance *instance, const struct expression *argument,
-                         const struct parameter *parameter) {
+static enum priority priority_of(const struct instance *instance, const struct expression *argument,
+                                 const struct parameter *parameter) {
     if (is_free(instance, argument))
-        return takes_tensor(parameter) ? TURN_FREE_TENSOR : TURN_FREE_ATTRIBUTE;
+        return takes_tensor(parameter) ? PRIORITY_FREE_TENSOR : PRIORITY_FREE_ATTRIBUTE;
     switch (argument->kind) {
     case EXPRESSION_CALL:
-        return argument->callee->kind == CALLEE_FUNCTION ? TURN_COMPUTED : TURN_PATTERN;
+        return argument->callee->kind == CALLEE_FUNCTION ? PRIORITY_COMPUTED : PRIORITY_PATTERN;
     case EXPRESSION_NAME:
-        return is_bound(instance, argument->name) ? TURN_GIVEN : TURN_PATTERN;
+        return is_bound(instance, argument->name) ? PRIORITY_GIVEN : PRIORITY_PATTERN;
     case EXPRESSION_LIST:
     case EXPRESSION_REGION:
-        return TURN_PATTERN;
+        return PRIORITY_PATTERN;
     default:
-        return TURN_GIVEN;
+        return PRIORITY_GIVEN;
     }
 }
 
@@ -149,11 +149,11 @@ static void bind_arguments(struct instance *instance, const struct expression *c
     int count = call->items.count;
     struct site site = {call->callee, NEW(instance->context, struct value, count), wanted};
     bool *done = NEW(instance->context, bool, count);
-    for (enum turn turn = 0; turn < TURN_COUNT; turn++) {
+    for (enum priority priority = 0; priority < PRIORITY_COUNT; priority++) {
         for (int i = 0; i < count && !failed(instance->context); i++) {
             const struct expression *argument = call->items.items[i];
             if (!argument || done[i] ||
-                turn_of(instance, argument, &call->callee->parameters[i]) > turn)
+                priority_of(instance, argument, &call->callee->parameters[i]) > priority)
                 continue;
             done[i] = true;
             if (is_free(instance, argument))

@@ -153,14 +153,19 @@ static void add_to_chain(struct grouping *grouping, struct group *chain, struct 
     }
 }
 
+// Whether operand `i` is of the region, and reaches `node` without being stored.
+static bool follows_inside(struct grouping *grouping, struct node *node, int i) {
+    return value_of(grouping, node->operands[i])->label != LABEL_NONE &&
+           stays_inside(grouping, node, i);
+}
+
 // Adds what `node` needs of its region that no earlier chain stores, and then `node`.
 static void gather_chain(struct grouping *grouping, struct group *chain, struct node *node) {
     const struct value_state *value = value_of(grouping, node);
     if (!first_visit(grouping, node) || value->home)
         return;
     for (int i = 0; i < source_count(node); i++)
-        if (value_of(grouping, node->operands[i])->label != LABEL_NONE &&
-            stays_inside(grouping, node, i))
+        if (follows_inside(grouping, node, i))
             gather_chain(grouping, chain, node->operands[i]);
     add_to_chain(grouping, chain, node);
 }
@@ -200,8 +205,7 @@ static void find_rows(struct grouping *grouping, struct node *node, node_list *r
     if (!first_visit(grouping, node) || value->home)
         return;
     for (int i = 0; i < source_count(node); i++)
-        if (value_of(grouping, node->operands[i])->label != LABEL_NONE &&
-            stays_inside(grouping, node, i))
+        if (follows_inside(grouping, node, i))
             find_rows(grouping, node->operands[i], rows);
     if (value->label == LABEL_ROW && node->op == OP_REDUCE)
         PUSH(grouping->context, *rows, node);

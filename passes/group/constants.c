@@ -115,18 +115,18 @@ struct recipe {
     enum use use;
 };
 
-struct keeping {
+struct hoisting {
     struct grouping *grouping;
     struct recipe *recipes; // by id
     int64_t *symbols;
 };
 
-static double bits_of(const struct keeping *keeping, const struct node *node) {
+static double bits_of(const struct hoisting *hoisting, const struct node *node) {
     double bits = dtype_table[node->dtype].bits;
     for (int axis = 0; axis < node->rank; axis++) {
         int64_t extent = 0;
-        bits *= (double)(dim_evaluate(node->shape[axis], keeping->symbols, &extent) ? extent
-                                                                                    : INT64_MAX);
+        bits *= (double)(dim_evaluate(node->shape[axis], hoisting->symbols, &extent) ? extent
+                                                                                     : INT64_MAX);
     }
     return bits;
 }
@@ -143,17 +143,17 @@ static bool adds_nothing(const struct node *node) {
     return node_class(node) == CLASS_VIEW && node->op != OP_CONCAT && node->op != OP_SLICE;
 }
 
-static struct recipe recipe_of(const struct keeping *keeping, const struct node *node) {
+static struct recipe recipe_of(const struct hoisting *hoisting, const struct node *node) {
     if (node_class(node) == CLASS_LEAF || accumulates(node)) {
         // Positions and scalars cost no reads, and schedules learn from seeing work on them.
         bool is_read = accumulates(node) || (node->op != OP_IOTA && node->rank > 0);
-        return (struct recipe){is_read ? bits_of(keeping, node) : 0,
+        return (struct recipe){is_read ? bits_of(hoisting, node) : 0,
                                .accumulates = accumulates(node)};
     }
     struct recipe recipe = {.computes = !adds_nothing(node) && node->op != OP_SLICE,
                             .is_costly = op_has(node->op, TRAIT_COSTLY)};
     for (int i = 0; i < source_count(node); i++) {
-        const struct recipe *operand = &keeping->recipes[node->operands[i]->id];
+        const struct recipe *operand = &hoisting->recipes[node->operands[i]->id];
         if (node->op == OP_CONCAT)
             recipe.source_bits += operand->source_bits;
         else if (operand->source_bits > recipe.source_bits)
@@ -167,37 +167,37 @@ static struct recipe recipe_of(const struct keeping *keeping, const struct node 
     return recipe;
 }
 
-static bool is_worth_keeping(const struct keeping *keeping, const struct node *node) {
-    const struct recipe *recipe = &keeping->recipes[node->id];
-    if (!recipe->computes || adds_nothing(node) || value_of(keeping->grouping, node)->stays_free)
+static bool is_worth_keeping(const struct hoisting *hoisting, const struct node *node) {
+    const struct recipe *recipe = &hoisting->recipes[node->id];
+    if (!recipe->computes || adds_nothing(node) || value_of(hoisting->grouping, node)->stays_free)
         return false;
     if (recipe->use == USE_DIRECT && recipe->is_costly)
         return true;
     // A kernel computes a scalar once anyway.
     bool saves = recipe->accumulates || (recipe->use == USE_DIRECT && node->rank > 0);
-    return saves && bits_of(keeping, node) <= recipe->source_bits;
+    return saves && bits_of(hoisting, node) <= recipe->source_bits;
 }
 
-static enum use use_of_operand(const struct keeping *keeping, const struct node *user, int i) {
-    const struct value_state *value = value_of(keeping->grouping, user);
-    enum use own = keeping->recipes[user->id].use;
+static enum use use_of_operand(const struct hoisting *hoisting, const struct node *user, int i) {
+    const struct value_state *value = value_of(hoisting->grouping, user);
+    enum use own = hoisting->recipes[user->id].use;
     if (is_product(user) || (user->op == OP_GATHER && i == 0 && !value->is_constant))
         return USE_PROLOGUE;
     if (value->is_constant || (node_class(user) == CLASS_VIEW && own != USE_NONE))
         return own;
     bool is_copy = user->op == OP_CAST && user->dtype == user->operands[0]->dtype;
-    return is_copy && !keeping->recipes[user->operands[0]->id].is_costly ? USE_PROLOGUE
-                                                                         : USE_DIRECT;
+    return is_copy && !hoisting->recipes[user->operands[0]->id].is_costly ? USE_PROLOGUE
+                                                                          : USE_DIRECT;
 }
 
 // True if varying work computes `node`, and so uses its operands.
-static bool decide(struct keeping *keeping, const struct node *node) {
-    struct value_state *value = value_of(keeping->grouping, node);
+static bool decide(struct hoisting *hoisting, const struct node *node) {
+    struct value_state *value = value_of(hoisting->grouping, node);
     if (!value->is_constant)
         return true;
-    if (keeping->recipes[node->id].use == USE_NONE || accumulates(node))
+    if (hoisting->recipes[node->id].use == USE_NONE || accumulates(node))
         return false;
-    value->is_kept = value->has_barrier || is_worth_keeping(keeping, node);
+    value->is_kept = value->has_barrier || is_worth_keeping(hoisting, node);
     value->is_left_free = !value->is_kept;
     return value->is_left_free;
 }
@@ -207,18 +207,18 @@ void choose_kept_constants(struct grouping *grouping) {
     node_list order = grouping->order;
     while (spread_variation(grouping))
         continue;
-    struct keeping keeping = {grouping, NEW(grouping->context, struct recipe, graph->node_count),
-                              NEW(grouping->context, int64_t, graph->symbols.count)};
+    struct hoisting hoisting = {grouping, NEW(grouping->context, struct recipe, graph->node_count),
+                                NEW(grouping->context, int64_t, graph->symbols.count)};
     for (int i = 0; i < graph->symbols.count; i++)
-        keeping.symbols[i] = TYPICAL_EXTENT;
+        hoisting.symbols[i] = TYPICAL_EXTENT;
     for (int i = 0; i < order.count; i++)
         if (value_of(grouping, order.items[i])->is_constant)
-            keeping.recipes[order.items[i]->id] = recipe_of(&keeping, order.items[i]);
+            hoisting.recipes[order.items[i]->id] = recipe_of(&hoisting, order.items[i]);
     for (int i = order.count - 1; i >= 0; i--) {
         const struct node *node = order.items[i];
-        for (int j = 0, count = decide(&keeping, node) ? source_count(node) : 0; j < count; j++) {
-            enum use *use = &keeping.recipes[node->operands[j]->id].use;
-            enum use made = use_of_operand(&keeping, node, j);
+        for (int j = 0, count = decide(&hoisting, node) ? source_count(node) : 0; j < count; j++) {
+            enum use *use = &hoisting.recipes[node->operands[j]->id].use;
+            enum use made = use_of_operand(&hoisting, node, j);
             *use = made > *use ? made : *use;
         }
     }

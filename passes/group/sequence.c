@@ -7,7 +7,7 @@
 
 typedef LIST(int) level_list;
 
-struct turn {
+struct vertex {
     level_list needs, feeds;
     int waiting, next;
     bool is_loaded_from, done;
@@ -16,15 +16,15 @@ struct turn {
 
 struct sequencer {
     struct grouping *grouping;
-    struct turn *turns;  // by level
-    level_list *readers; // by input
+    struct vertex *vertices; // by level
+    level_list *readers;     // by input
     int search;
 };
 
 static void add_edge(struct sequencer *sequencer, int earlier, int later) {
-    PUSH(sequencer->grouping->context, sequencer->turns[later].needs, earlier);
-    PUSH(sequencer->grouping->context, sequencer->turns[earlier].feeds, later);
-    sequencer->turns[later].waiting++;
+    PUSH(sequencer->grouping->context, sequencer->vertices[later].needs, earlier);
+    PUSH(sequencer->grouping->context, sequencer->vertices[earlier].feeds, later);
+    sequencer->vertices[later].waiting++;
 }
 
 static void link_sources(struct sequencer *sequencer, int level, node_list loaded, bool prepared) {
@@ -34,7 +34,7 @@ static void link_sources(struct sequencer *sequencer, int level, node_list loade
         if (loaded.items[i]->op == OP_INPUT || source->prepares != prepared)
             continue;
         add_edge(sequencer, source->position, level);
-        sequencer->turns[source->position].is_loaded_from = true;
+        sequencer->vertices[source->position].is_loaded_from = true;
     }
 }
 
@@ -59,17 +59,17 @@ static void link_kernels(struct sequencer *sequencer) {
 static void wait_for(struct sequencer *sequencer, int level, level_list others) {
     level_list reached = {0};
     PUSH(sequencer->grouping->context, reached, level);
-    sequencer->turns[level].reached_from = ++sequencer->search;
+    sequencer->vertices[level].reached_from = ++sequencer->search;
     for (int i = 0; others.count && i < reached.count; i++) {
-        level_list feeds = sequencer->turns[reached.items[i]].feeds;
+        level_list feeds = sequencer->vertices[reached.items[i]].feeds;
         for (int j = 0; j < feeds.count; j++) {
-            if (sequencer->turns[feeds.items[j]].reached_from != sequencer->search)
+            if (sequencer->vertices[feeds.items[j]].reached_from != sequencer->search)
                 PUSH(sequencer->grouping->context, reached, feeds.items[j]);
-            sequencer->turns[feeds.items[j]].reached_from = sequencer->search;
+            sequencer->vertices[feeds.items[j]].reached_from = sequencer->search;
         }
     }
     for (int i = 0; i < others.count; i++)
-        if (sequencer->turns[others.items[i]].reached_from != sequencer->search)
+        if (sequencer->vertices[others.items[i]].reached_from != sequencer->search)
             add_edge(sequencer, others.items[i], level);
 }
 
@@ -94,37 +94,37 @@ static void link_updates(struct sequencer *sequencer) {
 
 static void run(struct sequencer *sequencer, int level) {
     struct grouping *grouping = sequencer->grouping;
-    struct turn *turn = &sequencer->turns[level];
+    struct vertex *vertex = &sequencer->vertices[level];
     struct kernel *kernel = grouping->groups.items[level]->kernel;
-    turn->done = true;
+    vertex->done = true;
     kernel->position = grouping->plan->kernels.count;
     if (kernel->members.count)
         PUSH(grouping->context, grouping->plan->kernels, kernel);
-    for (int i = 0; i < turn->feeds.count; i++) {
-        struct turn *fed = &sequencer->turns[turn->feeds.items[i]];
+    for (int i = 0; i < vertex->feeds.count; i++) {
+        struct vertex *fed = &sequencer->vertices[vertex->feeds.items[i]];
         if (--fed->waiting == 0 && !fed->is_loaded_from)
-            run(sequencer, turn->feeds.items[i]);
+            run(sequencer, vertex->feeds.items[i]);
     }
 }
 
 void sequence_kernels(struct grouping *grouping) {
     struct context *context = grouping->context;
-    struct sequencer sequencer = {grouping, NEW(context, struct turn, grouping->groups.count),
+    struct sequencer sequencer = {grouping, NEW(context, struct vertex, grouping->groups.count),
                                   NEW(context, level_list, grouping->graph->inputs.count)};
     link_kernels(&sequencer);
     link_updates(&sequencer);
     LIST(int) stack = {0};
     for (int level = grouping->groups.count - 1; level >= 0; level--)
-        if (!sequencer.turns[level].is_loaded_from)
+        if (!sequencer.vertices[level].is_loaded_from)
             PUSH(context, stack, level);
     while (stack.count) {
         int level = stack.items[stack.count - 1];
-        struct turn *turn = &sequencer.turns[level];
-        if (!turn->done && turn->next < turn->needs.count) {
-            PUSH(context, stack, turn->needs.items[turn->next++]);
+        struct vertex *vertex = &sequencer.vertices[level];
+        if (!vertex->done && vertex->next < vertex->needs.count) {
+            PUSH(context, stack, vertex->needs.items[vertex->next++]);
             continue;
         }
-        if (!turn->done)
+        if (!vertex->done)
             run(&sequencer, level);
         stack.count--;
     }

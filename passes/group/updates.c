@@ -26,7 +26,7 @@ void share_destinations(struct plan *plan, const bool *is_constant) {
 // Checks come first, so that their kernels depend on no update. Scalars are next: one such as a
 // step's number would else come between an optimiser's moments and its parameter, and part them.
 node_list order_roots(struct grouping *grouping) {
-    enum turn {
+    enum priority {
         CHECKS,
         SCALARS,
         OTHERS
@@ -36,11 +36,13 @@ node_list order_roots(struct grouping *grouping) {
     for (int i = 0; i < plan->destinations.count; i++)
         updates |= is_update(plan, &plan->destinations.items[i]);
     node_list roots = {0};
-    for (enum turn turn = CHECKS; turn <= OTHERS; turn++) {
+    for (enum priority priority = CHECKS; priority <= OTHERS; priority++) {
         for (int i = 0; i < plan->destinations.count; i++) {
             const struct destination *at = &plan->destinations.items[i];
-            enum turn own = is_check(plan, at) ? CHECKS : at->node->rank == 0 ? SCALARS : OTHERS;
-            if (turn == (updates ? own : OTHERS))
+            enum priority own = is_check(plan, at)    ? CHECKS
+                                : at->node->rank == 0 ? SCALARS
+                                                      : OTHERS;
+            if (priority == (updates ? own : OTHERS))
                 PUSH(grouping->context, roots, at->node);
         }
     }

@@ -49,7 +49,7 @@ struct axis_view view_before_widening(struct node *node) {
     return view;
 }
 
-axis_set view_varying_axes(const struct axis_view *view) {
+static axis_set view_varying_axes(const struct axis_view *view) {
     axis_set axes = 0;
     for (int axis = 0; axis < view->rank; axis++) {
         if (view->source[axis] != SPREAD)

@@ -17,7 +17,6 @@ struct axis_view {
 struct axis_view view_of(struct node *node);
 // Also looks through a cast of numbers to their own accumulator type, which loses nothing.
 struct axis_view view_before_widening(struct node *node);
-axis_set view_varying_axes(const struct axis_view *view);
 // The view with only the axes in `kept`, which include all that it varies over.
 struct axis_view view_narrowed(const struct axis_view *view, axis_set kept);
 // At most one broadcast of one permute.

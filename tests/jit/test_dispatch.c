@@ -242,12 +242,12 @@ static bool nothing_to_do(void *state) {
 // Now and then one thread is so late that the others stop spinning.
 static void attend(struct teammate self, void *state) {
     struct meetings *meetings = state;
-    struct barrier_seat seat = {&meetings->barrier, self};
+    struct barrier_waiter waiter = {&meetings->barrier, self};
     for (int meeting = 1; meeting <= MEETINGS; meeting++) {
         if (meeting % 7 < 3 && meeting % self.count == self.index)
             nanosleep(&(struct timespec){.tv_nsec = 1000L * (meeting % 150)}, NULL);
         meetings->marks[meeting % 2][self.index] = meeting;
-        barrier_wait(&seat, nothing_to_do, NULL);
+        barrier_wait(&waiter, nothing_to_do, NULL);
         for (int other = 0; other < self.count; other++)
             meetings->mistakes += meetings->marks[meeting % 2][other] != meeting;
     }

@@ -6,6 +6,11 @@ enum {
     MAX_PRODUCTS_PER_ELEMENT = 64
 };
 
+static struct node *build_select(struct graph *graph, struct node *condition, struct node *a,
+                                 struct node *b) {
+    return build_elementwise(graph, OP_SELECT, (struct node *[]){condition, a, b}, 3);
+}
+
 static int64_t value_of(const struct grower *grower, const struct dim *dim) {
     return bound_size(&dim, 1, grower->symbols);
 }

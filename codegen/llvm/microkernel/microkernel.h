@@ -10,11 +10,11 @@ enum {
     UNROLLED_STEPS = 4
 };
 
-// A loop that takes several steps of the depth in a turn. That saves its counting only if the
+// A loop that takes several steps of the depth in an iteration. That saves its counting only if the
 // strides from one step to the next are constants, so they are compiled in.
 struct unrolling {
     bool is_on;
-    bool leaves_rest; // the depth may not be whole turns
+    bool leaves_rest; // the depth may not be whole iterations
     int64_t a_stride, b_stride;
 };
 

@@ -12,6 +12,7 @@ from torch.nn.attention.flex_attention import AuxOutput
 from torch.overrides import TorchFunctionMode
 
 from ._narrow_attention import RoundsGradient, RoundsValue
+from ._nodes import retarget_calls
 
 Mod = Callable[..., Any]
 
@@ -183,12 +184,4 @@ def _in_place_of_pytorchs(
 
 def open_flex_attention(module: GraphModule) -> None:
     """Puts the dense maths in the place of each call of PyTorch's own function."""
-    for part in (part for part in module.modules() if isinstance(part, GraphModule)):
-        target = torch.ops.higher_order.flex_attention
-        for node in part.graph.find_nodes(op="call_function", target=target):
-            with part.graph.inserting_before(node):
-                call = part.graph.call_function(_in_place_of_pytorchs, node.args, node.kwargs)
-            call.meta = node.meta
-            node.replace_all_uses_with(call)
-            part.graph.erase_node(node)
-            part.recompile()
+    retarget_calls(module, torch.ops.higher_order.flex_attention, _in_place_of_pytorchs)

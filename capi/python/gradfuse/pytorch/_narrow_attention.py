@@ -10,8 +10,10 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
+
+from ._nodes import retarget_calls
 
 
 class RoundsValue(torch.autograd.Function):  # type: ignore[misc]
@@ -82,18 +84,12 @@ def _is_plain(example: Any) -> bool:
     return has_sizes and example.is_cpu and not statically_known_true(example.numel() == 0)
 
 
+def _is_narrow(call: Node) -> bool:
+    examples = (x.meta.get("example_value") for x in call.all_input_nodes)
+    result = call.meta.get("example_value")
+    return getattr(result, "dtype", None) == torch.bfloat16 and all(map(_is_plain, examples))
+
+
 def keep_attention_narrow(module: GraphModule) -> None:
     """Dynamo has run each call on fake tensors already, so its arguments are valid."""
-    for part in (part for part in module.modules() if isinstance(part, GraphModule)):
-        for node in part.graph.find_nodes(
-            op="call_function", target=F.scaled_dot_product_attention
-        ):
-            examples = (x.meta.get("example_value") for x in node.all_input_nodes)
-            result = node.meta.get("example_value")
-            if getattr(result, "dtype", None) == torch.bfloat16 and all(map(_is_plain, examples)):
-                with part.graph.inserting_before(node):
-                    call = part.graph.call_function(_attention, node.args, node.kwargs)
-                call.meta = node.meta
-                node.replace_all_uses_with(call)
-                part.graph.erase_node(node)
-                part.recompile()
+    retarget_calls(module, F.scaled_dot_product_attention, _attention, _is_narrow)

@@ -3,10 +3,11 @@
 import math
 import operator
 import re
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
 aten = torch.ops.aten
@@ -110,3 +111,17 @@ def blank_like(node: Node) -> Node:
     layout = _sizes_of(node), _numbers(node, aten.sym_stride.int, like.stride())
     options = {"dtype": like.dtype, "device": like.device}
     return _add(node.graph, like, aten.empty_strided.default, *layout, **options)
+
+
+def retarget_calls(
+    module: GraphModule, old: Any, new: Any, when: Callable[[Node], bool] = lambda _: True
+) -> None:
+    """Calls `new` in the place of `old`, with the same arguments, in subgraphs too."""
+    for part in (part for part in module.modules() if isinstance(part, GraphModule)):
+        for node in filter(when, part.graph.find_nodes(op="call_function", target=old)):
+            with part.graph.inserting_before(node):
+                call = part.graph.call_function(new, node.args, node.kwargs)
+            call.meta = node.meta
+            node.replace_all_uses_with(call)
+            part.graph.erase_node(node)
+            part.recompile()

@@ -120,11 +120,11 @@ void probe_tile(struct chain *chain, const struct expr *place, const struct expr
     struct expr_pool *pool = builder->pool;
     statement_list *outside = builder->body;
     assign(builder, place, identity_of(builder, OP_MAX, value->dtype));
-    const struct expr *thorough = expr_variable(pool, "thorough", fixed(builder, 2));
-    enter_loop(builder, thorough);
+    const struct expr *probe = expr_variable(pool, "probe", fixed(builder, 2));
+    enter_loop(builder, probe);
     enter_if(builder, closes(builder, place, value));
     const struct expr *count =
-        expr_select(pool, expr_binary(pool, OP_LE, thorough, index_constant(pool, 0)),
+        expr_select(pool, expr_binary(pool, OP_LE, probe, index_constant(pool, 0)),
                     index_constant(pool, 1), chain->query.count);
     const struct expr *end = index_add(pool, chain->query.begin, chain->query.count);
     add_store(builder, (struct span){chain->query.variable, index_sub(pool, end, count), count},
