@@ -29,17 +29,18 @@ static void append_list(struct context *context, struct text *text, const char *
                         va_list arguments) {
     va_list again;
     va_copy(again, arguments);
-    size_t room = text->capacity - text->length;
-    int written = vsnprintf(room ? text->bytes + text->length : NULL, room, format, again);
+    char usual[256]; // so that most text is formatted only once
+    int written = vsnprintf(usual, sizeof usual, format, again);
     va_end(again);
     if (written < 0)
         abandon(context, FAILURE_LIMIT, "a text is too long");
 
     size_t length = (size_t)written;
-    if (length >= room) {
-        reserve(context, text, length);
+    reserve(context, text, length);
+    if (length < sizeof usual)
+        memcpy(text->bytes + text->length, usual, length + 1);
+    else
         vsnprintf(text->bytes + text->length, length + 1, format, arguments);
-    }
     text->length += length;
 }
 
