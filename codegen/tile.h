@@ -71,7 +71,7 @@ struct panels {
 
 // Panels that will soon be read from memory. They are fetched while a product runs, at an even
 // pace: `row_bytes` of each for every step of the product's depth.
-struct stream {
+struct prefetch {
     const struct buffer *buffer; // NULL for none
     const struct expr *index;    // in 32-bit words, as is the stride
     const struct dim *panel_stride;
@@ -100,7 +100,7 @@ struct mma {
     // A hint: blocks of C's shape, to fetch a register tile at a time while the sums are formed.
     // Those that there are come first.
     struct upcoming upcoming[MAX_UPCOMING];
-    struct stream ahead; // a hint
+    struct prefetch ahead; // a hint
     // Masks keep every access within `columns`, so B and C need no room beyond them. Only for sums
     // of 32 bits, and a plain B.
     bool is_ragged;

@@ -72,7 +72,7 @@ struct block_product {
     const struct expr *accumulate;
     bool prefetches_right;
     struct upcoming upcoming[MAX_UPCOMING];
-    struct stream ahead;
+    struct prefetch ahead;
     bool is_one_tile; // there are no more rows than the tile has
 };
 

@@ -134,7 +134,7 @@ static void check_instruction(const struct instruction *instruction, int variant
     if (variant & 1)
         mma.upcoming[0] = (struct upcoming){mma.c, 4};
     if (variant & 2)
-        mma.ahead = (struct stream){mma.c.buffer, mma.c.index, mma.b.panel_stride, 128};
+        mma.ahead = (struct prefetch){mma.c.buffer, mma.c.index, mma.b.panel_stride, 128};
     rig_statement(rig, (struct statement){.kind = STATEMENT_MMA, .mma = mma});
     rig->label = formatted(&rig->context, "%s, variant %d", instruction->name, variant);
     for (int i = 0; i < COUNT_OF(sizes); i++)

@@ -68,7 +68,7 @@ static ssa open_run(const struct amx *amx, enum axis axis, struct loop *loop) {
     return ssa_add(code, run.first, ssa_mul(code, loop_open(code, loop), run.size));
 }
 
-// As in cover.c, each piece of the rows has a share of the panel's stream, and each step of the
+// As in cover.c, each piece of the rows has a share of the panel's prefetch, and each step of the
 // depth a part of that.
 static void fetch_share(const struct amx *amx, ssa row, ssa panel, ssa step) {
     struct code *code = amx->kernel.code;

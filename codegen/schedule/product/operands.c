@@ -154,13 +154,13 @@ struct panels unpack_block(const struct product *product, const struct task *tas
     return plain;
 }
 
-struct stream weights_ahead(const struct product *product, const struct task *task,
-                            const struct panels *read, bool has_one_tile) {
+struct prefetch weights_ahead(const struct product *product, const struct task *task,
+                              const struct panels *read, bool has_one_tile) {
     struct expr_pool *pool = product->builder->pool;
     const struct product_plan *plan = &product->plan;
     const struct instruction *instruction = plan->tile.instruction;
     if (plan->b != ACCESS_PREPARED || plan->prefetch == 0)
-        return (struct stream){0};
+        return (struct prefetch){0};
     // The next block of the depth follows in each panel, and the next panel follows the last.
     const struct expr *end = index_add(pool, task->depth.begin, task->depth.count);
     struct panels next = right_from(product, product->prepared, task->columns.begin,
@@ -169,10 +169,10 @@ struct stream weights_ahead(const struct product *product, const struct task *ta
     int steps = read->format.kind == plan->format.kind
                     ? 1
                     : codes_per_word(&plan->format) / instruction->depth;
-    return (struct stream){next.matrix.buffer,
-                           index_step(pool,
-                                      index_constant(pool, has_one_tile ? plan->prefetch / 4 : 0),
-                                      next.matrix.index, words),
-                           times(product->builder, next.panel_stride, words),
-                           (row_bytes(&plan->format, plan->tile) + steps - 1) / steps};
+    return (struct prefetch){next.matrix.buffer,
+                             index_step(pool,
+                                        index_constant(pool, has_one_tile ? plan->prefetch / 4 : 0),
+                                        next.matrix.index, words),
+                             times(product->builder, next.panel_stride, words),
+                             (row_bytes(&plan->format, plan->tile) + steps - 1) / steps};
 }

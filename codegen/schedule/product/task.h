@@ -32,5 +32,5 @@ struct panels unpack_block(const struct product *product, const struct task *tas
                            struct panels packed);
 // What an mma on `read` should fetch meanwhile. With one tile of rows that is just a little further
 // on.
-struct stream weights_ahead(const struct product *product, const struct task *task,
-                            const struct panels *read, bool has_one_tile);
+struct prefetch weights_ahead(const struct product *product, const struct task *task,
+                              const struct panels *read, bool has_one_tile);

@@ -64,18 +64,18 @@ static bool judge_with_softmax(struct grouping *grouping, struct score_region *r
                 "are not fused: the softmax is over an axis that is neither keys nor queries");
         return false;
     }
-    struct census census = take_users(grouping, region);
-    bool stands_alone = is_batched(seed) || (has_many_classes(seed) && !census.has_output);
-    bool fused = value_of(grouping, seed)->asks_for_chain || census.contractions > 0 ||
-                 census.products > 1 || (stands_alone && !census.unfused_user);
+    struct user_summary summary = take_users(grouping, region);
+    bool stands_alone = is_batched(seed) || (has_many_classes(seed) && !summary.has_output);
+    bool fused = value_of(grouping, seed)->asks_for_chain || summary.contractions > 0 ||
+                 summary.products > 1 || (stands_alone && !summary.unfused_user);
     const char *fate = fused ? "stored" : "not fused";
-    if (census.obstacle)
-        note_scores(grouping, seed, "are %s: %s", fate, census.obstacle);
-    else if (census.unfused_user)
+    if (summary.obstacle)
+        note_scores(grouping, seed, "are %s: %s", fate, summary.obstacle);
+    else if (summary.unfused_user)
         note_scores(grouping, seed,
                     "are %s: a %s uses them in a way that does not follow tiles of "
                     "queries and keys",
-                    fate, op_table[census.unfused_user->op].name);
+                    fate, op_table[summary.unfused_user->op].name);
     return fused;
 }
 
@@ -84,13 +84,13 @@ static bool judge_without_softmax(struct grouping *grouping, struct score_region
                                   axis_set keys) {
     if (!can_tile(grouping, region, keys))
         return false;
-    struct census census = take_users(grouping, region);
-    if (census.obstacle)
-        note_scores(grouping, region->seed, "are not fused: %s", census.obstacle);
-    bool pays = !census.unfused_user && (!census.has_output || census.products > 1);
+    struct user_summary summary = take_users(grouping, region);
+    if (summary.obstacle)
+        note_scores(grouping, region->seed, "are not fused: %s", summary.obstacle);
+    bool pays = !summary.unfused_user && (!summary.has_output || summary.products > 1);
     if (value_of(grouping, region->seed)->asks_for_chain)
-        return census.contractions > 0 || census.reductions > 0;
-    return census.contractions > 0 && pays;
+        return summary.contractions > 0 || summary.reductions > 0;
+    return summary.contractions > 0 && pays;
 }
 
 static bool judge(struct search *search, struct score_region *region) {

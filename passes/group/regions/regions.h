@@ -46,7 +46,7 @@ bool choose_axes(const struct grouping *grouping, struct score_region *region, a
 
 // ---- users.c ------------------------------------------------------------------------------------
 
-struct census {
+struct user_summary {
     int products, contractions, reductions;
     const struct node *unfused_user; // a user that needs scores in memory
     const char *obstacle; // what is against an unfused user that is a contraction, if not its axes
@@ -54,7 +54,7 @@ struct census {
 };
 
 // Labels the rows and the consumers, and drops the products whose axes do not fit.
-struct census take_users(struct grouping *grouping, struct score_region *region);
+struct user_summary take_users(struct grouping *grouping, struct score_region *region);
 
 // ---- notes.c ------------------------------------------------------------------------------------
 

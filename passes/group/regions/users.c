@@ -51,7 +51,7 @@ static bool accept_contraction(struct score_region *region, const struct node *u
 }
 
 static void accept_user(struct grouping *grouping, struct score_region *region,
-                        const struct node *score, struct node *user, struct census *census) {
+                        const struct node *score, struct node *user, struct user_summary *summary) {
     struct axis_map map = value_of(grouping, score)->region_map;
     int side = user->operands[0] != score;
     if (value_of(grouping, user)->label != LABEL_NONE)
@@ -63,7 +63,7 @@ static void accept_user(struct grouping *grouping, struct score_region *region,
     bool delivered = false;
     if (user->op == OP_CONTRACT) {
         const char *obstacle = obstacle_to(grouping, region, user, side);
-        census->obstacle = obstacle ? obstacle : census->obstacle;
+        summary->obstacle = obstacle ? obstacle : summary->obstacle;
         delivered = !obstacle && accept_contraction(region, user, side, map);
     } else if (user->op == OP_REDUCE || (user->op == OP_SCATTER_ADD && side == 0)) {
         delivered = !grouping->fusions->disabled[FUSION_MASK_GRADIENT];
@@ -74,15 +74,15 @@ static void accept_user(struct grouping *grouping, struct score_region *region,
     }
 }
 
-struct census take_users(struct grouping *grouping, struct score_region *region) {
-    struct census census = {0};
+struct user_summary take_users(struct grouping *grouping, struct score_region *region) {
+    struct user_summary summary = {0};
     int score_count = region->nodes.count;
     for (int i = 0; i < score_count; i++) {
         const struct node *node = region->nodes.items[i];
         if (node->op == OP_CONTRACT && !accept_product(grouping, region, node))
             unlabel(grouping, node);
         else
-            census.products += node->op == OP_CONTRACT;
+            summary.products += node->op == OP_CONTRACT;
     }
     for (int i = 0; i < score_count; i++) {
         const struct node *node = region->nodes.items[i];
@@ -90,15 +90,15 @@ struct census take_users(struct grouping *grouping, struct score_region *region)
         for (int j = 0; is_score(grouping, region, node) && j < users.count; j++) {
             struct node *user = users.items[j];
             if (node_class(user) != CLASS_VIEW)
-                accept_user(grouping, region, node, user, &census);
+                accept_user(grouping, region, node, user, &summary);
             const struct value_state *value = value_of(grouping, user);
-            census.contractions += user->op == OP_CONTRACT && value->label == LABEL_CONSUMER &&
-                                   value->region == region;
-            census.reductions += user->op == OP_REDUCE && value->region == region;
+            summary.contractions += user->op == OP_CONTRACT && value->label == LABEL_CONSUMER &&
+                                    value->region == region;
+            summary.reductions += user->op == OP_REDUCE && value->region == region;
             if (value->region != region && user->op != OP_BESIDE)
-                census.unfused_user = user;
+                summary.unfused_user = user;
         }
-        census.has_output |= grouping->is_output[node->id];
+        summary.has_output |= grouping->is_output[node->id];
     }
-    return census;
+    return summary;
 }
