@@ -3,6 +3,7 @@
 The build under test is the folder that GRADFUSE_BUILD_DIR names, or else build/.
 """
 
+import collections
 import os
 import sys
 
@@ -22,6 +23,22 @@ if os.environ.pop("GRADFUSE_PRELOAD", None):
 
 # These need PyTorch, so pytest collects them only when they are named.
 collect_ignore = ["python/pytorch"]
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "long: left out where GRADFUSE_TEST_QUICK is set, as in CI")
+
+
+def pytest_collection_modifyitems(items):
+    """GRADFUSE_TEST_CASES is the most cases to run of one test, evenly spread."""
+    if os.getenv("GRADFUSE_TEST_QUICK"):
+        items[:] = [item for item in items if not item.get_closest_marker("long")]
+    if most := int(os.getenv("GRADFUSE_TEST_CASES") or 0):
+        tests = collections.defaultdict(list)
+        for item in items:
+            tests[item.nodeid.partition("[")[0]].append(item)
+        kept = {cases[i * len(cases) // most] for cases in tests.values() for i in range(most)}
+        items[:] = [item for item in items if item in kept]
 
 
 def pytest_collect_file(parent, file_path):

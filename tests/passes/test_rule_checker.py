@@ -43,6 +43,7 @@ def counterexample(report):
     return report[report.index("gradfuse 1") : report.rindex("\n1 checked")]
 
 
+@pytest.mark.long
 def test_every_built_in_rule_and_gradient_passes():
     report = Rules().check()
     assert "grad softmax" in report

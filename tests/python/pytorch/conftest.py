@@ -1,3 +1,4 @@
+import gc
 import importlib.metadata
 import os
 import re
@@ -6,6 +7,9 @@ from pathlib import Path
 
 import pytest
 import torch
+
+# Tracing makes millions of objects, and at the usual pace collecting takes much of its time.
+gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session", autouse=True)

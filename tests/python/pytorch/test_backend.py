@@ -184,6 +184,7 @@ def test_check_knows_a_size_that_the_program_does_not_use():
     assert fast(torch.ones(3), 8).tolist() == [2, 2, 2]
 
 
+@pytest.mark.long
 def test_two_ranks_match_one_process(tmp_path):
     script = Path(__file__).with_name("data_parallel.py")
     loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]

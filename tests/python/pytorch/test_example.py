@@ -5,6 +5,7 @@ import sys
 import pytest
 
 
+@pytest.mark.long
 def test_finetuning_follows_eager(root):
     command = [
         sys.executable,

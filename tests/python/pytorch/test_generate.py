@@ -67,6 +67,7 @@ def test_each_way_to_generate_is_one_program(name):
     assert len(record.programs) == 1 and not record.fallbacks
 
 
+@pytest.mark.long
 def test_rotary_scaling_changes_with_the_length():
     factors = {"rope_type": "longrope", "short_factor": [1.0] * 8, "long_factor": [4.0] * 8}
     lengths = {"max_position_embeddings": 64, "original_max_position_embeddings": 12}

@@ -20,8 +20,10 @@ TEXT_MODELS = [
     ("encoder", "sdpa"),
 ]
 CONVOLUTIONAL_MODELS = [
-    *((family, "sdpa") for family in ("vit", "clip", "whisper")),
-    *((family, "eager") for family in ("vit", "swin", "mamba")),
+    ("vit", "sdpa"),
+    ("whisper", "sdpa"),
+    pytest.param("clip", "sdpa", marks=pytest.mark.long),
+    *(pytest.param(family, "eager", marks=pytest.mark.long) for family in ("vit", "swin", "mamba")),
 ]
 
 
@@ -34,6 +36,7 @@ def test_step_matches_eager(family, attention):
     assert not record.fallbacks
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("family", ["wav2vec2", "longformer"])
 def test_step_with_graph_breaks_matches_eager(family):
     model, batch = families.build(family)
@@ -96,6 +99,7 @@ def enable_checkpointing(model):
     getattr(model, "activation_checkpointing_enable", model.gradient_checkpointing_enable)()
 
 
+@pytest.mark.long
 def test_checkpointing_saves_less_and_keeps_the_masks():
     model, batch = families.build("gpt2", "sdpa", dropout=0.3)
     steps, saved = [], []
@@ -141,7 +145,8 @@ def test_gradients_accumulate():
 
 
 @pytest.mark.parametrize(
-    ("family", "attention", "padded"), [("gpt2", "eager", False), ("llama", "sdpa", True)]
+    ("family", "attention", "padded"),
+    [pytest.param("gpt2", "eager", False, marks=pytest.mark.long), ("llama", "sdpa", True)],
 )
 def test_a_new_length_needs_no_compile(family, attention, padded):
     model, _ = families.build(family, attention)
