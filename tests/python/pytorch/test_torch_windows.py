@@ -46,6 +46,31 @@ def test_op(case, layout):
     assert_as_in_eager(CASES[case], x, torch.randn(4, 2, 3, 2))
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_linear_interpolation_copies_an_axis_that_keeps_its_extent(dynamic):
+    layer = torch.nn.Upsample(scale_factor=(1.1, 1.5), mode="bilinear")
+
+    def function(x):
+        return layer(x), F.interpolate(x[0], scale_factor=1.1, mode="linear")
+
+    fast, record = compiled(function, dynamic=dynamic)
+    for x in (torch.randn(2, 3, 7, 5), torch.randn(2, 3, 12, 5))[: 1 + dynamic]:
+        torch.testing.assert_close(results(fast, x), results(function, x), rtol=1e-4, atol=1e-4)
+    assert not record.fallbacks, record
+
+
+@pytest.mark.parametrize(
+    ("mode", "scales"), [("linear", (1.1,)), ("bilinear", (1.1, 1.5)), ("nearest", (2, 1.5))]
+)
+def test_interpolation_is_exported(mode, scales, tmp_path):
+    layer = torch.nn.Upsample(scale_factor=scales, mode=mode)
+    x = torch.randn(2, 3, *(7, 5)[: len(scales)])
+    export(layer, (x,), tmp_path)
+    program = gradfuse.Graph.load(tmp_path / "model.gf").compile()
+    actual = program.run({program.inputs[0].name: x.numpy()})["output"]
+    np.testing.assert_allclose(actual, layer(x), atol=1e-5)
+
+
 def test_one_trace_serves_other_image_sizes():
     layers = torch.nn.Sequential(
         torch.nn.Conv2d(3, 4, 3, 2, 1), torch.nn.MaxPool2d(3, 2, 1), torch.nn.Conv2d(4, 2, 2)

@@ -18,6 +18,7 @@ from torch._higher_order_ops.passes.inline_invoke_subgraph import inline_invoke_
 from ..errors import Error
 from ._export import export, export_decoder
 from ._flex import flex_attention, open_flex_attention
+from ._interpolation import copy_unscaled_axes
 from ._kernels import reporting
 from ._layouts import decompositions_with_layouts
 from ._linear_scan import linear_scan
@@ -86,6 +87,7 @@ def _compile(options: Options, module: Any, inputs: Any) -> Any:
     inline_invoke_subgraph(module)  # so that a nested region fuses with what is around it
     keep_attention_narrow(module)
     open_flex_attention(module)
+    copy_unscaled_axes(module)
     lower_backward = functools.partial(_lower, options, "backward")
     skips = can_skip_gradients(module)
     function = aot_autograd(

@@ -19,6 +19,7 @@ from torch.utils._pytree import keystr, tree_flatten_with_path
 
 from ...errors import UnsupportedError
 from .._decompositions import decompositions
+from .._interpolation import decompositions_for_export
 from .._layouts import decompositions_with_layouts
 from .._nodes import aten, op_name, traced
 from .._quantized.tensor import QuantizedTensor
@@ -36,7 +37,7 @@ def _decompositions() -> dict[Any, Any]:
     composite = {op: f for op, f in stock.items() if torch._export.utils._is_cia_op(op)}
     table = composite | {op: decompositions_with_layouts()[op] for op in decompositions()}
     table.pop(aten.linear.default, None)
-    return table
+    return table | decompositions_for_export()
 
 
 def _named_tensors(result: Any) -> dict[str, Any]:
