@@ -5,7 +5,9 @@ It prints JSON. Each runner has a process of its own, and ours has no PyTorch.
 
 import argparse
 import importlib.util
+import itertools
 import json
+import math
 import os
 import re
 import statistics
@@ -111,7 +113,7 @@ def our_speed(options):
 
 
 def our_generate(options):
-    """The same tokens as `writing`, but through transformers, from an empty disk cache."""
+    """Writing through transformers, in turns with Decoder. The disk cache starts empty."""
     import torch
     import transformers
 
@@ -126,8 +128,19 @@ def our_generate(options):
 
     gradfuse.compile(model, cache=gradfuse.Cache(), **FORMATS[options.format][0])
     first = seconds(generate, 2)
-    best = {n: min(seconds(generate, n) for _ in range(options.rounds)) for n in (2, 2 + WRITTEN)}
-    return {"first": first, "writing": (best[2 + WRITTEN] - best[2]) / WRITTEN}
+    decoder = load(options)
+
+    def decode(count):
+        decoder.reset()
+        decoder(prompt[0])
+        for token in range(count - 1):
+            decoder([token])
+
+    counts, best = (2, 2 + WRITTEN), {}
+    for _, run, count in itertools.product(range(2 * options.rounds), (generate, decode), counts):
+        best[run, count] = min(seconds(run, count), best.get((run, count), math.inf))
+    ours, theirs = ((best[run, counts[1]] - best[run, 2]) / WRITTEN for run in (generate, decode))
+    return {"first": first, "gradfuse": ours, "Decoder": theirs}
 
 
 def our_divergence(options):
@@ -218,15 +231,16 @@ def measure(options):
         divergences["llama.cpp"] = in_child(options, "llama_divergence")
     if gguf("F32") and "openvino" in options.peers and importlib.util.find_spec("openvino_genai"):
         tasks["openvino"] = "openvino_speed"
-    speeds, waits = {}, []
+    speeds, waits, rates = {}, [], []
     for _ in range(options.rounds):
+        rates.append(machine.measure_peaks(options.threads)["read_bytes"])
         for runner, task in tasks.items():
             found = in_child(options, task)
             speeds[runner] = {k: min(v, speeds.get(runner, found)[k]) for k, v in found.items()}
         start = time.time()
         waits.append(in_child(options, "first_token") - start)
     found = {"speeds": speeds, "divergences": divergences, "first_token": min(waits)}
-    return found | {"generate": in_child(options, "our_generate")}
+    return found | {"read_bytes": max(rates), "generate": in_child(options, "our_generate")}
 
 
 def main():

@@ -139,8 +139,8 @@ def generation_quality(suite, divergences):
     return result
 
 
-def through_generate(suite, found, decoder):
-    speeds = {"gradfuse": found["writing"], "Decoder": decoder["writing"]}
+def through_generate(suite, found):
+    speeds = {runner: found[runner] for runner in ("gradfuse", "Decoder")}
     runners = {runner: {"tokens_per_second": 1 / time} for runner, time in speeds.items()}
     result = result_of(suite, f"{suite.title}, writing through `generate`", runners=runners)
     ratio = speeds["Decoder"] / speeds["gradfuse"]
@@ -155,7 +155,7 @@ def generation_results(suite, options):
     peers = [peer for peer in options.peers if peer in ("llama.cpp", "openvino")]
     command += ["--rounds", "1" if options.quick else "3", "--peers", *peers]
     found = machine.json_from(command, options.threads)
-    ours, rate = found["speeds"]["gradfuse"], machine.measure_peaks(options.threads)["read_bytes"]
+    ours, rate = found["speeds"]["gradfuse"], found["read_bytes"]
     share = ours["weight_bytes"] / ours["writing"] / 1e9 / rate
     results = dict(generation_speeds(suite, found["speeds"])) | {
         "share": figure_of(
@@ -165,7 +165,7 @@ def generation_results(suite, options):
         "first": figure_of(suite, "first token of a process", found["first_token"], "s", 1),
         "memory": figure_of(suite, "memory against weights and cache", ours["memory"], "x", 1.25),
     }
-    results |= through_generate(suite, found["generate"], ours)
+    results |= through_generate(suite, found["generate"])
     return {f"{suite.name}-{key}": result for key, result in results.items()}
 
 
