@@ -106,7 +106,7 @@ def test_a_sweep_is_a_line_and_all_its_misses():
     row = {"bar": 1, "measure": "run", "failures": [], "runners": {}}
     ratios = [3, 0.5, 0.9, 1.5, 0.6, 0.7, 0.8]
     line, table = report.summary([row | {"title": "row", "ratio": ratio} for ratio in ratios])
-    assert line.startswith("2 of 7 rows") and "0.50x to 3.00x" in line
+    assert line.startswith("2 of 7 rows") and "median result is 0.80x" in line
     assert re.findall(r"(\S+)x \(", table) == ["0.50", "0.60", "0.70", "0.80", "0.90"]
 
 

@@ -156,8 +156,7 @@ def summary(results):
         return [table(results)]
     ratios, met = [result["ratio"] for result in rated], sum(map(meets_bar, rated))
     line = (
-        f"{met} of {len(rated) + len(failed)} rows meet their bars. The results run from "
-        f"{min(ratios):.2f}x to {max(ratios):.2f}x, and their median is "
+        f"{met} of {len(rated) + len(failed)} rows meet their bars, and the median result is "
         f"{statistics.median(ratios):.2f}x. These are the worst:"
     )
     return [line, table(failed + rated[: max(len(rated) - met, WORST_ROWS)])]
