@@ -25,6 +25,8 @@ CASES = {
         F.avg_pool2d(x, (3, 2), 2, 1, ceil_mode=True), F.avg_pool1d(x[0], 3, 2, 1, False, False),
         F.avg_pool3d(x[None], 2, divisor_override=3),
         F.adaptive_avg_pool2d(x, (4, 11)), F.adaptive_avg_pool2d(x, (3, 2)),
+        *F.adaptive_max_pool2d(x, (3, 2), return_indices=True), F.adaptive_max_pool1d(x[0], 1),
+        F.adaptive_max_pool3d(x, (2, 1, 4)),
     ],
     "views": lambda x, w: [
         x.unfold(2, 4, 2) * 2, x.unfold(-1, 2, 3) * 2, torch._weight_norm(w, x[0, :, :1, :1, None]),

@@ -34,7 +34,7 @@ from ._text import TORCH_DTYPES
 _SECOND_IS_UNREAD = """
     nll_loss_backward max_pool2d_with_indices_backward max_pool3d_with_indices_backward
     avg_pool2d_backward avg_pool3d_backward _adaptive_avg_pool2d_backward
-    _adaptive_avg_pool3d_backward
+    _adaptive_avg_pool3d_backward adaptive_max_pool2d_backward adaptive_max_pool3d_backward
 """
 _UNREAD_OPERANDS = {getattr(aten, name): 1 for name in _SECOND_IS_UNREAD.split()} | dict.fromkeys(
     (aten.zeros_like, aten.ones_like, aten.full_like, aten.new_zeros, aten.new_ones, aten.new_full),

@@ -104,7 +104,16 @@ def max_pool(
     return [images.theirs(builtin(name, *arguments), like) for name, like in names]
 
 
+@translates("adaptive_max_pool2d adaptive_max_pool3d")
+def adaptive_max_pool(out: Result, x: Value, size: Shape) -> list[str]:
+    pairs = list(zip(x.shape[-len(size) :], size, strict=True))
+    if not all(isinstance(n, int) and isinstance(k, int) and k and n % k == 0 for n, k in pairs):
+        raise UntranslatableError("its bins are not known to be of one size")
+    return max_pool(out, x, [n // k for n, k in pairs])
+
+
 @translates("max_pool2d_with_indices_backward max_pool3d_with_indices_backward")
+@translates("adaptive_max_pool2d_backward adaptive_max_pool3d_backward")
 def max_pool_backward(out: Result, gradient: Value, x: Value, *options: Any) -> str:
     spatial = _spatial_rank(out)
     images = _Images(spatial, x)
