@@ -148,3 +148,15 @@ def test_a_static_cache_is_written_in_place():
     assert not record.fallbacks
     assert updates_in(record) >= 4
     assert ": copy(" not in kernels_in(record)
+
+
+def test_inputs_that_come_to_overlap_see_each_others_writes():
+    def function(a, b):
+        a.mul_(2)
+        return b + 1
+
+    fast, _ = compiled(function)
+    fast(torch.ones(4), torch.ones(4))
+    x = torch.arange(6.0)
+    assert fast(x[:4], x[2:]).tolist() == [5, 7, 5, 6]
+    assert x.tolist() == [0, 2, 4, 6, 4, 5]

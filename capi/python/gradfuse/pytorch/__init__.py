@@ -16,6 +16,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._higher_order_ops.passes.inline_invoke_subgraph import inline_invoke_subgraph
 
 from ..errors import Error
+from ._aliases import guard_aliases
 from ._export import export, export_decoder
 from ._flex import flex_attention, open_flex_attention
 from ._interpolation import copy_unscaled_axes
@@ -97,7 +98,7 @@ def _compile(options: Options, module: Any, inputs: Any) -> Any:
         partition_fn=functools.partial(partition, settings=options, explain=explain_partition),
         decompositions=decompositions_with_layouts(),
     )(module, inputs)
-    return skip_gradients(function) if skips else function
+    return guard_aliases(skip_gradients(function) if skips else function, module, inputs)
 
 
 def backend(
