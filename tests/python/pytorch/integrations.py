@@ -209,8 +209,10 @@ def test_torchao(kind):
     (model, record), ids = compile_copy(eager), tokens(2, 19)["input_ids"]
     with torch.no_grad():
         ours, theirs = model(ids).logits, eager(ids).logits
-    # A last bit may round an activation to the next integer, so only most rows agree exactly.
-    assert (ours - theirs).abs().median() < 1e-6
+        layer, x = eager.model.layers[0].mlp.up_proj, torch.randn(38, 64)
+        torch.testing.assert_close(compiled(layer)[0](x), layer(x), atol=1e-6, rtol=0)
+    # A row's largest value lies on a tie, so a last bit moves it a step, in eager too. Only a layer
+    # on the same input agrees exactly.
     assert (ours - theirs).norm() < theirs.norm() / 127
     assert (len(record.programs), record.fallbacks) == (1, [])
 
